@@ -1,0 +1,30 @@
+# Needs only Python 3.11 or later: uv goes into .tools, and the locked dependencies into .venv.
+PYTHON ?= python3
+UV := .tools/uv/bin/uv
+BIN := .venv/bin
+export UV_PYTHON_DOWNLOADS := never
+
+.PHONY: demo test test-services drills lint bench install
+
+demo: $(UV)
+	@$(UV) sync --quiet --frozen --inexact --no-default-groups --python $(PYTHON)
+	@$(BIN)/seamreach demo $(ARGS)
+
+install: $(UV)
+	@$(UV) sync --quiet --frozen --inexact --all-extras --python $(PYTHON)
+
+test: install
+	$(BIN)/pytest -q -n auto --maxprocesses 4 $(ARGS)
+
+test-services: install
+	$(BIN)/pytest -q -m 'services and not drill' $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(UV):
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/pip install --quiet uv

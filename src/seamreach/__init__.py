@@ -1,0 +1,46 @@
+"""One layer between AI agents and everything outside them: the seam to models, and reach to systems.
+
+Each name loads on first use, so a program pays only for the half that it needs. `__init__.pyi` lists them
+for type checkers.
+"""
+
+from importlib import import_module
+
+_EXPORTS = {
+    "agent.loop": ["Agent"],
+    "errors": ["ConfigError", "SeamreachError"],
+    "llm.chunks": ["BlockDelta", "BlockEnd", "BlockStart", "Failure", "Finish", "ModelError", "StreamChunk", "Usage"],
+    "llm.messages": [
+        "ContentBlock",
+        "Document",
+        "Image",
+        "Message",
+        "Opaque",
+        "Text",
+        "Thinking",
+        "ToolCall",
+        "ToolResult",
+    ],
+    "llm.reply": ["OutputError", "Reply"],
+    "llm.request": ["ChatRequest", "Tool"],
+    "llm.serialize": ["from_json", "to_json"],
+    "llm.stream": ["ChatModel", "Stream"],
+    "reach.connector": ["BaseConnector"],
+    "reach.errors": ["ReachError"],
+    "runtime.reach": ["Reach"],
+    "runtime.seam": ["Seam"],
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'seamreach' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"seamreach.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,66 @@
+"""The config as plain data: its sources overlaid in order, with the file and line behind every key."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from seamreach.errors import ConfigError, KeyPath
+
+Layer = Mapping[str, Any] | str | os.PathLike[str]
+ConfigSource = Layer | Sequence[Layer] | None
+
+
+@dataclass
+class Document:
+    data: dict[str, Any] = field(default_factory=dict)
+    files: list[Path] = field(default_factory=list)
+    places: dict[KeyPath, str] = field(default_factory=dict)
+
+    @property
+    def folder(self) -> Path:
+        """Where relative paths start: beside the first file, or else in the working directory."""
+        return self.files[0].absolute().parent if self.files else Path.cwd()
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Adds the file and line to any `ConfigError` raised inside."""
+        try:
+            yield
+        except ConfigError as error:
+            enclosing = (error.path[:length] for length in range(len(error.path), -1, -1))
+            error.place = error.place or next((self.places[path] for path in enclosing if path in self.places), None)
+            raise
+
+
+def load(source: ConfigSource) -> Document:
+    """Reads a mapping, a file, or a list of either. Later ones win: maps merge, and lists replace."""
+    document = Document()
+    for layer in [source] if isinstance(source, Mapping | str | os.PathLike) else source or []:
+        if isinstance(layer, Mapping):
+            document.data = overlay(document.data, layer)
+            continue
+        from seamreach.config.yaml_file import read_yaml
+
+        path = Path(layer).expanduser()
+        data, lines = read_yaml(path)
+        if not isinstance(data, dict | None):
+            raise ConfigError(f"{path} must hold sections such as `providers:`, but it holds a {type(data).__name__}.")
+        document.files.append(path)
+        document.data = overlay(document.data, data or {})
+        document.places |= {keys: f"{path}:{line}" for keys, line in lines.items()}
+    return document
+
+
+def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of `base` with `top` laid over it."""
+    merged = dict(base)
+    for key, value in top.items():
+        below = merged.get(key)
+        if isinstance(value, Mapping):
+            merged[key] = overlay(below if isinstance(below, Mapping) else {}, value)
+        elif value is not None or not isinstance(below, Mapping):  # an empty heading adds nothing to a map
+            merged[key] = value
+    return merged

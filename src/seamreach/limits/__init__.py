@@ -1,0 +1,1 @@
+"""What holds calls back, written once for models and actions alike."""

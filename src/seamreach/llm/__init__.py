@@ -1,0 +1,1 @@
+"""The seam: any LLM provider as one typed stream."""

@@ -1,0 +1,108 @@
+"""The five kinds of chunk that every model's answer is made of."""
+
+from typing import ClassVar, Literal
+
+import msgspec
+
+from seamreach.errors import SeamreachError
+from seamreach.llm.messages import Opaque, ReplayState, Text, Thinking, ToolCall
+
+BlockKind = Literal["text", "thinking", "tool_call", "opaque"]
+OutputBlock = Text | Thinking | ToolCall | Opaque
+FinishReason = Literal["stop", "tool_calls", "length", "content_filter", "pause", "abort", "error"]
+FailureKind = Literal[
+    "auth", "quota", "rate_limit", "overloaded", "server", "network", "timeout", "context_overflow",
+    "content_filter", "invalid_request", "not_found", "protocol", "unknown", "denied", "budget",
+]  # fmt: skip
+
+
+class Failure(msgspec.Struct):
+    """What went wrong, as fact. What to do about it is the recovery policy's business."""
+
+    kind: FailureKind
+    message: str
+    status: int | None = None
+    retry_after_ms: int | None = None
+    provider_request_id: str | None = None
+
+
+class FailedAttempt(msgspec.Struct):
+    model: str
+    failure: Failure
+
+
+class ModelError(SeamreachError):
+    """A model call ended in `error`."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure)
+        self.failure = failure
+
+    def __str__(self) -> str:
+        return f"{self.failure.kind}: {self.failure.message}"
+
+
+class _Chunk(msgspec.Struct, tag_field="type"):
+    pass
+
+
+class BlockStart(_Chunk, tag="block_start", omit_defaults=True, gc=False):
+    type: ClassVar[Literal["block_start"]] = "block_start"
+    index: int
+    kind: BlockKind
+    id: str | None = None
+    name: str | None = None
+
+
+class BlockDelta(_Chunk, tag="block_delta", gc=False):
+    type: ClassVar[Literal["block_delta"]] = "block_delta"
+    index: int
+    delta: str
+
+
+class BlockEnd(_Chunk, tag="block_end"):
+    type: ClassVar[Literal["block_end"]] = "block_end"
+    index: int
+    block: OutputBlock
+
+
+class Usage(_Chunk, tag="usage", gc=False):
+    """A count that the provider did not report is None, never zero."""
+
+    type: ClassVar[Literal["usage"]] = "usage"
+    input_tokens: int | None = None
+    """The whole prompt, cached tokens included."""
+    output_tokens: int | None = None
+    """Everything generated, reasoning included."""
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    cost_usd: float | None = None
+
+    def __add__(self, other: "Usage") -> "Usage":
+        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
+        total = Usage(*(a if b is None else b if a is None else a + b for a, b in pairs))
+        if self.cost_usd is None or other.cost_usd is None:
+            total.cost_usd = None  # the known part alone would pass for the whole
+        return total
+
+
+class Finish(_Chunk, tag="finish"):
+    type: ClassVar[Literal["finish"]] = "finish"
+    reason: FinishReason
+    raw_reason: str | None = None
+    """The provider's own word."""
+    model: str | None = None
+    """Who really answered, as `provider/model`."""
+    attempts: int = 1
+    notices: list[str] = []
+    """What was dropped or rewritten on the way."""
+    failure: Failure | None = None
+    replay_state: ReplayState | None = None
+    failed_attempts: list[FailedAttempt] = []
+    """Every attempt that failed, in order."""
+
+
+StreamChunk = BlockStart | BlockDelta | BlockEnd | Usage | Finish
+Batch = list[StreamChunk]
+"""The chunks of one network read. Layers pass these on, so that a gateway writes once for each read."""

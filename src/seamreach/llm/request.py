@@ -1,0 +1,54 @@
+"""What a caller asks of a model."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import msgspec
+
+from seamreach.llm.messages import Message
+
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+TOOL_MODES = ("auto", "none", "required")
+
+
+class Tool(msgspec.Struct):
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] = msgspec.field(default_factory=lambda: {"type": "object", "properties": {}})
+
+
+class ChatRequest(msgspec.Struct, omit_defaults=True):
+    """Nothing that handles a request changes it: they work on copies, made with `replace`."""
+
+    messages: Sequence[Message]
+    model: str | None = None
+    """An alias, or `provider/model`. Without it, the router chooses."""
+    task: str | None = None
+    system: str | None = None
+    tools: Sequence[Tool] = ()
+    tool_choice: str | None = None
+    """`auto`, `none`, `required`, or the name of the one tool to call."""
+    output: Any = None
+    """A JSON Schema, or a pydantic, dataclass or msgspec type, that the answer must follow."""
+    reasoning: Effort | None = None
+    max_tokens: int | None = None
+    temperature: float | None = None
+    stop: Sequence[str] = ()
+    session: str | None = None
+    user: str | None = None
+    api_key: str | None = None
+    """Used in place of the provider's configured key."""
+    extra: dict[str, Any] | None = None
+    """Fields for the wire body. Those under a provider's, vendor's or protocol's name go only there."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.stop, str):
+            self.stop = [self.stop]
+
+    def replace(self, **changes: Any) -> "ChatRequest":
+        return msgspec.structs.replace(self, **changes)
+
+    def __repr__(self) -> str:
+        shown = msgspec.structs.asdict(self) | {"api_key": self.api_key and "[redacted]"}
+        fields = ", ".join(f"{name}={value!r}" for name, value in shown.items() if value not in (None, ()))
+        return f"ChatRequest({fields})"

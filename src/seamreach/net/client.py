@@ -1,0 +1,111 @@
+"""A pooled HTTP client that sends each request once: no silent resend, no cookies, no redirects."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncGenerator, Mapping
+from functools import lru_cache
+from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+
+import aiohttp
+from aiohttp.abc import AbstractResolver
+from yarl import URL
+
+from seamreach.net.failures import READ_ERRORS, interrupted, translate
+
+Response = aiohttp.ClientResponse
+
+
+class HttpClient:
+    """Opens its pool on first use, in whichever event loop is running. The pool closes when that loop ends.
+
+    A connection is reused for `keepalive_s` after its last request. `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`
+    are read once, here.
+    """
+
+    def __init__(self, *, keepalive_s: float = 15.0, resolver: AbstractResolver | None = None) -> None:
+        self._keepalive_s = keepalive_s
+        self._resolver = resolver
+        self._proxies = getproxies_environment()
+        self._pools: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[object, None]]] = {}
+
+    async def send(
+        self,
+        method: str,
+        url: URL,
+        *,
+        headers: Mapping[str, str],
+        body: bytes | None = None,
+        connect_timeout_s: float | None = None,
+        tls: ssl.SSLContext | None = None,
+    ) -> Response:
+        """Returns once the headers are in, or raises `NetworkError`. The caller must `close()` the response.
+
+        A response that was read to its end has already given its connection back, so closing it costs nothing.
+        """
+        pool = self._pools.get(asyncio.get_running_loop())
+        session = pool[0] if pool else await self._open_pool()
+        return await session.request(
+            method,
+            url,
+            headers=headers,
+            data=body,
+            allow_redirects=False,
+            timeout=_connect_timeout(connect_timeout_s),
+            proxy=self._proxy_for(url) if self._proxies else None,
+            ssl=tls or True,
+        )
+
+    async def aclose(self) -> None:
+        if pool := self._pools.pop(asyncio.get_running_loop(), None):
+            await pool[1].aclose()
+
+    async def _open_pool(self) -> aiohttp.ClientSession:
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=self._keepalive_s, resolver=self._resolver),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            middlewares=[_send_once],
+            headers={"User-Agent": "seamreach"},
+        )
+        lifetime = _closing_with_the_loop(session)
+        self._pools = {loop: pool for loop, pool in self._pools.items() if not loop.is_closed()}
+        self._pools[asyncio.get_running_loop()] = session, lifetime
+        await anext(lifetime)
+        return session
+
+    def _proxy_for(self, url: URL) -> str | None:
+        proxy: str | None = self._proxies.get(url.scheme)
+        if not proxy or proxy_bypass_environment(f"{url.host}:{url.port}", self._proxies):
+            return None
+        return proxy if "://" in proxy else f"http://{proxy}"
+
+
+async def read_at_most(response: Response, limit: int) -> tuple[bytes, bool]:
+    """Returns up to `limit` bytes of the body, and whether they are all of it. Raises `NetworkError`."""
+    content, pieces, size = response.content, [], 0
+    try:
+        while size <= limit and not content.at_eof():
+            pieces.append(piece := await content.readany())
+            size += len(piece)
+    except READ_ERRORS as error:
+        raise interrupted(error, response.url) from error
+    return b"".join(pieces)[:limit], size <= limit
+
+
+async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> Response:
+    # aiohttp resends GET, PUT and DELETE when it sees its own disconnect errors, and may then report a connect
+    # error for a request that ran. It does not know ours.
+    try:
+        return await send(request)
+    except READ_ERRORS as error:
+        raise translate(error, request.url) from error
+
+
+async def _closing_with_the_loop(session: aiohttp.ClientSession) -> AsyncGenerator[object, None]:
+    # A loop closes its async generators when it ends, and when they are collected: nothing else gets that notice.
+    async with session:
+        yield None
+
+
+@lru_cache(maxsize=64)
+def _connect_timeout(seconds: float | None) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=None, connect=seconds)

@@ -1,0 +1,23 @@
+"""The whole config: one document, split into the typed sections that each part takes."""
+
+from dataclasses import dataclass
+
+from seamreach.access.settings import AccessSettings
+from seamreach.config import ConfigSource, Document, load, parse_parts
+from seamreach.llm.settings import SeamSettings
+from seamreach.reach.settings import ReachSettings
+
+
+@dataclass(frozen=True)
+class Config:
+    document: Document
+    seam: SeamSettings
+    access: AccessSettings
+    reach: ReachSettings
+
+
+def read_config(source: ConfigSource) -> Config:
+    """Loads and checks the shape of the config. Build from it inside `config.document.locating()`."""
+    document = load(source)
+    with document.locating():
+        return Config(document, *parse_parts(document.data, SeamSettings, AccessSettings, ReachSettings))

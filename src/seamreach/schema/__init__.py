@@ -1,0 +1,1 @@
+"""JSON Schema for both halves: checking values against one, and deriving one from a Python type."""

@@ -1,0 +1,6 @@
+"""Secret references, and keeping their values out of everything that we write."""
+
+from seamreach.secrets.redaction import REDACTED, Redactor
+from seamreach.secrets.references import Secret, SecretError, Secrets
+
+__all__ = ["REDACTED", "Redactor", "Secret", "SecretError", "Secrets"]

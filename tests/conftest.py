@@ -1,0 +1,13 @@
+import os
+import re
+
+# No test may reach a real provider, or be steered by the developer's own settings.
+_OUTSIDE = re.compile(
+    r"_(API_KEY|AUTH_TOKEN|BASE_URL|API_BASE|ENDPOINT)$|^(HTTPS?|ALL|NO)_PROXY$"
+    r"|^(SEAMREACH|OPENAI|ANTHROPIC|AZURE|AWS|GOOGLE|GCLOUD|GEMINI|OLLAMA|VAULT|OTEL|LANGCHAIN|LANGSMITH)_",
+    re.IGNORECASE,
+)
+for name in list(os.environ):
+    if _OUTSIDE.search(name):
+        del os.environ[name]
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true", DO_NOT_TRACK="1")
