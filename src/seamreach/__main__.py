@@ -1,0 +1,5 @@
+"""`python -m seamreach` is the `seamreach` command."""
+
+from seamreach.cli import main
+
+main()

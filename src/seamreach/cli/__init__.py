@@ -1,0 +1,62 @@
+"""The `seamreach` command. Each subcommand is a module here, and imports what is heavy only when it runs."""
+
+import io
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from seamreach.errors import SeamreachError
+
+COMMANDS = ("demo", "init", "check", "ask", "serve", "call", "trace")
+"""In the order that the help lists them. Each is a function in the module of the same name."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a model may write what the locale cannot
+    try:
+        # Typer itself ends quietly on Ctrl-C and on a closed pipe.
+        _app()(prog_name="seamreach")
+    except SeamreachError as error:
+        from seamreach.cli.terminal import print_error
+
+        print_error(error)
+        sys.exit(1)
+
+
+def _app() -> typer.Typer:
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,  # Rich would double the time that --help takes
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    for name in COMMANDS:
+        if find_spec(f"seamreach.cli.{name}") and hasattr(import_module(f"seamreach.cli.{name}"), name):
+            app.command(name)(getattr(import_module(f"seamreach.cli.{name}"), name))
+    return app
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"seamreach {version('seamreach')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """One layer between AI agents and everything outside them: models and systems.
+
+    New here? `seamreach demo` shows it at work, with no key and no set-up.
+    """

@@ -1,0 +1,51 @@
+"""What commands need to talk to a terminal: results go to `out`, and everything else to `err`."""
+
+import asyncio
+import re
+import sys
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+import msgspec
+from rich.console import Console
+from rich.text import Text
+
+T = TypeVar("T")
+
+# Control characters other than tab and newline, and the marks that reorder a line.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+# Markup is off, so that no string is ever read as a style. Style text with `Text` or `style=`.
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def harmless(value: object, style: str = "") -> Text:
+    """Outside text as Rich may print it anywhere: markup stays text, and control characters are spelled out."""
+    return Text(_spell_out(str(value).replace("\r", "")), style=style)
+
+
+def print_json(value: Any) -> None:
+    """One JSON value: indented for a terminal, and on one line for a pipe."""
+    text = msgspec.json.encode(value).decode()
+    if out.is_terminal:
+        text = msgspec.json.format(text)
+    print(_spell_out(text), flush=True)
+
+
+def print_error(problem: object) -> None:
+    err.print(Text.assemble(("error: ", "bold red"), harmless(problem)), soft_wrap=True)
+
+
+def run(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Runs a command's coroutine. Ctrl-C cancels it, so that it cleans up before the command ends."""
+    if sys.platform == "win32":
+        return asyncio.run(coroutine)
+    import uvloop
+
+    return uvloop.run(coroutine)
+
+
+def _spell_out(text: str) -> str:
+    # JSON's own escape, so that JSON keeps its value.
+    return _CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
