@@ -1,0 +1,166 @@
+"""What every protocol shares when we are the server: reading a client's request, and writing the answer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from math import ceil
+from secrets import token_hex
+from typing import Any, ClassVar, TypeVar
+
+import msgspec
+
+from seamreach.errors import SeamreachError
+from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, Finish, OutputBlock, StreamChunk, Usage
+from seamreach.llm.request import ChatRequest
+
+T = TypeVar("T", bound=msgspec.Struct)
+
+dump = msgspec.json.Encoder().encode
+_top_level = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+class Incoming(msgspec.Struct):
+    """A client's request, and how it wants the answer."""
+
+    request: ChatRequest
+    stream: bool = False
+    stream_usage: bool = True
+
+
+class HttpAnswer(msgspec.Struct):
+    """A response whose body is one JSON document."""
+
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+
+def bad_field(path: str, problem: str) -> SeamreachError:
+    return SeamreachError(f"{path}: {problem}")
+
+
+def invalid(error: msgspec.ValidationError, within: str = "") -> SeamreachError:
+    """msgspec's complaint, led by the path of the field. `within` is the path of what was being decoded."""
+    problem, _, path = str(error).partition(" - at `$")
+    return bad_field(f"{within}{path.removesuffix('`')}".removeprefix(".") or "request", problem)
+
+
+def read_body(body: bytes, decoder: msgspec.json.Decoder[T]) -> tuple[T, dict[str, Any]]:
+    """The typed body, and the top-level fields that its type has no place for."""
+    try:
+        typed = decoder.decode(body)
+        known = typed.__struct_fields__
+        return typed, {
+            key: msgspec.json.decode(raw) for key, raw in _top_level.decode(body).items() if key not in known
+        }
+    except msgspec.ValidationError as error:
+        raise invalid(error) from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise SeamreachError(f"the request body is not valid JSON in UTF-8: {error}") from None
+    except RecursionError:
+        raise SeamreachError("the request body is nested too deeply. Flatten it.") from None
+
+
+class Encoder(ABC):
+    """Writes one answer, either as events (`feed`) or as one document (`whole`).
+
+    A finish of `error` or `abort` always becomes the protocol's error, never a normal ending.
+    """
+
+    id_prefix: ClassVar[str]
+
+    def __init__(self, *, model: str, stream_usage: bool = True, signatures: Mapping[int, str] | None = None) -> None:
+        """`signatures` sign thinking blocks, by index, where the protocol has a place for that."""
+        self._id = self.id_prefix + token_hex(12)
+        self._model = model
+        self._stream_usage = stream_usage
+        self._signatures = signatures or {}
+        self._usage: Usage | None = None
+        self._out: list[bytes] = []
+        self._opened = False
+
+    def feed(self, batch: Iterable[StreamChunk]) -> bytes:
+        """The SSE bytes for these chunks. They may be empty."""
+        if not self._opened:
+            self._opened = True
+            self._open()
+        for chunk in batch:
+            if isinstance(chunk, BlockDelta):
+                self._delta(chunk)
+            elif isinstance(chunk, BlockStart):
+                self._start(chunk)
+            elif isinstance(chunk, BlockEnd):
+                self._end(chunk)
+            elif isinstance(chunk, Usage):
+                self._usage = chunk
+            elif failure := _failure_of(chunk):
+                self._fail(self._error(failure)[1])
+            else:
+                self._finish(chunk)
+        data = b"".join(self._out)
+        self._out.clear()
+        return data if data.isascii() else _escape_line_breaks(data)
+
+    def whole(self, chunks: Iterable[StreamChunk]) -> HttpAnswer:
+        """The answer to a client that did not ask for a stream."""
+        blocks: dict[int, OutputBlock] = {}
+        for chunk in chunks:
+            if isinstance(chunk, BlockEnd):
+                blocks[chunk.index] = chunk.block
+            elif isinstance(chunk, Usage):
+                self._usage = chunk
+            elif isinstance(chunk, Finish):
+                if failure := _failure_of(chunk):
+                    return self.refusal(failure)
+                return _json(200, self._document(dict(sorted(blocks.items())), chunk))
+        return self.refusal(Failure("protocol", "the answer ended before it was finished"))
+
+    @classmethod
+    def refusal(cls, failure: Failure) -> HttpAnswer:
+        """A failure that came before any output, as the protocol's HTTP error."""
+        answer = _json(*cls._error(failure))
+        if (wait_ms := failure.retry_after_ms) is not None:
+            answer.headers |= {"retry-after": str(ceil(wait_ms / 1000)), "retry-after-ms": str(wait_ms)}
+        return answer
+
+    @abstractmethod
+    def _open(self) -> None: ...
+
+    @abstractmethod
+    def _start(self, chunk: BlockStart) -> None: ...
+
+    @abstractmethod
+    def _delta(self, chunk: BlockDelta) -> None: ...
+
+    @abstractmethod
+    def _end(self, chunk: BlockEnd) -> None: ...
+
+    @abstractmethod
+    def _finish(self, finish: Finish) -> None: ...
+
+    @abstractmethod
+    def _fail(self, error: dict[str, Any]) -> None: ...
+
+    @abstractmethod
+    def _document(self, blocks: dict[int, OutputBlock], finish: Finish) -> dict[str, Any]: ...
+
+    @staticmethod
+    @abstractmethod
+    def _error(failure: Failure) -> tuple[int, dict[str, Any]]:
+        """The HTTP status and the error body."""
+
+
+def _failure_of(finish: Finish) -> Failure | None:
+    if finish.reason not in ("error", "abort"):
+        return None
+    return finish.failure or Failure("unknown", f"the answer is unfinished: it ended in {finish.reason}")
+
+
+def _json(status: int, document: dict[str, Any]) -> HttpAnswer:
+    return HttpAnswer(status, {"content-type": "application/json"}, dump(document))
+
+
+def _escape_line_breaks(data: bytes) -> bytes:
+    """These three are legal inside a JSON string, but clients that use `splitlines` would cut the event there."""
+    return (
+        data.replace(b"\xe2\x80\xa8", rb"\u2028").replace(b"\xe2\x80\xa9", rb"\u2029").replace(b"\xc2\x85", rb"\u0085")
+    )

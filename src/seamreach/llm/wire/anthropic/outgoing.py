@@ -1,0 +1,200 @@
+"""Chunks to a Messages answer. Its blocks may not interleave, so a block waits until those before it have closed."""
+
+from collections import deque
+from typing import Any
+
+import msgspec
+
+from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, FailureKind, Finish, OutputBlock, Usage
+from seamreach.llm.messages import Opaque, Text, Thinking
+from seamreach.llm.wire.answering import Encoder, dump
+
+_REASONS = {
+    "stop": "end_turn",
+    "tool_calls": "tool_use",
+    "length": "max_tokens",
+    "content_filter": "refusal",
+    "pause": "pause_turn",
+}
+_ERRORS: dict[FailureKind, tuple[int, str]] = {
+    "auth": (401, "authentication_error"),
+    "denied": (403, "permission_error"),
+    "quota": (402, "billing_error"),
+    "budget": (402, "billing_error"),
+    "rate_limit": (429, "rate_limit_error"),
+    "overloaded": (529, "overloaded_error"),
+    "server": (500, "api_error"),
+    "network": (502, "api_error"),
+    "timeout": (504, "timeout_error"),
+    "protocol": (502, "api_error"),
+    "unknown": (500, "api_error"),
+    "context_overflow": (400, "invalid_request_error"),
+    "content_filter": (400, "invalid_request_error"),
+    "invalid_request": (400, "invalid_request_error"),
+    "not_found": (404, "not_found_error"),
+}
+# An overflow has no code of its own: clients recognise it by these words.
+_OVERFLOW = "prompt is too long"
+_DELTAS = {
+    "text": b'"text_delta","text":',
+    "thinking": b'"thinking_delta","thinking":',
+    "tool_call": b'"input_json_delta","partial_json":',
+    "signature": b'"signature_delta","signature":',
+}
+_DELTA_END = b"}}\n\n"
+_object = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+class _Block(msgspec.Struct):
+    start: BlockStart
+    held: list[str] = []
+    """Deltas that came before this block's turn."""
+    whole: OutputBlock | None = None
+
+
+class MessagesEncoder(Encoder):
+    id_prefix = "msg_"
+
+    def _open(self) -> None:
+        self._queue: deque[_Block] = deque()
+        self._blocks: dict[int, _Block] = {}
+        self._live: int | None = None  # the index of the block that is open on the wire
+        self._frame = b""  # what comes before the text of each of its deltas
+        self._position = 0
+        self._event("message_start", message=self._message([], None, Usage()))
+
+    def _start(self, chunk: BlockStart) -> None:
+        self._blocks[chunk.index] = block = _Block(chunk)
+        self._queue.append(block)
+        self._advance()
+
+    def _delta(self, chunk: BlockDelta) -> None:
+        if chunk.index == self._live:
+            self._out += (self._frame, dump(chunk.delta), _DELTA_END)
+        else:
+            self._blocks[chunk.index].held.append(chunk.delta)
+
+    def _end(self, chunk: BlockEnd) -> None:
+        self._blocks.pop(chunk.index).whole = chunk.block
+        self._advance()
+
+    def _advance(self) -> None:
+        while self._queue:
+            block = self._queue[0]
+            if block.start.kind != "opaque" and block.start.index != self._live:
+                self._begin(block)
+            if block.whole is None:
+                return
+            self._queue.popleft()
+            if isinstance(block.whole, Opaque):
+                self._write_opaque(block.whole)
+                continue
+            if signature := self._signatures.get(block.start.index):
+                self._write_delta("signature", signature)
+            self._stop()
+
+    def _begin(self, block: _Block) -> None:
+        start = block.start
+        empty: dict[str, Any] = {
+            "text": {"type": "text", "text": ""},
+            "thinking": {"type": "thinking", "thinking": "", "signature": ""},
+            "tool_call": {"type": "tool_use", "id": start.id, "name": start.name, "input": {}},
+        }
+        self._event("content_block_start", index=self._position, content_block=empty[start.kind])
+        self._live, self._frame = start.index, self._delta_frame(start.kind)
+        if block.held:
+            self._write_delta(start.kind, "".join(block.held))
+
+    def _write_opaque(self, block: Opaque) -> None:
+        if not _is_native(block):
+            return
+        arguments = block.data.get("input")
+        empty = block.data if arguments is None else block.data | {"input": {}}
+        self._event("content_block_start", index=self._position, content_block=empty)
+        if arguments is not None:
+            self._write_delta("tool_call", dump(arguments).decode())
+        self._stop()
+
+    def _stop(self) -> None:
+        self._event("content_block_stop", index=self._position)
+        self._live = None
+        self._position += 1
+
+    def _finish(self, finish: Finish) -> None:
+        delta = {"stop_reason": _REASONS[finish.reason], "stop_sequence": None}
+        self._event("message_delta", delta=delta, usage=_usage(self._usage or Usage()))
+        self._event("message_stop")
+
+    def _fail(self, error: dict[str, Any]) -> None:
+        self._event("error", error=error["error"])
+
+    def _document(self, blocks: dict[int, OutputBlock], finish: Finish) -> dict[str, Any]:
+        content = [
+            _content(block, self._signatures.get(index, ""))
+            for index, block in blocks.items()
+            if not isinstance(block, Opaque) or _is_native(block)
+        ]
+        return self._message(content, _REASONS[finish.reason], self._usage or Usage())
+
+    @staticmethod
+    def _error(failure: Failure) -> tuple[int, dict[str, Any]]:
+        status, kind = _ERRORS[failure.kind]
+        message = failure.message
+        if failure.kind == "context_overflow" and _OVERFLOW not in message:
+            message = f"{_OVERFLOW}: {message}"
+        return status, {"type": "error", "error": {"type": kind, "message": message}}
+
+    def _message(self, content: list[dict[str, Any]], reason: str | None, usage: Usage) -> dict[str, Any]:
+        return {
+            "id": self._id,
+            "type": "message",
+            "role": "assistant",
+            "model": self._model,
+            "content": content,
+            "stop_reason": reason,
+            "stop_sequence": None,
+            "usage": _usage(usage),
+        }
+
+    def _event(self, name: str, **fields: Any) -> None:
+        self._out.append(b"event: %b\ndata: %b\n\n" % (name.encode(), dump({"type": name} | fields)))
+
+    def _write_delta(self, kind: str, text: str) -> None:
+        self._out += (self._delta_frame(kind), dump(text), _DELTA_END)
+
+    def _delta_frame(self, kind: str) -> bytes:
+        frame = b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,"delta":{"type":%b'
+        return frame % (self._position, _DELTAS[kind])
+
+
+def _is_native(block: Opaque) -> bool:
+    """Another protocol's opaque block would make a strict client refuse the whole answer."""
+    return str(block.data.get("type")).endswith(("redacted_thinking", "_tool_use", "_tool_result"))
+
+
+def _content(block: OutputBlock, signature: str) -> dict[str, Any]:
+    if isinstance(block, Text):
+        return {"type": "text", "text": block.text}
+    if isinstance(block, Thinking):
+        return {"type": "thinking", "thinking": block.text, "signature": signature}
+    if isinstance(block, Opaque):
+        return block.data
+    try:
+        arguments: dict[str, Any] = _object.decode(block.arguments)
+    except (msgspec.DecodeError, RecursionError):
+        arguments = {"INVALID_JSON": block.arguments}  # `input` must be an object, and {} could pass for a real call
+    return {"type": "tool_use", "id": block.id, "name": block.name, "input": arguments}
+
+
+def _usage(usage: Usage) -> dict[str, Any]:
+    """Here `input_tokens` leaves out cached tokens. It and `output_tokens` are required, so unreported is 0."""
+    cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
+    counts: dict[str, Any] = {
+        "input_tokens": max((usage.input_tokens or 0) - cached, 0),
+        "output_tokens": usage.output_tokens or 0,
+        "cache_read_input_tokens": usage.cache_read_tokens,
+        "cache_creation_input_tokens": usage.cache_write_tokens,
+    }
+    if usage.reasoning_tokens is not None:
+        counts["output_tokens_details"] = {"thinking_tokens": usage.reasoning_tokens}
+    return counts

@@ -1,0 +1,103 @@
+"""What a scripted model does when asked, and the chunks that this becomes."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, get_args
+
+from seamreach.errors import SeamreachError, suggest
+from seamreach.llm.chunks import (
+    Batch,
+    BlockDelta,
+    BlockEnd,
+    BlockStart,
+    Failure,
+    FailureKind,
+    Finish,
+    FinishReason,
+    Usage,
+)
+from seamreach.llm.messages import Text, Thinking, ToolCall
+from seamreach.llm.serialize import to_json
+
+# About a word, as a model would send it, and never more than a few characters where there are no spaces.
+_DELTA = re.compile(r"\s?\S{1,8}|\s+")
+
+
+@dataclass(frozen=True)
+class Call:
+    """A tool call. Arguments given as a string are sent as they are, valid JSON or not."""
+
+    name: str
+    arguments: Mapping[str, Any] | str = field(default_factory=dict)
+    _: KW_ONLY
+    id: str | None = None
+
+
+@dataclass(frozen=True)
+class Say:
+    """An answer: thinking, then text, then tool calls. `pace_s` is the pause before each delta."""
+
+    text: str = ""
+    _: KW_ONLY
+    thinking: str = ""
+    calls: Sequence[Call] = ()
+    reason: FinishReason | None = None
+    usage: Usage | None = None
+    pace_s: float = 0
+
+    def __post_init__(self) -> None:
+        if self.reason is not None:
+            _check_choice("finish reason", self.reason, FinishReason)
+
+
+@dataclass(frozen=True)
+class Fail:
+    """A failure: an HTTP error or, with `after`, that text and then an error event. `network` drops the connection."""
+
+    kind: FailureKind
+    message: str = "the script says that this request fails"
+    _: KW_ONLY
+    retry_after_ms: int | None = None
+    after: str = ""
+
+    def __post_init__(self) -> None:
+        _check_choice("failure kind", self.kind, FailureKind)
+
+    @property
+    def failure(self) -> Failure:
+        return Failure(self.kind, self.message, retry_after_ms=self.retry_after_ms)
+
+
+Turn = str | Say | Fail
+
+
+def chunks_of(turn: Say | Fail, *, number: int, input_tokens: int) -> Batch:
+    """The whole stream of the answer to request `number`. Each delta counts as one output token."""
+    if isinstance(turn, Fail):
+        *unfinished, _ = _stream(0, Text(turn.after))
+        return [*unfinished, Finish("error", failure=turn.failure)]
+    blocks: list[Text | Thinking | ToolCall] = [
+        block for block in (Thinking(turn.thinking), Text(turn.text)) if block.text
+    ]
+    for position, call in enumerate(turn.calls, 1):
+        arguments = call.arguments if isinstance(call.arguments, str) else to_json(dict(call.arguments))
+        blocks.append(ToolCall(call.id or f"call_{number}_{position}", call.name, arguments))
+    chunks: Batch = [chunk for index, block in enumerate(blocks) for chunk in _stream(index, block)]
+    usage = turn.usage or Usage(input_tokens, sum(isinstance(chunk, BlockDelta) for chunk in chunks))
+    return [*chunks, usage, Finish(turn.reason or ("tool_calls" if turn.calls else "stop"))]
+
+
+def _stream(index: int, block: Text | Thinking | ToolCall) -> Iterator[BlockStart | BlockDelta | BlockEnd]:
+    if isinstance(block, ToolCall):
+        yield BlockStart(index, block.type, block.id, block.name)
+    else:
+        yield BlockStart(index, block.type)
+    for delta in _DELTA.findall(block.arguments if isinstance(block, ToolCall) else block.text):
+        yield BlockDelta(index, delta)
+    yield BlockEnd(index, block)
+
+
+def _check_choice(what: str, word: str, choices: Any) -> None:
+    if word not in get_args(choices):
+        raise SeamreachError(f'"{word}" is not a {what}. {suggest(word, get_args(choices))}')
