@@ -3,8 +3,10 @@ PYTHON ?= python3
 UV := .tools/uv/bin/uv
 BIN := .venv/bin
 export UV_PYTHON_DOWNLOADS := never
+# Without cached bytecode, every process that a test starts compiles the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-services drills lint bench install
+.PHONY: demo install test test-services drills lint
 
 demo: $(UV)
 	@$(UV) sync --quiet --frozen --inexact --no-default-groups --python $(PYTHON)
@@ -18,6 +20,9 @@ test: install
 
 test-services: install
 	$(BIN)/pytest -q -m 'services and not drill' $(ARGS)
+
+drills: install
+	$(BIN)/pytest -q -m drill $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
