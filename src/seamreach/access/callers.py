@@ -1,0 +1,49 @@
+"""An authenticated agent, with everything that it holds itself and through its roles."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from seamreach.access.grants import Grants
+from seamreach.access.settings import AgentSettings, RoleSettings
+from seamreach.config import Patterns
+from seamreach.errors import ConfigError, suggest
+from seamreach.secrets import Redactor
+
+
+@dataclass(frozen=True, eq=False, slots=True, kw_only=True)
+class Caller:
+    name: str
+    tenant: str
+    grants: Grants
+    identities: Mapping[str, str]
+    """For each connector, the identity that this agent calls it as."""
+    models: Patterns
+    redactor: Redactor
+    """Knows this agent's own key. The shared redactor does not, or each call would pay for every agent."""
+
+
+def build_caller(name: str, agent: AgentSettings, roles: Mapping[str, RoleSettings], redactor: Redactor) -> Caller:
+    identities: dict[str, str] = {}
+    for position, role in enumerate(agent.roles):
+        path = ("agents", name, "roles", position)
+        if role not in roles:
+            raise ConfigError(f'there is no role "{role}". {suggest(role, roles)}', path)
+        for connector, identity in roles[role].identities.items():
+            if identities.setdefault(connector, identity) != identity and connector not in agent.identities:
+                raise ConfigError(
+                    f'its roles call {connector} as both "{identities[connector]}" and "{identity}". '
+                    "Choose one under this agent's own `identities`.",
+                    path,
+                )
+    holdings = [agent, *(roles[role] for role in agent.roles)]
+    return Caller(
+        name=name,
+        tenant=agent.tenant,
+        grants=Grants(
+            allow=[grant for held in holdings for grant in held.allow],
+            deny=[grant for held in holdings for grant in held.deny],
+        ),
+        identities=identities | agent.identities,
+        models=Patterns(pattern for held in holdings for pattern in held.models),
+        redactor=redactor,
+    )

@@ -1,0 +1,52 @@
+"""What is kept about a call. Each `at_ms` counts from the call's start."""
+
+import os
+import time
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+
+class Decision(Struct, omit_defaults=True, gc=False):
+    stage: str
+    verdict: str
+    at_ms: float
+    detail: str | None = None
+
+
+class Attempt(Struct, omit_defaults=True, gc=False):
+    target: str
+    """The connector, or the provider and model."""
+    at_ms: float
+    duration_ms: float
+    outcome: str
+    upstream_status: int | None = None
+
+
+class Record(Struct, kw_only=True):
+    request_id: str
+    trace_id: str | None = None
+    kind: Literal["action", "model"] = "action"
+    via: str
+    """The entry point, such as `http` or `local`."""
+    started_at: datetime
+    duration_ms: float = 0.0
+    agent: str | None = None
+    tenant: str | None = None
+    user_stamp: str | None = None
+    action: str | None = None
+    """The action, or the model, that was asked for."""
+    params: Any = None
+    identity: str | None = None
+    decisions: list[Decision] = field(default_factory=list)
+    attempts: list[Attempt] = field(default_factory=list)
+    upstream_status: int | None = None
+    outcome: str = "ok"
+    """`ok`, `cancelled`, or the error's code."""
+    message: str | None = None
+
+
+def new_request_id() -> str:
+    # It starts with the time, so that the index on it grows at one end.
+    return f"ar_{time.time_ns() // 1_000_000:011x}{os.urandom(8).hex()}"

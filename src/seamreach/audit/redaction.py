@@ -1,0 +1,25 @@
+"""Removes secrets from JSON text, which stays valid JSON."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+
+def redact_json(text: str, redact: Callable[[str], str]) -> str:
+    """Returns `text` itself unless it holds a secret, so that clean JSON is never rewritten."""
+    # Other encoders may spell a secret with escapes that ours does not use.
+    plain = msgspec.json.encode(msgspec.json.decode(text)).decode() if "\\u" in text or "\\/" in text else text
+    if redact(plain) == plain:
+        return text
+    return msgspec.json.encode(_redact_value(msgspec.json.decode(text), redact)).decode()
+
+
+def _redact_value(value: Any, redact: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {redact(key): _redact_value(item, redact) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_redact_value(item, redact) for item in value]
+    if isinstance(value, str | int) and (clean := redact(str(value))) != str(value):
+        return clean
+    return value

@@ -1,0 +1,61 @@
+"""One call on its way through the pipeline, and the shape of the stages that it passes."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from time import monotonic
+from typing import Any
+
+from seamreach.access.callers import Caller
+from seamreach.audit import Decision, Record, new_request_id
+from seamreach.reach.catalog import Action, Catalog
+from seamreach.reach.envelope import CallContext, Envelope
+from seamreach.reach.identities import Identity
+from seamreach.reach.resources import Resources
+
+_NO_CONTEXT = CallContext()
+
+
+class Call:
+    __slots__ = ("context", "deadline", "envelope", "identity", "params", "record", "request_id", "started")
+
+    deadline: float
+    """Set by the deadline stage, on the clock of `time.monotonic`."""
+
+    def __init__(self, envelope: Envelope, *, via: str) -> None:
+        self.envelope = envelope
+        self.request_id = envelope.request_id or new_request_id()
+        self.params = envelope.params or {}
+        self.context = context = envelope.context or _NO_CONTEXT
+        self.identity: Identity | None = None
+        self.started = monotonic()
+        self.record = Record(
+            request_id=self.request_id,
+            trace_id=context.trace_id,
+            via=via,
+            started_at=datetime.now(UTC),
+            user_stamp=context.user_stamp,
+            action=envelope.action or None,
+            params=self.params,
+        )
+
+    def elapsed_ms(self) -> float:
+        return int((monotonic() - self.started) * 1e6) / 1000
+
+    def decide(self, stage: str, verdict: str, detail: str | None = None) -> None:
+        self.record.decisions.append(Decision(stage, verdict, self.elapsed_ms(), detail))
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """What is known before any call arrives: who calls, and what."""
+
+    caller: Caller
+    action: Action
+    catalog: Catalog
+    resources: Resources
+
+
+Handler = Callable[[Call], Awaitable[Any]]
+Stage = Callable[[Route, Handler], Handler]
+"""Wraps the rest of a route's chain. A stage with nothing to do on that route returns the rest as it is."""

@@ -1,0 +1,36 @@
+"""The connector types. Built-in ones are named as outside ones are, and imported only when a config uses them."""
+
+from pkgutil import resolve_name
+
+from seamreach.errors import ConfigError, KeyPath, suggest
+from seamreach.reach.connector import BaseConnector
+
+ENTRY_POINT_GROUP = "seamreach.connectors"
+BUILT_IN = {
+    "http": "seamreach.reach.connectors.http.connector:HttpConnector",
+    "sql": "seamreach.reach.connectors.sql.connector:SqlConnector",
+}
+
+
+def connector_type(name: object, path: KeyPath) -> type[BaseConnector]:
+    """Finds a type by its registered name, or as `module:Class`."""
+    if not isinstance(name, str):
+        raise ConfigError(f'"type" must name a kind of connector. {suggest("", _registered())}', path)
+    target = name if ":" in name else BUILT_IN.get(name) or _registered().get(name)
+    if target is None:
+        raise ConfigError(f'there is no connector type "{name}". {suggest(name, _registered())}', path)
+    try:
+        found = resolve_name(target)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigError(f"{target} cannot be loaded: {error}. Install it, or add it to PYTHONPATH.", path) from error
+    if not (isinstance(found, type) and issubclass(found, BaseConnector)):
+        raise ConfigError(f"{target} must be a subclass of seamreach.BaseConnector.", path)
+    if found.__abstractmethods__:
+        raise ConfigError(f"{target} must define {' and '.join(sorted(found.__abstractmethods__))}.", path)
+    return found
+
+
+def _registered() -> dict[str, str]:
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry.value for entry in entry_points(group=ENTRY_POINT_GROUP)} | BUILT_IN

@@ -1,0 +1,116 @@
+"""Sends an action's request, and follows redirects itself so that no credential or body leaves the system's origin."""
+
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+from yarl import URL
+
+from seamreach.net import NetworkError, Response, base_url, read_at_most
+from seamreach.reach.connector import OVERSIZED, BaseConnector, Context, Declarations
+from seamreach.reach.connectors.http.request import RequestPlan
+from seamreach.reach.connectors.http.response import CREDENTIAL_REFUSED, MAX_ERROR_BYTES, as_error, as_result
+from seamreach.reach.connectors.http.settings import HttpSettings
+from seamreach.reach.errors import ReachError
+from seamreach.reach.resources import Resources
+from seamreach.secrets import SecretError
+
+MAX_REDIRECTS = 5
+_REDIRECTS = (301, 302, 303, 307, 308)
+_ACCEPT = {"Accept": "application/json, */*;q=0.5"}
+
+
+class HttpConnector(BaseConnector):
+    Settings = HttpSettings
+    settings: HttpSettings
+
+    def __init__(self, name: str, settings: HttpSettings, resources: Resources) -> None:
+        super().__init__(name, settings, resources)
+        base = base_url(settings.base_url, (*self.path, "base_url"))
+        self._origin = _origin(base)
+        self._redirect_origins = {
+            _origin(base_url(text, (*self.path, "redirect_origins", position)))
+            for position, text in enumerate(settings.redirect_origins)
+        }
+        self._plans = {
+            action: RequestPlan(base, declared, (*self.path, "actions", action))
+            for action, declared in settings.actions.items()
+        }
+
+    def declare_actions(self) -> Declarations:
+        return {
+            action: replace(self.settings.actions[action], effect=plan.effect, params=plan.schema)
+            for action, plan in self._plans.items()
+        }
+
+    def validate_params(self, action: str, params: dict[str, Any]) -> None:
+        self._plans[action].check(params)
+
+    async def invoke(self, action: str, params: dict[str, Any], context: Context) -> Any:
+        context.may_have_run = False
+        try:
+            return await self._exchange(self._plans[action], params, context)
+        except NetworkError as error:
+            context.may_have_run = error.sent
+            advice = "" if error.sent else " Nothing was sent. Check that it is running, and its base_url."
+            raise ReachError("upstream_failed", f"{self.name} failed: {error}.{advice}", retryable=True) from error
+        except SecretError as error:
+            raise ReachError("upstream_failed", f"The credential for {self.name} is not available: {error}") from error
+
+    async def _exchange(self, plan: RequestPlan, params: dict[str, Any], context: Context) -> Any:
+        method, (url, body) = plan.method, plan.build(params)
+        headers = _ACCEPT | await context.identity.headers() if context.identity else _ACCEPT
+        client = self.resources.http if plan.effect == "read" else self.resources.write_http
+        for _ in range(MAX_REDIRECTS + 1):
+            # Connecting gives up before the deadline does, which proves that a write never left.
+            connect_s = max(0.001, round(context.remaining_s * 0.8, 2)) if plan.effect == "write" else None
+            sent = headers if body is None else headers | {"Content-Type": "application/json"}
+            context.may_have_run = True
+            response = await client.send(method, url, headers=sent, body=body, connect_timeout_s=connect_s)
+            try:
+                status = context.upstream_status = response.status
+                if 200 <= status < 300:
+                    content, whole = await read_at_most(response, self.settings.max_result_bytes)
+                    return as_result(response, content) if whole else OVERSIZED
+                if status not in _REDIRECTS or "Location" not in response.headers:
+                    raise await self._error(response, context)
+            finally:
+                response.close()
+            location = response.headers["Location"]
+            if plan.effect != "read" and status == 303:  # "done: see the result there"
+                return {"location": location}
+            if plan.effect != "read" and status < 303:  # servers send these both before and after acting
+                raise ReachError("upstream_failed", f"{self.name} redirected with HTTP {status}. Check its base_url.")
+            context.may_have_run = False
+            if status == 303:
+                method, body = "GET", None
+            url = self._redirect_target(url, location, may_leave=plan.effect == "read" and body is None)
+            if _origin(url) != self._origin:
+                headers = _ACCEPT
+        raise ReachError("upstream_failed", f"{self.name} redirected more than {MAX_REDIRECTS} times.")
+
+    def _redirect_target(self, url: URL, location: str, *, may_leave: bool) -> URL:
+        try:
+            target = url.join(URL(location)).with_user(None)
+            origin = _origin(target)
+        except ValueError:
+            raise ReachError("upstream_failed", f"{self.name} redirected to an address that is not valid.") from None
+        if origin == self._origin or (may_leave and origin in self._redirect_origins):
+            return target
+        fix = "correct base_url, or add that to redirect_origins" if may_leave else "correct base_url"
+        raise ReachError(
+            "upstream_failed",
+            f"{self.name} redirected to another origin, {target.origin()}, which was not called. An operator can {fix}.",
+        )
+
+    async def _error(self, response: Response, context: Context) -> ReachError:
+        if response.status in CREDENTIAL_REFUSED:
+            context.may_have_run = False
+        content = b""
+        with suppress(NetworkError):  # the status has already said what happened
+            content, _ = await read_at_most(response, MAX_ERROR_BYTES)
+        return as_error(self.name, response, content, self.resources.secrets.redactor.redact)
+
+
+def _origin(url: URL) -> tuple[str, str | None, int | None]:
+    return url.scheme, url.host, url.port

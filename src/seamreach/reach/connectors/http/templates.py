@@ -1,0 +1,41 @@
+"""Fills the `{name}` placeholders of a text or a JSON body. A value is never read as a template itself."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def placeholders(template: Any) -> Iterator[tuple[str, bool]]:
+    """Each name in a template, and whether it is a whole value, which can be left out."""
+    if isinstance(template, str):
+        whole = PLACEHOLDER.fullmatch(template) is not None
+        yield from ((name, whole) for name in PLACEHOLDER.findall(template))
+    elif isinstance(template, dict | list):
+        for member in template.values() if isinstance(template, dict) else template:
+            yield from placeholders(member)
+
+
+def fill(template: Any, params: Mapping[str, Any]) -> Any:
+    """A whole `"{name}"` keeps its JSON type, and is left out if that parameter is."""
+    if isinstance(template, str):
+        if whole := PLACEHOLDER.fullmatch(template):
+            return params.get(whole[1])
+        return PLACEHOLDER.sub(lambda match: as_text(params[match[1]]), template)
+    if isinstance(template, dict):
+        return {key: fill(member, params) for key, member in template.items() if not _is_absent(member, params)}
+    if isinstance(template, list):
+        return [fill(member, params) for member in template if not _is_absent(member, params)]
+    return template
+
+
+def _is_absent(template: Any, params: Mapping[str, Any]) -> bool:
+    whole = PLACEHOLDER.fullmatch(template) if isinstance(template, str) else None
+    return whole is not None and whole[1] not in params

@@ -1,0 +1,1 @@
+"""Actions that are named SQL statements."""

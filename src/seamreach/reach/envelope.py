@@ -1,0 +1,120 @@
+"""What travels between an agent and the gateway, in both directions."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from seamreach.access.settings import Effect
+from seamreach.reach.errors import ReachError
+
+MAX_BYTES = 4 * 1024 * 1024
+MAX_DEPTH = 64
+
+# These go into headers, URLs and logs.
+Label = Annotated[str, Meta(min_length=1, max_length=256, pattern=r"\A[^\x00-\x1f\x7f]*\Z")]
+
+
+class CallContext(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    trace_id: Label | None = None
+    user_stamp: Label | None = None
+    deadline_ms: Annotated[int, Meta(gt=0)] | None = None
+
+
+class Envelope(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    action: Annotated[str, Meta(max_length=256)]
+    params: dict[str, Any] | None = None
+    request_id: Label | None = None
+    agent_id: Label | None = None
+    tenant: Label | None = None
+    context: CallContext | None = None
+
+
+class _Heading(Struct):
+    action: Label = ""
+    request_id: Label | None = None
+
+
+class Problem(Struct):
+    code: str
+    message: str
+    retryable: bool = False
+    retry_after_ms: int | None = None
+    upstream_status: int | None = None
+    alternatives: list[str] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+class Success(Struct):
+    request_id: str
+    ok: bool
+    data: msgspec.Raw
+
+
+class Failure(Struct):
+    request_id: str | None
+    ok: bool
+    error: Problem
+
+    @classmethod
+    def of(cls, error: ReachError) -> "Failure":
+        return cls(error.request_id, False, Problem(*(getattr(error, name) for name in Problem.__struct_fields__)))
+
+    def as_error(self) -> ReachError:
+        return ReachError(**msgspec.structs.asdict(self.error), request_id=self.request_id)
+
+
+class ActionInfo(Struct, frozen=True):
+    name: str
+    description: str
+    params: dict[str, Any]
+    effect: Effect
+
+
+class ActionList(Struct):
+    actions: list[ActionInfo]
+
+
+_decode = msgspec.json.Decoder(Envelope).decode
+
+
+def encode_envelope(envelope: Envelope) -> bytes:
+    try:
+        return msgspec.json.encode(envelope)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ReachError("invalid_request", f"The parameters must be JSON values: {error}.") from None
+
+
+def decode_envelope(body: bytes) -> Envelope:
+    if len(body) > MAX_BYTES:
+        raise ReachError("too_large", f"The request is over {MAX_BYTES:,} bytes. Send less in one call.")
+    try:
+        envelope = _decode(body)
+        if body.count(b"{") + body.count(b"[") > MAX_DEPTH and _nests_too_deep(envelope.params):
+            raise RecursionError
+    except RecursionError:
+        raise ReachError("invalid_request", f"The parameters nest over {MAX_DEPTH} deep. Flatten them.") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise ReachError(
+            "invalid_request",
+            f"The request is not a valid envelope: {str(error)[:300]}. "
+            'Send JSON such as {"action": "crm.contact.read", "params": {"id": "C-1"}}.',
+        ) from None
+    return envelope
+
+
+def salvage_envelope(body: bytes) -> Envelope:
+    """What can be read from a refused request, so that its answer and its record carry the caller's own id."""
+    try:
+        heading = msgspec.json.decode(body, type=_Heading)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return Envelope("")
+    return Envelope(heading.action, request_id=heading.request_id)
+
+
+def _nests_too_deep(value: Any) -> bool:
+    level = [value or {}]
+    for _ in range(MAX_DEPTH):
+        members = (member for item in level for member in (item.values() if isinstance(item, dict) else item))
+        level = [member for member in members if isinstance(member, dict | list)]
+    return bool(level)

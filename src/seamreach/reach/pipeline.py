@@ -1,0 +1,60 @@
+"""The journey of a call. Every entry point goes through `Pipeline.run`.
+
+The audit record opens, the action is looked up by its exact name, `STAGES` run in order around the connector, and
+the record closes.
+"""
+
+from collections.abc import Awaitable
+from typing import NoReturn
+
+import msgspec
+
+from seamreach.access.callers import Caller
+from seamreach.reach.call import Call, Handler, Route, Stage
+from seamreach.reach.catalog import Catalog
+from seamreach.reach.errors import ReachError
+from seamreach.reach.resources import Resources
+from seamreach.reach.stages import attempt, audit, deadline, grant, identity, lookup, params, result
+
+STAGES: tuple[Stage, ...] = (
+    grant.stage,
+    identity.stage,
+    params.stage,
+    deadline.stage,
+    result.stage,  # it acts on the way back
+)
+
+
+class Pipeline:
+    """Belongs to one snapshot of the config, as do the chains that it keeps."""
+
+    def __init__(self, catalog: Catalog, resources: Resources) -> None:
+        self._catalog = catalog
+        self._resources = resources
+        self._chains: dict[tuple[Caller, str], Handler] = {}
+
+    def run(self, caller: Caller, call: Call) -> Awaitable[msgspec.Raw]:
+        """Gives the result as JSON, or raises `ReachError`."""
+        chain = self._chains.get((caller, call.envelope.action)) or self._compose(caller, call.envelope.action)
+        return audit.recorded(chain, caller, call, self._resources)
+
+    async def refuse(self, caller: Caller | None, call: Call, error: ReachError) -> NoReturn:
+        """Records and raises the refusal of a request that never became a call: it was malformed, or had no key."""
+
+        def refusal(call: Call) -> NoReturn:
+            call.decide("request", "refused")
+            raise error
+
+        await audit.recorded(refusal, caller, call, self._resources)
+        raise error
+
+    def _compose(self, caller: Caller, name: str) -> Handler:
+        action = self._catalog.actions.get(name)
+        if action is None:  # not kept, as callers can invent names without end
+            return lookup.not_found(caller, self._catalog)
+        route = Route(caller, action, self._catalog, self._resources)
+        chain = attempt.handler(route)
+        for stage in reversed(STAGES):
+            chain = stage(route, chain)
+        self._chains[caller, name] = chain
+        return chain

@@ -1,0 +1,90 @@
+"""A client of a running gateway's HTTP API. It sends each request once."""
+
+import asyncio
+from typing import Any, Literal, TypeVar
+from urllib.parse import quote
+
+import msgspec
+from yarl import URL
+
+from seamreach.audit import Record, new_request_id
+from seamreach.errors import SeamreachError
+from seamreach.net import HttpClient, NetworkError, base_url, is_header_value, read_at_most
+from seamreach.reach.envelope import ActionInfo, ActionList, Envelope, Failure, encode_envelope
+from seamreach.reach.errors import ReachError
+from seamreach.reach.resources import WRITE_KEEPALIVE_S
+
+T = TypeVar("T")
+
+CONNECT_TIMEOUT_S = 10.0
+# The gateway keeps the deadline. These only end the wait for a gateway that has gone silent.
+SILENCE_S = 600.0
+GRACE_S = 15.0
+MAX_ANSWER_BYTES = 2**31
+
+
+class _Answer(msgspec.Struct):
+    data: Any
+
+
+class RemoteGateway:
+    def __init__(self, url: str, *, key: str | None) -> None:
+        self._url = str(base_url(url, ("url",))).rstrip("/")
+        key = (key or "").strip()
+        if not key or not is_header_value(key):
+            raise SeamreachError("a gateway needs a key, on one line. Give it as key= or --key, or set SEAMREACH_KEY.")
+        self._headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
+        self._http = HttpClient(keepalive_s=WRITE_KEEPALIVE_S)
+
+    async def invoke(self, envelope: Envelope) -> Any:
+        # Chosen here, so that a call whose answer is lost can still be looked up.
+        envelope.request_id = envelope.request_id or new_request_id()
+        deadline_ms = envelope.context and envelope.context.deadline_ms
+        wait_s = deadline_ms / 1000 + GRACE_S if isinstance(deadline_ms, int) and deadline_ms > 0 else SILENCE_S
+        try:
+            return (await self._request("/v1/invoke", _Answer, body=encode_envelope(envelope), wait_s=wait_s)).data
+        except ReachError as error:
+            error.request_id = error.request_id or envelope.request_id
+            raise
+
+    async def actions(self) -> list[ActionInfo]:
+        return (await self._request("/v1/actions", ActionList)).actions
+
+    async def records(self, by: Literal["calls", "traces"], identifier: str) -> list[Record]:
+        """Needs an operator's key."""
+        return await self._request(f"/admin/{by}/{quote(identifier, safe='')}", list[Record])
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def _request(self, path: str, kind: type[T], *, body: bytes | None = None, wait_s: float = SILENCE_S) -> T:
+        method, url = "GET" if body is None else "POST", URL(self._url + path, encoded=True)
+        try:
+            async with asyncio.timeout(wait_s):
+                response = await self._http.send(
+                    method, url, headers=self._headers, body=body, connect_timeout_s=CONNECT_TIMEOUT_S
+                )
+                try:
+                    content, _ = await read_at_most(response, MAX_ANSWER_BYTES)
+                finally:
+                    response.close()
+        except NetworkError as error:
+            raise _no_answer(str(error), may_have_run=error.sent and body is not None) from error
+        except TimeoutError:
+            raise _no_answer(f"{self._url} was silent for {wait_s:.0f} s", may_have_run=body is not None) from None
+        try:
+            if response.status == 200:
+                return msgspec.json.decode(content, type=kind)
+            failure = msgspec.json.decode(content, type=Failure)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            reason = f"{self._url} answered HTTP {response.status}, but not as a seamreach gateway does"
+            raise _no_answer(reason, may_have_run=body is not None and not 300 <= response.status < 500) from None
+        raise failure.as_error()
+
+
+def _no_answer(reason: str, *, may_have_run: bool) -> ReachError:
+    if may_have_run:
+        advice = "The call may or may not have run. Look up its request id before you repeat a write."
+        return ReachError("outcome_unknown", f"The gateway's answer was lost: {reason}. {advice}")
+    advice = "Check the URL, and that `seamreach serve` is running there."
+    return ReachError("degraded", f"The gateway is not available: {reason}. {advice}", retryable=True)

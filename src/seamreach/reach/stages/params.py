@@ -1,0 +1,31 @@
+"""Checks the parameters against the action's schema, and then asks the connector."""
+
+from typing import Any
+
+from seamreach.reach.call import Call, Handler, Route
+from seamreach.reach.catalog import settled
+from seamreach.reach.errors import ReachError
+
+
+def stage(route: Route, rest: Handler) -> Handler:
+    action = route.action
+
+    async def check(call: Call) -> Any:
+        problems = action.validator.problems(call.params)
+        if not problems:
+            try:
+                if pending := action.connector.validate_params(action.name, call.params):
+                    await settled(pending)
+            except ValueError as error:
+                problems = [str(error).rstrip(".")]
+        if problems:
+            call.decide("params", "refused")
+            raise ReachError(
+                "invalid_params",
+                f"The parameters of {action.name} are not valid: {'; '.join(problems)}. Correct them and call again.",
+                details={"problems": problems},
+            )
+        call.decide("params", "valid")
+        return await rest(call)
+
+    return check

@@ -1,0 +1,88 @@
+"""The running gateway: what outlives a change of config, and the one snapshot that is built from the config."""
+
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from seamreach.access.directory import Directory, build_directory
+from seamreach.audit import AuditLog
+from seamreach.config import ConfigSource
+from seamreach.reach.catalog import Catalog
+from seamreach.reach.pipeline import Pipeline
+from seamreach.reach.resources import Resources
+from seamreach.runtime.config import Config, read_config
+from seamreach.secrets import Secrets
+from seamreach.store.sqlite import SqliteStore
+
+DATA_FOLDER = ".seamreach"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Everything that one version of the config decides. A call takes it once, and finishes on it."""
+
+    config: Config
+    directory: Directory
+    catalog: Catalog
+    pipeline: Pipeline
+
+
+class Gateway:
+    """`data` is the store's folder: by default `.seamreach`, beside the config.
+
+    With `strict`, every key and credential must be readable at the start. Without it, one that is missing fails
+    only the calls that need it.
+    """
+
+    snapshot: Snapshot
+
+    def __init__(self, config_source: ConfigSource, *, data: Path | None = None, strict: bool = True) -> None:
+        self._config = read_config(config_source)
+        self._strict = strict
+        self._closing = AsyncExitStack()
+        self.data = data or self._config.document.folder / DATA_FOLDER
+        self.resources = _resources(self._config, self.data)
+
+    async def __aenter__(self) -> Self:
+        resources = self.resources
+        async with AsyncExitStack() as stack:
+            self.snapshot = await _build_snapshot(self._config, resources, strict=self._strict)
+            stack.push_async_callback(self.snapshot.catalog.aclose)
+            await resources.store.open()
+            for part in (resources.store, resources.audit, resources.http, resources.write_http):
+                stack.push_async_callback(part.aclose)
+            self._closing = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self._closing.aclose()
+
+
+async def check_config(source: ConfigSource) -> Config:
+    """Checks all that a gateway checks when it starts, without opening a store or a socket."""
+    config = read_config(source)
+    snapshot = await _build_snapshot(config, _resources(config, config.document.folder / DATA_FOLDER), strict=True)
+    await snapshot.catalog.aclose()
+    return config
+
+
+def _resources(config: Config, data: Path) -> Resources:
+    folder, store = config.document.folder, SqliteStore(data)
+    return Resources(folder=folder, secrets=Secrets(folder), store=store, audit=AuditLog(store))
+
+
+async def _build_snapshot(config: Config, resources: Resources, *, strict: bool) -> Snapshot:
+    catalog = Catalog()
+    try:
+        with config.document.locating():
+            await catalog.load(config.reach, resources, strict=strict)
+            catalog.check_identities(config.access)
+            directory = await build_directory(config.access, resources.secrets, folder=resources.folder, strict=strict)
+    except BaseException:
+        await catalog.aclose()
+        raise
+    return Snapshot(config, directory, catalog, Pipeline(catalog, resources))

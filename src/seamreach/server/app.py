@@ -1,0 +1,52 @@
+"""The ASGI app: every route in one list, with a short cut past the router for the busy ones."""
+
+from collections.abc import Mapping, Sequence
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from seamreach.reach.errors import ReachError
+from seamreach.runtime.gateway import Gateway
+from seamreach.server import admin, agents, probes
+from seamreach.server.asgi import error_response
+from seamreach.server.invoke import Invoke
+from seamreach.store import StoreError
+
+
+def create_app(gateway: Gateway) -> Starlette:
+    """`gateway` must be open for as long as the app serves."""
+    return _App(
+        hot={"/v1/invoke": Invoke(gateway)},
+        routes=[*agents.routes(gateway), *admin.routes(gateway), *probes.routes(gateway)],
+    )
+
+
+class _App(Starlette):
+    """`hot` maps paths to plain ASGI handlers of POST, which answer their own errors."""
+
+    def __init__(self, *, hot: Mapping[str, ASGIApp], routes: Sequence[Route]) -> None:
+        super().__init__(
+            routes=[*(Route(path, handler, methods=["POST"]) for path, handler in hot.items()), *routes],
+            exception_handlers=dict.fromkeys([ReachError, StoreError, HTTPException], _answer_error),
+        )
+        self._hot = hot
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        handler = self._hot.get(scope["path"]) if scope.get("method") == "POST" and not self.user_middleware else None
+        await (handler or super().__call__)(scope, receive, send)
+
+
+async def _answer_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, ReachError):
+        return error_response(error)
+    if not isinstance(error, HTTPException):
+        return error_response(ReachError("overloaded", "The store cannot be read. Try again later.", retryable=True))
+    code = "not_found" if error.status_code == 404 else "invalid_request"
+    response = error_response(ReachError(code, f"{error.detail}. Actions are called with POST /v1/invoke."))
+    response.status_code = error.status_code
+    response.headers.update(error.headers or {})
+    return response

@@ -1,0 +1,46 @@
+"""Reading a request and writing an answer, in plain ASGI."""
+
+import math
+
+import msgspec
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+from starlette.types import Receive, Send
+
+from seamreach.reach.envelope import Failure
+from seamreach.reach.errors import HTTP_STATUS, ReachError
+
+encode = msgspec.json.Encoder().encode
+_JSON = (b"content-type", b"application/json")
+
+
+async def read_body(receive: Receive, limit: int) -> bytes:
+    """Stops as soon as the body is past `limit`, and returns what it has. Raises `ClientDisconnect`."""
+    pieces, size = [], 0
+    while True:
+        message = await receive()
+        if message["type"] != "http.request":
+            raise ClientDisconnect
+        pieces.append(piece := message.get("body", b""))
+        size += len(piece)
+        if size > limit or not message.get("more_body"):
+            return b"".join(pieces)
+
+
+async def send_json(send: Send, body: bytes) -> None:
+    headers = [_JSON, (b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
+
+
+def json_response(value: object) -> Response:
+    return Response(encode(value), media_type="application/json")
+
+
+def error_response(error: ReachError) -> Response:
+    status, headers = HTTP_STATUS.get(error.code, 502), {}
+    if error.retry_after_ms:
+        headers["retry-after"] = str(math.ceil(error.retry_after_ms / 1000))
+    if status == 401:
+        headers["www-authenticate"] = "Bearer"
+    return Response(encode(Failure.of(error)), status, headers, media_type="application/json")

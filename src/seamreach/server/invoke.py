@@ -1,0 +1,46 @@
+"""`POST /v1/invoke`, in plain ASGI, as every call to an action pays for what is done here."""
+
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from seamreach.reach.call import Call
+from seamreach.reach.envelope import MAX_BYTES, Success, decode_envelope, salvage_envelope
+from seamreach.reach.errors import ReachError
+from seamreach.runtime.gateway import Gateway
+from seamreach.server.asgi import encode, error_response, read_body, send_json
+from seamreach.server.auth import require_agent
+
+# Enough to find the request id for the record of the refusal.
+MAX_STRANGER_BYTES = 16_000
+
+
+class Invoke:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            answer = await self._answer(scope, receive)
+        except ReachError as error:
+            await error_response(error)(scope, receive, send)
+        except ClientDisconnect:
+            pass
+        else:
+            await send_json(send, encode(answer))
+
+    async def _answer(self, scope: Scope, receive: Receive) -> Success:
+        snapshot = self._gateway.snapshot
+        try:
+            caller = require_agent(scope, snapshot.directory)
+        except ReachError as error:
+            await snapshot.pipeline.refuse(None, _refused_call(await read_body(receive, MAX_STRANGER_BYTES)), error)
+        body = await read_body(receive, MAX_BYTES)
+        try:
+            call = Call(decode_envelope(body), via="http")
+        except ReachError as error:
+            await snapshot.pipeline.refuse(caller, _refused_call(body), error)
+        return Success(call.request_id, True, await snapshot.pipeline.run(caller, call))
+
+
+def _refused_call(body: bytes) -> Call:
+    return Call(salvage_envelope(body), via="http")

@@ -1,0 +1,171 @@
+"""The store as one SQLite file in WAL mode. One thread writes, committing all that is waiting at once; one reads."""
+
+import asyncio
+import re
+import sqlite3
+import time
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import lru_cache, partial
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar
+
+from seamreach.store.interface import Row, StoreError, Transaction
+from seamreach.store.migrations import migrate
+
+T = TypeVar("T")
+
+FILE_NAME = "seamreach.db"
+LOCK_WAIT_S = 10.0
+MAX_ROWS_PER_INSERT = 256
+
+
+class SqliteStore:
+    """Touches nothing until it is opened. It belongs to no one event loop."""
+
+    _writing: sqlite3.Connection
+    _reading: sqlite3.Connection
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / FILE_NAME
+        self._writer = ThreadPoolExecutor(1, "seamreach-store-writer")
+        self._reader = ThreadPoolExecutor(1, "seamreach-store-reader")
+        self._waiting: deque[tuple[Transaction[Any], Future[Any]]] = deque()
+        self._connections: list[sqlite3.Connection] = []
+
+    async def open(self) -> None:
+        try:
+            await asyncio.wrap_future(self._writer.submit(self._open))
+        except BaseException as error:
+            await self.aclose()
+            if isinstance(error, sqlite3.Error | OSError):
+                reason = getattr(error, "strerror", None) or error
+                raise StoreError(
+                    f"{self.path} cannot be opened: {reason}. Choose another folder with --data."
+                ) from error
+            raise
+
+    async def fetch(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
+        try:
+            return await asyncio.wrap_future(self._reader.submit(partial(_execute, self._reading, sql, values)))
+        except sqlite3.Error as error:
+            raise StoreError(f"{self.path} cannot be read: {error}.") from error
+
+    async def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        await self.transact(_insert(table, columns, rows))
+
+    async def transact(self, transaction: Transaction[T]) -> T:
+        outcome: Future[T] = Future()
+        outcome.set_running_or_notify_cancel()  # from here on it cannot be cancelled
+        self._waiting.append((transaction, outcome))
+        self._writer.submit(self._commit_waiting)
+        try:
+            return await asyncio.wrap_future(outcome)
+        except sqlite3.Error as error:
+            raise StoreError(f"{self.path} cannot be written: {error}.") from error
+
+    async def aclose(self) -> None:
+        await asyncio.wrap_future(self._writer.submit(self._close))
+        self._writer.shutdown()
+
+    def _open(self) -> None:
+        # Records hold agents' parameters, so they are for the owner alone.
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            self.path.touch(mode=0o600, exist_ok=False)
+        self._writing = self._connect()
+        self._writing.execute("PRAGMA synchronous = FULL")
+        self._writing.execute("BEGIN IMMEDIATE")
+        with self._writing:
+            _run(self._writing, migrate())
+        _switch_to_wal(self._writing)
+        self._reading = self._connect()
+        self._reading.execute("PRAGMA query_only = ON")
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self.path, timeout=LOCK_WAIT_S, isolation_level=None, check_same_thread=False)
+        self._connections.append(connection)
+        return connection
+
+    def _close(self) -> None:
+        self._reader.shutdown()
+        while self._connections:
+            self._connections.pop().close()
+
+    def _commit_waiting(self) -> None:
+        group = [self._waiting.popleft() for _ in range(len(self._waiting))]
+        if not group:
+            return
+        results: list[tuple[Any, Exception | None]]
+        try:
+            self._writing.execute("BEGIN IMMEDIATE")
+            with self._writing:
+                results = [self._run_apart(transaction) for transaction, _ in group]
+        except Exception as error:
+            results = [(None, error)] * len(group)
+        for (_, outcome), (result, failure) in zip(group, results, strict=True):
+            if failure is None:
+                outcome.set_result(result)
+            else:
+                outcome.set_exception(failure)
+
+    def _run_apart(self, transaction: Transaction[T]) -> tuple[T | None, Exception | None]:
+        """One transaction's failure leaves the others in its group alone."""
+        self._writing.execute("SAVEPOINT member")
+        try:
+            result = _run(self._writing, transaction)
+        except Exception as error:
+            if not self._writing.in_transaction:  # SQLite undid the whole group, as it may on a full disk
+                raise
+            self._writing.execute("ROLLBACK TO member")
+            self._writing.execute("RELEASE member")
+            return None, error
+        self._writing.execute("RELEASE member")
+        return result, None
+
+
+def _run(connection: sqlite3.Connection, transaction: Transaction[T]) -> T:
+    try:
+        statement = next(transaction)
+        while True:
+            statement = transaction.send(_execute(connection, *statement))
+    except StopIteration as end:
+        result: T = end.value
+        return result
+
+
+def _execute(connection: sqlite3.Connection, sql: str, values: Sequence[Any]) -> list[Row]:
+    return connection.execute(_in_dialect(sql), values).fetchall()
+
+
+@lru_cache(maxsize=512)
+def _in_dialect(sql: str) -> str:
+    return re.sub(r"\$(?=\d)", "?", sql)
+
+
+def _insert(table: str, columns: Sequence[str], rows: Sequence[Row]) -> Transaction[None]:
+    # `executemany` would fight the event loop for the GIL once per row. Sizes are powers of two, so that few
+    # statements are ever prepared.
+    marks, start = f"({','.join('?' * len(columns))})", 0
+    while left := len(rows) - start:
+        count = min(MAX_ROWS_PER_INSERT, 1 << (left.bit_length() - 1))
+        values = list(chain.from_iterable(rows[start : start + count]))
+        yield f"INSERT INTO {table} ({','.join(columns)}) VALUES {','.join([marks] * count)}", values
+        start += count
+
+
+def _switch_to_wal(connection: sqlite3.Connection) -> None:
+    # This pragma does not wait for a lock as other statements do.
+    give_up = time.monotonic() + LOCK_WAIT_S
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > give_up:
+                raise
+            time.sleep(0.01)
+        else:
+            return
