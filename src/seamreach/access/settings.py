@@ -9,18 +9,18 @@ from seamreach.config import Section
 Effect = Literal["read", "idempotent", "write"]
 
 
-class AdminSettings(Section):
+class AdminSettings(Section, frozen=True):
     key: str | None = None
 
 
-class GrantSettings(Section):
+class GrantSettings(Section, frozen=True):
     """Actions by pattern, narrowed to some effects if any are given."""
 
     actions: list[str]
     effect: list[Effect] = field(default_factory=list)
 
 
-class RoleSettings(Section):
+class RoleSettings(Section, frozen=True):
     """What an agent can hold."""
 
     allow: list[str | GrantSettings] = field(default_factory=list)
@@ -29,13 +29,13 @@ class RoleSettings(Section):
     models: list[str] = field(default_factory=list)
 
 
-class AgentSettings(RoleSettings):
+class AgentSettings(RoleSettings, frozen=True):
     key: str | None = None
     tenant: str = "default"
     roles: list[str] = field(default_factory=list)
 
 
-class AccessSettings(Section):
+class AccessSettings(Section, frozen=True):
     admin: AdminSettings = field(default_factory=AdminSettings)
     roles: dict[str, RoleSettings] = field(default_factory=dict)
     agents: dict[str, AgentSettings] = field(default_factory=dict)

@@ -70,6 +70,9 @@ class AuditLog:
     async def by_trace(self, trace_id: str) -> list[Record]:
         return await self._find("trace_id = $1", trace_id)
 
+    async def by_request_or_trace(self, identifier: str) -> list[Record]:
+        return await self.by_request(identifier) or await self.by_trace(identifier)
+
     async def by_caller(self, request_id: str, *, tenant: str, agent: str) -> list[Record]:
         return await self._find("request_id = $1 AND tenant = $2 AND agent = $3", request_id, tenant, agent)
 

@@ -69,7 +69,7 @@ class Catalog:
             }
             for held in identities.values():
                 await held.load(strict=strict)
-            declarations = await settled(connector.declare_actions())
+            declarations = await _settled(connector.declare_actions())
             if not isinstance(declarations, Mapping):
                 raise ConfigError("declare_actions must return a map from each action's name to its settings.", path)
             for action, declared in declarations.items():
@@ -90,19 +90,19 @@ class Catalog:
 
     async def aclose(self) -> None:
         for connector in self.connectors.values():
-            await settled(connector.close())
+            await _settled(connector.close())
 
     def _add(self, action: Action, path: KeyPath) -> None:
         tool = tool_name(action.name)
         if other := self.tools.get(tool):
             raise ConfigError(
-                f'{other.name} of connector {other.connector.name} is already the tool "{tool}". Rename one of the two.',
+                f'{other.name} of connector {other.connector.name} is already the tool "{tool}". Rename one.',
                 path,
             )
         self.actions[action.name] = self.tools[tool] = action
 
 
-async def settled(value: T | Awaitable[T]) -> T:
+async def _settled(value: T | Awaitable[T]) -> T:
     """The result of a method that may be sync or async."""
     return await value if isawaitable(value) else value  # type: ignore[return-value,unused-ignore]
 

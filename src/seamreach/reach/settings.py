@@ -10,16 +10,16 @@ from seamreach.config import Section
 Positive = Annotated[int, Meta(gt=0, le=2**31)]
 
 
-class ReachSettings(Section):
+class ReachSettings(Section, frozen=True):
     connectors: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Each connector's type parses its own map, with a subclass of `ConnectorSettings`."""
 
 
-class IdentitySettings(Section):
+class IdentitySettings(Section, frozen=True):
     bearer: str
 
 
-class ConnectorSettings(Section, kw_only=True):
+class ConnectorSettings(Section, frozen=True, kw_only=True):
     type: str
     timeout_ms: Positive | None = None
     max_timeout_ms: Positive | None = None
@@ -27,7 +27,7 @@ class ConnectorSettings(Section, kw_only=True):
     identities: dict[str, IdentitySettings] = field(default_factory=dict)
 
 
-class ActionSettings(Section, kw_only=True):
+class ActionSettings(Section, frozen=True, kw_only=True):
     description: str = ""
     params: dict[str, Any] | None = None
     effect: Effect | None = None

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from seamreach.access.directory import Directory, build_directory
-from seamreach.audit import AuditLog
+from seamreach.audit import AuditLog, Record
 from seamreach.config import ConfigSource
 from seamreach.reach.catalog import Catalog
 from seamreach.reach.pipeline import Pipeline
@@ -57,6 +57,10 @@ class Gateway:
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+    async def records(self, identifier: str) -> list[Record]:
+        """The records of a request id, or else of a trace id, oldest first."""
+        return await self.resources.audit.by_request_or_trace(identifier)
 
     async def aclose(self) -> None:
         await self._closing.aclose()

@@ -24,8 +24,7 @@ def require_operator(scope: Scope, directory: Directory) -> None:
 
 
 def _bearer_key(scope: Scope) -> bytes:
-    value: bytes
     for name, value in scope["headers"]:
         if name == b"authorization" and value[:7].lower() == b"bearer ":
-            return value[7:].strip()
+            return bytes(value[7:].strip())
     raise ReachError("unauthenticated", "The request has no key. Send the header `Authorization: Bearer <key>`.")

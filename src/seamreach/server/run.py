@@ -5,18 +5,14 @@ import errno
 import os
 import signal
 import socket
-import sys
-from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any, TypeVar
 
 import uvicorn
 
 from seamreach.errors import SeamreachError
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.app import create_app
-
-T = TypeVar("T")
 
 DRAIN_S = 30
 # Longer than clients and load balancers keep an idle connection, so that they close it and never race with us.
@@ -78,15 +74,6 @@ def stop_signal(signals: Sequence[int] = (signal.SIGINT, signal.SIGTERM)) -> Ite
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-def run(main: Coroutine[Any, Any, T]) -> T:
-    """`asyncio.run`, on uvloop where there is one."""
-    if sys.platform == "win32":
-        return asyncio.run(main)
-    import uvloop
-
-    return uvloop.run(main)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -1,9 +1,9 @@
 """Checks the parameters against the action's schema, and then asks the connector."""
 
+from inspect import isawaitable
 from typing import Any
 
 from seamreach.reach.call import Call, Handler, Route
-from seamreach.reach.catalog import settled
 from seamreach.reach.errors import ReachError
 
 
@@ -14,8 +14,9 @@ def stage(route: Route, rest: Handler) -> Handler:
         problems = action.validator.problems(call.params)
         if not problems:
             try:
-                if pending := action.connector.validate_params(action.name, call.params):
-                    await settled(pending)
+                pending = action.connector.validate_params(action.name, call.params)
+                if pending is not None and isawaitable(pending):
+                    await pending
             except ValueError as error:
                 problems = [str(error).rstrip(".")]
         if problems:

@@ -100,7 +100,7 @@ class HttpConnector(BaseConnector):
         fix = "correct base_url, or add that to redirect_origins" if may_leave else "correct base_url"
         raise ReachError(
             "upstream_failed",
-            f"{self.name} redirected to another origin, {target.origin()}, which was not called. An operator can {fix}.",
+            f"{self.name} redirected to {target.origin()}, which is not its own origin. An operator can {fix}.",
         )
 
     async def _error(self, response: Response, context: Context) -> ReachError:

@@ -10,7 +10,7 @@ from seamreach.reach.settings import ActionSettings, ConnectorSettings
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 
 
-class HttpActionSettings(ActionSettings, kw_only=True):
+class HttpActionSettings(ActionSettings, frozen=True, kw_only=True):
     method: str = "GET"
     path: str
     body: Any = None
@@ -26,7 +26,7 @@ class HttpActionSettings(ActionSettings, kw_only=True):
             raise ConfigError(f"a {method} request has no body. Set `method: POST`, or remove this.", ("body",))
 
 
-class HttpSettings(ConnectorSettings, kw_only=True):
+class HttpSettings(ConnectorSettings, frozen=True, kw_only=True):
     base_url: str
     redirect_origins: list[str] = field(default_factory=list)
     actions: dict[str, HttpActionSettings] = field(default_factory=dict)

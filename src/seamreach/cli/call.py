@@ -1,0 +1,110 @@
+"""`seamreach call`: calls one action, in this process or through a running gateway."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from seamreach.cli.options import ConfigOption, DataOption, JsonOption, config_files
+from seamreach.errors import SeamreachError
+
+if TYPE_CHECKING:
+    from seamreach.runtime.reach import Reach
+
+
+def call(
+    action: Annotated[str, typer.Argument(metavar="ACTION", help="Such as crm.contact.read.")],
+    params: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE... | JSON]", help="The parameters.")] = None,
+    agent: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The agent to call as, if the config has several.")
+    ] = None,
+    url: Annotated[str | None, typer.Option("--url", metavar="URL", help="Call through a running gateway.")] = None,
+    key: Annotated[
+        str | None, typer.Option("--key", metavar="KEY", help="The agent's key, for --url. Or set SEAMREACH_KEY.")
+    ] = None,
+    request_id: Annotated[str | None, typer.Option(metavar="ID", help="By default, a new one.")] = None,
+    trace_id: Annotated[str | None, typer.Option(metavar="ID", help="Groups this call with others.")] = None,
+    deadline_ms: Annotated[int | None, typer.Option(min=1, metavar="N", help="Replaces the action's timeout.")] = None,
+    config: ConfigOption = None,
+    data: DataOption = None,  # type: ignore[assignment,unused-ignore]
+    json: JsonOption = False,
+) -> None:
+    """Call one action as an agent, and print its result."""
+    from seamreach.audit import new_request_id
+    from seamreach.cli.terminal import err, harmless, print_json, run
+    from seamreach.reach.envelope import Failure
+    from seamreach.reach.errors import ReachError
+
+    request_id = request_id or new_request_id()
+    reach = _connect(url=url, key=key, agent=agent, config=config, data=data)
+
+    async def invoke() -> Any:
+        async with reach:
+            values = await _read_params(params or [], reach, action)
+            return await reach.invoke(action, values, request_id=request_id, trace_id=trace_id, deadline_ms=deadline_ms)
+
+    try:
+        result = run(invoke())
+    except ReachError as error:
+        if json:
+            print_json(Failure.of(error))
+            raise typer.Exit(1) from None
+        raise SeamreachError(f"{error} (request {error.request_id})" if error.request_id else str(error)) from None
+    print_json({"request_id": request_id, "ok": True, "data": result} if json else result)
+    if not json:
+        err.print(harmless(f"request {request_id}", "dim"), soft_wrap=True)
+
+
+def _connect(
+    *, url: str | None, key: str | None, agent: str | None, config: list[Path] | None, data: Path | None
+) -> "Reach":
+    from seamreach.runtime.config import read_config
+    from seamreach.runtime.reach import Reach
+
+    if url is not None:
+        if agent is not None:
+            raise SeamreachError("with --url, the key decides which agent calls. Leave out --agent.")
+        return Reach(url, key=key)
+    if key is not None:
+        raise SeamreachError("--key is for a running gateway. Add --url, or use --agent instead.")
+    files = config_files(config)
+    if agent is None:
+        agents = list(read_config(files).access.agents)
+        if len(agents) != 1:
+            choice = f"Choose from: {', '.join(agents[:30])}." if agents else "Add one under `agents` in the config."
+            raise SeamreachError(f"say which agent calls, with --agent. {choice}")
+        [agent] = agents
+    return Reach.local(files, agent=agent, data=data)
+
+
+async def _read_params(words: list[str], reach: "Reach", action: str) -> dict[str, Any]:
+    import msgspec
+
+    if len(words) == 1 and words[0].lstrip().startswith("{"):
+        try:
+            return msgspec.json.decode(words[0], type=dict[str, Any])
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise SeamreachError(f"the parameters are not valid JSON: {error}. Or write them as key=value.") from None
+    params: dict[str, Any] = {}
+    for word in words:
+        name, equals, text = word.partition("=")
+        if not name or not equals or name in params:
+            raise SeamreachError(f'cannot read "{word}". Give each parameter once as key=value, or one JSON object.')
+        params[name] = text
+    if params:
+        schema = next((info.params for info in await reach.actions() if info.name == action), {})
+        for name, text in params.items():
+            if _takes_json(schema.get("properties", {}).get(name), text):
+                with suppress(msgspec.DecodeError, UnicodeError):
+                    params[name] = msgspec.json.decode(text)
+    return params
+
+
+def _takes_json(schema: object, text: str) -> bool:
+    """A value stays text where its schema allows only text, so that `id=007` and `zip=10001` mean what they say."""
+    if not isinstance(schema, dict):
+        return True
+    kinds = schema.get("type", [])
+    only_text = kinds == "string" or (isinstance(kinds, list) and set(kinds) - {"null"} == {"string"})
+    return not only_text and text not in schema.get("enum", ())
