@@ -47,6 +47,6 @@ def import_extra(module: str, *, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        if error.name not in (module, module.partition(".")[0]):
+        if not f"{module}.".startswith(f"{error.name}."):
             raise
         raise SeamreachError(f'{error.name} is not installed. Add it with: pip install "seamreach[{extra}]"') from error

@@ -24,6 +24,8 @@ class Failure(msgspec.Struct):
     status: int | None = None
     retry_after_ms: int | None = None
     provider_request_id: str | None = None
+    x_should_retry: bool | msgspec.UnsetType = msgspec.UNSET
+    """The header of that name, where the provider sent it."""
 
 
 class FailedAttempt(msgspec.Struct):
@@ -37,6 +39,10 @@ class ModelError(SeamreachError):
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure)
         self.failure = failure
+
+    @classmethod
+    def of(cls, kind: FailureKind, message: str) -> "ModelError":
+        return cls(Failure(kind, message))
 
     def __str__(self) -> str:
         return f"{self.failure.kind}: {self.failure.message}"

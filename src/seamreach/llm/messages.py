@@ -1,7 +1,8 @@
 """A conversation, in the form that belongs to no provider."""
 
-from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from base64 import b64decode, b64encode
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, repeat
 from mimetypes import guess_type
 from os import PathLike
 from pathlib import Path
@@ -77,6 +78,13 @@ class Image(_Media, tag="image", kw_only=True):
 class Document(_Media, tag="document", kw_only=True):
     type: ClassVar[Literal["document"]] = "document"
     name: str | None = None
+
+    def as_text(self) -> str | None:
+        """The content, if this is a text file."""
+        kind = (self.media_type or "").partition(";")[0]
+        if self.data and (kind.startswith("text/") or kind.endswith(("json", "/xml", "yaml"))):
+            return b64decode(self.data).decode("utf-8-sig", errors="replace")
+        return None
 
 
 class ToolResult(_Block, tag="tool_result"):
@@ -159,6 +167,11 @@ class Message(msgspec.Struct, omit_defaults=True):
     @property
     def tool_calls(self) -> list[ToolCall]:
         return [block for block in self.content if isinstance(block, ToolCall)]
+
+    def with_states(self) -> Iterator[tuple[ContentBlock, dict[str, Any]]]:
+        """Each block with its own part of the replay state, which may be empty."""
+        states = self.replay_state.blocks if self.replay_state else []
+        return ((block, state or {}) for block, state in zip(self.content, chain(states, repeat(None)), strict=False))
 
 
 def _blocks(content: Sequence[Any]) -> list[Any]:

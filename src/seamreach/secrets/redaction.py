@@ -24,7 +24,12 @@ class Redactor:
         # Longest first, so that no part of a secret survives because it contains another.
         self._forms = sorted({*self._forms, *forms}, key=len, reverse=True)
 
-    def redact(self, text: str) -> str:
+    def redact(self, text: str, *, also: str | None = None) -> str:
+        """`also` is a secret that belongs to this one call, and is not kept."""
+        if also:
+            passing = Redactor()
+            passing.add(also.strip())
+            text = passing.redact(text)
         for form in self._forms:
             if form in text:
                 text = text.replace(form, REDACTED)

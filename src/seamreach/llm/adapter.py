@@ -1,0 +1,161 @@
+"""The one adapter that owns the socket, for every protocol. It makes one attempt, and reports what happened."""
+
+import asyncio
+import math
+from functools import partial
+
+from seamreach.errors import SeamreachError
+from seamreach.llm.chunks import Batch, Failure, Finish, ModelError, Usage
+from seamreach.llm.draft import Draft
+from seamreach.llm.outbound import prepare
+from seamreach.llm.providers import Target
+from seamreach.llm.request import ChatRequest
+from seamreach.llm.stream import Batches
+from seamreach.llm.watchdog import Watchdog
+from seamreach.llm.wire.decoder import CUT, Decoder
+from seamreach.net import READ_ERRORS, HttpClient, NetworkError, Response, is_header_value, read_at_most
+from seamreach.secrets import Redactor
+
+ERROR_BODY_BYTES = 256 * 1024
+AFTER_ANSWER_S = 2.0
+"""How long a complete answer's usage, and then the end of its body, are waited for."""
+
+
+class HttpAdapter:
+    def __init__(self, http: HttpClient, redactor: Redactor) -> None:
+        self._http = http
+        self._redactor = redactor
+
+    async def attempt(self, request: ChatRequest, target: Target) -> Batches:
+        settings, loop = target.provider.settings, asyncio.get_running_loop()
+        now, idle_s = loop.time, settings.idle_timeout_ms / 1000
+        draft = None
+        try:
+            draft = prepare(request, target)
+            first_output_by = now() + settings.first_output_timeout_ms / 1000
+            response = await self._send(draft, target, first_output_by)
+        except ModelError as error:
+            yield await self._sign_off([Finish("error", failure=error.failure)], request, draft, target)
+            return
+
+        decoder = _decoder(draft, target, response)
+        watchdog = Watchdog(first_output_by, idle_s, response.close)
+        read, events, started = response.content.readany, 0, False
+        try:
+            while True:
+                try:
+                    data = await read()
+                except (*READ_ERRORS, RuntimeError):  # aiohttp raises the last for a response that was closed
+                    data = b""
+                batch = decoder.feed(data) if data else decoder.end(_ending(target, watchdog.expired, started))
+                if decoder.done:
+                    break
+                if batch:
+                    started, watchdog.deadline = True, math.inf  # a slow reader is not a silent provider
+                    yield batch
+                if decoder.events != events or batch:
+                    events = decoder.events
+                    if decoder.raw_reason is not None:
+                        watchdog.hurry(now() + min(idle_s, AFTER_ANSWER_S))
+                    elif started:
+                        watchdog.deadline = now() + idle_s
+        finally:
+            watchdog.stop()
+            _release(response, finished=decoder.done and decoder.raw_reason is not None)
+        yield await self._sign_off(batch, request, draft, target)
+
+    async def _send(self, draft: Draft, target: Target, deadline: float) -> Response:
+        provider = target.provider
+        headers = await wire_headers(draft, target)
+        try:
+            async with asyncio.timeout_at(deadline):
+                response = await self._http.send(
+                    "POST",
+                    target.url,
+                    headers=headers,
+                    body=draft.body,
+                    connect_timeout_s=provider.settings.connect_timeout_ms / 1000,
+                    tls=provider.tls,
+                )
+                if response.status < 300:
+                    return response
+                raise ModelError(await _read_failure(response, target))
+        except NetworkError as error:
+            fix = "" if error.sent else f" Check that it is running, and providers.{provider.name}.base_url."
+            raise ModelError.of("timeout" if error.timed_out else "network", f"{error}.{fix}") from error
+        except TimeoutError:
+            raise ModelError(_ending(target, expired=True, started=False)) from None
+
+    async def _sign_off(self, batch: Batch, request: ChatRequest, draft: Draft | None, target: Target) -> Batch:
+        """Completes the last batch with what only the adapter knows."""
+        finish = batch[-1]
+        assert isinstance(finish, Finish)
+        finish.model, finish.notices = target.name, draft.notices if draft else []
+        if len(batch) > 1 and isinstance(usage := batch[-2], Usage):
+            await target.pricing.load()
+            usage.cost_usd = target.pricing.cost_usd(usage)
+        if finish.failure:
+            from seamreach.llm.failures import explained
+
+            finish.failure = explained(finish.failure, target, request.api_key, self._redactor)
+        return batch
+
+
+async def wire_headers(draft: Draft, target: Target) -> dict[str, str]:
+    provider = target.provider
+    headers = {"content-type": "application/json", **target.protocol.headers}
+    try:
+        headers |= await provider.credentials.headers(target.key_header, draft.request.api_key, target.url, draft.body)
+        for name, secret in provider.headers.items():
+            value = headers[name] = await secret.read()
+            if not is_header_value(value):
+                raise SeamreachError(f"the header {name} holds a line break. Correct it in the config.")
+    except SeamreachError as error:
+        raise ModelError.of("auth", str(error)) from error
+    return headers
+
+
+def _classify(report: object, *, response: Response, target: Target) -> Failure:
+    from seamreach.llm.failures import classify
+
+    return classify(report, status=response.status, headers=response.headers, vendor=target.provider.vendor)
+
+
+def _decoder(draft: Draft, target: Target, response: Response) -> Decoder:
+    settings = target.provider.settings
+    return target.protocol.decoder(
+        draft,
+        partial(_classify, response=response, target=target),
+        max_event_bytes=settings.max_event_bytes,
+        max_response_bytes=settings.max_response_bytes,
+    )
+
+
+async def _read_failure(response: Response, target: Target) -> Failure:
+    try:
+        async with asyncio.timeout(AFTER_ANSWER_S * 5):
+            body, _ = await read_at_most(response, ERROR_BODY_BYTES)
+    except (NetworkError, TimeoutError):
+        body = b""  # the status still tells much
+    finally:
+        response.close()
+    return _classify(body, response=response, target=target)
+
+
+def _ending(target: Target, expired: bool, started: bool) -> Failure:
+    if not expired:
+        return CUT
+    setting = "idle_timeout_ms" if started else "first_output_timeout_ms"
+    seconds = getattr(target.provider.settings, setting) / 1000
+    problem = "the answer stalled for" if started else "no output came within"
+    return Failure(
+        "timeout", f"{problem} {seconds:g} s. To wait longer, raise providers.{target.provider.name}.{setting}."
+    )
+
+
+def _release(response: Response, *, finished: bool) -> None:
+    if finished and not response.content.is_eof():
+        # The body's last bytes often trail the answer. When they come, the connection goes back to the pool.
+        asyncio.get_running_loop().call_later(AFTER_ANSWER_S, response.close)
+    else:
+        response.close()

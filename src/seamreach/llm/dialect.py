@@ -1,0 +1,100 @@
+"""What one model on one endpoint takes. Code asks a dialect; it never asks who the vendor is."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from seamreach.config import Section
+from seamreach.llm.request import Effort
+
+Support = Literal["always", "never", "without_reasoning"]
+Positive = Annotated[int, msgspec.Meta(gt=0)]
+Rate = Annotated[float, msgspec.Meta(ge=0)]
+
+
+class Price(Section, frozen=True):
+    """US dollars for a million tokens. Cached tokens cost as much as other input, unless given."""
+
+    input: Rate
+    output: Rate
+    cache_read: Rate | None = None
+    cache_write: Rate | None = None
+
+
+class Dialect(Section, frozen=True):
+    # Limits and price
+    context_window: Positive | None = None
+    max_output_tokens: Positive | None = None
+    min_output_tokens: Positive = 1
+    default_max_tokens: Positive | None = None
+    """Sent when a request names no limit, to an endpoint that needs one."""
+    price: Price | None = None
+
+    # Abilities. A request that needs a missing one is rewritten if its meaning survives that, or else refused.
+    images: bool = True
+    documents: bool = True
+    media_urls: bool = True
+    """Whether the provider fetches an image or document from a URL."""
+    tools: bool = True
+    tool_choices: list[Literal["none", "required", "named"]] = msgspec.field(
+        default_factory=lambda: ["none", "required", "named"]
+    )
+    forced_tools: Support = "always"
+    tools_while_reasoning: bool = True
+    temperature: Support = "always"
+    max_temperature: Rate | None = None
+    max_stop_sequences: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    structured_output: Literal["schema", "strict_schema", "json", "prompt"] = "schema"
+    """`strict_schema` takes only closed objects, with no bounds or recursion. `json` has a JSON mode that takes
+    no schema, and `prompt` has neither: both get the schema as an instruction."""
+    output_with_tools: bool = True
+    """Whether the schema can be enforced in a request that has tools."""
+    prefill: bool = True
+    """Whether a conversation may end with an assistant message for the model to continue."""
+    user_first: bool = False
+    """Whether a conversation must open with a user message."""
+    system_in_history: bool = False
+    """Whether a system message counts after the conversation has begun."""
+
+    # Reasoning
+    efforts: list[Effort] = msgspec.field(default_factory=lambda: ["low", "medium", "high"])
+    reasoning_on: dict[str, Any] | None = None
+    """Body fields that ask for reasoning. The values "{effort}" and "{budget}" are filled in."""
+    reasoning_off: dict[str, Any] | None = None
+    """Body fields that stop reasoning: `{}` if that needs none, and absent if it cannot be stopped."""
+    thinks_by_default: bool = False
+    budget_within_max_tokens: bool = False
+    """The thinking budget must be under `max_tokens`, and a tool loop must have begun with thinking."""
+    thinking_bound_to_prefix: bool = False
+    """A thinking block is refused once anything before it has changed."""
+
+    # Wire details
+    path: str | None = None
+    """What follows the base URL, with {model}, {region} and {project}, in place of the protocol's own."""
+    body: dict[str, Any] = msgspec.field(default_factory=dict)
+    """Fields for every request's body. A null removes the field."""
+    call_id_length: Positive = 40
+    call_id_alphanumeric: bool = False
+    """Call ids must be exactly `call_id_length` letters and digits."""
+    cache: Literal["none", "markers", "key"] = "none"
+    """How the prompt cache is asked for: with markers in the prompt, or with a key made from the session."""
+
+    # Chat Completions only
+    max_tokens_field: str = "max_tokens"
+    usage_in_stream: bool = True
+    """Whether to ask for usage, with `stream_options`."""
+    strict_schemas: bool = True
+    reasoning_field: str | None = None
+    """The field that every assistant message must carry, even empty."""
+    replay_reasoning: bool = True
+    think_tags: bool = False
+    """The model writes its reasoning into the text, between <think> and </think>."""
+    document_part: Literal["file", "document_url"] = "file"
+    user_after_tool: bool = True
+    """Whether a user message may directly follow a tool result."""
+
+    # generateContent only
+    call_ids: bool = True
+    """Whether function calls and responses may carry an id."""
+    signed_calls: bool = True
+    """Whether a turn's first function call must carry a thought signature."""

@@ -1,0 +1,39 @@
+"""A request on its way to one target."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from seamreach.llm.chunks import ModelError
+from seamreach.llm.dialect import Dialect
+from seamreach.llm.request import ChatRequest
+
+
+@dataclass(slots=True)
+class Draft:
+    """Made afresh for each attempt. Fitting rewrites it, an encoder reads it, and the decoder refers back to it."""
+
+    request: ChatRequest
+    """This attempt's own copy."""
+    model: str
+    dialect: Dialect
+    issuer: str
+    """Whose replay state this target takes."""
+    notices: list[str] = field(default_factory=list)
+    output_schema: dict[str, Any] | None = None
+    """Set only if the target is to enforce it."""
+    json_mode: bool = False
+    reasoning_fields: dict[str, Any] | None = None
+    local_stops: list[str] = field(default_factory=list)
+    """Stop sequences that the target does not take, and that we watch for ourselves."""
+    tool_names: dict[str, str] = field(default_factory=dict)
+    """The caller's name for each tool that had to be renamed."""
+    prefix: str | None = None
+    """A digest of all that is sent, where the answer's thinking will be bound to it."""
+    body: bytes = b""
+
+    def note(self, notice: str) -> None:
+        if notice not in self.notices:
+            self.notices.append(notice)
+
+    def refusal(self, problem: str) -> ModelError:
+        return ModelError.of("invalid_request", problem)

@@ -1,0 +1,113 @@
+"""Reads a provider's error, in whatever shape it comes, into a `Failure`."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from http.client import responses
+from typing import Any
+
+import msgspec
+
+from seamreach.llm.chunks import Failure
+from seamreach.llm.failure_rules import COMMON_RULES, VENDOR_RULES, Rule
+from seamreach.llm.providers import Target
+from seamreach.net import retry_after_ms
+from seamreach.secrets import Redactor
+
+MESSAGE_LENGTH = 1000
+_CODE_KEYS = {"code", "type", "status", "reason", "error_code", "error_type", "limit_source", "quotaId", "__type"}
+_MESSAGE_KEYS = ("message", "Message", "error", "detail", "msg", "raw", "error_description")
+_REQUEST_ID_HEADERS = ("x-request-id", "request-id", "x-amzn-requestid", "x-deepseek-request-id", "apim-request-id")
+_WAIT_IN_WORDS = re.compile(r"(?:try again|retry) (?:in|after) ((?:\d+(?:\.\d+)? ?(?:ms|h|m|s)[a-z]* ?){1,3})")
+_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|milli|h|m|s)")
+_UNIT_MS = {"ms": 1, "milli": 1, "s": 1000, "m": 60_000, "h": 3_600_000}
+_WORDING_READ = 4000
+
+
+def classify(report: Any, *, status: int, headers: Mapping[str, str], vendor: str | None) -> Failure:
+    """`report` is an error's body or event, parsed or as bytes. `status` is 200 for one inside a stream."""
+    document = _parse(report) if isinstance(report, bytes) else report
+    fields = list(_fields(document))
+    codes = {str(value).lower().rpartition("#")[2][:200] for key, value in fields if key in _CODE_KEYS}
+    codes.add(headers.get("x-amzn-errortype", "").partition(":")[0].lower())
+    named_status = status if status >= 300 else _embedded_status(codes)
+    message = _message(document, fields) or f"HTTP {status} {responses.get(status, '')}".strip()
+    wording = message[:_WORDING_READ].lower()
+    wait_ms = _wait_ms(headers, fields, wording)
+    rules = [*VENDOR_RULES.get(vendor or "", ()), *COMMON_RULES]
+    rule = next((rule for rule in rules if _matches(rule, codes, wording, named_status, wait_ms is not None)), None)
+    failure = Failure(rule.kind if rule else "unknown", message, named_status, wait_ms)
+    in_body = (str(value)[:200] for key, value in fields if key == "request_id")
+    failure.provider_request_id = next((headers[h] for h in _REQUEST_ID_HEADERS if h in headers), next(in_body, None))
+    if status >= 300 and (hint := headers.get("x-should-retry")) in ("true", "false"):
+        failure.x_should_retry = hint == "true"
+    return failure
+
+
+def explained(failure: Failure, target: Target, own_key: str | None, redactor: Redactor) -> Failure:
+    """The failure as a caller sees it: whose it is, free of secrets, short, and with the fix where we know one."""
+    message = redactor.redact(failure.message, also=own_key)
+    message = " ".join(message[:MESSAGE_LENGTH].split())
+    setting = f"providers.{target.provider.name}"
+    fix = ""
+    if failure.kind == "auth" and failure.status:
+        source = "the request" if own_key else target.provider.credentials.source
+        fix = f"Check the key from {source}." if source else f"Give {setting}.api_key."
+    elif failure.kind == "not_found":
+        fix = f"Check the model's name, and {setting}.base_url."
+    elif failure.kind == "protocol":
+        fix = f"Check {setting}.base_url and its protocol."
+    message = f"{message.removesuffix('.')}. {fix}" if fix else message
+    return msgspec.structs.replace(failure, message=f"{target.name}: {message}")
+
+
+def _matches(rule: Rule, codes: set[str], wording: str, status: int | None, has_wait: bool) -> bool:
+    if rule.statuses and status not in rule.statuses and (status or not (rule.codes or rule.wording)):
+        return False
+    if rule.codes and not any(re.fullmatch(rule.codes, code) for code in codes):
+        return False
+    return (has_wait or not rule.with_wait) and (not rule.wording or re.search(rule.wording, wording) is not None)
+
+
+def _parse(body: bytes) -> Any:
+    text = body.decode(errors="replace").strip()
+    framed = re.search(r"^data: ?(.*)", text, re.MULTILINE)
+    for candidate in (text, framed[1]) if framed else (text,):
+        try:
+            return msgspec.json.decode(candidate)
+        except (msgspec.DecodeError, RecursionError):
+            continue
+    return None if text.startswith("<") else text  # a web page says no more than its status
+
+
+def _fields(node: Any, depth: int = 0) -> Iterator[tuple[str, str | int | float]]:
+    """Every plain value with its key, outermost first."""
+    if depth > 8:
+        return
+    if isinstance(node, dict):
+        yield from ((key, value) for key, value in node.items() if isinstance(value, str | int | float))
+        # Validation errors quote the request, whose own fields are no evidence.
+        node = [value for key, value in node.items() if key not in ("input", "ctx")]
+    if isinstance(node, list):
+        for child in node[:100]:
+            yield from _fields(child, depth + 1)
+
+
+def _embedded_status(codes: set[str]) -> int | None:
+    return min((int(code) for code in codes if re.fullmatch("[45][0-9][0-9]", code)), default=None)
+
+
+def _message(document: Any, fields: list[tuple[str, str | int | float]]) -> str:
+    if isinstance(document, str):
+        return document
+    texts = [value.strip() for key, value in fields if key in _MESSAGE_KEYS and isinstance(value, str)]
+    return ": ".join(list(dict.fromkeys(filter(None, texts)))[:2])
+
+
+def _wait_ms(headers: Mapping[str, str], fields: list[tuple[str, str | int | float]], wording: str) -> int | None:
+    if (from_headers := retry_after_ms(headers)) is not None:
+        return from_headers
+    in_words = _WAIT_IN_WORDS.search(wording)
+    text = next((str(value) for key, value in fields if key == "retryDelay"), in_words[1] if in_words else "")
+    parts = [] if text.startswith("-") else _DURATION.findall(text[:100])
+    return math.ceil(round(sum(float(number) * _UNIT_MS[unit] for number, unit in parts), 3)) if parts else None

@@ -1,0 +1,190 @@
+"""Repairs a conversation into the one shape that every encoder can rely on.
+
+Afterwards: the leading system messages are in `request.system`; no block or message is empty; replay state and
+reasoning are there only if this target issued them; arguments are JSON objects; call ids are unique and
+acceptable; and each assistant message with calls is followed by one `tool` message that answers them all, in order.
+"""
+
+from typing import Any
+
+import msgspec
+
+from seamreach.llm.draft import Draft
+from seamreach.llm.fitting.names import accepts_call_id, derived_call_id, portable_name
+from seamreach.llm.messages import (
+    ContentBlock,
+    Document,
+    Image,
+    Message,
+    Opaque,
+    ReplayState,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+)
+
+NO_RESULT = "No result was recorded for this call. It may or may not have run."
+_read_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def repair_history(draft: Draft) -> None:
+    request = draft.request
+    history = _History(draft)
+    messages = history.messages
+    for message in request.messages:
+        if type(message) is not Message:
+            raise draft.refusal(
+                f"messages must be Message objects, not {type(message).__name__}. "
+                "Make them with Message.user(…) or Message.from_openai(…)."
+            )
+        content, role = message.content, message.role
+        # Most of a long history is plain text, which needs nothing.
+        text = block.text if len(content) == 1 and type(block := content[0]) is Text else ""
+        if text and not text.isspace() and message.replay_state is None and (role == "user" or role == "assistant"):
+            messages.append(message)
+        else:
+            history.add(message)
+    history.close()
+    if not messages:
+        raise draft.refusal("the request has no message with any content. Add a user message.")
+    if messages[-1].role == "assistant" and not draft.dialect.prefill and not _may_be_paused(messages[-1]):
+        raise draft.refusal("this model cannot continue an assistant message. End with a user message.")
+    if messages[0].role == "assistant" and draft.dialect.user_first:
+        draft.note("a short user message was put before the opening assistant message")
+        messages.insert(0, Message.user("(The conversation begins.)"))
+    request.messages = messages
+    request.system = "\n\n".join(text for text in (request.system, *history.system) if text and text.strip()) or None
+
+
+class _History:
+    def __init__(self, draft: Draft) -> None:
+        self.messages: list[Message] = []
+        self.system: list[str] = []
+        self._draft = draft
+        self._used_ids: set[str] = set()
+        self._unanswered: dict[str, list[ToolResult]] = {}
+        """By the id that the caller knows: results that stand in until the real ones turn up."""
+
+    def add(self, message: Message) -> None:
+        if message.role == "assistant":
+            self._add_assistant(message)
+        elif message.role == "system":
+            self._add_system(message.text)
+        elif message.role in ("user", "tool"):
+            self._add_user(message)
+        else:
+            raise self._draft.refusal(f'a role is system, user, assistant or tool, not "{message.role}".')
+
+    def close(self) -> None:
+        if any(self._unanswered.values()):
+            self._draft.note("a tool call that had no result was given an error result")
+
+    def _add_system(self, text: str) -> None:
+        if not text.strip():
+            return
+        if not self.messages:
+            self.system.append(text)
+        elif self._draft.dialect.system_in_history:
+            self.messages.append(Message.system(text))
+        else:
+            self._draft.note("a system message in mid-conversation was sent as a user message")
+            self.messages.append(Message.user(f"<system>\n{text}\n</system>"))
+
+    def _add_user(self, message: Message) -> None:
+        content: list[ContentBlock] = []
+        for block in message.content:
+            if isinstance(block, ToolResult):
+                self._answer(block)
+            elif isinstance(block, Text | Image | Document):
+                content += self._usable([block])
+            else:
+                self._draft.note(f"a {block.type} block in a {message.role} message was dropped")
+        if content:
+            self.messages.append(Message("user", content))
+
+    def _answer(self, result: ToolResult) -> None:
+        waiting = self._unanswered.get(result.call_id)
+        if not waiting:
+            self._draft.note("a tool result that answers no call was dropped")
+            return
+        slot = waiting.pop(0)
+        slot.content, slot.is_error = self._usable(result.content), result.is_error
+
+    def _usable(self, parts: list[Text | Image | Document]) -> list[Text | Image | Document]:
+        return [
+            part if isinstance(part, Text) else self._fit_media(part)
+            for part in parts
+            if not isinstance(part, Text) or (part.text and not part.text.isspace())
+        ]
+
+    def _fit_media(self, media: Image | Document) -> Text | Image | Document:
+        draft, dialect = self._draft, self._draft.dialect
+        if isinstance(media, Document) and (text := media.as_text()) is not None:
+            draft.note("a text document was sent as text")
+            return Text(f"<document>\n{media.name or ''}\n{text}\n</document>")
+        if not (dialect.images if isinstance(media, Image) else dialect.documents):
+            raise draft.refusal(f"this model takes no {media.type}s. Choose another, or set `{media.type}s: true`.")
+        if not media.data and not dialect.media_urls:
+            raise draft.refusal(f"this provider fetches no URLs. Send the {media.type} with from_bytes or from_file.")
+        return media
+
+    def _add_assistant(self, message: Message) -> None:
+        state = self._own_state(message)
+        kept: list[tuple[ContentBlock, dict[str, Any]]] = []
+        results: dict[str, list[ToolResult]] = {}
+        slots: list[ContentBlock] = []
+        for block, block_state in message.with_states():
+            if isinstance(block, ToolCall):
+                call = self._fit_call(block, own=state is not None)
+                slots.append(slot := ToolResult(call.id, [Text(NO_RESULT)], True))
+                results.setdefault(block.id, []).append(slot)
+                kept.append((call, block_state))
+            elif isinstance(block, Text):
+                if (state and block_state) or (block.text and not block.text.isspace()):
+                    kept.append((block, block_state))
+            elif not isinstance(block, Thinking | Opaque):
+                self._draft.note(f"a {block.type} block in an assistant message was dropped")
+            elif state:
+                kept.append((block, block_state))
+            elif not message.replay_state:
+                self._draft.note("reasoning with no replay state was dropped")
+        if kept:
+            own = state and ReplayState(state.issuer, [block_state for _, block_state in kept], state.turn)
+            self.messages.append(Message("assistant", [block for block, _ in kept], own))
+        if slots:
+            if any(self._unanswered.get(call_id) for call_id in results):
+                self.close()
+            self._unanswered |= results
+            self.messages.append(Message("tool", slots))
+
+    def _own_state(self, message: Message) -> ReplayState | None:
+        state = message.replay_state
+        if state is None:
+            return None
+        if state.issuer != self._draft.issuer:
+            self._draft.note(f"reasoning and replay state from {state.issuer.rpartition('@')[0]} were dropped")
+            return None
+        if state.blocks and len(state.blocks) != len(message.content):
+            self._draft.note("the reasoning and replay state of an edited message were dropped")
+            return None
+        return state
+
+    def _fit_call(self, call: ToolCall, *, own: bool) -> ToolCall:
+        draft, call_id, arguments = self._draft, call.id, call.arguments
+        # An issuer takes its own ids back, and its replay state may refer to them.
+        if call_id in self._used_ids or not (own or accepts_call_id(call_id, draft.dialect)):
+            draft.note("tool call ids were rewritten")
+            call_id = derived_call_id(f"{call_id} {len(self._used_ids)}", draft.dialect)
+        self._used_ids.add(call_id)
+        try:
+            _read_object(arguments)
+        except (msgspec.DecodeError, RecursionError):
+            if arguments.strip():
+                draft.note("tool arguments that are not a JSON object were sent inside one")
+            arguments = msgspec.json.encode({"invalid_json": arguments}).decode() if arguments.strip() else "{}"
+        return ToolCall(call_id, portable_name(call.name), arguments)
+
+
+def _may_be_paused(message: Message) -> bool:
+    return any(isinstance(block, Opaque) for block in message.content)

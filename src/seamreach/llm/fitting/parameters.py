@@ -1,0 +1,70 @@
+"""Fits the token limit, temperature, stop sequences and structured output."""
+
+import msgspec
+
+from seamreach.errors import SeamreachError
+from seamreach.llm.draft import Draft
+
+
+def fit_max_tokens(draft: Draft) -> None:
+    request, dialect = draft.request, draft.dialect
+    asked, limit = request.max_tokens, dialect.max_output_tokens
+    if asked is not None and (type(asked) is not int or asked < 1):
+        raise draft.refusal(f"max_tokens must be a whole number above 0, not {asked!r}.")
+    request.max_tokens = asked or dialect.default_max_tokens
+    if asked and asked < dialect.min_output_tokens:
+        request.max_tokens = dialect.min_output_tokens
+        draft.note(f"max_tokens was raised to this model's minimum of {request.max_tokens}")
+    if request.max_tokens and limit and request.max_tokens > limit:
+        request.max_tokens = limit
+        if asked:
+            draft.note(f"max_tokens was lowered to this model's limit of {limit}")
+
+
+def fit_temperature(draft: Draft, *, reasoning: bool) -> None:
+    request, dialect = draft.request, draft.dialect
+    if request.temperature is None:
+        return
+    if dialect.temperature == "never" or (dialect.temperature == "without_reasoning" and reasoning):
+        when = "" if dialect.temperature == "never" else " while it reasons"
+        draft.note(f"temperature was dropped: this model takes none{when}")
+        request.temperature = None
+    elif dialect.max_temperature is not None and request.temperature > dialect.max_temperature:
+        draft.note(f"temperature was lowered to this model's limit of {dialect.max_temperature}")
+        request.temperature = dialect.max_temperature
+
+
+def fit_stop(draft: Draft) -> None:
+    request, limit = draft.request, draft.dialect.max_stop_sequences
+    if not request.stop:
+        return
+    stops = [stop for stop in request.stop if stop]
+    request.stop = stops[:limit]
+    if limit is not None and len(stops) > limit:
+        draft.local_stops = stops[limit:]
+        draft.note(
+            f"this model takes {limit or 'no'} stop sequences, so seamreach watched for {len(stops) - limit} itself"
+        )
+
+
+def fit_output(draft: Draft) -> None:
+    request, dialect = draft.request, draft.dialect
+    if request.output is None:
+        return
+    from seamreach.llm.output import wire_schema
+
+    try:
+        schema = wire_schema(request.output)
+    except SeamreachError as error:
+        raise draft.refusal(f"output: {error}") from None
+    support = dialect.structured_output if dialect.output_with_tools or not request.tools else "prompt"
+    if support in ("schema", "strict_schema"):
+        from seamreach.llm.fitting.schemas import narrowed
+
+        draft.output_schema = narrowed(schema, draft) if support == "strict_schema" else schema
+    if draft.output_schema is None:
+        draft.json_mode = support == "json"
+        draft.note("this model cannot enforce the output schema, so it was given as an instruction")
+        instruction = "Give your final answer as one JSON value, with no other text, that follows this JSON Schema:"
+        parts = (request.system, f"{instruction}\n{msgspec.json.encode(schema).decode()}")
+        request.system = "\n\n".join(filter(None, parts))

@@ -1,0 +1,175 @@
+"""Rewrites JSON Schemas into the subsets that providers take.
+
+Keywords pass by allow-list, since a deny-list keeps missing new ones. A constraint that cannot pass moves into
+the description, where the model still reads it, and values are always checked against the original.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import msgspec
+
+from seamreach.llm.draft import Draft
+
+Schema = dict[str, Any]
+
+_MAPS = ("properties", "$defs", "definitions")
+_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
+_SINGLES = ("items", "additionalProperties")
+_SILENT = {"$schema", "$id", "$comment", "title", "discriminator", "examples", "deprecated", "readOnly", "writeOnly"}
+_STRUCTURE = {*_MAPS, *_SINGLES, "type", "required", "enum", "anyOf", "$ref", "description"}
+_STRICT_KEYWORDS = _STRUCTURE | {"const", "title"}
+_OPENAI_KEYWORDS = _STRICT_KEYWORDS | {
+    "pattern", "multipleOf", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minItems", "maxItems",
+}  # fmt: skip
+_GEMINI_KEYWORDS = _STRUCTURE | {"title", "format", "minimum", "maximum", "minItems", "maxItems", "prefixItems"}
+
+
+class _Inexpressible(Exception):
+    pass
+
+
+def narrowed(schema: Schema, draft: Draft) -> Schema | None:
+    """For Claude's constrained output: closed objects, no bounds, no recursion. None if it cannot be said so."""
+    try:
+        if _is_recursive(schema):
+            return None
+        return _rewrite(schema, lambda node: _close(_keep(node, _STRICT_KEYWORDS, draft)))
+    except _Inexpressible:
+        return None
+
+
+def openai_format(schema: Schema, draft: Draft) -> dict[str, Any]:
+    """The name, schema and strictness of OpenAI's `json_schema` format. Strict wherever the schema allows it."""
+
+    def strictly(node: Schema) -> Schema:
+        node = _close(_keep(_require_all(node), _OPENAI_KEYWORDS, draft))
+        return {"$ref": node["$ref"]} if "$ref" in node and "$defs" not in node else node
+
+    if not draft.dialect.strict_schemas:
+        return {"name": "answer", "schema": schema}
+    noted = len(draft.notices)
+    try:
+        return {"name": "answer", "schema": _rewrite(schema, strictly), "strict": True}
+    except _Inexpressible:
+        del draft.notices[noted:]
+        draft.note("the output schema has optional or free-form parts, so it was sent without strict mode")
+        return {"name": "answer", "schema": schema, "strict": False}
+
+
+def for_gemini(schema: Schema, draft: Draft) -> Schema:
+    def convert(node: Schema) -> Schema:
+        if "const" in node:
+            node["enum"] = [node.pop("const")]
+        if node.get("type") == "array":
+            node.setdefault("items", {})
+        return _keep(node, _GEMINI_KEYWORDS, draft)
+
+    return _rewrite(schema, convert)
+
+
+def without_root_choices(schema: Schema, draft: Draft) -> Schema:
+    """Claude refuses anyOf, oneOf and allOf at the root of a tool's schema, so their properties are pooled."""
+    keywords = [keyword for keyword in ("anyOf", "oneOf", "allOf") if keyword in schema]
+    if not keywords:
+        return schema
+    draft.note(f"{keywords[0]} at the root of a tool's schema was moved into its description")
+    pooled: Schema = {}
+    for option in (option for keyword in keywords for option in schema[keyword]):
+        pooled |= _resolved(option, schema).get("properties", {})
+    root = {key: value for key, value in schema.items() if key not in keywords}
+    root["properties"] = pooled | schema.get("properties", {})
+    return _described(root, {keyword: schema[keyword] for keyword in keywords})
+
+
+def _rewrite(node: Schema, change: Callable[[Schema], Schema]) -> Schema:
+    def child(value: Any) -> Any:
+        return _rewrite(value, change) if isinstance(value, dict) else value
+
+    node = dict(node)
+    if len(node.get("allOf", ())) == 1 and isinstance(node["allOf"][0], dict):
+        node = node.pop("allOf")[0] | node
+    if "oneOf" in node and "anyOf" not in node:
+        node["anyOf"] = node.pop("oneOf")
+    node = change(node)
+    for key, value in node.items():
+        if key in _MAPS and isinstance(value, dict):
+            node[key] = {name: child(member) for name, member in value.items()}
+        elif key in _LISTS and isinstance(value, list):
+            node[key] = [child(member) for member in value]
+        elif key in _SINGLES:
+            node[key] = child(value)
+    return node
+
+
+def _keep(node: Schema, allowed: Collection[str], draft: Draft) -> Schema:
+    moved = {key: value for key, value in node.items() if key not in allowed and key not in _SILENT}
+    for key in moved:
+        if key != "default":
+            draft.note(f'the schema keyword "{key}" was moved into a description')
+    return _described({key: value for key, value in node.items() if key in allowed}, moved)
+
+
+def _described(node: Schema, constraints: Schema) -> Schema:
+    if constraints:
+        node["description"] = f"{node.get('description', '')} {msgspec.json.encode(constraints).decode()}".strip()
+    return node
+
+
+def _close(node: Schema) -> Schema:
+    kinds = node.get("type", "object" if "properties" in node else None)
+    if kinds is None and not node.keys() & {"anyOf", "$ref", "enum", "const"}:
+        raise _Inexpressible
+    if "array" in (kinds or ()) and not isinstance(node.get("items"), dict):
+        raise _Inexpressible
+    if "object" not in (kinds or ()):
+        return node
+    if "properties" not in node or node.get("additionalProperties", False) is not False:
+        raise _Inexpressible
+    return node | {"type": kinds, "additionalProperties": False}
+
+
+def _require_all(node: Schema) -> Schema:
+    """Requiring a property changes nothing only where the model can write its default, or null."""
+    properties = node.get("properties")
+    if not isinstance(properties, dict):
+        return node
+    for name in properties.keys() - set(node.get("required", ())):
+        if not _can_be_blank(properties[name]):
+            raise _Inexpressible
+    return node | {"required": list(properties)}
+
+
+def _can_be_blank(node: Any) -> bool:
+    if not isinstance(node, dict):
+        return False
+    return "default" in node or "null" in node.get("type", ()) or any(map(_can_be_blank, node.get("anyOf", ())))
+
+
+def _resolved(node: Any, root: Schema) -> Schema:
+    if isinstance(node, dict) and isinstance(reference := node.get("$ref"), str):
+        node = root
+        for key in reference.split("/")[1:]:
+            node = node.get(key) if isinstance(node, dict) else None
+    return node if isinstance(node, dict) else {}
+
+
+def _is_recursive(root: Schema) -> bool:
+    cleared: set[str] = set()
+
+    def leads_back(node: Schema, trail: frozenset[str]) -> bool:
+        references: list[str] = []
+
+        def collect(child: Schema) -> Schema:
+            references.extend([child["$ref"]] if "$ref" in child else [])
+            return {key: value for key, value in child.items() if key not in ("$defs", "definitions")}
+
+        _rewrite(node, collect)
+        for reference in references:
+            if reference not in cleared:
+                if reference in trail or leads_back(_resolved({"$ref": reference}, root), trail | {reference}):
+                    return True
+                cleared.add(reference)
+        return False
+
+    return leads_back(root, frozenset())

@@ -1,0 +1,115 @@
+"""The grammar of a stream, written once.
+
+1. Indexes count from 0 and are never reused. Blocks may interleave; a delta belongs to an open block.
+2. `block_end` carries the whole block, equal to its deltas joined.
+3. At most one `usage`, then exactly one `finish`. Only `error` and `abort` may leave a block open.
+4. A finish of `error` says what failed, and one of `tool_calls` follows a call.
+
+A chunk that breaks a rule is replaced by a finish of `error`, so a faulty source never looks like a finished one.
+"""
+
+from seamreach.llm.chunks import (
+    Batch,
+    BlockDelta,
+    BlockEnd,
+    BlockStart,
+    Failure,
+    Finish,
+    OutputBlock,
+    StreamChunk,
+    Usage,
+)
+from seamreach.llm.messages import ContentBlock, Opaque, Text, Thinking, ToolCall
+
+
+class Checker:
+    """Admits one stream's chunks in order, and keeps what they add up to."""
+
+    def __init__(self) -> None:
+        self.usage: Usage | None = None
+        self.finish: Finish | None = None
+        self._starts: list[BlockStart] = []
+        self._deltas: dict[int, list[str]] = {}
+        self._ended: dict[int, OutputBlock] = {}
+
+    def admit(self, chunk: StreamChunk) -> StreamChunk:
+        """Returns the chunk to pass on. Nothing may be admitted once `finish` is set."""
+        if type(chunk) is BlockDelta and self.usage is None and type(chunk.delta) is str:
+            deltas = self._deltas.get(chunk.index)
+            if deltas is not None:
+                deltas.append(chunk.delta)
+                return chunk
+        problem = self._record(chunk)
+        return chunk if problem is None else self.broken(problem)
+
+    def admit_all(self, batch: Batch) -> Batch:
+        admitted = []
+        for chunk in batch:
+            admitted.append(self.admit(chunk))
+            if self.finish is not None:
+                break
+        return admitted
+
+    def broken(self, problem: str) -> Finish:
+        message = f"an adapter or interceptor broke the stream's rules: {problem}."
+        self.finish = Finish("error", failure=Failure("protocol", message))
+        return self.finish
+
+    def content(self) -> list[ContentBlock]:
+        """The blocks in order. Of those left open, text and thinking are kept as far as they got."""
+        blocks: list[ContentBlock] = []
+        for start in self._starts:
+            if start.index in self._ended:
+                blocks.append(self._ended[start.index])
+            elif start.kind in ("text", "thinking"):
+                blocks.append((Text if start.kind == "text" else Thinking)("".join(self._deltas[start.index])))
+        return blocks
+
+    def _record(self, chunk: StreamChunk) -> str | None:
+        if isinstance(chunk, Finish):
+            return self._record_finish(chunk)
+        if self.usage is not None:
+            return "only the finish may follow the usage"
+        if isinstance(chunk, BlockStart):
+            return self._record_start(chunk)
+        if isinstance(chunk, BlockEnd):
+            return self._record_end(chunk)
+        if isinstance(chunk, Usage):
+            self.usage = chunk
+            return None
+        if isinstance(chunk, BlockDelta):
+            return f"a delta must be text for an open block, and the one for block {chunk.index} is not"
+        return f"a {type(chunk).__name__} is not a chunk"
+
+    def _record_start(self, start: BlockStart) -> str | None:
+        if start.index != len(self._starts):
+            return f"block {start.index} started where block {len(self._starts)} was due"
+        if start.kind == "tool_call" and not (start.id and start.name):
+            return f"tool call {start.index} started without its id and name"
+        self._starts.append(start)
+        self._deltas[start.index] = []
+        return None
+
+    def _record_end(self, end: BlockEnd) -> str | None:
+        if end.index not in self._deltas:
+            return f"block {end.index} ended, but was not open"
+        start, block, joined = self._starts[end.index], end.block, "".join(self._deltas[end.index])
+        if isinstance(block, ToolCall):
+            agrees = (block.id, block.name, block.arguments) == (start.id, start.name, joined)
+        else:
+            agrees = isinstance(block, Opaque) or (isinstance(block, Text | Thinking) and block.text == joined)
+        if not agrees or block.type != start.kind:
+            return f"the end of block {end.index} differs from its start and deltas"
+        del self._deltas[end.index]
+        self._ended[end.index] = block
+        return None
+
+    def _record_finish(self, finish: Finish) -> str | None:
+        if self._deltas and finish.reason not in ("error", "abort"):
+            return f'a finish of "{finish.reason}" left block {next(iter(self._deltas))} open'
+        if finish.reason == "error" and finish.failure is None:
+            return 'a finish of "error" named no failure'
+        if finish.reason == "tool_calls" and not any(start.kind == "tool_call" for start in self._starts):
+            return 'a finish of "tool_calls" followed no call'
+        self.finish = finish
+        return None

@@ -1,0 +1,60 @@
+"""Structured output: the schema that a request asks for, and the value that an answer holds."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from seamreach.schema.python_types import decode_as, schema_of
+from seamreach.schema.validation import Validator
+
+_WRAPPER = "value"
+_FENCE = re.compile(r"```(?:json)?\n(.*)```", re.DOTALL)
+
+
+def wire_schema(output: Any) -> dict[str, Any]:
+    """The schema to send. Providers take only an object at the root, so any other type goes inside one."""
+    schema = _schema(output)
+    _validator(msgspec.json.encode(schema))
+    if _is_object(schema):
+        return schema
+    shared: dict[str, Any] = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
+    inner = {key: value for key, value in schema.items() if key not in shared and key != "$schema"}
+    return {"type": "object", "properties": {_WRAPPER: inner}, "required": [_WRAPPER], **shared}
+
+
+def read_output(text: str, output: Any) -> Any:
+    """Raises `ValueError`, whose text says what is wrong."""
+    # A model that got the schema as an instruction often puts its answer in a code fence.
+    fenced = _FENCE.fullmatch(text.strip())
+    document: str | bytes = fenced[1] if fenced else text
+    try:
+        value = msgspec.json.decode(document)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if not _is_object(_schema(output)) and isinstance(value, dict) and value.keys() == {_WRAPPER}:
+        value = value[_WRAPPER]
+        document = msgspec.json.encode(value)
+    if not isinstance(output, Mapping):
+        return decode_as(document, output)
+    if problems := _validator(msgspec.json.encode(output)).problems(value):
+        raise ValueError("; ".join(problems))
+    return value
+
+
+def _schema(output: Any) -> dict[str, Any]:
+    return dict(output) if isinstance(output, Mapping) else _schema_of_type(output)
+
+
+def _is_object(schema: Mapping[str, Any]) -> bool:
+    return bool(schema.get("type", "object" if "properties" in schema else None) == "object")
+
+
+_schema_of_type = lru_cache(maxsize=256)(schema_of)
+
+
+@lru_cache(maxsize=256)
+def _validator(schema: bytes) -> Validator:
+    return Validator(msgspec.json.decode(schema))

@@ -1,0 +1,295 @@
+"""The vendors that work by name. A vendor on a known protocol is a row here, and never a branch elsewhere."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from seamreach.llm.wire import Rules
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preset:
+    base_url: str | None = None
+    """May hold `{region}`."""
+    protocol: str = "openai-chat"
+    protocols: Mapping[str, str] = field(default_factory=dict)
+    """Another protocol for the models that match a pattern."""
+    key_variables: tuple[str, ...] = ()
+    key_optional: bool = False
+    key_header: str | None = None
+    bearer_variables: tuple[str, ...] = ()
+    """Variables whose value goes in `Authorization`, whatever the usual header is."""
+    signer: Literal["aws", "google"] | None = None
+    """Where credentials come from when there is no key."""
+    url_variables: tuple[str, ...] = ()
+    base_path: str = ""
+    """Added to a base URL that has no path."""
+    region_variables: tuple[str, ...] = ()
+    region: str | None = None
+    regional_urls: Mapping[str, str] = field(default_factory=dict)
+    project_variables: tuple[str, ...] = ()
+    prices: str | None = None
+    """The vendor's id in genai-prices."""
+    rules: Mapping[str, Rules] = field(default_factory=dict)
+    """By protocol."""
+
+
+def _chat(*rules: tuple[str, dict[str, Any]], **for_all: Any) -> dict[str, Rules]:
+    return {"openai-chat": [("*", for_all), *rules]}
+
+
+_OPENAI_RULES: dict[str, Rules] = {
+    **_chat(max_tokens_field="max_completion_tokens", cache="key", system_in_history=True),
+    "openai-responses": [("*", {"cache": "key", "system_in_history": True})],
+}
+_THINKING_SWITCH = {
+    "reasoning_on": {"thinking": {"type": "enabled"}, "reasoning_effort": "{effort}"},
+    "reasoning_off": {"thinking": {"type": "disabled"}},
+    "efforts": ["low", "high", "max"],
+    "thinks_by_default": True,
+}
+_TEMPLATE_SWITCH = {
+    "reasoning_on": {"chat_template_kwargs": {"enable_thinking": True}, "reasoning_effort": "{effort}"},
+    "reasoning_off": {"chat_template_kwargs": {"enable_thinking": False}},
+}
+_VERTEX_MODELS = "/projects/{project}/locations/{region}/publishers"
+
+PRESETS: dict[str, Preset] = {
+    "openai": Preset(
+        base_url="https://api.openai.com/v1",
+        protocol="openai-responses",
+        key_variables=("OPENAI_API_KEY",),
+        url_variables=("OPENAI_BASE_URL",),
+        prices="openai",
+        rules=_OPENAI_RULES,
+    ),
+    "azure": Preset(
+        protocol="openai-responses",
+        key_variables=("AZURE_OPENAI_API_KEY",),
+        key_header="api-key",
+        bearer_variables=("AZURE_OPENAI_AD_TOKEN",),
+        url_variables=("AZURE_OPENAI_ENDPOINT",),
+        base_path="/openai/v1",
+        prices="azure",
+        rules=_OPENAI_RULES,
+    ),
+    "anthropic": Preset(
+        base_url="https://api.anthropic.com",
+        protocol="anthropic",
+        key_variables=("ANTHROPIC_API_KEY",),
+        bearer_variables=("ANTHROPIC_AUTH_TOKEN",),
+        url_variables=("ANTHROPIC_BASE_URL",),
+        prices="anthropic",
+    ),
+    "google": Preset(
+        base_url="https://generativelanguage.googleapis.com",
+        protocol="gemini",
+        key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        url_variables=("GOOGLE_GEMINI_BASE_URL",),
+        prices="google",
+    ),
+    "vertex": Preset(
+        base_url="https://{region}-aiplatform.googleapis.com",
+        regional_urls={
+            "global": "https://aiplatform.googleapis.com",
+            "us": "https://aiplatform.us.rep.googleapis.com",
+            "eu": "https://aiplatform.eu.rep.googleapis.com",
+        },
+        protocol="gemini",
+        protocols={"claude-*": "anthropic"},
+        key_header="Authorization",
+        signer="google",
+        url_variables=("GOOGLE_VERTEX_BASE_URL",),
+        region_variables=("GOOGLE_CLOUD_LOCATION",),
+        region="global",
+        project_variables=("GOOGLE_CLOUD_PROJECT",),
+        prices="google",
+        rules={
+            "gemini": [
+                (
+                    "*",
+                    {
+                        "path": f"/v1beta1{_VERTEX_MODELS}/google/models/{{model}}:streamGenerateContent?alt=sse",
+                        "call_ids": False,
+                    },
+                )
+            ],
+            "anthropic": [
+                (
+                    "*",
+                    {
+                        "path": f"/v1{_VERTEX_MODELS}/anthropic/models/{{model}}:streamRawPredict",
+                        "body": {"model": None, "anthropic_version": "vertex-2023-10-16"},
+                        "media_urls": False,
+                    },
+                )
+            ],
+        },
+    ),
+    "bedrock": Preset(
+        base_url="https://bedrock-runtime.{region}.amazonaws.com",
+        protocol="bedrock",
+        key_variables=("AWS_BEARER_TOKEN_BEDROCK",),
+        signer="aws",
+        url_variables=("AWS_ENDPOINT_URL_BEDROCK_RUNTIME",),
+        region_variables=("AWS_REGION", "AWS_DEFAULT_REGION"),
+        region="us-east-1",
+        prices="aws",
+    ),
+    "deepseek": Preset(
+        base_url="https://api.deepseek.com",
+        key_variables=("DEEPSEEK_API_KEY",),
+        url_variables=("DEEPSEEK_BASE_URL",),
+        prices="deepseek",
+        rules=_chat(
+            ("deepseek-flash*", {"context_window": 1_000_000, "max_output_tokens": 384_000}),
+            **_THINKING_SWITCH,
+            reasoning_field="reasoning_content",
+            forced_tools="without_reasoning",
+            structured_output="json",
+            documents=False,
+        ),
+    ),
+    "qwen": Preset(
+        base_url="https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
+        regional_urls={"cn": "https://dashscope.aliyuncs.com/compatible-mode/v1"},
+        key_variables=("DASHSCOPE_API_KEY",),
+        url_variables=("DASHSCOPE_BASE_URL",),
+        rules=_chat(
+            reasoning_on={"enable_thinking": True, "thinking_budget": "{budget}"},
+            reasoning_off={"enable_thinking": False},
+            forced_tools="without_reasoning",
+            structured_output="json",
+            documents=False,
+        ),
+    ),
+    "moonshot": Preset(
+        base_url="https://api.moonshot.ai/v1",
+        regional_urls={"cn": "https://api.moonshot.cn/v1"},
+        key_variables=("MOONSHOT_API_KEY", "MOONSHOTAI_API_KEY"),
+        url_variables=("MOONSHOT_BASE_URL",),
+        prices="moonshotai",
+        rules=_chat(
+            ("kimi-k2*", {"reasoning_on": {"thinking": {"type": "enabled"}}, "efforts": []}),
+            ("kimi-k3*", {"reasoning_on": {"reasoning_effort": "{effort}"}, "reasoning_off": None}),
+            ("kimi-k3* kimi-k2.5* kimi-k2.6*", {"temperature": "never"}),
+            **_THINKING_SWITCH,
+            reasoning_field="reasoning_content",
+            tool_choices=["none", "named"],
+            max_temperature=1.0,
+            documents=False,
+            media_urls=False,
+        ),
+    ),
+    "zai": Preset(
+        base_url="https://api.z.ai/api/paas/v4",
+        regional_urls={"cn": "https://open.bigmodel.cn/api/paas/v4"},
+        key_variables=("ZAI_API_KEY",),
+        url_variables=("ZAI_BASE_URL",),
+        prices="zai",
+        rules=_chat(
+            reasoning_on={"thinking": {"type": "enabled", "clear_thinking": False}},
+            reasoning_off={"thinking": {"type": "disabled"}},
+            efforts=[],
+            thinks_by_default=True,
+            body={"tool_stream": True},
+            structured_output="json",
+            max_temperature=1.0,
+            documents=False,
+        ),
+    ),
+    "groq": Preset(
+        base_url="https://api.groq.com/openai/v1",
+        key_variables=("GROQ_API_KEY",),
+        prices="groq",
+        rules=_chat(
+            ("openai/gpt-oss*", {"reasoning_off": None}),
+            max_tokens_field="max_completion_tokens",
+            max_stop_sequences=4,
+            documents=False,
+        ),
+    ),
+    "together": Preset(
+        base_url="https://api.together.xyz/v1",
+        key_variables=("TOGETHER_API_KEY",),
+        url_variables=("TOGETHER_BASE_URL",),
+        prices="together",
+        rules=_chat(
+            reasoning_on={"reasoning": {"enabled": True}, "reasoning_effort": "{effort}"},
+            reasoning_off={"reasoning": {"enabled": False}},
+            documents=False,
+        ),
+    ),
+    "cerebras": Preset(
+        base_url="https://api.cerebras.ai/v1",
+        key_variables=("CEREBRAS_API_KEY",),
+        prices="cerebras",
+        rules=_chat(
+            ("gpt-oss*", {"reasoning_off": None}),
+            max_tokens_field="max_completion_tokens",
+            max_stop_sequences=4,
+            documents=False,
+        ),
+    ),
+    "mistral": Preset(
+        base_url="https://api.mistral.ai/v1",
+        key_variables=("MISTRAL_API_KEY",),
+        prices="mistral",
+        rules=_chat(
+            ("magistral* mistral-large* codestral* ministral*", {"reasoning_on": None, "reasoning_off": {}}),
+            efforts=["high"],
+            call_id_length=9,
+            call_id_alphanumeric=True,
+            usage_in_stream=False,
+            user_after_tool=False,
+            document_part="document_url",
+            prefill=False,
+        ),
+    ),
+    "xai": Preset(
+        base_url="https://api.x.ai/v1",
+        key_variables=("XAI_API_KEY",),
+        prices="x-ai",
+        rules=_chat(max_tokens_field="max_completion_tokens", max_stop_sequences=0, documents=False),
+    ),
+    "openrouter": Preset(
+        base_url="https://openrouter.ai/api/v1",
+        key_variables=("OPENROUTER_API_KEY",),
+        prices="openrouter",
+        rules=_chat(
+            ("anthropic/*", {"cache": "markers"}),
+            reasoning_on={"reasoning": {"effort": "{effort}"}},
+            reasoning_off={"reasoning": {"effort": "none"}},
+            efforts=["minimal", "low", "medium", "high", "xhigh"],
+        ),
+    ),
+    "ollama": Preset(
+        base_url="http://localhost:11434/v1",
+        key_variables=("OLLAMA_API_KEY",),
+        key_optional=True,
+        url_variables=("OLLAMA_BASE_URL",),
+        rules=_chat(strict_schemas=False, tool_choices=[], documents=False, media_urls=False),
+    ),
+    "vllm": Preset(
+        base_url="http://localhost:8000/v1",
+        key_variables=("VLLM_API_KEY",),
+        key_optional=True,
+        url_variables=("VLLM_BASE_URL",),
+        rules=_chat(**_TEMPLATE_SWITCH, documents=False),
+    ),
+    "llamacpp": Preset(
+        base_url="http://localhost:8080/v1",
+        key_variables=("LLAMA_API_KEY",),
+        key_optional=True,
+        url_variables=("LLAMACPP_BASE_URL",),
+        rules=_chat(**_TEMPLATE_SWITCH, tool_choices=["none", "required"], documents=False),
+    ),
+    "lmstudio": Preset(
+        base_url="http://localhost:1234/v1",
+        key_variables=("LMSTUDIO_API_KEY",),
+        key_optional=True,
+        url_variables=("LMSTUDIO_BASE_URL",),
+        rules=_chat(tool_choices=["none", "required"], documents=False, media_urls=False),
+    ),
+}
+NO_PRESET = Preset(key_optional=True)

@@ -1,0 +1,75 @@
+"""What a model costs: from the config, or else from the table that genai-prices ships. Unknown is None, never zero."""
+
+import asyncio
+from datetime import UTC, datetime
+from typing import Any
+
+from seamreach.llm.chunks import Usage
+from seamreach.llm.dialect import Dialect, Price
+
+_FREE = Price(input=0, output=0)
+_RATES = {
+    "input": "input_mtok",
+    "output": "output_mtok",
+    "cache_read": "cache_read_mtok",
+    "cache_write": "cache_write_mtok",
+}
+_OTHER_CHARGES = ("requests_kcount", "output_reasoning_mtok")
+
+
+class Pricing:
+    """One target's price and context window. Call `load` before the rest."""
+
+    def __init__(self, model: str, dialect: Dialect, catalogue: str | None) -> None:
+        self._model = model
+        self._dialect = dialect
+        self._catalogue = catalogue
+        self._listed: Any = None
+        self._loaded = catalogue is None or (dialect.price is not None and dialect.context_window is not None)
+
+    async def load(self) -> None:
+        # The table takes a fifth of a second to import, so only a vendor that it may list pays for that.
+        if not self._loaded:
+            self._listed = await asyncio.to_thread(_look_up, self._catalogue, self._model)
+            self._loaded = True
+
+    @property
+    def context_window(self) -> int | None:
+        return self._dialect.context_window or (self._listed.context_window if self._listed else None)
+
+    def price(self, input_tokens: int) -> Price | None:
+        """The rates now, for a prompt of this size: some vendors charge by the hour of day, or more for long ones."""
+        if self._dialect.price or self._listed is None:
+            return self._dialect.price
+        listed = vars(self._listed.get_prices(datetime.now(UTC)))
+        rates = {name: _rate(listed[key], input_tokens) for name, key in _RATES.items() if listed.get(key) is not None}
+        if "input" not in rates or "output" not in rates or any(map(listed.get, _OTHER_CHARGES)):
+            return _FREE if self._model.endswith(":free") else None
+        return Price(**rates)
+
+    def cost_usd(self, usage: Usage) -> float | None:
+        if usage.input_tokens is None or usage.output_tokens is None:
+            return None
+        if (price := self.price(usage.input_tokens)) is None:
+            return None
+        read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
+        millionths = (
+            max(0, usage.input_tokens - read - written) * price.input
+            + read * (price.input if price.cache_read is None else price.cache_read)
+            + written * (price.input if price.cache_write is None else price.cache_write)
+            + usage.output_tokens * price.output
+        )
+        return round(millionths / 1e6, 12)
+
+
+def _look_up(catalogue: str | None, model: str) -> Any:
+    from genai_prices.data_snapshot import get_snapshot
+
+    providers = get_snapshot().providers
+    provider = next((provider for provider in providers if provider.id == catalogue), None)
+    return provider and provider.find_model(model.lower(), all_providers=providers)
+
+
+def _rate(listed: Any, input_tokens: int) -> float:
+    tiers = [tier.price for tier in getattr(listed, "tiers", ()) if input_tokens > tier.start]
+    return float(tiers[-1] if tiers else getattr(listed, "base", listed))

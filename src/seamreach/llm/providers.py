@@ -1,0 +1,159 @@
+"""Providers and their models, with preset, environment and config resolved once."""
+
+import os
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from yarl import URL
+
+from seamreach.config import Patterns, parse
+from seamreach.errors import ConfigError, KeyPath, suggest
+from seamreach.llm.credentials import Credentials, Signer
+from seamreach.llm.dialect import Dialect
+from seamreach.llm.presets import NO_PRESET, PRESETS, Preset
+from seamreach.llm.pricing import Pricing
+from seamreach.llm.settings import ProviderSettings
+from seamreach.llm.wire import WireProtocol, find_protocol
+from seamreach.net import base_url
+from seamreach.secrets import Secrets
+
+
+@dataclass(frozen=True)
+class Target:
+    """One model at one provider."""
+
+    provider: "Provider"
+    model: str
+    name: str
+    protocol: WireProtocol
+    dialect: Dialect
+    pricing: Pricing
+    url: URL
+    key_header: str
+    issuer: str
+    """Signatures hold only for the model, endpoint and account that made them. A provider is one account."""
+
+
+class Provider:
+    def __init__(self, name: str, settings: ProviderSettings, *, secrets: Secrets, folder: Path) -> None:
+        self.name = name
+        self.settings = settings
+        self._path: KeyPath = ("providers", name)
+        self.vendor = settings.vendor or (name if name in PRESETS else None)
+        self.preset = preset = self._find_preset()
+        self.region = settings.region or _from_environment(preset.region_variables) or preset.region
+        self._project = settings.project or _from_environment(preset.project_variables)
+        self._base_url = self._find_base_url()
+        key = secrets.resolve(settings.api_key, (*self._path, "api_key")) if settings.api_key else None
+        self.credentials = Credentials(key, preset, secrets, self._find_signer(secrets))
+        self.headers = {
+            header: secrets.resolve(value, (*self._path, "headers", header))
+            for header, value in settings.headers.items()
+        }
+        self.tls = self._load_ca(folder / settings.ca_file) if settings.ca_file else None
+        self._check_overrides()
+        # Callers choose model names, so the cache is bounded.
+        self.target = lru_cache(maxsize=512)(self._target)
+
+    async def check(self) -> None:
+        """Raises `SeamreachError` where a key or other secret cannot be read. A cloud's own sign-in is not tried."""
+        await self.credentials.check()
+        for secret in self.headers.values():
+            await secret.read()
+
+    def _target(self, model: str) -> Target:
+        settings, preset = self.settings, self.preset
+        by_model = (protocol for pattern, protocol in preset.protocols.items() if model in Patterns([pattern]))
+        protocol = find_protocol(settings.protocol or next(by_model, preset.protocol))
+        fields: dict[str, Any] = {}
+        for patterns, rule in (*protocol.rules, *preset.rules.get(protocol.name, ())):
+            if model in Patterns(patterns.split()):
+                fields |= rule
+        fields |= settings.dialect
+        for pattern, rule in settings.models.items():
+            if model in Patterns([pattern]):
+                fields |= rule
+        dialect = parse(fields, Dialect)
+        url = self._url(dialect.path or protocol.path, model)
+        name = f"{self.name}/{model}"
+        issuer = f"{name}@{sha256(f'{protocol.name} {url}'.encode()).hexdigest()[:8]}"
+        key_header = settings.key_header or preset.key_header or protocol.key_header
+        pricing = Pricing(model, dialect, settings.prices or preset.prices)
+        return Target(self, model, name, protocol, dialect, pricing, url, key_header, issuer)
+
+    def _url(self, template: str, model: str) -> URL:
+        if "{project}" in template and not self._project:
+            variable = next(iter(self.preset.project_variables), None)
+            raise ConfigError(f"give `project`{f', or set {variable}' if variable else ''}.", self._path)
+        for name, value in (
+            ("model", model.removeprefix("models/")),
+            ("region", self.region),
+            ("project", self._project),
+        ):
+            template = template.replace(f"{{{name}}}", quote(value or "", safe="@"))
+        path, _, query = template.partition("?")
+        base, version = self._base_url.raw_path.rstrip("/"), path[: path.find("/", 1)]
+        # People write the API's version into the base URL even where the vendor's SDK leaves it out.
+        if version.startswith("/v1") and base.endswith(("/v1", "/v1beta", "/v1beta1", "/v1alpha")):
+            path = path.removeprefix(version)
+        query = "&".join(filter(None, (self._base_url.raw_query_string, query)))
+        return URL(f"{self._base_url.origin()}{base}{path}{'?' if query else ''}{query}", encoded=True)
+
+    def _find_preset(self) -> Preset:
+        if self.settings.protocol:
+            find_protocol(self.settings.protocol, (*self._path, "protocol"))
+        if self.vendor is None:
+            return NO_PRESET
+        if self.vendor not in PRESETS:
+            problem = f'"{self.vendor}" is not a known vendor. {suggest(self.vendor, PRESETS)}'
+            raise ConfigError(problem, (*self._path, "vendor"))
+        return PRESETS[self.vendor]
+
+    def _find_base_url(self) -> URL:
+        preset, region = self.preset, self.region or ""
+        if not all(part.isalnum() for part in region.split("-")) and region:
+            raise ConfigError(f'"{region}" is not the name of a region.', (*self._path, "region"))
+        usual = preset.regional_urls.get(region, preset.base_url)
+        text = self.settings.base_url or _from_environment(preset.url_variables) or usual
+        if text is None and self.vendor:
+            raise ConfigError(f"give `base_url`, or set {preset.url_variables[0]}.", self._path)
+        if text is None:
+            raise ConfigError(f"give `base_url`, or the name of a `vendor`. {suggest(self.name, PRESETS)}", self._path)
+        url = base_url(text.replace("{region}", region), (*self._path, "base_url"))
+        return url.with_path(preset.base_path, keep_query=True) if preset.base_path and url.path == "/" else url
+
+    def _find_signer(self, secrets: Secrets) -> Signer | None:
+        kind = self.preset.signer or ("aws" if self.settings.protocol == "bedrock" else None)
+        if kind is None:
+            return None
+        from seamreach.llm.signers import AwsSigner, GoogleSigner
+
+        if kind == "google":
+            return GoogleSigner(secrets.redactor)
+        region = self.region or _from_environment(PRESETS["bedrock"].region_variables) or "us-east-1"
+        return AwsSigner(region, secrets.redactor)
+
+    def _load_ca(self, file: Path) -> ssl.SSLContext:
+        try:
+            return ssl.create_default_context(cafile=file)
+        except OSError as error:
+            problem = f"{file} cannot be read as PEM certificates: {error.strerror}."
+            raise ConfigError(problem, (*self._path, "ca_file")) from None
+
+    def _check_overrides(self) -> None:
+        overrides: Mapping[KeyPath, Any] = {
+            ("dialect",): self.settings.dialect,
+            **{("models", pattern): rule for pattern, rule in self.settings.models.items()},
+        }
+        for path, fields in overrides.items():
+            parse(fields, Dialect, (*self._path, *path))
+
+
+def _from_environment(names: tuple[str, ...]) -> str | None:
+    return next((value for name in names if (value := os.environ.get(name, "").strip())), None)

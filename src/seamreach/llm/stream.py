@@ -1,0 +1,167 @@
+"""The stream that callers hold: checked, folded as it passes, and closed on every way out."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import Any, Protocol, Self
+
+from seamreach.llm.chunks import Batch, FailedAttempt, Failure, Finish, FinishReason, ModelError, StreamChunk, Usage
+from seamreach.llm.invariants import Checker
+from seamreach.llm.messages import Message
+from seamreach.llm.reply import Reply
+from seamreach.llm.request import ChatRequest
+
+Batches = AsyncGenerator[Batch, None]
+
+
+class ChatModel(Protocol):
+    """The one contract. Adapters, the router and `Seam` all satisfy it."""
+
+    def stream(self, request: ChatRequest) -> AsyncIterator[StreamChunk]: ...
+
+
+@dataclass(slots=True)
+class Progress:
+    """What a request's attempts have come to so far: all that is left to report if the stream is cut short."""
+
+    model: str | None = None
+    attempts: int = 0
+    usage: Usage | None = None
+    failed_attempts: list[FailedAttempt] = field(default_factory=list)
+
+    def ending(self, reason: FinishReason, failure: Failure | None = None) -> Batch:
+        finish = Finish(reason, None, self.model, self.attempts, [], failure, None, self.failed_attempts)
+        return [finish] if self.usage is None else [self.usage, finish]
+
+
+class Stream:
+    """One answer's chunks. Iterate once; `break`, cancellation and `abort()` all close the source at once."""
+
+    def __init__(self, chunks: AsyncIterable[StreamChunk], *, output: Any = None) -> None:
+        self._begin(_one_by_one(chunks), output, Progress())
+
+    @classmethod
+    def of(cls, chunks: AsyncIterable[StreamChunk]) -> "Stream":
+        return chunks if isinstance(chunks, Stream) else cls(chunks)
+
+    @classmethod
+    def from_batches(cls, source: Batches, *, output: Any = None, progress: Progress | None = None) -> Self:
+        stream = cls.__new__(cls)
+        stream._begin(source, output, progress or Progress())
+        return stream
+
+    def _begin(self, source: Batches, output: Any, progress: Progress) -> None:
+        self._source = source
+        self._output = output
+        self._progress = progress
+        self._checker = Checker()
+        self._aborted = False
+        self._waiting: asyncio.Task[Any] | None = None
+        self._interrupted = False
+        self._closing: asyncio.Task[None] | None = None
+        self._stepper: AsyncGenerator[StreamChunk, None] | None = None
+
+    @property
+    def reply(self) -> Reply:
+        """What has been delivered, folded. Until a finish has been, its reason is `abort`."""
+        checker = self._checker
+        finish = checker.finish or self._progress.ending("abort")[-1]
+        assert isinstance(finish, Finish)
+        message = Message("assistant", checker.content(), finish.replay_state)
+        return Reply(message, checker.usage or self._progress.usage, finish, self._output)
+
+    async def result(self) -> Reply:
+        """Reads to the end. Raises `ModelError` on a finish of `error`."""
+        async with aclosing(self.batches()) as batches:
+            async for _ in batches:
+                pass
+        reply = self.reply
+        if reply.finish.reason == "error" and reply.finish.failure:
+            raise ModelError(reply.finish.failure)
+        return reply
+
+    def abort(self) -> None:
+        """Closes the source now. The reader's next chunks are any usage so far, and a finish of `abort`."""
+        if self._aborted or self._checker.finish is not None:
+            return
+        self._aborted = True
+        if self._waiting is None:
+            self._closing = asyncio.create_task(self._source.aclose())
+        elif self._waiting is not asyncio.current_task():
+            self._interrupted = self._waiting.cancel()
+
+    async def aclose(self) -> None:
+        self.abort()
+        if self._waiting is None:
+            await self._close_source()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def __aiter__(self) -> AsyncGenerator[StreamChunk, None]:
+        # The generator is not kept: after a `break` nothing refers to it, so the loop closes it, and the source.
+        stepper, self._stepper = self._stepper, None
+        return stepper or self._chunks()
+
+    async def __anext__(self) -> StreamChunk:
+        self._stepper = self._stepper or self._chunks()
+        return await anext(self._stepper)
+
+    async def batches(self) -> Batches:
+        """The same chunks, one list for each network read."""
+        try:
+            while self._checker.finish is None:
+                yield self._checker.admit_all(await self._read())
+        finally:
+            await self._close_source()
+
+    async def _chunks(self) -> AsyncGenerator[StreamChunk, None]:
+        checker = self._checker
+        admit = checker.admit
+        try:
+            while checker.finish is None:
+                for chunk in await self._read():
+                    yield admit(chunk)
+                    if checker.finish is not None or self._aborted:
+                        break
+        finally:
+            await self._close_source()
+
+    async def _read(self) -> Batch:
+        if self._aborted:
+            return self._ending("abort")
+        task = self._waiting = asyncio.current_task()
+        try:
+            return await anext(self._source)
+        except StopAsyncIteration:
+            return self._ending("error", Failure("protocol", "an adapter or interceptor ended without a finish."))
+        except ModelError as error:
+            return self._ending("error", error.failure)
+        except asyncio.CancelledError:
+            if self._interrupted and task is not None and task.uncancel() == 0:
+                return self._ending("abort")
+            raise
+        finally:
+            self._waiting = None
+
+    def _ending(self, reason: FinishReason, failure: Failure | None = None) -> Batch:
+        ending = self._progress.ending(reason, failure)
+        return ending if self._checker.usage is None else ending[-1:]
+
+    async def _close_source(self) -> None:
+        self._aborted = True
+        await (self._closing or self._source.aclose())
+
+
+async def _one_by_one(chunks: AsyncIterable[StreamChunk]) -> Batches:
+    iterator = aiter(chunks)
+    try:
+        async for chunk in iterator:
+            yield [chunk]
+    finally:
+        if close := getattr(iterator, "aclose", None):
+            await close()

@@ -1,0 +1,60 @@
+"""Wire protocols, without I/O: a request to bytes, and bytes to chunks.
+
+Each protocol is a package. `request` and `response` are the client's direction; `incoming` and `outgoing` are
+the server's.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from seamreach.errors import ConfigError, KeyPath, suggest
+
+if TYPE_CHECKING:
+    from seamreach.llm.draft import Draft
+    from seamreach.llm.wire.decoder import Decoder
+
+ENTRY_POINTS = "seamreach.protocols"
+_BUILT_IN = {
+    "openai-chat": "seamreach.llm.wire.openai_chat.protocol:PROTOCOL",
+    "openai-responses": "seamreach.llm.wire.openai_responses.protocol:PROTOCOL",
+    "anthropic": "seamreach.llm.wire.anthropic.protocol:PROTOCOL",
+    "gemini": "seamreach.llm.wire.gemini.protocol:PROTOCOL",
+    "bedrock": "seamreach.llm.wire.bedrock.protocol:PROTOCOL",
+}
+
+Rules = Sequence[tuple[str, Mapping[str, Any]]]
+"""`Dialect` fields for the models that match any of some patterns, written with spaces between. Later rules win."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class WireProtocol:
+    name: str
+    path: str
+    """What follows the base URL. `{model}` is filled in."""
+    encode: Callable[["Draft"], dict[str, Any]]
+    decoder: type["Decoder"]
+    key_header: str = "Authorization"
+    headers: Mapping[str, str] = field(default_factory=dict)
+    rules: Rules = ()
+
+
+def find_protocol(name: str, path: KeyPath = ()) -> WireProtocol:
+    known = _BUILT_IN if name in _BUILT_IN else _BUILT_IN | _installed()
+    if name not in known:
+        raise ConfigError(f'"{name}" is not a known protocol. {suggest(name, known)}', path)
+    protocol: WireProtocol = resolve_name(known[name])
+    return protocol
+
+
+def is_protocol(name: str) -> bool:
+    return name in _BUILT_IN or name in _installed()
+
+
+@cache
+def _installed() -> dict[str, str]:
+    from importlib.metadata import entry_points
+
+    return {point.name: point.value for point in entry_points(group=ENTRY_POINTS)}

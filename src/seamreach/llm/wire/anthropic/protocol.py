@@ -1,0 +1,36 @@
+"""Anthropic's Messages, with defaults for the other servers that speak it."""
+
+from seamreach.llm.wire import WireProtocol
+from seamreach.llm.wire.anthropic.request import encode
+from seamreach.llm.wire.anthropic.response import MessagesDecoder
+from seamreach.llm.wire.families import claude
+
+_COMPATIBLE = {
+    "default_max_tokens": 8192,
+    "call_id_length": 64,
+    "cache": "markers",
+    "structured_output": "strict_schema",
+    "reasoning_on": {"thinking": {"type": "enabled", "budget_tokens": "{budget}"}},
+    "reasoning_off": {"thinking": {"type": "disabled"}},
+    "budget_within_max_tokens": True,
+    "forced_tools": "without_reasoning",
+    "temperature": "without_reasoning",
+}
+
+PROTOCOL = WireProtocol(
+    name="anthropic",
+    path="/v1/messages",
+    key_header="x-api-key",
+    # The later version refuses `temperature` on every model, and compatible servers may not know it.
+    headers={"anthropic-version": "2023-06-01"},
+    encode=encode,
+    decoder=MessagesDecoder,
+    rules=[
+        ("*", _COMPATIBLE),
+        *claude(),
+        (
+            "*claude-opus-4-8* *claude-opus-5* *claude-fable* *claude-mythos* *claude-sonnet-5-6*",
+            {"system_in_history": True},
+        ),
+    ],
+)

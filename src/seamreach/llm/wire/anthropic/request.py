@@ -1,0 +1,84 @@
+"""Writes a Messages request."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from seamreach.llm.draft import Draft
+from seamreach.llm.fitting.schemas import without_root_choices
+from seamreach.llm.messages import ContentBlock, Document, Image, Opaque, Text, Thinking, ToolCall, ToolResult
+from seamreach.llm.wire.parts import Json, alternating, present
+
+_CHOICES = {"auto": {"type": "auto"}, "none": {"type": "none"}, "required": {"type": "any"}}
+_MARKER = {"type": "ephemeral"}
+
+
+def encode(draft: Draft) -> Json:
+    request = draft.request
+    tools = [
+        present(name=tool.name, description=tool.description, input_schema=without_root_choices(tool.parameters, draft))
+        for tool in request.tools
+    ]
+    system: list[Json] = [{"type": "text", "text": request.system}] if request.system else []
+    choice, schema = request.tool_choice, draft.output_schema
+    cached = draft.dialect.cache == "markers"
+    if cached and (shared := system or tools):
+        shared[-1]["cache_control"] = _MARKER  # what other conversations have in common with this one
+    return present(
+        model=draft.model,
+        max_tokens=request.max_tokens,
+        stream=True,
+        tools=tools,
+        tool_choice=choice and _CHOICES.get(choice, {"type": "tool", "name": choice}),
+        system=system,
+        messages=alternating(_turns(draft), "content"),
+        # At the top, the marker follows the conversation's end without changing a byte of the messages.
+        cache_control=_MARKER if cached else None,
+        output_config=schema and {"format": {"type": "json_schema", "schema": schema}},
+        temperature=request.temperature,
+        stop_sequences=request.stop,
+    )
+
+
+def _turns(draft: Draft) -> Iterator[tuple[str, list[Json]]]:
+    for message in draft.request.messages:
+        content = message.content
+        if len(content) == 1 and type(block := content[0]) is Text and message.replay_state is None:
+            yield message.role, [{"type": "text", "text": block.text}]
+        else:
+            blocks = [wire for block, state in message.with_states() if (wire := _block(block, state, draft))]
+            yield "user" if message.role == "tool" else message.role, blocks
+
+
+def _block(block: ContentBlock, state: Json, draft: Draft) -> Json | None:
+    match block:
+        case Text(text):
+            return {"type": "text", "text": text, **state} if text else None
+        case Thinking(text):
+            return {"type": "thinking", "thinking": text, **state} if state.get("signature") else None
+        case ToolCall(call_id, name, arguments):
+            return {"type": "tool_use", "id": call_id, "name": name, "input": msgspec.Raw(arguments), **state}
+        case ToolResult():
+            return _result(block, draft)
+        case Opaque(data):
+            return data
+        case Image():
+            return {"type": "image", "source": _source(block)}
+        case Document():
+            return present(type="document", source=_source(block), title=block.name)
+
+
+def _result(result: ToolResult, draft: Draft) -> Json:
+    parts = result.content
+    if result.is_error:
+        parts = [part for part in parts if isinstance(part, Text)] or [Text("The call failed.")]
+        if len(parts) < len(result.content):
+            draft.note("an error result's images and documents were dropped")
+    content = [_block(part, {}, draft) for part in parts]
+    return present(type="tool_result", tool_use_id=result.call_id, content=content, is_error=result.is_error or None)
+
+
+def _source(media: Image | Document) -> Json:
+    if media.data:
+        return {"type": "base64", "media_type": media.media_type, "data": media.data}
+    return {"type": "url", "url": media.url}

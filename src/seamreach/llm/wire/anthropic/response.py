@@ -1,0 +1,167 @@
+"""Reads a Messages stream."""
+
+from contextlib import suppress
+from typing import Any, ClassVar
+
+import msgspec
+
+from seamreach.llm.chunks import FailureKind, FinishReason, Usage
+from seamreach.llm.wire.blocks import Block
+from seamreach.llm.wire.decoder import Counts, Decoder
+
+
+class _Delta(msgspec.Struct, gc=False):
+    text: str | None = None
+    thinking: str | None = None
+    partial_json: str | None = None
+    signature: str | None = None
+    citation: Any = None
+    content: Any = None
+    stop_reason: str | None = None
+
+
+class _Start(msgspec.Struct):
+    type: str
+    id: str | None = None
+    name: str | None = None
+    input: Any = None
+    text: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+    citations: list[Any] | None = None
+
+
+class _Message(msgspec.Struct):
+    id: str | None = None
+    content: list[dict[str, Any]] | None = None
+    stop_reason: str | None = None
+    usage: dict[str, Any] | None = None
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str = ""
+    index: int = 0
+    delta: _Delta | None = None
+    content_block: dict[str, Any] | None = None
+    message: _Message | str | None = None
+    usage: dict[str, Any] | None = None
+    error: Any = None
+
+
+_read_event = msgspec.json.Decoder(_Event).decode
+
+
+class MessagesDecoder(Decoder):
+    REASONS: ClassVar[dict[str, FinishReason]] = {
+        "end_turn": "stop",
+        "stop_sequence": "stop",
+        "tool_use": "tool_calls",
+        "max_tokens": "length",
+        "model_context_window_exceeded": "length",
+        "pause_turn": "pause",
+        "compaction": "pause",
+        "refusal": "content_filter",
+    }
+    FAILED_REASONS: ClassVar[dict[str, FailureKind]] = {"schema_enforcement_failed": "server"}
+
+    def begin(self) -> None:
+        self._counts = Counts()
+        self._open: dict[int, Block] = {}
+        self._inputs: dict[int, Any] = {}
+
+    def read_event(self, payload: bytes) -> None:
+        if payload == b"[DONE]":  # some proxies add it
+            self.finish()
+            return
+        event = _read_event(payload)
+        kind = event.type
+        if kind == "content_block_delta" and event.delta:
+            self._read_delta(event.index, event.delta)
+        elif kind == "content_block_start" and event.content_block:
+            self._start(event.index, event.content_block)
+        elif kind == "content_block_stop":
+            self._stop(event.index)
+        elif kind == "message_start" and isinstance(event.message, _Message):
+            self._read_message(event.message)
+        elif kind == "message_delta":
+            self._counts.update(event.usage or {})
+            self.raw_reason = (event.delta and event.delta.stop_reason) or self.raw_reason
+        elif kind == "message_stop":
+            self.finish()
+        elif kind == "error" or event.error:
+            raise self.error(payload)
+        elif kind == "ping":
+            self.events -= 1
+
+    def read_whole(self, body: bytes) -> None:
+        self._read_message(msgspec.json.decode(body, type=_Message))
+
+    def before_finish(self) -> None:
+        for index in list(self._open):
+            self._stop(index)
+
+    def usage(self) -> Usage | None:
+        counts = self._counts
+        if not counts:
+            return None
+        return Usage(
+            counts.total("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
+            counts.first("output_tokens"),
+            counts.first("cache_read_input_tokens"),
+            counts.first("cache_creation_input_tokens"),
+            counts.first("output_tokens_details.thinking_tokens"),
+        )
+
+    def _read_message(self, message: _Message) -> None:
+        self.blocks.response_id = message.id or ""
+        self._counts.update(message.usage or {})
+        for index, content in enumerate(message.content or ()):
+            self._start(index, content)
+            self._stop(index)
+        self.raw_reason = message.stop_reason or None
+
+    def _start(self, index: int, content: dict[str, Any]) -> None:
+        self._stop(index)
+        kind = content.get("type")
+        if kind not in ("text", "thinking", "tool_use"):
+            # Redacted thinking, and the tools that the provider runs itself: never the caller's to run.
+            self._open[index] = self.blocks.new("opaque")
+            self._open[index].state = content
+            return
+        start = msgspec.convert(content, _Start)
+        if kind == "tool_use":
+            block = self._open[index] = self.blocks.new("tool_call", start.id or "", start.name or "")
+            self._inputs[index] = start.input
+            if (caller := content.get("caller")) and caller != {"type": "direct"}:
+                block.state["caller"] = caller
+            return
+        block = self._open[index] = self.blocks.new("text" if kind == "text" else "thinking")
+        block.state = {key: value for key in ("signature", "citations") if (value := getattr(start, key))}
+        self.blocks.add(block, start.text or start.thinking or "")
+
+    def _read_delta(self, index: int, delta: _Delta) -> None:
+        block = self._open.get(index)
+        if block is None:
+            if delta.partial_json:
+                raise ValueError("it sent arguments for a call that had not started")
+            block = self._open[index] = self.blocks.new("text" if delta.text is not None else "thinking")
+        if text := delta.text or delta.thinking or delta.partial_json:
+            self.blocks.add(block, text)
+        elif delta.signature:
+            block.state["signature"] = f"{block.state.get('signature') or ''}{delta.signature}"
+        elif delta.citation and block.kind == "text":
+            block.state.setdefault("citations", []).append(delta.citation)
+        elif delta.content and block.kind == "opaque":
+            block.state["content"] = delta.content
+
+    def _stop(self, index: int) -> None:
+        block = self._open.pop(index, None)
+        if block is None:
+            return
+        # The start's input is a placeholder, except on servers that send no deltas.
+        if (whole_input := self._inputs.pop(index, None)) and not block.parts:
+            self.blocks.add(block, msgspec.json.encode(whole_input).decode())
+        if block.kind == "opaque" and block.parts:
+            with suppress(msgspec.DecodeError):  # cut off by the token limit
+                block.state["input"] = msgspec.json.decode("".join(block.parts))
+        self.blocks.end(block)

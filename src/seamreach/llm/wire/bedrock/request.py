@@ -1,0 +1,107 @@
+"""Writes a Converse request."""
+
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from seamreach.llm.draft import Draft
+from seamreach.llm.fitting.schemas import without_root_choices
+from seamreach.llm.messages import ContentBlock, Document, Image, Opaque, Text, Thinking, ToolCall, ToolResult
+from seamreach.llm.request import Tool
+from seamreach.llm.wire.parts import Json, alternating, present
+
+_CHOICES: dict[str, Json] = {"auto": {"auto": {}}, "required": {"any": {}}}
+_CACHE_POINT = {"cachePoint": {"type": "default"}}
+_NO_TOOL = Tool("no_tool_available", "Never call this. No tool can be used in this turn.")
+_IMAGE_FORMATS = {"image/png": "png", "image/jpeg": "jpeg", "image/gif": "gif", "image/webp": "webp"}
+_DOCUMENT_FORMATS = {
+    "application/pdf": "pdf",
+    "application/msword": "doc",
+    "application/vnd.ms-excel": "xls",
+    "application/vnd.openxmlformats-officedocument.wordprocessingml.document": "docx",
+    "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet": "xlsx",
+}
+
+
+def encode(draft: Draft) -> Json:
+    request = draft.request
+    messages = alternating(_Writer(draft).turns(), "content")
+    system: list[Json] = [{"text": request.system}] if request.system else []
+    if draft.dialect.cache == "markers":
+        for content in (system, *(message["content"] for message in messages[-1:])):
+            content += [_CACHE_POINT] if content else []
+    limits = present(maxTokens=request.max_tokens, temperature=request.temperature, stopSequences=request.stop)
+    return present(
+        toolConfig=_tool_config(draft),
+        system=system,
+        messages=messages,
+        inferenceConfig=limits,
+        outputConfig=draft.output_schema and {"textFormat": _text_format(draft.output_schema)},
+    )
+
+
+def _tool_config(draft: Draft) -> Json:
+    request, choice = draft.request, draft.request.tool_choice
+    tools = request.tools
+    if not tools and any(message.role == "tool" for message in request.messages):
+        draft.note("a placeholder tool was offered: this provider needs one once the history holds a call")
+        tools = [_NO_TOOL]
+    specs = [
+        present(name=t.name, description=t.description, inputSchema={"json": without_root_choices(t.parameters, draft)})
+        for t in tools
+    ]
+    return present(
+        tools=[{"toolSpec": spec} for spec in specs],
+        toolChoice=choice and _CHOICES.get(choice, {"tool": {"name": choice}}),
+    )
+
+
+def _text_format(schema: Json) -> Json:
+    definition = {"name": "answer", "schema": msgspec.json.encode(schema).decode()}
+    return {"type": "json_schema", "structure": {"jsonSchema": definition}}
+
+
+class _Writer:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._documents = 0
+
+    def turns(self) -> Iterator[tuple[str, list[Json]]]:
+        for message in self._draft.request.messages:
+            content = message.content
+            if len(content) == 1 and type(block := content[0]) is Text and message.replay_state is None:
+                yield message.role, [{"text": block.text}]
+                continue
+            blocks = [wire for block, state in message.with_states() if (wire := self._block(block, state))]
+            if not message.text and any(isinstance(block, Document) for block in content):
+                blocks.append({"text": "(See the attached document.)"})  # refused without any text beside it
+            yield "user" if message.role == "tool" else message.role, blocks
+
+    def _block(self, block: ContentBlock, state: Json) -> Json | None:
+        match block:
+            case Text(text):
+                return {"text": text}
+            case Thinking(text):
+                return {"reasoningContent": {"reasoningText": {"text": text, **state}}} if state else None
+            case ToolCall(call_id, name, arguments):
+                return {"toolUse": {"toolUseId": call_id, "name": name, "input": msgspec.Raw(arguments)}}
+            case ToolResult(call_id, parts, is_error):
+                content = [self._block(part, {}) for part in parts or [Text("(no output)")]]
+                return {"toolResult": present(toolUseId=call_id, content=content, status="error" if is_error else None)}
+            case Opaque(data):
+                return data
+            case Image():
+                return {"image": self._media(block, _IMAGE_FORMATS)}
+            case Document():
+                # A name must be unique in the request, and hold little but letters, digits and single spaces.
+                self._documents += 1
+                words = re.findall(r"[A-Za-z0-9-]+", block.name or "")[:10] or ["document"]
+                name = f"{' '.join(words)[:150].strip()} ({self._documents})"
+                return {"document": {"name": name, **self._media(block, _DOCUMENT_FORMATS)}}
+
+    def _media(self, media: Image | Document, formats: dict[str, str]) -> Json:
+        if media.media_type not in formats:
+            taken = ", ".join(formats.values())
+            raise self._draft.refusal(f"this provider takes no {media.media_type} {media.type}. It takes: {taken}.")
+        return {"format": formats[media.media_type], "source": {"bytes": media.data}}

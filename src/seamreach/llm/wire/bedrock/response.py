@@ -1,0 +1,178 @@
+"""Reads a ConverseStream. Text and reasoning get no start event, some blocks get no stop, and usage comes last."""
+
+from base64 import b64decode, b64encode
+from contextlib import suppress
+from typing import Any, ClassVar
+
+import msgspec
+
+from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
+from seamreach.llm.wire.bedrock.frames import EventFramer
+from seamreach.llm.wire.blocks import Block
+from seamreach.llm.wire.decoder import Counts, Decoder
+
+
+class _Reasoning(msgspec.Struct, gc=False, rename="camel"):
+    text: str | None = None
+    signature: str | None = None
+    redacted_content: str | None = None
+    reasoning_text: "_Reasoning | None" = None
+
+
+class _ToolUse(msgspec.Struct, gc=False, rename="camel"):
+    tool_use_id: str | None = None
+    name: str | None = None
+    type: str | None = None
+    input: Any = None
+
+
+class _Delta(msgspec.Struct, gc=False, rename="camel"):
+    text: str | None = None
+    tool_use: _ToolUse | None = None
+    reasoning_content: _Reasoning | None = None
+    tool_result: Any = None
+
+
+class _BlockEvent(msgspec.Struct, gc=False, rename="camel"):
+    content_block_index: int = 0
+    delta: _Delta | None = None
+    start: dict[str, dict[str, Any]] | None = None
+
+
+class _Message(msgspec.Struct):
+    content: list[dict[str, Any]] = []
+
+
+class _Output(msgspec.Struct):
+    message: _Message
+
+
+class _Summary(msgspec.Struct, rename="camel"):
+    """What a whole answer, `messageStop` and `metadata` each hold a part of."""
+
+    output: _Output | None = None
+    stop_reason: str | None = None
+    usage: dict[str, Any] | None = None
+
+
+class _Event(msgspec.Struct, gc=False, rename="camel"):
+    content_block_delta: _BlockEvent | None = None
+    content_block_start: _BlockEvent | None = None
+    content_block_stop: _BlockEvent | None = None
+    message_stop: _Summary | None = None
+    metadata: _Summary | None = None
+
+
+_read_event = msgspec.json.Decoder(_Event).decode
+
+
+class ConverseDecoder(Decoder):
+    REASONS: ClassVar[dict[str, FinishReason]] = {
+        "end_turn": "stop",
+        "stop_sequence": "stop",
+        "tool_use": "tool_calls",
+        "max_tokens": "length",
+        "model_context_window_exceeded": "length",
+        **dict.fromkeys(["guardrail_intervened", "content_filtered", "refusal"], "content_filter"),
+    }
+    FAILED_REASONS: ClassVar[dict[str, FailureKind]] = {
+        "malformed_model_output": "server",
+        "malformed_tool_use": "server",
+    }
+    FRAMER = EventFramer
+
+    def begin(self) -> None:
+        self._counts = Counts()
+        self._open: dict[int, Block] = {}
+
+    def read_event(self, payload: bytes) -> None:
+        event = _read_event(payload)
+        if (piece := event.content_block_delta) and piece.delta:
+            self._read_delta(piece.content_block_index, piece.delta)
+        elif (piece := event.content_block_start) and piece.start:
+            self._start(piece.content_block_index, piece.start)
+        elif piece := event.content_block_stop:
+            self._stop(piece.content_block_index)
+        elif summary := event.message_stop or event.metadata:
+            self._read_summary(summary)
+            if self.raw_reason and self._counts:
+                self.finish()
+
+    def read_whole(self, body: bytes) -> None:
+        whole = msgspec.json.decode(body, type=_Summary)
+        for index, content in enumerate(whole.output.message.content if whole.output else ()):
+            delta = msgspec.convert(content, _Delta)
+            if delta.tool_use or delta.tool_result:
+                self._start(index, msgspec.convert(content, dict[str, dict[str, Any]]))
+                delta.tool_result = None
+            self._read_delta(index, delta)
+            self._stop(index)
+        self._read_summary(whole)
+
+    def before_finish(self) -> None:
+        for index in list(self._open):
+            self._stop(index)
+
+    def usage(self) -> Usage | None:
+        counts = self._counts
+        if not counts:
+            return None
+        return Usage(
+            counts.total("inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens"),
+            counts.first("outputTokens"),
+            counts.first("cacheReadInputTokens"),
+            counts.first("cacheWriteInputTokens"),
+        )
+
+    def _read_summary(self, summary: _Summary) -> None:
+        self.raw_reason = summary.stop_reason or self.raw_reason
+        self._counts.update(summary.usage or {})
+
+    def _start(self, index: int, start: dict[str, dict[str, Any]]) -> None:
+        self._stop(index)
+        use = msgspec.convert(start.get("toolUse"), _ToolUse | None)
+        if use and use.type != "server_tool_use":
+            self._open[index] = self.blocks.new("tool_call", use.tool_use_id or "", use.name or "")
+        elif use or "toolResult" in start:  # a tool that the provider runs itself
+            self._block(index, "opaque").state = start
+
+    def _read_delta(self, index: int, delta: _Delta) -> None:
+        if delta.text:
+            self.blocks.add(self._block(index, "text"), delta.text)
+        elif delta.reasoning_content:
+            self._read_reasoning(index, delta.reasoning_content.reasoning_text or delta.reasoning_content)
+        elif delta.tool_use and (fragment := delta.tool_use.input):
+            block = self._open.get(index)
+            if block is None or block.kind not in ("tool_call", "opaque"):
+                raise ValueError("it sent arguments for a call that had not started")
+            self.blocks.add(block, fragment if isinstance(fragment, str) else msgspec.json.encode(fragment).decode())
+        elif isinstance(delta.tool_result, list) and index in self._open:
+            result = self._open[index].state.get("toolResult", {})
+            result["content"] = msgspec.convert(result.get("content", []), list[Any]) + delta.tool_result
+
+    def _read_reasoning(self, index: int, reasoning: _Reasoning) -> None:
+        if reasoning.redacted_content:
+            state = self._block(index, "opaque").state
+            earlier = state.get("reasoningContent", {}).get("redactedContent")
+            data = reasoning.redacted_content
+            whole = b64encode(b64decode(str(earlier)) + b64decode(data)).decode() if earlier else data
+            state["reasoningContent"] = {"redactedContent": whole}
+        elif reasoning.text or reasoning.signature:
+            block = self._block(index, "thinking")
+            self.blocks.add(block, reasoning.text or "")
+            if reasoning.signature:
+                block.state["signature"] = block.state.get("signature", "") + reasoning.signature
+
+    def _block(self, index: int, kind: BlockKind) -> Block:
+        block = self._open.get(index)
+        if block is None or block.kind != kind:
+            self._stop(index)
+            block = self._open[index] = self.blocks.new(kind)
+        return block
+
+    def _stop(self, index: int) -> None:
+        if block := self._open.pop(index, None):
+            if block.kind == "opaque" and "toolUse" in block.state:
+                with suppress(msgspec.DecodeError):  # cut off by the token limit
+                    block.state["toolUse"]["input"] = msgspec.json.decode("".join(block.parts) or "{}")
+            self.blocks.end(block)

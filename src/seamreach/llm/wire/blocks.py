@@ -1,0 +1,127 @@
+"""Builds block chunks from a provider's pieces, so that no decoder has to know the stream's rules."""
+
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any
+
+from seamreach.llm.chunks import Batch, BlockDelta, BlockEnd, BlockKind, BlockStart, OutputBlock
+from seamreach.llm.draft import Draft
+from seamreach.llm.messages import Opaque, Text, Thinking, ToolCall
+
+MAX_BLOCKS = 100_000
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    """A block being received. It gets its index, and starts, only when it has something to show."""
+
+    kind: BlockKind
+    id: str = ""
+    name: str = ""
+    index: int | None = None
+    parts: list[str] = field(default_factory=list)
+    state: dict[str, Any] = field(default_factory=dict)
+    """What the provider needs back with this block; for an opaque one, the block itself."""
+    ended: bool = False
+
+
+class Blocks:
+    def __init__(self, draft: Draft) -> None:
+        self.chunks: Batch = []
+        """What has not been passed on yet."""
+        self.started: list[Block] = []
+        self.response_id = ""
+        self.running: Block | None = None
+        """Where text or thinking goes, on a protocol that marks no boundaries."""
+        self._draft = draft
+        self._made: list[Block] = []
+        self._call_ids: set[str] = set()
+        self._id_seed = b""
+
+    def new(self, kind: BlockKind, call_id: str = "", name: str = "") -> Block:
+        if len(self._made) >= MAX_BLOCKS:
+            raise OverflowError(f"it has more than {MAX_BLOCKS:,} blocks")
+        self._made.append(block := Block(kind, call_id, name))
+        if name:
+            self.start(block)
+        return block
+
+    def run(self, kind: BlockKind) -> Block:
+        """The running block if it is of this kind, and otherwise a new one in its place."""
+        block = self.running
+        if block is None or block.kind != kind:
+            self.end_run()
+            block = self.running = self.new(kind)
+        return block
+
+    def end_run(self) -> None:
+        if self.running is not None:
+            self.end(self.running)
+            self.running = None
+
+    def add(self, block: Block, text: str) -> None:
+        if not text:
+            return
+        if block.ended:
+            raise ValueError("it added to a block that had ended")
+        if block.index is None:
+            if block.kind == "opaque" or (block.kind == "tool_call" and not block.name):
+                block.parts.append(text)  # held: arguments until the call has a name, and opaque input for good
+                return
+            self.start(block)
+            assert block.index is not None
+        block.parts.append(text)
+        self.chunks.append(BlockDelta(block.index, text))
+
+    def complete(self, block: Block, whole: str) -> None:
+        """Adds whatever part of a block's whole text has not come as deltas."""
+        if not block.ended and whole.startswith(so_far := "".join(block.parts)):
+            self.add(block, whole[len(so_far) :])
+
+    def start(self, block: Block) -> None:
+        block.index = len(self.started)
+        self.started.append(block)
+        if block.kind != "tool_call":
+            self.chunks.append(BlockStart(block.index, block.kind))
+            return
+        if not block.id or block.id in self._call_ids:
+            block.id = self._mint_id(block.index)
+        self._call_ids.add(block.id)
+        block.name = self._draft.tool_names.get(block.name, block.name)
+        self.chunks.append(BlockStart(block.index, "tool_call", block.id, block.name))
+        if block.parts:
+            self.chunks.append(BlockDelta(block.index, "".join(block.parts)))
+
+    def end(self, block: Block) -> None:
+        if block.ended:
+            return
+        if block.index is None:
+            if block.kind == "tool_call" and (block.id or block.parts):
+                raise ValueError("it sent a tool call with no name")
+            if block.kind == "tool_call" or not block.state:
+                return
+            self.start(block)
+            assert block.index is not None
+        if block.kind == "tool_call" and not any(part.strip() for part in block.parts):
+            self.add(block, "{}")
+        block.ended = True
+        self.chunks.append(BlockEnd(block.index, _whole(block)))
+
+    def end_all(self) -> None:
+        for block in self._made:
+            self.end(block)
+
+    def _mint_id(self, index: int) -> str:
+        # From the request, the answer's own id and the position: unique in a conversation, yet repeatable.
+        self._id_seed = self._id_seed or sha256(self._draft.body + self.response_id.encode()).digest()
+        return f"call_{sha256(b'%s%d' % (self._id_seed, index)).hexdigest()[:24]}"
+
+
+def _whole(block: Block) -> OutputBlock:
+    if block.kind == "opaque":
+        return Opaque(block.state)
+    text = "".join(block.parts)
+    block.parts = [text] if text else []
+    if block.kind == "tool_call":
+        return ToolCall(block.id, block.name, text)
+    return Text(text) if block.kind == "text" else Thinking(text)

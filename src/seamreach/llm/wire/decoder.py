@@ -1,0 +1,234 @@
+"""What every protocol's decoder shares: framing, limits, bodies of the wrong kind, and how an answer ends.
+
+An answer counts as finished only on the provider's own word. Anything else ends in `error`.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Protocol
+
+import msgspec
+
+from seamreach.llm.chunks import Batch, Failure, FailureKind, Finish, FinishReason, ModelError, Usage
+from seamreach.llm.draft import Draft
+from seamreach.llm.messages import ReplayState
+from seamreach.llm.stops import Stops
+from seamreach.llm.wire.blocks import Blocks
+from seamreach.llm.wire.mending import Mender
+from seamreach.llm.wire.sse import ErrorEvent, SseFramer, Stray
+
+Classify = Callable[[Any], Failure]
+"""Makes a failure of an error that arrived inside a 200: parsed JSON, or bytes."""
+
+_MALFORMED = (ValueError, OverflowError, RecursionError)
+CUT = Failure("network", "the connection closed before the answer was complete.")
+
+
+class Framer(Protocol):
+    @property
+    def buffered(self) -> int: ...
+    def feed(self, data: bytes) -> list[bytes]: ...
+    def end(self) -> list[bytes]: ...
+
+
+class Decoder:
+    """Turns one response's bytes into chunks, and never raises.
+
+    A protocol implements `read_event`, `read_whole` and `usage`. They raise `ValueError` for what is malformed,
+    and `self.error(...)` for a failure that the provider reports.
+    """
+
+    REASONS: ClassVar[Mapping[str, FinishReason]] = {}
+    FAILED_REASONS: ClassVar[Mapping[str, FailureKind]] = {}
+    FRAMER: ClassVar[Callable[[], Framer]] = SseFramer
+
+    def __init__(self, draft: Draft, classify: Classify, *, max_event_bytes: int, max_response_bytes: int) -> None:
+        self.draft = draft
+        self.blocks = Blocks(draft)
+        self.raw_reason: str | None = None
+        """The provider's word that the answer is complete. Usage may still follow it."""
+        self.turn_state: dict[str, Any] = {}
+        self.events = 0
+        """Counts events, but no heartbeats: a protocol takes its own back off."""
+        self.done = False
+        self._classify = classify
+        self._framer = type(self).FRAMER()
+        self._mender = Mender()
+        self._stray = bytearray()
+        self._max_event_bytes = max_event_bytes
+        self._max_response_bytes = max_response_bytes
+        self._received = 0
+        self._stops = Stops(draft.local_stops) if draft.local_stops else None
+        self.begin()
+
+    def begin(self) -> None:
+        """Sets up the protocol's own state."""
+
+    def read_event(self, payload: bytes) -> None:
+        """Parses the payload before it changes anything, since a mended payload is offered again."""
+        raise NotImplementedError
+
+    def read_whole(self, body: bytes) -> None:
+        """Reads an answer that came as one JSON document, although a stream was asked for."""
+        raise NotImplementedError
+
+    def usage(self) -> Usage | None:
+        raise NotImplementedError
+
+    def reason(self) -> FinishReason | None:
+        return self.REASONS.get(self.raw_reason or "")
+
+    def before_finish(self) -> None:
+        """Settles whatever the protocol still holds."""
+
+    def error(self, report: Any) -> ModelError:
+        return ModelError(self._classify(report))
+
+    def feed(self, data: bytes) -> Batch:
+        if not self.done:
+            try:
+                self._received += len(data)
+                self._read(self._framer.feed(data))
+                if self._received > self._max_event_bytes and not self.done:
+                    self._check_limits()
+            except (ModelError, *_MALFORMED) as error:
+                self._fail(_as_failure(error))
+        return self._take()
+
+    def end(self, cause: Failure = CUT) -> Batch:
+        """No more bytes will come. `cause` is the failure if the answer proves incomplete."""
+        if not self.done:
+            try:
+                self._read_remainder()
+                if not self.done:
+                    self.finish(cause)
+            except (ModelError, *_MALFORMED) as error:
+                self._fail(_as_failure(error))
+        return self._take()
+
+    def finish(self, cause: Failure = CUT) -> None:
+        """Ends the answer. A protocol calls this at its terminal event."""
+        if self._stray:
+            self._read_stray(bytes(self._stray).strip())
+        if self.raw_reason is None:
+            raise ModelError(cause)
+        reason = self.reason()
+        if reason is None:
+            kind = self.FAILED_REASONS.get(self.raw_reason, "unknown")
+            raise ModelError.of(kind, f'the provider ended the answer with "{self.raw_reason[:100]}".')
+        self.before_finish()
+        self.blocks.end_all()
+        if reason in ("stop", "tool_calls"):  # providers say either for either
+            reason = "tool_calls" if any(block.kind == "tool_call" for block in self.blocks.started) else "stop"
+        self._emit(Finish(reason, self.raw_reason, replay_state=self._replay_state()))
+
+    def _read(self, payloads: list[bytes]) -> None:
+        for payload in payloads:
+            if type(payload) is not bytes:
+                if isinstance(payload, Stray):
+                    self._stray += payload
+                    continue
+                if isinstance(payload, ErrorEvent):
+                    raise self.error(payload)
+            self.events += 1
+            try:
+                self.read_event(payload)
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                if (mended := self._mender.mend(payload)) == payload:
+                    raise
+                self.read_event(mended)
+            if self.done:
+                return
+
+    def _read_remainder(self) -> None:
+        for payload in self._framer.end():
+            if isinstance(payload, Stray) or payload.strip() == b"[DONE]" or _parse(payload) is not None:
+                self._read([payload])
+
+    def _read_stray(self, text: bytes) -> None:
+        document = _parse(text)
+        first = document[0] if isinstance(document, list) and document else document
+        if isinstance(first, dict) and (first.get("error") or first.get("object") == "error"):
+            raise self.error(first)
+        if self.events:
+            return
+        if document is not None:
+            self._stray.clear()
+            self.read_whole(text)
+            if self.raw_reason is None:
+                raise ValueError("it is JSON, but not a finished answer")
+        elif not text.startswith((b"{", b"[")):  # those may be a JSON answer that was cut short
+            what = "a web page" if text.startswith(b"<") else "something else"
+            raise ModelError.of("protocol", f"the provider sent {what} in place of an answer.")
+
+    def _check_limits(self) -> None:
+        if max(self._framer.buffered, len(self._stray)) > self._max_event_bytes:
+            raise OverflowError(f"one event is over max_event_bytes ({self._max_event_bytes:,})")
+        if self._received > self._max_response_bytes:
+            raise OverflowError(f"it is over max_response_bytes ({self._max_response_bytes:,})")
+
+    def _replay_state(self) -> ReplayState | None:
+        started = self.blocks.started
+        states = [block.state or None if block.kind != "opaque" else None for block in started]
+        if not (self.turn_state or any(states) or any(block.kind == "opaque" for block in started)):
+            return None
+        turn = self.turn_state | {"prefix": self.draft.prefix} if self.draft.prefix else self.turn_state
+        return ReplayState(self.draft.issuer, states if any(states) else [], turn)
+
+    def _fail(self, failure: Failure) -> None:
+        self._emit(Finish("error", self.raw_reason, failure=failure))
+
+    def _emit(self, finish: Finish) -> None:
+        self.done = True
+        usage = self.usage()
+        self.blocks.chunks += [finish] if usage is None else [usage, finish]
+
+    def _take(self) -> Batch:
+        blocks = self.blocks
+        batch, blocks.chunks = blocks.chunks, []
+        if self._stops and batch:
+            batch = self._stops.filter(batch)
+            if self._stops.hit:  # the rest is not wanted, so the provider is not left to write it
+                self.done, self.raw_reason = True, None
+        return batch
+
+
+class Counts:
+    """Token counts by dotted name. Providers repeat running totals, so the last value of each wins."""
+
+    def __init__(self) -> None:
+        self._reports: dict[str, int] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._reports)
+
+    def update(self, report: Mapping[str, Any], prefix: str = "") -> None:
+        for name, value in report.items():
+            if type(value) is int and value >= 0:
+                self._reports[prefix + name] = value
+            elif type(value) is dict and not prefix:
+                self.update(value, f"{name}.")
+
+    def first(self, *names: str) -> int | None:
+        """The first of these that is above zero, or else zero if any was reported."""
+        found = None
+        for name in names:
+            if found := self._reports.get(name, found):
+                break
+        return found
+
+    def total(self, *names: str) -> int | None:
+        reported = [self._reports[name] for name in names if name in self._reports]
+        return sum(reported) if reported else None
+
+
+def _parse(text: bytes) -> Any:
+    try:
+        return msgspec.json.decode(Mender().mend(text))
+    except _MALFORMED:
+        return None
+
+
+def _as_failure(error: Exception) -> Failure:
+    if isinstance(error, ModelError):
+        return error.failure
+    return Failure("protocol", f"the provider's answer cannot be read: {error}.")

@@ -1,0 +1,84 @@
+"""Writes a generateContent request."""
+
+from collections.abc import Iterator
+from mimetypes import guess_type
+
+import msgspec
+
+from seamreach.llm.draft import Draft
+from seamreach.llm.fitting.schemas import for_gemini
+from seamreach.llm.messages import ContentBlock, Document, Image, Message, Opaque, Text, Thinking, ToolCall
+from seamreach.llm.wire.parts import Json, alternating, present, results_of
+
+UNSIGNED = "skip_thought_signature_validator"
+"""The placeholder that Google documents for a call that Gemini did not make."""
+_MODES: dict[str, Json] = {"auto": {"mode": "AUTO"}, "none": {"mode": "NONE"}, "required": {"mode": "ANY"}}
+
+
+def encode(draft: Draft) -> Json:
+    request, choice, schema = draft.request, draft.request.tool_choice, draft.output_schema
+    declarations = [
+        present(name=tool.name, description=tool.description, parametersJsonSchema=for_gemini(tool.parameters, draft))
+        for tool in request.tools
+    ]
+    mode = choice and _MODES.get(choice, {"mode": "ANY", "allowedFunctionNames": [choice]})
+    return present(
+        systemInstruction=request.system and {"parts": [{"text": request.system}]},
+        tools=declarations and [{"functionDeclarations": declarations}],
+        toolConfig=mode and {"functionCallingConfig": mode},
+        contents=alternating(_turns(draft), "parts"),
+        generationConfig=present(
+            maxOutputTokens=request.max_tokens,
+            temperature=request.temperature,
+            stopSequences=request.stop,
+            responseMimeType="application/json" if schema or draft.json_mode else None,
+            responseJsonSchema=schema and for_gemini(schema, draft),
+        ),
+    )
+
+
+def _turns(draft: Draft) -> Iterator[tuple[str, list[Json]]]:
+    calls: list[ToolCall] = []
+    for message in draft.request.messages:
+        content, role = message.content, "model" if message.role == "assistant" else "user"
+        if len(content) == 1 and type(block := content[0]) is Text and message.replay_state is None:
+            yield role, [{"text": block.text}]
+        elif message.role == "tool":
+            yield role, _responses(message, calls, draft)
+        else:
+            calls = message.tool_calls
+            parts = [part for block, state in message.with_states() if (part := _part(block, state, draft))]
+            if calls and draft.dialect.signed_calls:
+                next(part for part in parts if "functionCall" in part).setdefault("thoughtSignature", UNSIGNED)
+            yield role, parts
+
+
+def _part(block: ContentBlock, state: Json, draft: Draft) -> Json | None:
+    match block:
+        case Text(text):
+            return {"text": text, **state}
+        case Thinking(text) if state:  # an unsigned thought is only a summary
+            return {"text": text, "thought": True, **state}
+        case ToolCall(_, name, arguments):
+            return {"functionCall": {**_id(block, draft), "name": name, "args": msgspec.Raw(arguments)}, **state}
+        case Opaque(data):
+            return data
+        case Image() | Document() if block.data:
+            return {"inlineData": {"mimeType": block.media_type, "data": block.data}}
+        case Image() | Document():
+            media_type = block.media_type or guess_type((block.url or "").partition("?")[0])[0]
+            return {"fileData": present(mimeType=media_type, fileUri=block.url)}
+    return None
+
+
+def _responses(message: Message, calls: list[ToolCall], draft: Draft) -> list[Json]:
+    responses, media = list[Json](), list[Json]()
+    for call, result in zip(calls, results_of(message), strict=True):
+        response = {"error" if result.is_error else "output": result.text}
+        responses.append({"functionResponse": {**_id(call, draft), "name": call.name, "response": response}})
+        media += filter(None, (_part(part, {}, draft) for part in result.content if not isinstance(part, Text)))
+    return responses + media
+
+
+def _id(call: ToolCall, draft: Draft) -> Json:
+    return {"id": call.id} if draft.dialect.call_ids else {}

@@ -1,0 +1,1 @@
+"""OpenAI's Chat Completions, as most compatible servers speak it."""

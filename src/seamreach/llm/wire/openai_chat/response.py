@@ -1,0 +1,233 @@
+"""Reads a Chat Completions stream, in all the ways that compatible servers write one."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, Literal
+
+import msgspec
+
+from seamreach.llm.chunks import FailureKind, FinishReason, Usage
+from seamreach.llm.wire.decoder import Counts, Decoder
+from seamreach.llm.wire.openai_chat.calls import Calls
+from seamreach.llm.wire.openai_chat.details import ReasoningDetails
+from seamreach.llm.wire.openai_chat.think_tags import Piece, ThinkTags
+
+INFERRED = "inferred"
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+
+
+class _Function(msgspec.Struct, gc=False):
+    name: str | None = None
+    arguments: str | dict[str, Any] | None = None
+
+
+class _Call(msgspec.Struct, gc=False):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+    extra_content: Any = None
+
+
+class _Part(msgspec.Struct, gc=False):
+    text: str | None = None
+    thinking: "str | list[_Part] | None" = None
+
+
+class _Delta(msgspec.Struct, gc=False):
+    content: str | list[_Part] | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    reasoning_text: str | None = None
+    reasoning_details: list[dict[str, Any]] | None = None
+    tool_calls: list[_Call] | None = None
+    function_call: _Function | None = None
+    refusal: str | None = None
+
+
+class _Choice(msgspec.Struct, gc=False):
+    index: int | None = None
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+    usage: dict[str, Any] | None = None
+    error: Any = None
+
+
+class _WholeChoice(_Choice, gc=False, rename={"delta": "message"}):
+    delta: _Delta | None = None
+
+
+class _Groq(msgspec.Struct, gc=False):
+    usage: dict[str, Any] | None = None
+    error: Any = None
+
+
+class _Event(msgspec.Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: dict[str, Any] | None = None
+    error: Any = None
+    x_groq: _Groq | None = None
+
+
+class _Whole(msgspec.Struct):
+    choices: list[_WholeChoice]
+    usage: dict[str, Any] | None = None
+
+
+class _Envelope(msgspec.Struct):
+    id: Any = None
+    object: Any = None
+
+
+_read_event = msgspec.json.Decoder(_Event).decode
+
+
+class ChatDecoder(Decoder):
+    REASONS: ClassVar[dict[str, FinishReason]] = {
+        **dict.fromkeys(["stop", "eos", "eos_token", "end_turn", "stop_sequence", INFERRED], "stop"),
+        **dict.fromkeys(["tool_calls", "tool_call", "tool_use", "function_call"], "tool_calls"),
+        **dict.fromkeys(["length", "max_tokens", "model_length", "model_context_window_exceeded"], "length"),
+        **dict.fromkeys(["content_filter", "sensitive", "refusal"], "content_filter"),
+    }
+    FAILED_REASONS: ClassVar[dict[str, FailureKind]] = dict.fromkeys(
+        ["error", "network_error", "insufficient_system_resource"], "server"
+    )
+
+    def begin(self) -> None:
+        self._counts = Counts()
+        self._calls = Calls(self.blocks)
+        self._details = ReasoningDetails()
+        self._tags = ThinkTags() if self.draft.dialect.think_tags else None
+        self._refused = False
+        self._payload = b"{}"
+
+    def read_event(self, payload: bytes) -> None:
+        try:
+            event = _read_event(payload)
+        except msgspec.DecodeError:
+            if payload.strip() != b"[DONE]":
+                raise
+            self._read_done()
+            return
+        self._payload = payload
+        if event.usage:
+            self._counts.update(event.usage)
+        if event.error or event.x_groq or not event.choices:
+            self._read_sidelines(event)
+        for choice in event.choices or ():
+            if not choice.index:
+                self._read_choice(choice)
+
+    def read_whole(self, body: bytes) -> None:
+        whole = msgspec.json.decode(body, type=_Whole)
+        self._payload = body
+        self._counts.update(whole.usage or {})
+        for choice in whole.choices[:1]:
+            for position, call in enumerate(choice.delta.tool_calls or [] if choice.delta else []):
+                call.index = position
+            self._read_choice(choice)
+
+    def reason(self) -> FinishReason | None:
+        reason = self.REASONS.get((self.raw_reason or "").lower())
+        return "content_filter" if self._refused and reason else reason
+
+    def before_finish(self) -> None:
+        if self._tags:
+            self._add(*self._tags.rest())
+        if details := self._details.whole():
+            self.turn_state["reasoning_details"] = details
+
+    def usage(self) -> Usage | None:
+        counts = self._counts
+        prompt, output = counts.first("prompt_tokens"), counts.first("completion_tokens")
+        if prompt is None and output is None:
+            return None
+        reasoning = counts.first("completion_tokens_details.reasoning_tokens", "reasoning_tokens")
+        # Some leave reasoning out of the completion count. It then shows as a gap in the total.
+        gap = (counts.first("total_tokens") or 0) - (prompt or 0) - (output or 0)
+        if gap > 0 and prompt is not None and output is not None:
+            output, reasoning = output + gap, reasoning or gap
+        read = counts.first(
+            "prompt_tokens_details.cached_tokens", "prompt_cache_hit_tokens", "cached_tokens", "cache_read_input_tokens"
+        )
+        written = counts.first(
+            "prompt_tokens_details.cache_write_tokens",
+            "prompt_tokens_details.cache_creation_input_tokens",
+            "cache_creation_input_tokens",
+        )
+        return Usage(prompt, output, read, written, reasoning)
+
+    def _read_sidelines(self, event: _Event) -> None:
+        groq = event.x_groq or _Groq()
+        self._counts.update(groq.usage or {})
+        if error := event.error or groq.error:
+            raise self.error({"error": error})
+        if event.choices is None and msgspec.json.decode(self._payload, type=_Envelope).object == "error":
+            raise self.error(self._payload)
+        if not (event.choices or event.usage):
+            self.events -= 1
+
+    def _read_choice(self, choice: _Choice) -> None:
+        if choice.error:
+            raise self.error({"error": choice.error})
+        if delta := choice.delta:
+            if delta.reasoning_content or delta.reasoning or delta.reasoning_text or delta.reasoning_details:
+                self._read_reasoning(delta)
+            content = delta.content
+            if content and type(content) is str and not self._tags:
+                blocks = self.blocks
+                blocks.add(blocks.run("text"), content)
+            elif content:
+                self._read_content(content)
+            if delta.tool_calls or delta.function_call or delta.refusal:
+                self._read_calls_and_refusal(delta)
+        if choice.usage:
+            self._counts.update(choice.usage)
+        # A later chunk may repeat a plain "stop", which must not hide a cut or a filter.
+        if choice.finish_reason and (self.raw_reason is None or choice.finish_reason != "stop"):
+            self.raw_reason = choice.finish_reason
+
+    def _read_reasoning(self, delta: _Delta) -> None:
+        from_details = "".join([self._details.add(detail) for detail in delta.reasoning_details or ()])
+        for name in _REASONING_FIELDS:  # some servers send the same text in two of them
+            if text := getattr(delta, name):
+                self.turn_state.setdefault("field", name)
+                self._add("thinking", text)
+                return
+        self._add("thinking", from_details)
+
+    def _read_content(self, content: str | list[_Part]) -> None:
+        if isinstance(content, str):
+            pieces: Iterable[Piece] = self._tags.split(content) if self._tags else [("text", content)]
+            for kind, text in pieces:
+                self._add(kind, text)
+            return
+        for part in content:
+            if part.thinking:
+                self.turn_state["field"] = "content"
+                thoughts = [_Part(part.thinking)] if isinstance(part.thinking, str) else part.thinking
+                self._add("thinking", "".join([thought.text or "" for thought in thoughts]))
+            self._read_content(part.text or "")
+
+    def _read_calls_and_refusal(self, delta: _Delta) -> None:
+        if delta.refusal:
+            self._refused = True
+            self._add("text", delta.refusal)
+        for call in delta.tool_calls or ([_Call(function=delta.function_call)] if delta.function_call else []):
+            function = call.function or _Function()
+            arguments = function.arguments or ""
+            text = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
+            if function.name and not self.blocks.response_id:
+                self.blocks.response_id = str(msgspec.json.decode(self._payload, type=_Envelope).id)
+            block = self._calls.add(call.index, call.id or "", function.name or "", text)
+            if call.extra_content:
+                block.state["extra_content"] = call.extra_content
+
+    def _read_done(self) -> None:
+        # With no finish reason, [DONE] alone counts only if there is an answer and no call is half written.
+        if self.raw_reason is None and self.blocks.started and self._calls.all_complete():
+            self.raw_reason = INFERRED
+            self.draft.note("the provider gave no finish reason, so it was inferred from [DONE]")
+        self.finish()
+
+    def _add(self, kind: Literal["text", "thinking"], text: str) -> None:
+        if text:
+            self.blocks.add(self.blocks.run(kind), text)

@@ -1,0 +1,1 @@
+"""OpenAI's Responses, used without state: the whole history goes with every request."""

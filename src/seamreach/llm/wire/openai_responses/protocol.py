@@ -1,0 +1,23 @@
+"""Responses, with the defaults of OpenAI's own models."""
+
+from seamreach.llm.wire import WireProtocol
+from seamreach.llm.wire.families import GPT_LIMITS, GPT_REASONING
+from seamreach.llm.wire.openai_responses.request import encode
+from seamreach.llm.wire.openai_responses.response import ResponsesDecoder
+
+_ANY_MODEL = {
+    "max_stop_sequences": 0,
+    "min_output_tokens": 16,
+    "call_id_length": 64,
+    "reasoning_on": {"reasoning": {"effort": "{effort}", "summary": "auto"}},
+    "reasoning_off": {"reasoning": {"effort": "none"}},
+    "body": {"include": ["reasoning.encrypted_content"]},
+}
+
+PROTOCOL = WireProtocol(
+    name="openai-responses",
+    path="/responses",
+    encode=encode,
+    decoder=ResponsesDecoder,
+    rules=[("*", _ANY_MODEL), ("gpt-4* gpt-3*", {"body": {}}), *GPT_REASONING, *GPT_LIMITS],
+)

@@ -1,0 +1,103 @@
+"""Writes a Responses request."""
+
+from collections.abc import Sequence
+
+from seamreach.llm.draft import Draft
+from seamreach.llm.fitting.schemas import openai_format
+from seamreach.llm.messages import ContentBlock, Document, Image, Message, Opaque, Text, Thinking, ToolCall, ToolResult
+from seamreach.llm.request import TOOL_MODES
+from seamreach.llm.wire.parts import Json, cache_key, file_name, present, result_text, results_of
+
+
+def encode(draft: Draft) -> Json:
+    request, choice = draft.request, draft.request.tool_choice
+    # Left unsaid, `strict` is on, and makes every optional parameter required.
+    tools = [
+        present(type="function", name=tool.name, description=tool.description, parameters=tool.parameters, strict=False)
+        for tool in request.tools
+    ]
+    return present(
+        model=draft.model,
+        stream=True,
+        store=False,
+        instructions=request.system,
+        tools=tools,
+        tool_choice=choice if choice is None or choice in TOOL_MODES else {"type": "function", "name": choice},
+        input=_items(request.messages),
+        text=_format(draft),
+        max_output_tokens=request.max_tokens,
+        temperature=request.temperature,
+        prompt_cache_key=cache_key(draft),
+    )
+
+
+def _format(draft: Draft) -> Json | None:
+    if draft.output_schema is not None:
+        return {"format": {"type": "json_schema", **openai_format(draft.output_schema, draft)}}
+    return {"format": {"type": "json_object"}} if draft.json_mode else None
+
+
+def _items(messages: Sequence[Message]) -> list[Json]:
+    items: list[Json] = []
+    for message in messages:
+        content = message.content
+        if len(content) == 1 and type(block := content[0]) is Text and message.replay_state is None:
+            items.append({"role": message.role, "content": block.text})
+        elif message.role == "assistant":
+            items += _assistant(message)
+        elif message.role == "tool":
+            items += map(_result, results_of(message))
+        else:
+            items.append({"role": message.role, "content": _parts(content)})
+    return items
+
+
+def _assistant(message: Message) -> list[Json]:
+    blocks = list(message.with_states())
+    while blocks and isinstance(blocks[-1][0], Thinking):  # refused without the item that it led to
+        blocks.pop()
+    # An id ties its item to the reasoning before it, so ids go back only if all of that does.
+    with_ids = all(_is_replayable(state) for block, state in blocks if isinstance(block, Thinking))
+    items: list[Json] = []
+    for block, state in blocks:
+        item_id = state.get("id") if with_ids else None
+        match block:
+            case Thinking() if _is_replayable(state):
+                items.append({"type": "reasoning", "summary": [], **state})
+            case Text(text) if item_id:
+                content = [{"type": "output_text", "text": text, "annotations": state.get("annotations", [])}]
+                fields = present(id=item_id, phase=state.get("phase"), content=content)
+                items.append({"type": "message", "role": "assistant", "status": "completed", **fields})
+            case Text(text) if text:
+                items.append(present(role="assistant", content=text, phase=state.get("phase")))
+            case ToolCall(call_id, name, arguments):
+                own = present(id=item_id if str(item_id).startswith("fc") else None, namespace=state.get("namespace"))
+                items.append({"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments, **own})
+            case Opaque(data):
+                items.append(data)
+    return items
+
+
+def _is_replayable(state: Json) -> bool:
+    # Nothing is stored, so an item that is only an id cannot be found again.
+    return bool(state.get("encrypted_content") or state.get("content"))
+
+
+def _result(result: ToolResult) -> Json:
+    text, media = result_text(result), [part for part in result.content if not isinstance(part, Text)]
+    output = _parts([Text(text), *media]) if media else text
+    return {"type": "function_call_output", "call_id": result.call_id, "output": output}
+
+
+def _parts(blocks: Sequence[ContentBlock]) -> list[Json]:
+    return [_part(block) for block in blocks if isinstance(block, Text | Image | Document)]
+
+
+def _part(block: Text | Image | Document) -> Json:
+    if isinstance(block, Text):
+        return {"type": "input_text", "text": block.text}
+    if isinstance(block, Image):
+        return {"type": "input_image", "image_url": block.as_url(), "detail": "auto"}
+    if block.data:
+        return {"type": "input_file", "filename": file_name(block), "file_data": block.as_url()}
+    return {"type": "input_file", "file_url": block.url}

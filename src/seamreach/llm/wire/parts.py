@@ -1,0 +1,49 @@
+"""Small pieces that several protocols' encoders need."""
+
+from collections.abc import Iterable
+from hashlib import sha256
+from mimetypes import guess_extension
+from typing import Any
+
+from seamreach.llm.draft import Draft
+from seamreach.llm.messages import Document, Message, ToolResult
+
+Json = dict[str, Any]
+
+
+def present(**fields: Any) -> Json:
+    """The fields that have a value. Newer models refuse even harmless parameters, so nothing unset is sent."""
+    return {name: value for name, value in fields.items() if value is not None and value not in ((), [], {}, "")}
+
+
+def results_of(message: Message) -> list[ToolResult]:
+    return [block for block in message.content if isinstance(block, ToolResult)]
+
+
+def result_text(result: ToolResult) -> str:
+    """For protocols that have no error flag, or that refuse an empty result."""
+    text = result.text or ("(see the attachment)" if result.content else "(no output)")
+    return f"Error: {text}" if result.is_error and not text.lower().startswith("error") else text
+
+
+def file_name(document: Document) -> str:
+    return document.name or f"document{guess_extension(document.media_type or '') or ''}"
+
+
+def cache_key(draft: Draft) -> str | None:
+    """Hashed, as a session's name is the caller's own business."""
+    session = draft.request.session
+    return sha256(session.encode()).hexdigest()[:32] if session and draft.dialect.cache == "key" else None
+
+
+def alternating(turns: Iterable[tuple[str, list[Json]]], content_key: str) -> list[Json]:
+    """Messages with neighbours of one role merged, and empty ones left out."""
+    messages: list[Json] = []
+    last_role = None
+    for role, content in turns:
+        if role == last_role:
+            messages[-1][content_key] += content
+        elif content:
+            messages.append({"role": role, content_key: content})
+            last_role = role
+    return messages

@@ -1,0 +1,88 @@
+"""Server-sent events: bytes in, each event's data out, however the reads fall.
+
+This works on bytes throughout. Text methods would also break lines at U+2028, which is legal inside JSON.
+"""
+
+_BOM = b"\xef\xbb\xbf"
+_OTHER_FIELDS = (b"", b"event", b"id", b"retry")  # the empty name is a comment
+
+
+class ErrorEvent(bytes):
+    """The data of an event named `error`."""
+
+
+class Stray(bytes):
+    """Lines that are not SSE: a whole JSON answer, a bare error or a web page."""
+
+
+class SseFramer:
+    def __init__(self) -> None:
+        self._tail = bytearray()
+        self._at_start = True
+        self._after_cr = False
+
+    @property
+    def buffered(self) -> int:
+        return len(self._tail)
+
+    def feed(self, data: bytes) -> list[bytes]:
+        if self._after_cr or b"\r" in data:
+            data = self._with_line_feeds(data)
+        if tail := self._tail:
+            # Only new bytes are searched, so an event costs the same in one read or in a million.
+            complete = b"\n\n" in data or (data[:1] == b"\n" and tail[-1:] == b"\n")
+            tail += data
+            if not complete:
+                return []
+            data = bytes(tail)
+            tail.clear()
+        events = data.split(b"\n\n")
+        if rest := events.pop():
+            tail += rest
+        if self._at_start and events:
+            self._at_start = False
+            events[0] = events[0].removeprefix(_BOM)
+        payloads = []
+        for event in events:
+            head, _, payload = event.partition(b"data: ")
+            if payload and 10 not in payload and (not head or _is_plain_name(head)):
+                payloads.append(payload)
+            else:
+                payloads += _parse(event)
+        return payloads
+
+    def end(self) -> list[bytes]:
+        """The last event, if no blank line followed it. It may have been cut short."""
+        rest = bytes(self._tail)
+        if self._at_start:
+            rest = b"" if _BOM.startswith(rest) else rest.removeprefix(_BOM)
+        whole_lines, _, last_line = rest.rpartition(b"\n")
+        cut_in_a_name = any(name.startswith(last_line) for name in (b"data", *_OTHER_FIELDS))
+        return _parse(whole_lines if cut_in_a_name else rest)
+
+    def _with_line_feeds(self, data: bytes) -> bytes:
+        if not data:
+            return data
+        rest = data.removeprefix(b"\n") if self._after_cr else data
+        self._after_cr = data.endswith(b"\r")
+        return rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _is_plain_name(head: bytes) -> bool:
+    return head.find(10) == len(head) - 1 and head[:7] == b"event: " and head != b"event: error\n"
+
+
+def _parse(event: bytes) -> list[bytes]:
+    data, stray, is_error = [], [], False
+    for line in event.split(b"\n"):
+        name, _, value = line.partition(b":")
+        if name == b"data":
+            data.append(value.removeprefix(b" "))
+        elif name == b"event":
+            is_error = value.strip() == b"error"
+        elif name not in _OTHER_FIELDS:
+            stray.append(line)
+    payloads: list[bytes] = [Stray(b"\n".join([*stray, b""]))] if stray else []
+    if (payload := b"\n".join(data)).strip():
+        payloads.append(ErrorEvent(payload) if is_error else payload)
+    return payloads
