@@ -1,0 +1,1 @@
+"""The small loop that joins both halves: a model chooses, and tools act."""

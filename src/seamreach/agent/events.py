@@ -1,0 +1,55 @@
+"""What an agent's stream holds besides the model's own chunks."""
+
+from typing import Any, ClassVar, Literal
+
+import msgspec
+
+from seamreach.llm.chunks import Failure, StreamChunk, Usage
+from seamreach.llm.messages import Document, Image, Message, Text, ToolResult
+
+EndReason = Literal["stop", "max_steps", "invalid_output", "length", "content_filter", "abort", "error"]
+
+
+class _Event(msgspec.Struct, tag_field="type", kw_only=True):
+    pass
+
+
+class ToolOutcome(_Event, tag="tool_result", kw_only=True):
+    """How one tool call ended. `content` is what the model is told."""
+
+    type: ClassVar[Literal["tool_result"]] = "tool_result"
+    call_id: str
+    name: str
+    content: list[Text | Image | Document]
+    is_error: bool = False
+    code: str | None = None
+    """For an error: Reach's code, or `unknown_tool`, `invalid_arguments`, `tool_failed` or `not_run`."""
+    request_id: str | None = None
+    """For a Reach action: the id of its audit record."""
+
+    @property
+    def text(self) -> str:
+        return self.as_block().text
+
+    def as_block(self) -> ToolResult:
+        return ToolResult(self.call_id, self.content, self.is_error)
+
+
+class Done(_Event, tag="done", kw_only=True):
+    """The last event of a run. Only the reason `stop` is a finished answer, and only it has `text` and `output`."""
+
+    type: ClassVar[Literal["done"]] = "done"
+    reason: EndReason
+    text: str | None = None
+    output: Any = None
+    problem: str | None = None
+    """Why there is no answer, and what to do about it."""
+    failure: Failure | None = None
+    messages: list[Message]
+    """The whole conversation, fit to go on from: every tool call in it has a result."""
+    usage: Usage
+    steps: int
+    trace_id: str
+
+
+AgentEvent = StreamChunk | ToolOutcome | Done

@@ -1,0 +1,82 @@
+"""What the caller holds: a run while it streams, and its result once it has ended."""
+
+import weakref
+from collections.abc import AsyncGenerator, Callable
+from typing import Any
+
+from seamreach.agent.events import AgentEvent, Done
+from seamreach.errors import SeamreachError
+from seamreach.llm.chunks import Failure, Finish, ModelError
+from seamreach.llm.reply import OutputError
+
+_UNFINISHED = {
+    "length": "the answer was cut at the token limit. Raise max_tokens, or shorten the conversation.",
+    "content_filter": "the provider's content filter stopped the answer. Reword the request.",
+    "abort": "the answer was aborted.",
+}
+
+
+def why_unfinished(finish: Finish) -> str:
+    if finish.failure:
+        return str(ModelError(finish.failure))
+    return _UNFINISHED.get(finish.reason, f'the model stopped with "{finish.reason}" before it had answered.')
+
+
+class RunResult:
+    """How a run ended. `text` and `output` raise `OutputError` unless the model finished its answer."""
+
+    def __init__(self, done: Done) -> None:
+        self._done = done
+        self.reason = done.reason
+        self.finished = done.reason == "stop"
+        self.problem = done.problem
+        self.messages = done.messages
+        self.usage = done.usage
+        self.steps = done.steps
+        self.trace_id = done.trace_id
+
+    @property
+    def text(self) -> str:
+        return self._answer().text or ""
+
+    @property
+    def output(self) -> Any:
+        """The validated structured answer or, for an agent with no `output`, the text."""
+        return self._answer().output
+
+    def _answer(self) -> Done:
+        if not self.finished:
+            raise OutputError(f"the agent has no answer (`result.messages` holds the run so far): {self.problem}")
+        return self._done
+
+    def __repr__(self) -> str:
+        ending = f"text={self.text!r}" if self.finished else f"problem={self.problem!r}"
+        return f"RunResult(reason={self.reason!r}, steps={self.steps}, {ending})"
+
+
+class RunFailed(ModelError):
+    """A model call failed. Tools may have acted before it did, and `result` holds that part of the run."""
+
+    def __init__(self, failure: Failure, result: RunResult) -> None:
+        super().__init__(failure)
+        self.args = (failure, result)
+        self.result = result
+
+
+class Run:
+    """The events of one run. It starts when it is iterated, and `break` closes the model's stream."""
+
+    def __init__(self, start: Callable[[], AsyncGenerator[AgentEvent, None]]) -> None:
+        self._start = start
+        self._events: weakref.ref[AsyncGenerator[AgentEvent, None]] | None = None
+
+    def __aiter__(self) -> AsyncGenerator[AgentEvent, None]:
+        if self._events is not None:
+            raise SeamreachError("a run can be read only once. Call agent.stream() again to start another.")
+        events = self._start()
+        self._events = weakref.ref(events)  # asyncio closes a generator as soon as nothing holds it
+        return events
+
+    async def aclose(self) -> None:
+        if self._events is not None and (events := self._events()) is not None:
+            await events.aclose()

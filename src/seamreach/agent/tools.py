@@ -1,0 +1,109 @@
+"""The tool pipeline: find the tool, parse its arguments, run it, and word any failure for the model."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import msgspec
+
+from seamreach.agent.events import ToolOutcome
+from seamreach.errors import SeamreachError, suggest
+from seamreach.llm.messages import Message, Text, ToolCall, ToolResult
+from seamreach.llm.request import Tool
+
+log = logging.getLogger("seamreach.agent")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallContext:
+    """What a tool is told about one call. None of it comes from the model."""
+
+    deps: Any
+    request_id: str
+    trace_id: str
+    user_stamp: str | None
+
+
+class CallFailed(Exception):
+    """A call gave no result. The message is for the model."""
+
+    def __init__(self, code: str, message: str, *, request_id: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.request_id = request_id
+
+
+class AgentTool(Protocol):
+    spec: Tool
+    origin: str
+    """What the tool is made from, in words for an error message."""
+    audited: bool
+    """Whether a call leaves a record under its request id."""
+
+    async def call(self, arguments: dict[str, Any], context: CallContext) -> Any: ...
+
+
+class Toolbox:
+    def __init__(self, tools: Iterable[AgentTool]) -> None:
+        self._tools: dict[str, AgentTool] = {}
+        for tool in tools:
+            if first := self._tools.get(tool.spec.name):
+                raise SeamreachError(
+                    f'two tools are named "{tool.spec.name}": {first.origin} and {tool.origin}. Rename one of them.'
+                )
+            self._tools[tool.spec.name] = tool
+        self.specs = [tool.spec for tool in self._tools.values()]
+
+    async def run(self, call: ToolCall, context: CallContext) -> ToolOutcome:
+        """Whatever goes wrong becomes an error result. Only cancellation gets out."""
+        try:
+            tool = self._find(call.name)
+            value = await tool.call(_parse(call), context)
+            return _succeeded(call, value, request_id=context.request_id if tool.audited else None)
+        except CallFailed as failure:
+            return failed(call, failure)
+        except Exception as error:
+            log.info("the tool %s raised an exception", call.name, exc_info=True)
+            return failed(call, CallFailed("tool_failed", f"{call.name} failed with {type(error).__name__}: {error}"))
+
+    def _find(self, name: str) -> AgentTool:
+        if name not in self._tools:
+            advice = suggest(name, self._tools) if self._tools else "Answer without tools."
+            raise CallFailed("unknown_tool", f'You have no tool named "{name}", so nothing ran. {advice}')
+        return self._tools[name]
+
+
+def failed(call: ToolCall, failure: CallFailed) -> ToolOutcome:
+    return ToolOutcome(
+        call_id=call.id,
+        name=call.name,
+        content=[Text(str(failure))],
+        is_error=True,
+        code=failure.code,
+        request_id=failure.request_id,
+    )
+
+
+def bad_arguments(name: str, problem: str) -> CallFailed:
+    return CallFailed("invalid_arguments", f"{name} did not run: {problem}. Correct the arguments and call it again.")
+
+
+def _parse(call: ToolCall) -> dict[str, Any]:
+    try:
+        arguments = msgspec.json.decode(call.arguments)
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise bad_arguments(call.name, f"its arguments are not valid JSON ({error})") from None
+    if not isinstance(arguments, dict):
+        raise bad_arguments(call.name, 'its arguments must be one JSON object, such as {"name": value}')
+    return arguments
+
+
+def _succeeded(call: ToolCall, value: Any, *, request_id: str | None) -> ToolOutcome:
+    try:
+        [block] = Message.tool_result(call.id, value).content
+    except (TypeError, ValueError) as error:
+        # The model must not take this for a call that had no effect, and repeat it.
+        raise CallFailed("tool_failed", f"{call.name} ran, but its result cannot be shown: {error}.") from None
+    assert isinstance(block, ToolResult)
+    return ToolOutcome(call_id=call.id, name=call.name, content=block.content, request_id=request_id)
