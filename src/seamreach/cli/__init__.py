@@ -3,7 +3,6 @@
 import io
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -38,8 +37,7 @@ def _app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     for name in COMMANDS:
-        if find_spec(f"seamreach.cli.{name}") and hasattr(import_module(f"seamreach.cli.{name}"), name):
-            app.command(name)(getattr(import_module(f"seamreach.cli.{name}"), name))
+        app.command(name)(getattr(import_module(f"seamreach.cli.{name}"), name))
     return app
 
 

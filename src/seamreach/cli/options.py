@@ -17,8 +17,10 @@ ConfigOption = Annotated[
         help=f"The config file. Repeat it to lay later files over earlier ones.  [default: {DEFAULT_CONFIG}]",
     ),
 ]
-DataOption = Annotated[Path, typer.Option("--data", metavar="DIR", help="The folder that holds the call records.")]
-"""Use it as `data: DataOption = DEFAULT_DATA`."""
+DataOption = Annotated[
+    Path | None,
+    typer.Option("--data", metavar="DIR", help=f"The call records.  [default: {DEFAULT_DATA}, beside the config]"),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
 

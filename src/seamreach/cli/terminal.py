@@ -3,7 +3,7 @@
 import asyncio
 import re
 import sys
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -35,6 +35,14 @@ def print_json(value: Any) -> None:
 
 def print_error(problem: object) -> None:
     err.print(Text.assemble(("error: ", "bold red"), harmless(problem)), soft_wrap=True)
+
+
+def print_commands(groups: Iterable[Sequence[str]]) -> None:
+    """Each group is a purpose and its commands. These are never wrapped, so that they can be copied."""
+    for purpose, *commands in groups:
+        out.print(harmless(f"\n  {purpose}:", "dim"), soft_wrap=True)
+        for command in commands:
+            out.print(harmless(f"    {command}", "cyan"), soft_wrap=True)
 
 
 def run(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -1,0 +1,77 @@
+import asyncio
+import json
+import os
+import pty
+import re
+import signal
+from subprocess import PIPE
+
+from seamreach import Agent, Reach, Seam
+from seamreach.cli.demo.stage import staged
+from seamreach.testing import Call, Say, ScriptedProvider
+from tests.support.cli import COMMAND, seamreach
+
+
+async def test_without_a_terminal_it_tells_the_story_exits_and_leaves_nothing(tmp_path):
+    outcome = await seamreach("demo", cwd=tmp_path, env={"TMPDIR": str(tmp_path)})
+
+    assert (outcome.code, outcome.err, list(tmp_path.iterdir())) == (0, "", [])
+    story = " ".join(outcome.out.split())
+    for part in (
+        "scripted",
+        "paid $480 twice",
+        "✓ allowed",
+        "✗ refused invalid_params",
+        "✗ refused denied",
+        "case E-301",
+    ):
+        assert part in story
+    assert "crm.ticket.escalate" in story.partition("One trace")[2]
+    assert "\x1b" not in story
+
+
+async def test_the_scripted_model_acts_on_what_the_tools_return():
+    async with (
+        staged(pace_s=0) as stage,
+        Seam(stage.config) as seam,
+        Reach(stage.gateway_url, key=stage.agent_key) as reach,
+    ):
+        agent = Agent(seam, reach=reach)
+        small, missing = await agent.run("Work T-1043."), await agent.run("Work T-1.")
+
+    assert small.text == "Contoso Freight paid $45 twice for order O-5201. I refunded P-7005 as R-301."
+    assert "T-1 is not among the tickets" in missing.text
+
+
+async def test_model_replaces_the_script(tmp_path):
+    async with ScriptedProvider([Say(calls=[Call("crm_ticket_read", {"id": "T-1042"})]), "My own words."]) as provider:
+        (tmp_path / "seamreach.yaml").write_text(json.dumps({"providers": {"own": provider.config("anthropic")}}))
+        outcome = await seamreach("demo", "--once", "--model", "own/model", cwd=tmp_path)
+
+    assert outcome.code == 0
+    assert "My own words." in outcome.out
+    assert "scripted" not in outcome.out
+
+
+async def test_in_a_terminal_it_serves_the_suggested_commands_until_ctrl_c(tmp_path):
+    keyboard, terminal = pty.openpty()
+    env = os.environ | {"TERM": "dumb", "TMPDIR": str(tmp_path)}
+    demo = await asyncio.create_subprocess_exec(*COMMAND, "demo", stdout=terminal, stderr=PIPE, cwd=tmp_path, env=env)
+    os.close(terminal)
+    try:
+        shown = b""
+        while b"Ctrl-C" not in shown:
+            shown += await asyncio.to_thread(os.read, keyboard, 65536)
+        commands = re.findall(r"^    (.*?)\r$", shown.decode().partition("Try it yourself")[2], re.MULTILINE)
+        shell = await asyncio.create_subprocess_exec("sh", "-ec", "\n".join(commands), stdout=PIPE, stderr=PIPE)
+        out, err = await shell.communicate()
+        assert shell.returncode == 0, err
+        for answer in (b"P-7005", b"two charges", b"denied"):
+            assert answer in out
+        demo.send_signal(signal.SIGINT)
+        assert (await demo.stderr.read(), await demo.wait()) == (b"", 0)
+    finally:
+        if demo.returncode is None:
+            demo.kill()
+        os.close(keyboard)
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,30 @@
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+from seamreach.cli import COMMANDS
+from seamreach.cli.terminal import harmless
+from tests.support.cli import seamreach
+
+
+async def test_help_lists_every_command_and_loads_nothing_heavy(tmp_path):
+    outcome = await seamreach("--help", cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = set(re.findall(r"\| +(\w+)$", outcome.err, re.MULTILINE))
+
+    assert tuple(re.findall(r"^  (\w+)  ", outcome.out, re.MULTILINE)) == COMMANDS
+    assert "typer" in loaded
+    assert not loaded & {"aiohttp", "starlette", "uvicorn", "jsonschema_rs", "sqlite3"}
+
+
+async def test_version(tmp_path):
+    assert (await seamreach("--version", cwd=tmp_path)).out == f"seamreach {version('seamreach')}\n"
+
+
+def test_every_command_is_documented():
+    page = (Path(__file__).parents[2] / "docs/commands.md").read_text()
+    assert [name for name in COMMANDS if f"## {name}\n" not in page] == []
+
+
+def test_outside_text_cannot_steer_the_terminal():
+    text = harmless("[red]a\x1b]0;title\x07\x9b\u202e\r\n\tb")
+    assert (text.plain, text.spans) == ("[red]a\\u001b]0;title\\u0007\\u009b\\u202e\n\tb", [])
