@@ -139,10 +139,12 @@ class MessagesEncoder(Encoder):
     @staticmethod
     def _error(failure: Failure) -> tuple[int, dict[str, Any]]:
         status, kind = _ERRORS[failure.kind]
-        message = failure.message
-        if failure.kind == "context_overflow" and _OVERFLOW not in message:
-            message = f"{_OVERFLOW}: {message}"
-        return status, {"type": "error", "error": {"type": kind, "message": message}}
+        error: dict[str, Any] = {"type": kind, "message": failure.message}
+        if failure.kind == "context_overflow" and _OVERFLOW not in failure.message:
+            error["message"] = f"{_OVERFLOW}: {failure.message}"
+        elif failure.kind == "content_filter":
+            error["details"] = {"error_code": "content_filter"}  # it shares its type with every bad request
+        return status, {"type": "error", "error": error}
 
     def _message(self, content: list[dict[str, Any]], reason: str | None, usage: Usage) -> dict[str, Any]:
         return {
