@@ -27,7 +27,7 @@ def call(
     trace_id: Annotated[str | None, typer.Option(metavar="ID", help="Groups this call with others.")] = None,
     deadline_ms: Annotated[int | None, typer.Option(min=1, metavar="N", help="Replaces the action's timeout.")] = None,
     config: ConfigOption = None,
-    data: DataOption = None,  # type: ignore[assignment,unused-ignore]
+    data: DataOption = None,
     json: JsonOption = False,
 ) -> None:
     """Call one action as an agent, and print its result."""

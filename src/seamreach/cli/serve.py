@@ -11,7 +11,7 @@ from seamreach.errors import SeamreachError
 
 def serve(
     config: ConfigOption = None,
-    data: DataOption = None,  # type: ignore[assignment,unused-ignore]
+    data: DataOption = None,
     host: Annotated[str, typer.Option("--host", metavar="HOST", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="The port; 0 takes a free one.")] = 8080,
     workers: Annotated[int, typer.Option(min=1, metavar="N", help="Processes. Only 1 is supported.")] = 1,

@@ -25,7 +25,7 @@ def trace(
         typer.Option("--key", metavar="KEY", help="The admin key, for --url. Or set SEAMREACH_ADMIN_KEY."),
     ] = None,
     config: ConfigOption = None,
-    data: DataOption = None,  # type: ignore[assignment,unused-ignore]
+    data: DataOption = None,
     json: JsonOption = False,
 ) -> None:
     """Show each decision and attempt of a call, or of every call in a trace."""

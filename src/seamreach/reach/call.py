@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 from time import monotonic
 from typing import Any
 
+import msgspec
+
 from seamreach.access.callers import Caller
 from seamreach.audit import Decision, Record, new_request_id
 from seamreach.reach.catalog import Action, Catalog
@@ -14,6 +16,7 @@ from seamreach.reach.identities import Identity
 from seamreach.reach.resources import Resources
 
 _NO_CONTEXT = CallContext()
+_encode = msgspec.json.Encoder().encode
 
 
 class Call:
@@ -36,7 +39,7 @@ class Call:
             started_at=datetime.now(UTC),
             user_stamp=context.user_stamp,
             action=envelope.action or None,
-            params=self.params,
+            params=msgspec.Raw(_encode(self.params)),  # as they arrived: a connector may change its own
         )
 
     def elapsed_ms(self) -> float:

@@ -1,5 +1,6 @@
 """Checks the parameters against the action's schema, and then asks the connector."""
 
+import asyncio
 from inspect import isawaitable
 from typing import Any
 
@@ -16,7 +17,11 @@ def stage(route: Route, rest: Handler) -> Handler:
             try:
                 pending = action.connector.validate_params(action.name, call.params)
                 if pending is not None and isawaitable(pending):
-                    await pending
+                    async with asyncio.timeout(action.timeout_ms / 1000):
+                        await pending
+            except TimeoutError:
+                message = f"{action.connector.name} did not check the parameters in time. Nothing was sent."
+                raise ReachError("deadline_exceeded", message, retryable=True) from None
             except ValueError as error:
                 problems = [str(error).rstrip(".")]
         if problems:

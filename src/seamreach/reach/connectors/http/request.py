@@ -1,5 +1,6 @@
 """Builds an action's URL and body. A parameter fills its own place, and can reach no host, header or other segment."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
@@ -10,6 +11,8 @@ from yarl import URL
 from seamreach.errors import ConfigError, KeyPath, suggest
 from seamreach.reach.connectors.http.settings import HttpActionSettings
 from seamreach.reach.connectors.http.templates import PLACEHOLDER, as_text, fill, placeholders
+
+_is_plain = re.compile(r"[A-Za-z0-9_-]+").fullmatch
 
 
 class RequestPlan:
@@ -28,6 +31,7 @@ class RequestPlan:
         self._required = dict.fromkeys([*self._in_path, *(name for name, whole in templated if not whole)])
         self._placed = dict.fromkeys([*self._in_path, *(name for name, _ in templated)])
         self._fixed = {key for key, _ in self._query if key not in self._placed} if self._rest_in_query else set()
+        self._path_is_all = self._rest_in_query and not self._query
         self.schema = self._schema((*path, "params"))
 
     def check(self, params: Mapping[str, Any]) -> None:
@@ -36,7 +40,8 @@ class RequestPlan:
             if params.get(name) is None:
                 raise ValueError(f'"{name}" is required')
         for name in self._in_path:
-            self._check_segment(name, params[name])
+            if not (isinstance(value := params[name], str) and _is_plain(value)):
+                self._check_segment(name, value)
         for name in self._fixed:
             if name in params:
                 raise ValueError(f'"{name}" is set by the gateway, so leave it out')
@@ -44,7 +49,10 @@ class RequestPlan:
     def build(self, params: Mapping[str, Any]) -> tuple[URL, bytes | None]:
         url = self._start + self._literals[0]
         for position, name in enumerate(self._in_path, 1):
-            url += quote(as_text(params[name]), safe="") + self._literals[position]
+            text = as_text(params[name])
+            url += (text if _is_plain(text) else quote(text, safe="")) + self._literals[position]
+        if self._path_is_all and len(params) == len(self._placed):
+            return URL(url, encoded=True), None
         rest = {name: value for name, value in params.items() if name not in self._placed}
         query = [(key, fill(value, params)) for key, value in self._query]
         body = None

@@ -23,10 +23,12 @@ def as_result(response: Response, body: bytes) -> Any:
     if not body:
         return None
     # Many systems label their JSON wrongly, but a plain-text "42" is text.
-    if "json" in response.headers.get("Content-Type", "") or body.startswith((b"{", b"[")):
-        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    if body.startswith((b"{", b"[")) or "json" in response.content_type:
+        try:
             body.decode()
             return _check_json(body.removeprefix(BOM_UTF8))
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            pass
     text = _as_text(response, body)
     if "\x00" in text or ("\ufffd" in text and not response.content_type.startswith("text/")):
         return {"binary": True, "content_type": response.content_type, "bytes": len(body)}
