@@ -1,10 +1,13 @@
+import asyncio
 import json
+import shlex
 import signal
+from subprocess import PIPE
 
 import pytest
 
 from seamreach.testing import Fail, Say, ScriptedProvider
-from tests.support.cli import seamreach, start
+from tests.support.cli import COMMAND, seamreach, start
 
 
 def configure(folder, provider, protocol="openai-chat"):
@@ -47,10 +50,29 @@ async def test_an_unfinished_answer_fails_the_command(tmp_path, turn, cause):
     assert outcome.out == "Half\n"
 
 
+@pytest.mark.parametrize(
+    ("words", "sent"), [(["Review", "this:"], "Review this:\n\ndiff"), (["-", "Why?"], "diff\n\nWhy?")]
+)
+async def test_piped_input_joins_the_prompt(tmp_path, words, sent):
+    async with ScriptedProvider(["Fine."]) as provider:
+        configure(tmp_path, provider)
+        await seamreach("ask", *words, cwd=tmp_path, stdin=b"diff")
+    assert provider.requests[0].request.messages[0].text == sent
+
+
+async def test_a_closed_pipe_ends_it_quietly(tmp_path):
+    async with ScriptedProvider([Say("word " * 5000, pace_s=0.02)]) as provider:
+        configure(tmp_path, provider)
+        pipeline = f"{shlex.join(COMMAND)} ask Hi </dev/null | head -c 4"
+        shell = await asyncio.create_subprocess_shell(pipeline, cwd=tmp_path, stdout=PIPE, stderr=PIPE)
+        assert await shell.communicate() == (b"word", b"")
+
+
 async def test_ctrl_c_ends_it_quietly(tmp_path):
     async with ScriptedProvider([Say("word " * 5000, pace_s=0.02)]) as provider:
         configure(tmp_path, provider)
         process = await start("ask", "Hi", cwd=tmp_path)
+        process.stdin.close()
         await process.stdout.readexactly(4)
         process.send_signal(signal.SIGINT)
         _, err = await process.communicate()

@@ -3,8 +3,11 @@ import json
 import os
 import pty
 import re
+import shutil
 import signal
 from subprocess import PIPE
+
+import pytest
 
 from seamreach import Agent, Reach, Seam
 from seamreach.cli.demo.stage import staged
@@ -53,6 +56,7 @@ async def test_model_replaces_the_script(tmp_path):
     assert "scripted" not in outcome.out
 
 
+@pytest.mark.skipif(not shutil.which("curl"), reason="one of the suggested commands is curl")
 async def test_in_a_terminal_it_serves_the_suggested_commands_until_ctrl_c(tmp_path):
     keyboard, terminal = pty.openpty()
     env = os.environ | {"TERM": "dumb", "TMPDIR": str(tmp_path)}

@@ -43,4 +43,4 @@ async def test_no_prompt(tmp_path):
 
 
 async def test_no_model(tmp_path):
-    (await seamreach("ask", "Hi", cwd=tmp_path)).assert_refused("provider/model")
+    (await seamreach("ask", "Hi", cwd=tmp_path)).assert_refused("no model was named", "router.default")

@@ -1,7 +1,11 @@
 """`seamreach ask`: one question. Only the answer goes to stdout, so that it can be piped."""
 
+import os
 import sys
+from itertools import groupby
 from pathlib import Path
+from select import select
+from stat import S_ISCHR
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -12,10 +16,13 @@ from seamreach.errors import SeamreachError
 if TYPE_CHECKING:
     from seamreach.llm.reply import Reply
 
+PIPE_WAIT_S = 2
+
 
 def ask(
     prompt: Annotated[
-        list[str] | None, typer.Argument(help="The question. With none, or in place of a -, stdin is read.")
+        list[str] | None,
+        typer.Argument(metavar="PROMPT", help="Piped input follows it, or takes the place of a -."),
     ] = None,
     model: Annotated[
         str | None,
@@ -36,18 +43,29 @@ def ask(
 
 
 def _read_prompt(words: list[str]) -> str:
-    # Stdin is read only when asked for: under cron or inside a `while read` loop it is open, and not ours.
-    if not words and not sys.stdin.isatty():
-        words = ["-"]
+    if "-" not in words and _has_piped_input(wait_s=PIPE_WAIT_S if words else None):
+        words = [*words, "-"]
     try:
         piped = sys.stdin.buffer.read().decode("utf-8-sig") if "-" in words else ""
-        prompt = " ".join(f"\n\n{piped}\n\n" if word == "-" else word for word in words).strip()
+        prompt = "\n\n".join(piped if dash else " ".join(run) for dash, run in groupby(words, "-".__eq__)).strip()
         prompt.encode()
     except UnicodeError:
         raise SeamreachError("the prompt is not UTF-8 text. Convert it first, for example with iconv.") from None
     if not prompt:
         raise SeamreachError('there is no prompt. Write one, or pipe it in: seamreach ask "Why is the sky blue?"')
     return prompt
+
+
+def _has_piped_input(*, wait_s: float | None) -> bool:
+    from seamreach.cli.terminal import err
+
+    if sys.stdin is None or S_ISCHR(os.fstat(sys.stdin.fileno()).st_mode):  # a terminal, or /dev/null
+        return False
+    # A parent process may leave a pipe open that it will never write to.
+    if sys.platform == "win32" or select([sys.stdin], [], [], wait_s)[0]:
+        return True
+    err.print(f"note: stdin sent nothing in {wait_s} s, so it is left out. Add - to wait for it.", soft_wrap=True)
+    return False
 
 
 async def _ask(files: list[Path], prompt: str, *, quiet: bool, **fields: Any) -> "Reply":

@@ -17,7 +17,9 @@ NEXT_STEPS = (
 )
 
 
-def init(folder: Annotated[Path, typer.Argument(help="Where to write it.", show_default=False)] = Path()) -> None:
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to write it.", show_default=False)] = Path(),
+) -> None:
     """Write a commented config, with new keys. Nothing is overwritten."""
     from seamreach.cli.terminal import harmless, out, print_commands
 

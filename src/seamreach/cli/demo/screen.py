@@ -129,7 +129,7 @@ def suggest_while_serving(stage: Stage, *, trace_id: str) -> None:
     program = _program()
     curl = (
         f'curl {stage.gateway_url}/v1/invoke -H "Authorization: Bearer $(cat {AGENT}.key)" \\',
-        """  --json '{"action": "crm.ticket.read", "params": {"id": "T-1043"}}'""",
+        """  -H 'Content-Type: application/json' -d '{"action": "crm.ticket.read", "params": {"id": "T-1043"}}'""",
     )
     scene(4, "Try it yourself", "The gateway is still serving. In another terminal:")
     print_commands(
