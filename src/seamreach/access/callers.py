@@ -1,12 +1,14 @@
 """An authenticated agent, with everything that it holds itself and through its roles."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from seamreach.access.grants import Grants
+from seamreach.access.policies import PolicySettings
 from seamreach.access.settings import AgentSettings, RoleSettings
 from seamreach.config import Patterns
 from seamreach.errors import ConfigError, suggest
+from seamreach.limits.settings import BudgetSettings
 from seamreach.secrets import Redactor
 
 
@@ -18,6 +20,8 @@ class Caller:
     identities: Mapping[str, str]
     """For each connector, the identity that this agent calls it as."""
     models: Patterns
+    budgets: Sequence[BudgetSettings]
+    policies: Sequence[PolicySettings]
     redactor: Redactor
     """Knows this agent's own key. The shared redactor does not, or each call would pay for every agent."""
 
@@ -45,5 +49,7 @@ def build_caller(name: str, agent: AgentSettings, roles: Mapping[str, RoleSettin
         ),
         identities=identities | agent.identities,
         models=Patterns(pattern for held in holdings for pattern in held.models),
+        budgets=[budget for held in holdings for budget in held.budgets],
+        policies=[policy for held in holdings for policy in held.policies],
         redactor=redactor,
     )

@@ -4,7 +4,9 @@ from typing import Literal
 
 from msgspec import field
 
+from seamreach.access.policies import PolicySettings
 from seamreach.config import Section
+from seamreach.limits.settings import BudgetSettings
 
 Effect = Literal["read", "idempotent", "write"]
 
@@ -27,6 +29,8 @@ class RoleSettings(Section, frozen=True):
     deny: list[str | GrantSettings] = field(default_factory=list)
     identities: dict[str, str] = field(default_factory=dict)
     models: list[str] = field(default_factory=list)
+    budgets: list[BudgetSettings] = field(default_factory=list)
+    policies: list[PolicySettings] = field(default_factory=list)
 
 
 class AgentSettings(RoleSettings, frozen=True):

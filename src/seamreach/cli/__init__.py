@@ -9,8 +9,8 @@ import typer
 
 from seamreach.errors import SeamreachError
 
-COMMANDS = ("demo", "init", "check", "ask", "serve", "call", "trace")
-"""In the order that the help lists them. Each is a function in the module of the same name."""
+COMMANDS = ("demo", "init", "check", "ask", "serve", "call", "trace", "keys", "pending")
+"""In the order that the help lists them. Each is a function, or a group of them, in the module of the same name."""
 
 
 def main() -> None:
@@ -37,7 +37,11 @@ def _app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     for name in COMMANDS:
-        app.command(name)(getattr(import_module(f"seamreach.cli.{name}"), name))
+        command = getattr(import_module(f"seamreach.cli.{name}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
     return app
 
 

@@ -12,7 +12,7 @@ from seamreach.access.callers import Caller
 from seamreach.audit import Decision, Record, new_request_id
 from seamreach.reach.catalog import Action, Catalog
 from seamreach.reach.envelope import CallContext, Envelope
-from seamreach.reach.identities import Identity
+from seamreach.reach.identities.identity import Identity
 from seamreach.reach.resources import Resources
 
 _NO_CONTEXT = CallContext()
@@ -20,7 +20,19 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Call:
-    __slots__ = ("context", "deadline", "envelope", "identity", "params", "record", "request_id", "started")
+    __slots__ = (
+        "context",
+        "deadline",
+        "envelope",
+        "identity",
+        "instance",
+        "params",
+        "record",
+        "request_id",
+        "sent",
+        "started",
+        "watch_caller",
+    )
 
     deadline: float
     """Set by the deadline stage, on the clock of `time.monotonic`."""
@@ -31,6 +43,12 @@ class Call:
         self.params = envelope.params or {}
         self.context = context = envelope.context or _NO_CONTEXT
         self.identity: Identity | None = None
+        self.instance: Any = None
+        """The instance that the breaker stage chose."""
+        self.sent = False
+        """Whether the system may have seen the call. One that was never sent uses up nothing."""
+        self.watch_caller: Callable[[], None] | None = None
+        """From when this is called, the caller's leaving cancels the call's task without delay."""
         self.started = monotonic()
         self.record = Record(
             request_id=self.request_id,

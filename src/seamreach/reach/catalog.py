@@ -12,8 +12,9 @@ from seamreach.errors import ConfigError, KeyPath, suggest
 from seamreach.reach.connector import BaseConnector
 from seamreach.reach.connectors import connector_type
 from seamreach.reach.envelope import ActionInfo
-from seamreach.reach.identities import Identity
+from seamreach.reach.identities.identity import Identity
 from seamreach.reach.names import ACTION_NAME, tool_name
+from seamreach.reach.policy.visibility import shown_to
 from seamreach.reach.resources import Resources
 from seamreach.reach.settings import ActionSettings, ReachSettings
 from seamreach.schema.validation import SchemaError, Validator, closed
@@ -54,7 +55,9 @@ class Catalog:
 
     def open_to(self, caller: Caller) -> list[ActionInfo]:
         if caller not in self._open:
-            self._open[caller] = [action.info for action in self.actions.values() if action.is_open_to(caller)]
+            self._open[caller] = [
+                shown_to(caller, action.info) for action in self.actions.values() if action.is_open_to(caller)
+            ]
         return self._open[caller]
 
     async def load(self, settings: ReachSettings, resources: Resources, *, strict: bool) -> None:
@@ -64,7 +67,7 @@ class Catalog:
             kind = connector_type(section.get("type"), (*path, "type"))
             connector = self.connectors[name] = kind(name, parse(section, kind.Settings, path), resources)
             identities = {
-                identity: Identity(identity, credential, resources.secrets, (*path, "identities", identity))
+                identity: Identity(identity, credential, resources, (*path, "identities", identity))
                 for identity, credential in connector.settings.identities.items()
             }
             for held in identities.values():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from seamreach.errors import KeyPath
-from seamreach.reach.identities import Identity
+from seamreach.reach.identities.identity import Identity
 from seamreach.reach.resources import Resources
 from seamreach.reach.settings import ActionSettings, ConnectorSettings
 

@@ -19,6 +19,9 @@ class CallContext(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
     trace_id: Label | None = None
     user_stamp: Label | None = None
     deadline_ms: Annotated[int, Meta(gt=0)] | None = None
+    repeat: bool = False
+    """Sends a write although an identical one is held."""
+    dry_run: bool = False
 
 
 class Envelope(Struct, forbid_unknown_fields=True, omit_defaults=True):

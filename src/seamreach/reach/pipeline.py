@@ -14,14 +14,45 @@ from seamreach.reach.call import Call, Handler, Route, Stage
 from seamreach.reach.catalog import Catalog
 from seamreach.reach.errors import ReachError
 from seamreach.reach.resources import Resources
-from seamreach.reach.stages import attempt, audit, deadline, grant, identity, lookup, params, result
+from seamreach.reach.stages import (
+    approval,
+    attempt,
+    audit,
+    breaker,
+    budget,
+    cache,
+    claim,
+    deadline,
+    degradation,
+    duplicate,
+    fixed,
+    grant,
+    identity,
+    lookup,
+    params,
+    policy,
+    rate,
+    result,
+    share,
+)
 
 STAGES: tuple[Stage, ...] = (
     grant.stage,
     identity.stage,
+    fixed.stage,
     params.stage,
     deadline.stage,
-    result.stage,  # it acts on the way back
+    duplicate.stage,
+    policy.stage,
+    approval.stage,
+    cache.stage,
+    degradation.stage,  # on the way back: it names the alternatives
+    budget.stage,
+    rate.stage,
+    share.stage,
+    breaker.stage,
+    claim.stage,
+    result.stage,  # on the way back, so that the claim stores what the agent is given
 )
 
 

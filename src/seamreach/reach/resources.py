@@ -1,12 +1,17 @@
 """What stages and connectors share, and what outlives a change of config."""
 
+from collections.abc import Callable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypeVar
 
 from seamreach.audit import AuditLog
 from seamreach.net import HttpClient
 from seamreach.secrets import Secrets
 from seamreach.store import Store
+
+T = TypeVar("T")
 
 # A write that meets a connection which the server has just closed has an unknown outcome, so few are reused.
 WRITE_KEEPALIVE_S = 0.25
@@ -21,3 +26,18 @@ class Resources:
     audit: AuditLog
     http: HttpClient = field(default_factory=lambda: HttpClient(keepalive_s=4.0))  # many servers close at 5 s
     write_http: HttpClient = field(default_factory=lambda: HttpClient(keepalive_s=WRITE_KEEPALIVE_S))
+    _shared: dict[Any, Any] = field(default_factory=dict)
+
+    def shared(self, kind: Callable[["Resources"], T]) -> T:
+        """The gateway's one instance of `kind`, made on first use. If it has `aclose`, it ends with the gateway."""
+        if kind not in self._shared:
+            self._shared[kind] = kind(self)
+        instance: T = self._shared[kind]
+        return instance
+
+    async def aclose(self) -> None:
+        """Closes the latest first, and the store last: the others may have something left to write."""
+        async with AsyncExitStack() as stack:
+            for part in (self.store, self.audit, self.http, self.write_http, *self._shared.values()):
+                if hasattr(part, "aclose"):
+                    stack.push_async_callback(part.aclose)

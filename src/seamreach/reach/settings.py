@@ -6,6 +6,8 @@ from msgspec import Meta, field
 
 from seamreach.access.settings import Effect
 from seamreach.config import Section
+from seamreach.reach.identities.settings import IdentitySettings
+from seamreach.reach.writes.settings import NotifySettings, RetentionSettings
 
 Positive = Annotated[int, Meta(gt=0, le=2**31)]
 
@@ -13,10 +15,8 @@ Positive = Annotated[int, Meta(gt=0, le=2**31)]
 class ReachSettings(Section, frozen=True):
     connectors: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Each connector's type parses its own map, with a subclass of `ConnectorSettings`."""
-
-
-class IdentitySettings(Section, frozen=True):
-    bearer: str
+    notify: NotifySettings = field(default_factory=NotifySettings)
+    retention: RetentionSettings = field(default_factory=RetentionSettings)
 
 
 class ConnectorSettings(Section, frozen=True, kw_only=True):
@@ -32,3 +32,5 @@ class ActionSettings(Section, frozen=True, kw_only=True):
     params: dict[str, Any] | None = None
     effect: Effect | None = None
     timeout_ms: Positive | None = None
+    cache_ms: Positive | None = None
+    """How long a read's result may be given again to callers with the same identity."""

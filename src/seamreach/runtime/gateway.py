@@ -8,9 +8,12 @@ from typing import Self
 from seamreach.access.directory import Directory, build_directory
 from seamreach.audit import AuditLog, Record
 from seamreach.config import ConfigSource
+from seamreach.reach.announcer import Announcer
 from seamreach.reach.catalog import Catalog
+from seamreach.reach.health.systems import Systems
 from seamreach.reach.pipeline import Pipeline
 from seamreach.reach.resources import Resources
+from seamreach.reach.upkeep import Upkeep
 from seamreach.runtime.config import Config, read_config
 from seamreach.secrets import Secrets
 from seamreach.store.sqlite import SqliteStore
@@ -50,8 +53,8 @@ class Gateway:
             self.snapshot = await _build_snapshot(self._config, resources, strict=self._strict)
             stack.push_async_callback(self.snapshot.catalog.aclose)
             await resources.store.open()
-            for part in (resources.store, resources.audit, resources.http, resources.write_http):
-                stack.push_async_callback(part.aclose)
+            stack.push_async_callback(resources.aclose)
+            self._apply(self.snapshot)
             self._closing = stack.pop_all()
         return self
 
@@ -64,6 +67,13 @@ class Gateway:
 
     async def aclose(self) -> None:
         await self._closing.aclose()
+
+    def _apply(self, snapshot: Snapshot) -> None:
+        """Tells what runs in the background about the config in force."""
+        shared, settings = self.resources.shared, snapshot.config.reach
+        shared(Announcer).apply(settings.notify)
+        shared(Upkeep).apply(settings.retention)
+        shared(Systems).apply(snapshot.catalog)
 
 
 async def check_config(source: ConfigSource) -> Config:

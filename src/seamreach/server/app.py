@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
-from seamreach.server import admin, agents, probes
+from seamreach.server import admin, agents, batch, pending, probes
 from seamreach.server.asgi import error_response
 from seamreach.server.invoke import Invoke
 from seamreach.store import StoreError
@@ -21,7 +21,7 @@ def create_app(gateway: Gateway) -> Starlette:
     """`gateway` must be open for as long as the app serves."""
     return _App(
         hot={"/v1/invoke": Invoke(gateway)},
-        routes=[*agents.routes(gateway), *admin.routes(gateway), *probes.routes(gateway)],
+        routes=[route for group in (agents, batch, admin, pending, probes) for route in group.routes(gateway)],
     )
 
 

@@ -9,6 +9,7 @@ from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.asgi import encode, error_response, read_body, send_json
 from seamreach.server.auth import require_agent
+from seamreach.server.departure import Departure
 
 # Enough to find the request id for the record of the refusal.
 MAX_STRANGER_BYTES = 16_000
@@ -39,7 +40,9 @@ class Invoke:
             call = Call(decode_envelope(body), via="http")
         except ReachError as error:
             await snapshot.pipeline.refuse(caller, _refused_call(body), error)
-        return Success(call.request_id, True, await snapshot.pipeline.run(caller, call))
+        with Departure(receive) as departure:
+            call.watch_caller = departure.watch
+            return Success(call.request_id, True, await snapshot.pipeline.run(caller, call))
 
 
 def _refused_call(body: bytes) -> Call:

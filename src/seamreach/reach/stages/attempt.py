@@ -43,6 +43,7 @@ def handler(route: Route) -> Handler:
             outcome = call.record.outcome = "outcome_unknown" if _in_doubt(action, context) else "cancelled"
             raise
         finally:
+            call.sent = call.sent or context.may_have_run or context.upstream_status is not None
             status = call.record.upstream_status = context.upstream_status
             duration_ms = int((call.elapsed_ms() - at_ms) * 1000) / 1000
             call.record.attempts.append(Attempt(action.connector.name, at_ms, duration_ms, outcome, status))

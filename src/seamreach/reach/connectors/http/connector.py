@@ -59,14 +59,15 @@ class HttpConnector(BaseConnector):
 
     async def _exchange(self, plan: RequestPlan, params: dict[str, Any], context: Context) -> Any:
         method, (url, body) = plan.method, plan.build(params)
-        headers = _ACCEPT | await context.identity.headers() if context.identity else _ACCEPT
         client = self.resources.http if plan.effect == "read" else self.resources.write_http
         for _ in range(MAX_REDIRECTS + 1):
             # Connecting gives up before the deadline does, which proves that a write never left.
             connect_s = max(0.001, round(context.remaining_s * 0.8, 2)) if plan.effect == "write" else None
-            sent = headers if body is None else headers | {"Content-Type": "application/json"}
+            sent = _ACCEPT | ({} if body is None else {"Content-Type": "application/json"})
+            identity = context.identity if _origin(url) == self._origin else None
+            target = await identity.authorize(method, url, sent, body) if identity else url
             context.may_have_run = True
-            response = await client.send(method, url, headers=sent, body=body, connect_timeout_s=connect_s)
+            response = await client.send(method, target, headers=sent, body=body, connect_timeout_s=connect_s)
             try:
                 status = context.upstream_status = response.status
                 if 200 <= status < 300:
@@ -85,8 +86,6 @@ class HttpConnector(BaseConnector):
             if status == 303:
                 method, body = "GET", None
             url = self._redirect_target(url, location, may_leave=plan.effect == "read" and body is None)
-            if _origin(url) != self._origin:
-                headers = _ACCEPT
         raise ReachError("upstream_failed", f"{self.name} redirected more than {MAX_REDIRECTS} times.")
 
     def _redirect_target(self, url: URL, location: str, *, may_leave: bool) -> URL:

@@ -1,24 +1,13 @@
-"""The store's tables. To change them, add a migration; never edit one that has been released."""
+"""The store's tables. To change them, add a `.sql` file here; never edit one that has been released."""
+
+from importlib.resources import files
 
 from seamreach.store.interface import StoreError, Transaction
 
 MIGRATIONS: dict[str, list[str]] = {
-    "0001-calls": [
-        """CREATE TABLE calls (
-            started_at DOUBLE PRECISION NOT NULL,
-            request_id TEXT NOT NULL,
-            trace_id TEXT,
-            kind TEXT NOT NULL,
-            tenant TEXT,
-            agent TEXT,
-            action TEXT,
-            outcome TEXT NOT NULL,
-            record TEXT NOT NULL
-        )""",
-        "CREATE INDEX calls_by_request ON calls (request_id)",
-        "CREATE INDEX calls_by_trace ON calls (trace_id) WHERE trace_id IS NOT NULL",
-        "CREATE INDEX calls_by_time ON calls (started_at)",
-    ],
+    file.name.removesuffix(".sql"): [part for part in file.read_text("utf-8").split(";\n") if part.strip()]
+    for file in sorted(files(__name__).iterdir(), key=lambda file: file.name)
+    if file.name.endswith(".sql")
 }
 
 

@@ -1,0 +1,5 @@
+"""`seamreach keys`."""
+
+import typer
+
+keys = typer.Typer()

@@ -1,0 +1,5 @@
+"""`seamreach pending`."""
+
+import typer
+
+pending = typer.Typer()

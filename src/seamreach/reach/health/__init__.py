@@ -1,0 +1,1 @@
+"""How each system is doing: its instances, their health, and its breaker."""

@@ -1,0 +1,1 @@
+"""Who a connector is, to its system."""

@@ -1,0 +1,7 @@
+"""The rate stage."""
+
+from seamreach.reach.call import Handler, Route
+
+
+def stage(route: Route, rest: Handler) -> Handler:
+    return rest

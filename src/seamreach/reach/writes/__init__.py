@@ -1,0 +1,1 @@
+"""The write ledger, approvals, and the people who settle them."""
