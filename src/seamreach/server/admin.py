@@ -11,11 +11,11 @@ from seamreach.server.auth import require_operator
 
 def routes(gateway: Gateway) -> list[Route]:
     async def calls(request: Request) -> Response:
-        require_operator(request.scope, gateway.snapshot.directory)
+        await require_operator(request.scope, gateway.snapshot.directory)
         return json_response(await gateway.resources.audit.by_request(request.path_params["request_id"]))
 
     async def traces(request: Request) -> Response:
-        require_operator(request.scope, gateway.snapshot.directory)
+        await require_operator(request.scope, gateway.snapshot.directory)
         return json_response(await gateway.resources.audit.by_trace(request.path_params["trace_id"]))
 
     return [Route("/admin/calls/{request_id:path}", calls), Route("/admin/traces/{trace_id:path}", traces)]

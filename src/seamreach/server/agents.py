@@ -14,10 +14,12 @@ from seamreach.server.auth import require_agent
 def routes(gateway: Gateway) -> list[Route]:
     async def actions(request: Request) -> Response:
         snapshot = gateway.snapshot
-        return json_response(ActionList(snapshot.catalog.open_to(require_agent(request.scope, snapshot.directory))))
+        return json_response(
+            ActionList(snapshot.catalog.open_to(await require_agent(request.scope, snapshot.directory)))
+        )
 
     async def call(request: Request) -> Response:
-        caller = require_agent(request.scope, gateway.snapshot.directory)
+        caller = await require_agent(request.scope, gateway.snapshot.directory)
         request_id = request.path_params["request_id"]
         records = await gateway.resources.audit.by_caller(request_id, tenant=caller.tenant, agent=caller.name)
         if not records:

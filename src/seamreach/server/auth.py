@@ -4,10 +4,11 @@ from starlette.types import Scope
 
 from seamreach.access.callers import Caller
 from seamreach.access.directory import Directory
+from seamreach.access.operators import Level, Operator
 from seamreach.reach.errors import ReachError
 
 
-def require_agent(scope: Scope, directory: Directory) -> Caller:
+async def require_agent(scope: Scope, directory: Directory, body: bytes = b"") -> Caller:
     key = _bearer_key(scope)
     if caller := directory.authenticate(key):
         return caller
@@ -16,11 +17,14 @@ def require_agent(scope: Scope, directory: Directory) -> Caller:
     raise ReachError("unauthenticated", "The key is not known. Use one from agents.<name>.key in the gateway's config.")
 
 
-def require_operator(scope: Scope, directory: Directory) -> None:
+async def require_operator(
+    scope: Scope, directory: Directory, at_least: Level = "viewer", body: bytes = b""
+) -> Operator:
     key = _bearer_key(scope)
     if not directory.is_admin(key):
         code = "denied" if directory.authenticate(key) else "unauthenticated"
         raise ReachError(code, "This needs an operator's key. Use admin.key from the gateway's config.")
+    return Operator("admin", "admin")
 
 
 def _bearer_key(scope: Scope) -> bytes:

@@ -32,7 +32,7 @@ class Invoke:
     async def _answer(self, scope: Scope, receive: Receive) -> Success:
         snapshot = self._gateway.snapshot
         try:
-            caller = require_agent(scope, snapshot.directory)
+            caller = await require_agent(scope, snapshot.directory)
         except ReachError as error:
             await snapshot.pipeline.refuse(None, _refused_call(await read_body(receive, MAX_STRANGER_BYTES)), error)
         body = await read_body(receive, MAX_BYTES)
