@@ -44,9 +44,15 @@ class Dialect(Section, frozen=True):
     temperature: Support = "always"
     max_temperature: Rate | None = None
     max_stop_sequences: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    blank_stops: bool = True
+    """Whether a stop sequence may be only white space."""
     structured_output: Literal["schema", "strict_schema", "json", "prompt"] = "schema"
     """`strict_schema` takes only closed objects, with no bounds or recursion. `json` has a JSON mode that takes
     no schema, and `prompt` has neither: both get the schema as an instruction."""
+    strict_schemas: bool = False
+    """Whether OpenAI's `strict` mode may be asked for, where the schema allows it."""
+    schema_limits: bool = True
+    """Whether a `strict_schema` may have only 24 optional properties and 16 unions."""
     output_with_tools: bool = True
     """Whether the schema can be enforced in a request that has tools."""
     prefill: bool = True
@@ -72,7 +78,7 @@ class Dialect(Section, frozen=True):
     path: str | None = None
     """What follows the base URL, with {model}, {region} and {project}, in place of the protocol's own."""
     body: dict[str, Any] = msgspec.field(default_factory=dict)
-    """Fields for every request's body. A null removes the field."""
+    """Fields for every request's body. A null removes the field. Overrides add to a preset's own."""
     call_id_length: Positive = 40
     call_id_alphanumeric: bool = False
     """Call ids must be exactly `call_id_length` letters and digits."""
@@ -83,7 +89,6 @@ class Dialect(Section, frozen=True):
     max_tokens_field: str = "max_tokens"
     usage_in_stream: bool = True
     """Whether to ask for usage, with `stream_options`."""
-    strict_schemas: bool = True
     reasoning_field: str | None = None
     """The field that every assistant message must carry, even empty."""
     replay_reasoning: bool = True

@@ -79,11 +79,15 @@ class Document(_Media, tag="document", kw_only=True):
     type: ClassVar[Literal["document"]] = "document"
     name: str | None = None
 
+    @classmethod
+    def from_file(cls, path: str | PathLike[str]) -> Self:
+        return msgspec.structs.replace(super().from_file(path), name=Path(path).name)
+
     def as_text(self) -> str | None:
-        """The content, if this is a text file."""
+        """The content, if this is a text file. Raises `ValueError` unless that is UTF-8."""
         kind = (self.media_type or "").partition(";")[0]
         if self.data and (kind.startswith("text/") or kind.endswith(("json", "/xml", "yaml"))):
-            return b64decode(self.data).decode("utf-8-sig", errors="replace")
+            return b64decode(self.data).decode("utf-8-sig")
         return None
 
 

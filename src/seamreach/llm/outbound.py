@@ -23,9 +23,10 @@ def prepare(request: ChatRequest, target: Target) -> Draft:
         issuer += sha256(request.api_key.encode()).hexdigest()[:8]
     draft = Draft(request.replace(), target.model, target.dialect, issuer)
     try:
+        extra = draft.request.extra = _extra(draft, target) if request.extra else None
         fit(draft)
         body = target.protocol.encode(draft)
-        for fields in (draft.reasoning_fields, target.dialect.body, request.extra and _extra(draft, target)):
+        for fields in (draft.reasoning_fields, target.dialect.body, extra):
             if fields:
                 body = _merged(body, fields)
         draft.body = _encode(body)
@@ -52,7 +53,7 @@ def _own_scope(target: Target) -> str:
 def _extra(draft: Draft, target: Target) -> dict[str, Any]:
     extra, fields = draft.request.extra or {}, dict[str, Any]()
     mine = (_own_scope(target), target.protocol.name, target.provider.vendor, target.provider.name)
-    for scope in mine:
+    for scope in dict.fromkeys(mine):
         fields = _merged(fields, extra.get(scope or "", {}), keep_nulls=True)
     for scope in extra:
         if scope not in mine and extra[scope]:
@@ -61,11 +62,13 @@ def _extra(draft: Draft, target: Target) -> dict[str, Any]:
 
 
 def _merged(body: dict[str, Any], fields: dict[str, Any], *, keep_nulls: bool = False) -> dict[str, Any]:
-    """A copy of `body` with `fields` laid over it: maps merge, and a null removes a field that is there."""
+    """A copy of `body` with `fields` laid over it: maps merge, tools add up, and a null removes a field."""
     merged = dict(body)
     for name, value in fields.items():
-        if value is None and name in merged and not keep_nulls:
-            del merged[name]
+        if value is None and not keep_nulls:
+            merged.pop(name, None)
+        elif name == "tools" and isinstance(value, list):  # a vendor's own tools, such as its web search
+            merged[name] = [*(merged.get(name) or ()), *value]
         elif isinstance(value, dict) and isinstance(merged.get(name), dict):
             merged[name] = _merged(merged[name], value, keep_nulls=keep_nulls)
         else:

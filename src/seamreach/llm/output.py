@@ -11,7 +11,8 @@ from seamreach.schema.python_types import decode_as, schema_of
 from seamreach.schema.validation import Validator
 
 _WRAPPER = "value"
-_FENCE = re.compile(r"```(?:json)?\n(.*)```", re.DOTALL)
+_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_INTO_ROOT = re.compile(r"#($|/(?!\$defs/|definitions/))")
 
 
 def wire_schema(output: Any) -> dict[str, Any]:
@@ -20,6 +21,7 @@ def wire_schema(output: Any) -> dict[str, Any]:
     _validator(msgspec.json.encode(schema))
     if _is_object(schema):
         return schema
+    schema = _moved_inside(schema)
     shared: dict[str, Any] = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
     inner = {key: value for key, value in schema.items() if key not in shared and key != "$schema"}
     return {"type": "object", "properties": {_WRAPPER: inner}, "required": [_WRAPPER], **shared}
@@ -42,6 +44,18 @@ def read_output(text: str, output: Any) -> Any:
     if problems := _validator(msgspec.json.encode(output)).problems(value):
         raise ValueError("; ".join(problems))
     return value
+
+
+def _moved_inside(node: Any) -> Any:
+    """A copy whose references still lead to the same parts, once the root has moved into the wrapper."""
+    if isinstance(node, list):
+        return [_moved_inside(member) for member in node]
+    if not isinstance(node, dict):
+        return node
+    moved = {key: _moved_inside(value) for key, value in node.items()}
+    if isinstance(reference := node.get("$ref"), str) and _INTO_ROOT.match(reference):
+        moved["$ref"] = f"#/properties/{_WRAPPER}{reference[1:]}"
+    return moved
 
 
 def _schema(output: Any) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from seamreach.llm.wire import Rules
+from seamreach.llm.wire.families import CLAUDE_BINDING
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +28,8 @@ class Preset:
     region_variables: tuple[str, ...] = ()
     region: str | None = None
     regional_urls: Mapping[str, str] = field(default_factory=dict)
+    protocol_urls: Mapping[str, str] = field(default_factory=dict)
+    """Where the vendor serves a protocol that is not at `base_url`."""
     project_variables: tuple[str, ...] = ()
     prices: str | None = None
     """The vendor's id in genai-prices."""
@@ -34,12 +37,12 @@ class Preset:
     """By protocol."""
 
 
-def _chat(*rules: tuple[str, dict[str, Any]], **for_all: Any) -> dict[str, Rules]:
+def _chat(*rules: tuple[str, Mapping[str, Any]], **for_all: Any) -> dict[str, Rules]:
     return {"openai-chat": [("*", for_all), *rules]}
 
 
 _OPENAI_RULES: dict[str, Rules] = {
-    **_chat(max_tokens_field="max_completion_tokens", cache="key", system_in_history=True),
+    **_chat(max_tokens_field="max_completion_tokens", cache="key", system_in_history=True, strict_schemas=True),
     "openai-responses": [("*", {"cache": "key", "system_in_history": True})],
 }
 _THINKING_SWITCH = {
@@ -52,6 +55,8 @@ _TEMPLATE_SWITCH = {
     "reasoning_on": {"chat_template_kwargs": {"enable_thinking": True}, "reasoning_effort": "{effort}"},
     "reasoning_off": {"chat_template_kwargs": {"enable_thinking": False}},
 }
+# These enforce a schema with a grammar, which leaves the model no way to call a tool.
+_LOCAL: dict[str, Any] = {"output_with_tools": False, "documents": False}
 _VERTEX_MODELS = "/projects/{project}/locations/{region}/publishers"
 
 PRESETS: dict[str, Preset] = {
@@ -138,11 +143,13 @@ PRESETS: dict[str, Preset] = {
     ),
     "deepseek": Preset(
         base_url="https://api.deepseek.com",
+        protocol_urls={"anthropic": "https://api.deepseek.com/anthropic"},
         key_variables=("DEEPSEEK_API_KEY",),
         url_variables=("DEEPSEEK_BASE_URL",),
         prices="deepseek",
         rules=_chat(
             ("deepseek-flash*", {"context_window": 1_000_000, "max_output_tokens": 384_000}),
+            ("deepseek-v4-pro*", {"images": False}),
             **_THINKING_SWITCH,
             reasoning_field="reasoning_content",
             forced_tools="without_reasoning",
@@ -156,6 +163,7 @@ PRESETS: dict[str, Preset] = {
         key_variables=("DASHSCOPE_API_KEY",),
         url_variables=("DASHSCOPE_BASE_URL",),
         rules=_chat(
+            ("qwen3*", {"thinks_by_default": True}),
             reasoning_on={"enable_thinking": True, "thinking_budget": "{budget}"},
             reasoning_off={"enable_thinking": False},
             forced_tools="without_reasoning",
@@ -203,7 +211,8 @@ PRESETS: dict[str, Preset] = {
         key_variables=("GROQ_API_KEY",),
         prices="groq",
         rules=_chat(
-            ("openai/gpt-oss*", {"reasoning_off": None}),
+            ("openai/gpt-oss*", {"reasoning_off": None, "strict_schemas": True}),
+            output_with_tools=False,
             max_tokens_field="max_completion_tokens",
             max_stop_sequences=4,
             documents=False,
@@ -226,6 +235,7 @@ PRESETS: dict[str, Preset] = {
         prices="cerebras",
         rules=_chat(
             ("gpt-oss*", {"reasoning_off": None}),
+            output_with_tools=False,
             max_tokens_field="max_completion_tokens",
             max_stop_sequences=4,
             documents=False,
@@ -238,6 +248,7 @@ PRESETS: dict[str, Preset] = {
         rules=_chat(
             ("magistral* mistral-large* codestral* ministral*", {"reasoning_on": None, "reasoning_off": {}}),
             efforts=["high"],
+            strict_schemas=True,
             call_id_length=9,
             call_id_alphanumeric=True,
             usage_in_stream=False,
@@ -258,6 +269,8 @@ PRESETS: dict[str, Preset] = {
         prices="openrouter",
         rules=_chat(
             ("anthropic/*", {"cache": "markers"}),
+            *CLAUDE_BINDING,
+            strict_schemas=True,
             reasoning_on={"reasoning": {"effort": "{effort}"}},
             reasoning_off={"reasoning": {"effort": "none"}},
             efforts=["minimal", "low", "medium", "high", "xhigh"],
@@ -268,28 +281,28 @@ PRESETS: dict[str, Preset] = {
         key_variables=("OLLAMA_API_KEY",),
         key_optional=True,
         url_variables=("OLLAMA_BASE_URL",),
-        rules=_chat(strict_schemas=False, tool_choices=[], documents=False, media_urls=False),
+        rules=_chat(**_LOCAL, tool_choices=[], media_urls=False),
     ),
     "vllm": Preset(
         base_url="http://localhost:8000/v1",
         key_variables=("VLLM_API_KEY",),
         key_optional=True,
         url_variables=("VLLM_BASE_URL",),
-        rules=_chat(**_TEMPLATE_SWITCH, documents=False),
+        rules=_chat(**_LOCAL, **_TEMPLATE_SWITCH),
     ),
     "llamacpp": Preset(
         base_url="http://localhost:8080/v1",
         key_variables=("LLAMA_API_KEY",),
         key_optional=True,
         url_variables=("LLAMACPP_BASE_URL",),
-        rules=_chat(**_TEMPLATE_SWITCH, tool_choices=["none", "required"], documents=False),
+        rules=_chat(**_LOCAL, **_TEMPLATE_SWITCH, tool_choices=["none", "required"]),
     ),
     "lmstudio": Preset(
         base_url="http://localhost:1234/v1",
         key_variables=("LMSTUDIO_API_KEY",),
         key_optional=True,
         url_variables=("LMSTUDIO_BASE_URL",),
-        rules=_chat(tool_choices=["none", "required"], documents=False, media_urls=False),
+        rules=_chat(**_LOCAL, tool_choices=["none", "required"], media_urls=False),
     ),
 }
 NO_PRESET = Preset(key_optional=True)

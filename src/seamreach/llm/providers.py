@@ -13,6 +13,7 @@ from urllib.parse import quote
 from yarl import URL
 
 from seamreach.config import Patterns, parse
+from seamreach.config.document import overlay
 from seamreach.errors import ConfigError, KeyPath, suggest
 from seamreach.llm.credentials import Credentials, Signer
 from seamreach.llm.dialect import Dialect
@@ -20,6 +21,7 @@ from seamreach.llm.presets import NO_PRESET, PRESETS, Preset
 from seamreach.llm.pricing import Pricing
 from seamreach.llm.settings import ProviderSettings
 from seamreach.llm.wire import WireProtocol, find_protocol
+from seamreach.llm.wire.families import family_name
 from seamreach.net import base_url
 from seamreach.secrets import Secrets
 
@@ -71,21 +73,24 @@ class Provider:
         settings, preset = self.settings, self.preset
         by_model = (protocol for pattern, protocol in preset.protocols.items() if model in Patterns([pattern]))
         protocol = find_protocol(settings.protocol or next(by_model, preset.protocol))
-        fields: dict[str, Any] = {}
-        for patterns, rule in (*protocol.rules, *preset.rules.get(protocol.name, ())):
-            if model in Patterns(patterns.split()):
-                fields |= rule
-        fields |= settings.dialect
-        for pattern, rule in settings.models.items():
-            if model in Patterns([pattern]):
-                fields |= rule
-        dialect = parse(fields, Dialect)
+        dialect = self._dialect(model, protocol)
         url = self._url(dialect.path or protocol.path, model)
         name = f"{self.name}/{model}"
         issuer = f"{name}@{sha256(f'{protocol.name} {url}'.encode()).hexdigest()[:8]}"
         key_header = settings.key_header or preset.key_header or protocol.key_header
         pricing = Pricing(model, dialect, settings.prices or preset.prices)
         return Target(self, model, name, protocol, dialect, pricing, url, key_header, issuer)
+
+    def _dialect(self, model: str, protocol: WireProtocol) -> Dialect:
+        names = {model, family_name(model)}
+        built_in = (*protocol.rules, *self.preset.rules.get(protocol.name, ()))
+        layers = [rule for patterns, rule in built_in if any(name in Patterns(patterns.split()) for name in names)]
+        layers.append(self.settings.dialect)
+        layers += [rule for pattern, rule in self.settings.models.items() if model in Patterns([pattern])]
+        fields: dict[str, Any] = {}
+        for layer in layers:
+            fields |= {**layer, "body": overlay(fields.get("body", {}), layer.get("body") or {})}
+        return parse(fields, Dialect)
 
     def _url(self, template: str, model: str) -> URL:
         if "{project}" in template and not self._project:
@@ -119,7 +124,9 @@ class Provider:
         preset, region = self.preset, self.region or ""
         if not all(part.isalnum() for part in region.split("-")) and region:
             raise ConfigError(f'"{region}" is not the name of a region.', (*self._path, "region"))
-        usual = preset.regional_urls.get(region, preset.base_url)
+        usual = preset.protocol_urls.get(self.settings.protocol or "") or preset.regional_urls.get(
+            region, preset.base_url
+        )
         text = self.settings.base_url or _from_environment(preset.url_variables) or usual
         if text is None and self.vendor:
             raise ConfigError(f"give `base_url`, or set {preset.url_variables[0]}.", self._path)

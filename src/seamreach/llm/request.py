@@ -48,7 +48,10 @@ class ChatRequest(msgspec.Struct, omit_defaults=True):
     def replace(self, **changes: Any) -> "ChatRequest":
         return msgspec.structs.replace(self, **changes)
 
-    def __repr__(self) -> str:
+    def __rich_repr__(self) -> list[tuple[str, Any]]:
         shown = msgspec.structs.asdict(self) | {"api_key": self.api_key and "[redacted]"}
-        fields = ", ".join(f"{name}={value!r}" for name, value in shown.items() if value not in (None, ()))
+        return [(name, value) for name, value in shown.items() if value not in (None, ())]
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in self.__rich_repr__())
         return f"ChatRequest({fields})"

@@ -57,4 +57,4 @@ def _build_model(model: Any, value: Any) -> Any:
 def _dump_model(value: Any) -> Any:
     if not hasattr(value, "model_dump"):
         raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
-    return value.model_dump(mode="json")
+    return value.model_dump(mode="json", by_alias=True)

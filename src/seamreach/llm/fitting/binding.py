@@ -16,13 +16,14 @@ def drop_stale_thinking(draft: Draft) -> None:
     if not draft.dialect.thinking_bound_to_prefix:
         return
     request, encode = draft.request, msgspec.json.encode
-    prefix = sha256(encode([request.system, request.tools]))
+    extra = request.extra or {}
+    prefix = sha256(encode([request.system, request.tools, extra.get("system"), extra.get("tools")]))
     messages = []
     for message in request.messages:
         state = message.replay_state
         if state and state.turn.get("prefix") != prefix.hexdigest()[:16]:
             kept = [pair for pair in message.with_states() if not _is_thinking(pair[0])]
-            if len(kept) < len(message.content):
+            if len(kept) < len(message.content) or "reasoning_details" in state.turn:
                 draft.note("thinking was dropped, because the conversation before it has changed")
                 own = ReplayState(state.issuer, [block_state for _, block_state in kept])
                 message = Message("assistant", [block for block, _ in kept], own)

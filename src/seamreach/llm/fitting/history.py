@@ -5,6 +5,7 @@ reasoning are there only if this target issued them; arguments are JSON objects;
 acceptable; and each assistant message with calls is followed by one `tool` message that answers them all, in order.
 """
 
+from collections import deque
 from typing import Any
 
 import msgspec
@@ -63,24 +64,28 @@ class _History:
         self.system: list[str] = []
         self._draft = draft
         self._used_ids: set[str] = set()
-        self._unanswered: dict[str, list[ToolResult]] = {}
-        """By the id that the caller knows: results that stand in until the real ones turn up."""
+        self._missing_results = 0
+        self._unanswered: dict[str, tuple[int, deque[ToolResult]]] = {}
+        """By the id that the caller knows: where its results go, and their stand-ins until they turn up."""
 
     def add(self, message: Message) -> None:
         if message.role == "assistant":
             self._add_assistant(message)
         elif message.role == "system":
-            self._add_system(message.text)
+            self._add_system(message)
         elif message.role in ("user", "tool"):
             self._add_user(message)
         else:
             raise self._draft.refusal(f'a role is system, user, assistant or tool, not "{message.role}".')
 
     def close(self) -> None:
-        if any(self._unanswered.values()):
+        if self._missing_results:
             self._draft.note("a tool call that had no result was given an error result")
 
-    def _add_system(self, text: str) -> None:
+    def _add_system(self, message: Message) -> None:
+        if not all(isinstance(block, Text) for block in message.content):
+            raise self._draft.refusal("a system message holds only text. Put anything else in a user message.")
+        text = "\n\n".join(block.text for block in message.content if isinstance(block, Text))
         if not text.strip():
             return
         if not self.messages:
@@ -102,13 +107,18 @@ class _History:
                 self._draft.note(f"a {block.type} block in a {message.role} message was dropped")
         if content:
             self.messages.append(Message("user", content))
+        elif not any(isinstance(block, ToolResult) for block in message.content):
+            self._draft.note("an empty message was dropped")
 
     def _answer(self, result: ToolResult) -> None:
-        waiting = self._unanswered.get(result.call_id)
+        place, waiting = self._unanswered.get(result.call_id, (0, None))
         if not waiting:
             self._draft.note("a tool result that answers no call was dropped")
             return
-        slot = waiting.pop(0)
+        if place != len(self.messages):
+            self._draft.note("a late tool result was moved up to its call")
+        self._missing_results -= 1
+        slot = waiting.popleft()
         slot.content, slot.is_error = self._usable(result.content), result.is_error
 
     def _usable(self, parts: list[Text | Image | Document]) -> list[Text | Image | Document]:
@@ -120,7 +130,7 @@ class _History:
 
     def _fit_media(self, media: Image | Document) -> Text | Image | Document:
         draft, dialect = self._draft, self._draft.dialect
-        if isinstance(media, Document) and (text := media.as_text()) is not None:
+        if isinstance(media, Document) and (text := self._text_of(media)) is not None:
             draft.note("a text document was sent as text")
             return Text(f"<document>\n{media.name or ''}\n{text}\n</document>")
         if not (dialect.images if isinstance(media, Image) else dialect.documents):
@@ -129,16 +139,23 @@ class _History:
             raise draft.refusal(f"this provider fetches no URLs. Send the {media.type} with from_bytes or from_file.")
         return media
 
+    def _text_of(self, document: Document) -> str | None:
+        try:
+            return document.as_text()
+        except ValueError:
+            name = document.name or "a text document"
+            raise self._draft.refusal(f"{name} is not UTF-8 text. Save it as UTF-8, and send it again.") from None
+
     def _add_assistant(self, message: Message) -> None:
         state = self._own_state(message)
         kept: list[tuple[ContentBlock, dict[str, Any]]] = []
-        results: dict[str, list[ToolResult]] = {}
+        results: dict[str, deque[ToolResult]] = {}
         slots: list[ContentBlock] = []
         for block, block_state in message.with_states():
             if isinstance(block, ToolCall):
                 call = self._fit_call(block, own=state is not None)
                 slots.append(slot := ToolResult(call.id, [Text(NO_RESULT)], True))
-                results.setdefault(block.id, []).append(slot)
+                results.setdefault(block.id, deque()).append(slot)
                 kept.append((call, block_state))
             elif isinstance(block, Text):
                 if (state and block_state) or (block.text and not block.text.isspace()):
@@ -152,11 +169,12 @@ class _History:
         if kept:
             own = state and ReplayState(state.issuer, [block_state for _, block_state in kept], state.turn)
             self.messages.append(Message("assistant", [block for block, _ in kept], own))
+        else:
+            self._draft.note("an empty message was dropped")
         if slots:
-            if any(self._unanswered.get(call_id) for call_id in results):
-                self.close()
-            self._unanswered |= results
             self.messages.append(Message("tool", slots))
+            self._missing_results += len(slots)
+            self._unanswered |= {call_id: (len(self.messages), waiting) for call_id, waiting in results.items()}
 
     def _own_state(self, message: Message) -> ReplayState | None:
         state = message.replay_state

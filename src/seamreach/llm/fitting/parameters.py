@@ -1,5 +1,7 @@
 """Fits the token limit, temperature, stop sequences and structured output."""
 
+import math
+
 import msgspec
 
 from seamreach.errors import SeamreachError
@@ -25,6 +27,8 @@ def fit_temperature(draft: Draft, *, reasoning: bool) -> None:
     request, dialect = draft.request, draft.dialect
     if request.temperature is None:
         return
+    if not isinstance(request.temperature, int | float) or not 0 <= request.temperature < math.inf:
+        raise draft.refusal(f"temperature must be a number from 0 up, not {request.temperature!r}.")
     if dialect.temperature == "never" or (dialect.temperature == "without_reasoning" and reasoning):
         when = "" if dialect.temperature == "never" else " while it reasons"
         draft.note(f"temperature was dropped: this model takes none{when}")
@@ -35,16 +39,15 @@ def fit_temperature(draft: Draft, *, reasoning: bool) -> None:
 
 
 def fit_stop(draft: Draft) -> None:
-    request, limit = draft.request, draft.dialect.max_stop_sequences
+    request, dialect = draft.request, draft.dialect
     if not request.stop:
         return
     stops = [stop for stop in request.stop if stop]
-    request.stop = stops[:limit]
-    if limit is not None and len(stops) > limit:
-        draft.local_stops = stops[limit:]
-        draft.note(
-            f"this model takes {limit or 'no'} stop sequences, so seamreach watched for {len(stops) - limit} itself"
-        )
+    request.stop = [stop for stop in stops if dialect.blank_stops or not stop.isspace()][: dialect.max_stop_sequences]
+    sent = set(request.stop)
+    draft.local_stops = [stop for stop in stops if stop not in sent]
+    if draft.local_stops:
+        draft.note(f"seamreach itself watched for {len(draft.local_stops)} stop sequences that this model cannot take")
 
 
 def fit_output(draft: Draft) -> None:

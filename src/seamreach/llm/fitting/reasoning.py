@@ -19,6 +19,8 @@ def fit_reasoning(draft: Draft) -> bool:
         raise draft.refusal(f"reasoning must be one of {', '.join(EFFORTS)}; not {effort!r}.")
     wanted = dialect.thinks_by_default if effort is None else effort != "none"
     if wanted and (obstacle := _obstacle(draft)):
+        if dialect.reasoning_off is None:
+            raise draft.refusal(f"{obstacle}, and its reasoning cannot be turned off. Change that, or the model.")
         draft.note(f"reasoning was turned off, because {obstacle}")
         effort = "none"
     if effort is None:
@@ -46,11 +48,13 @@ def _obstacle(draft: Draft) -> str | None:
         return None
     if request.max_tokens is not None and request.max_tokens <= BUDGETS["minimal"]:
         return f"this model needs max_tokens above {BUDGETS['minimal']} to think"
-    opening = None
+    opening, new_turn = None, False
     for message in reversed(request.messages):
-        if message.role == "user":
+        if message.role != "assistant":
+            new_turn = message.role != "tool"  # words that follow a tool result begin no new turn
+        elif new_turn:
             break
-        if message.role == "assistant":
+        else:
             opening = message.content[0]
     return "this turn began without it" if opening and not isinstance(opening, Thinking | Opaque) else None
 

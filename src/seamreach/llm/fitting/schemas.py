@@ -4,7 +4,7 @@ Keywords pass by allow-list, since a deny-list keeps missing new ones. A constra
 the description, where the model still reads it, and values are always checked against the original.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import msgspec
@@ -16,6 +16,7 @@ Schema = dict[str, Any]
 _MAPS = ("properties", "$defs", "definitions")
 _LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
 _SINGLES = ("items", "additionalProperties")
+_TYPES: dict[type, str] = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _SILENT = {"$schema", "$id", "$comment", "title", "discriminator", "examples", "deprecated", "readOnly", "writeOnly"}
 _STRUCTURE = {*_MAPS, *_SINGLES, "type", "required", "enum", "anyOf", "$ref", "description"}
 _STRICT_KEYWORDS = _STRUCTURE | {"const", "title"}
@@ -31,11 +32,16 @@ class _Inexpressible(Exception):
 
 def narrowed(schema: Schema, draft: Draft) -> Schema | None:
     """For Claude's constrained output: closed objects, no bounds, no recursion. None if it cannot be said so."""
+    noted = len(draft.notices)
     try:
-        if _is_recursive(schema):
+        nodes = [node for node, _ in _walk(schema)]
+        optional = sum(len(node.get("properties", {}).keys() - set(node.get("required", ()))) for node in nodes)
+        unions = sum("anyOf" in node or "oneOf" in node or isinstance(node.get("type"), list) for node in nodes)
+        if _is_recursive(schema) or (draft.dialect.schema_limits and (optional > 24 or unions > 16)):
             return None
         return _rewrite(schema, lambda node: _close(_keep(node, _STRICT_KEYWORDS, draft)))
     except _Inexpressible:
+        del draft.notices[noted:]
         return None
 
 
@@ -50,10 +56,13 @@ def openai_format(schema: Schema, draft: Draft) -> dict[str, Any]:
         return {"name": "answer", "schema": schema}
     noted = len(draft.notices)
     try:
+        objects = [(len(node["properties"]), depth) for node, depth in _walk(schema) if "properties" in node]
+        if sum(size for size, _ in objects) > 5000 or any(depth >= 10 for _, depth in objects):
+            raise _Inexpressible
         return {"name": "answer", "schema": _rewrite(schema, strictly), "strict": True}
     except _Inexpressible:
         del draft.notices[noted:]
-        draft.note("the output schema has optional or free-form parts, so it was sent without strict mode")
+        draft.note("the output schema is too large, or has optional or free-form parts, so strict mode was left off")
         return {"name": "answer", "schema": schema, "strict": False}
 
 
@@ -87,11 +96,13 @@ def _rewrite(node: Schema, change: Callable[[Schema], Schema]) -> Schema:
         return _rewrite(value, change) if isinstance(value, dict) else value
 
     node = dict(node)
-    if len(node.get("allOf", ())) == 1 and isinstance(node["allOf"][0], dict):
-        node = node.pop("allOf")[0] | node
+    match node.get("allOf"):
+        case [dict() as only] if only.keys() & node.keys() <= {"title", "description", "type"}:
+            del node["allOf"]
+            node = only | node
     if "oneOf" in node and "anyOf" not in node:
         node["anyOf"] = node.pop("oneOf")
-    node = change(node)
+    node = change(_typed(node))
     for key, value in node.items():
         if key in _MAPS and isinstance(value, dict):
             node[key] = {name: child(member) for name, member in value.items()}
@@ -100,6 +111,23 @@ def _rewrite(node: Schema, change: Callable[[Schema], Schema]) -> Schema:
         elif key in _SINGLES:
             node[key] = child(value)
     return node
+
+
+def _walk(node: Any, depth: int = 0) -> Iterator[tuple[Schema, int]]:
+    """Each schema within this one, with the number of objects around it."""
+    if isinstance(node, dict):
+        yield node, depth
+        for key, value in node.items():
+            if key in _MAPS or key in _LISTS or key in _SINGLES:
+                members = value.values() if key in _MAPS else value if key in _LISTS else [value]
+                for member in members:
+                    yield from _walk(member, depth + (key == "properties"))
+
+
+def _typed(node: Schema) -> Schema:
+    """Constrained decoding needs the type of a choice, which schemas made from Python enums leave out."""
+    kinds = {_TYPES.get(type(value)) for value in node.get("enum", [node["const"]] if "const" in node else ())}
+    return {"type": kinds.pop(), **node} if len(kinds) == 1 and None not in kinds else node
 
 
 def _keep(node: Schema, allowed: Collection[str], draft: Draft) -> Schema:
@@ -158,14 +186,8 @@ def _is_recursive(root: Schema) -> bool:
     cleared: set[str] = set()
 
     def leads_back(node: Schema, trail: frozenset[str]) -> bool:
-        references: list[str] = []
-
-        def collect(child: Schema) -> Schema:
-            references.extend([child["$ref"]] if "$ref" in child else [])
-            return {key: value for key, value in child.items() if key not in ("$defs", "definitions")}
-
-        _rewrite(node, collect)
-        for reference in references:
+        used = {key: value for key, value in node.items() if key not in ("$defs", "definitions")}
+        for reference in (child["$ref"] for child, _ in _walk(used) if "$ref" in child):
             if reference not in cleared:
                 if reference in trail or leads_back(_resolved({"$ref": reference}, root), trail | {reference}):
                     return True

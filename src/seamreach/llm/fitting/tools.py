@@ -1,5 +1,7 @@
 """Fits the tools and the tool choice."""
 
+from collections.abc import Mapping
+
 from seamreach.errors import suggest
 from seamreach.llm.draft import Draft
 from seamreach.llm.fitting.names import portable_name
@@ -35,6 +37,8 @@ def is_forced(choice: str | None) -> bool:
 
 def _fit_tool(tool: Tool, draft: Draft) -> Tool:
     name, parameters = portable_name(tool.name), tool.parameters or {}
+    if not isinstance(parameters, Mapping) or parameters.get("type", "object") != "object":
+        raise draft.refusal(f'the parameters of the tool "{tool.name}" must be a JSON Schema of type "object".')
     if name != tool.name:
         draft.tool_names[name] = tool.name
         draft.note(f'the tool "{tool.name}" was offered as "{name}"')

@@ -26,7 +26,10 @@ _BUILT_IN = {
 }
 
 Rules = Sequence[tuple[str, Mapping[str, Any]]]
-"""`Dialect` fields for the models that match any of some patterns, written with spaces between. Later rules win."""
+"""`Dialect` fields for the models whose id or `family_name` matches one of some patterns, with spaces between.
+
+Later rules win.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)

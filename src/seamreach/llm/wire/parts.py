@@ -6,7 +6,7 @@ from mimetypes import guess_extension
 from typing import Any
 
 from seamreach.llm.draft import Draft
-from seamreach.llm.messages import Document, Message, ToolResult
+from seamreach.llm.messages import ContentBlock, Document, Message, Thinking, ToolResult
 
 Json = dict[str, Any]
 
@@ -14,6 +14,19 @@ Json = dict[str, Any]
 def present(**fields: Any) -> Json:
     """The fields that have a value. Newer models refuse even harmless parameters, so nothing unset is sent."""
     return {name: value for name, value in fields.items() if value is not None and value not in ((), [], {}, "")}
+
+
+def signed_blocks(message: Message, draft: Draft) -> list[tuple[ContentBlock, Json]]:
+    """For Claude, which refuses thinking that has no signature, or that is all that a message holds."""
+    answered = not all(isinstance(block, Thinking) for block in message.content)
+    blocks = [
+        (block, state)
+        for block, state in message.with_states()
+        if not isinstance(block, Thinking) or (answered and state.get("signature"))
+    ]
+    if len(blocks) < len(message.content):
+        draft.note("reasoning that was unsigned, or that led to no answer, was dropped")
+    return blocks
 
 
 def results_of(message: Message) -> list[ToolResult]:

@@ -29,7 +29,7 @@ PROTOCOL = WireProtocol(
         ("*", _COMPATIBLE),
         *claude(),
         (
-            "*claude-opus-4-8* *claude-opus-5* *claude-fable* *claude-mythos* *claude-sonnet-5-6*",
+            "claude-opus-4.8 claude-opus-5.* claude-sonnet-5.6 claude-fable-* claude-mythos-*",
             {"system_in_history": True},
         ),
     ],

@@ -7,7 +7,7 @@ import msgspec
 from seamreach.llm.draft import Draft
 from seamreach.llm.fitting.schemas import without_root_choices
 from seamreach.llm.messages import ContentBlock, Document, Image, Opaque, Text, Thinking, ToolCall, ToolResult
-from seamreach.llm.wire.parts import Json, alternating, present
+from seamreach.llm.wire.parts import Json, alternating, present, signed_blocks
 
 _CHOICES = {"auto": {"type": "auto"}, "none": {"type": "none"}, "required": {"type": "any"}}
 _MARKER = {"type": "ephemeral"}
@@ -31,7 +31,7 @@ def encode(draft: Draft) -> Json:
         tools=tools,
         tool_choice=choice and _CHOICES.get(choice, {"type": "tool", "name": choice}),
         system=system,
-        messages=alternating(_turns(draft), "content"),
+        messages=_messages(draft),
         # At the top, the marker follows the conversation's end without changing a byte of the messages.
         cache_control=_MARKER if cached else None,
         output_config=schema and {"format": {"type": "json_schema", "schema": schema}},
@@ -40,13 +40,23 @@ def encode(draft: Draft) -> Json:
     )
 
 
+def _messages(draft: Draft) -> list[Json]:
+    messages = alternating(_turns(draft), "content")
+    if messages and messages[-1]["role"] == "assistant":
+        last = messages[-1]["content"][-1]
+        if last.get("text", "")[-1:].isspace():
+            draft.note("white space was cut from the end of the assistant message to continue")
+            last["text"] = last["text"].rstrip()
+    return messages
+
+
 def _turns(draft: Draft) -> Iterator[tuple[str, list[Json]]]:
     for message in draft.request.messages:
         content = message.content
         if len(content) == 1 and type(block := content[0]) is Text and message.replay_state is None:
             yield message.role, [{"type": "text", "text": block.text}]
         else:
-            blocks = [wire for block, state in message.with_states() if (wire := _block(block, state, draft))]
+            blocks = [wire for block, state in signed_blocks(message, draft) if (wire := _block(block, state, draft))]
             yield "user" if message.role == "tool" else message.role, blocks
 
 
@@ -55,7 +65,7 @@ def _block(block: ContentBlock, state: Json, draft: Draft) -> Json | None:
         case Text(text):
             return {"type": "text", "text": text, **state} if text else None
         case Thinking(text):
-            return {"type": "thinking", "thinking": text, **state} if state.get("signature") else None
+            return {"type": "thinking", "thinking": text, **state}
         case ToolCall(call_id, name, arguments):
             return {"type": "tool_use", "id": call_id, "name": name, "input": msgspec.Raw(arguments), **state}
         case ToolResult():

@@ -7,6 +7,7 @@ from seamreach.llm.wire.families import claude
 
 _ANY_MODEL = {
     "user_first": True,
+    "blank_stops": False,
     "media_urls": False,
     "call_id_length": 64,
     "max_temperature": 1.0,
@@ -27,6 +28,6 @@ PROTOCOL = WireProtocol(
         ("*meta.llama*", {"tool_choices": [], "structured_output": "prompt", "reasoning_on": None}),
         ("*mistral.*", {"call_id_length": 9, "call_id_alphanumeric": True}),
         *claude(thinking_under="additionalModelRequestFields"),
-        ("*claude-3-haiku* *claude-3-opus* *claude-3-sonnet* *claude-3-5-sonnet*", {"cache": "none"}),
+        ("claude-*-3.0 claude-sonnet-3.5", {"cache": "none"}),
     ],
 )

@@ -9,7 +9,7 @@ from seamreach.llm.draft import Draft
 from seamreach.llm.fitting.schemas import without_root_choices
 from seamreach.llm.messages import ContentBlock, Document, Image, Opaque, Text, Thinking, ToolCall, ToolResult
 from seamreach.llm.request import Tool
-from seamreach.llm.wire.parts import Json, alternating, present
+from seamreach.llm.wire.parts import Json, alternating, present, signed_blocks
 
 _CHOICES: dict[str, Json] = {"auto": {"auto": {}}, "required": {"any": {}}}
 _CACHE_POINT = {"cachePoint": {"type": "default"}}
@@ -73,17 +73,17 @@ class _Writer:
             if len(content) == 1 and type(block := content[0]) is Text and message.replay_state is None:
                 yield message.role, [{"text": block.text}]
                 continue
-            blocks = [wire for block, state in message.with_states() if (wire := self._block(block, state))]
+            blocks = [self._block(block, state) for block, state in signed_blocks(message, self._draft)]
             if not message.text and any(isinstance(block, Document) for block in content):
                 blocks.append({"text": "(See the attached document.)"})  # refused without any text beside it
             yield "user" if message.role == "tool" else message.role, blocks
 
-    def _block(self, block: ContentBlock, state: Json) -> Json | None:
+    def _block(self, block: ContentBlock, state: Json) -> Json:
         match block:
             case Text(text):
                 return {"text": text}
             case Thinking(text):
-                return {"reasoningContent": {"reasoningText": {"text": text, **state}}} if state else None
+                return {"reasoningContent": {"reasoningText": {"text": text, **state}}}
             case ToolCall(call_id, name, arguments):
                 return {"toolUse": {"toolUseId": call_id, "name": name, "input": msgspec.Raw(arguments)}}
             case ToolResult(call_id, parts, is_error):

@@ -35,7 +35,8 @@ PROTOCOL = WireProtocol(
     rules=[
         ("*", _NEWEST),
         ("*gemini-4*", {"efforts": ["low", "medium", "high", "xhigh"]}),
-        ("*gemini-3*-flash-lite*", {"efforts": ["minimal", "low", "medium", "high"]}),
+        ("*gemini-3-flash* *gemini-3*-flash-lite*", {"efforts": ["minimal", "low", "medium", "high"]}),
+        ("*gemini-3-pro*", {"efforts": ["low", "high"]}),
         ("*gemini-2* *gemini-1*", _SECOND),
         ("*gemini-2.5-pro*", {"reasoning_off": None}),
         ("*gemini-2.0* *gemini-1* *gemma-3*", {"reasoning_on": None, "reasoning_off": {}, "thinks_by_default": False}),

@@ -81,6 +81,8 @@ def _assistant(message: Message, draft: Draft) -> Json:
             wire["content"] = [thinking, *([{"type": "text", "text": message.text}] if message.text else [])]
         else:
             wire[field] = message.thinking
+    elif not details and message.thinking:
+        draft.note("reasoning was dropped: this model takes none back")
     calls = [
         {"id": block.id, "type": "function", "function": {"name": block.name, "arguments": block.arguments}, **state}
         for block, state in message.with_states()

@@ -1,7 +1,7 @@
 """Responses, with the defaults of OpenAI's own models."""
 
 from seamreach.llm.wire import WireProtocol
-from seamreach.llm.wire.families import GPT_LIMITS, GPT_REASONING
+from seamreach.llm.wire.families import GPT
 from seamreach.llm.wire.openai_responses.request import encode
 from seamreach.llm.wire.openai_responses.response import ResponsesDecoder
 
@@ -9,6 +9,7 @@ _ANY_MODEL = {
     "max_stop_sequences": 0,
     "min_output_tokens": 16,
     "call_id_length": 64,
+    "strict_schemas": True,
     "reasoning_on": {"reasoning": {"effort": "{effort}", "summary": "auto"}},
     "reasoning_off": {"reasoning": {"effort": "none"}},
     "body": {"include": ["reasoning.encrypted_content"]},
@@ -19,5 +20,5 @@ PROTOCOL = WireProtocol(
     path="/responses",
     encode=encode,
     decoder=ResponsesDecoder,
-    rules=[("*", _ANY_MODEL), ("gpt-4* gpt-3*", {"body": {}}), *GPT_REASONING, *GPT_LIMITS],
+    rules=[("*", _ANY_MODEL), ("gpt-4* gpt-3*", {"body": {"include": None}}), *GPT],
 )

@@ -23,7 +23,7 @@ def encode(draft: Draft) -> Json:
         instructions=request.system,
         tools=tools,
         tool_choice=choice if choice is None or choice in TOOL_MODES else {"type": "function", "name": choice},
-        input=_items(request.messages),
+        input=_items(draft),
         text=_format(draft),
         max_output_tokens=request.max_tokens,
         temperature=request.temperature,
@@ -37,14 +37,14 @@ def _format(draft: Draft) -> Json | None:
     return {"format": {"type": "json_object"}} if draft.json_mode else None
 
 
-def _items(messages: Sequence[Message]) -> list[Json]:
+def _items(draft: Draft) -> list[Json]:
     items: list[Json] = []
-    for message in messages:
+    for message in draft.request.messages:
         content = message.content
         if len(content) == 1 and type(block := content[0]) is Text and message.replay_state is None:
             items.append({"role": message.role, "content": block.text})
         elif message.role == "assistant":
-            items += _assistant(message)
+            items += _assistant(message, draft)
         elif message.role == "tool":
             items += map(_result, results_of(message))
         else:
@@ -52,12 +52,14 @@ def _items(messages: Sequence[Message]) -> list[Json]:
     return items
 
 
-def _assistant(message: Message) -> list[Json]:
+def _assistant(message: Message, draft: Draft) -> list[Json]:
     blocks = list(message.with_states())
     while blocks and isinstance(blocks[-1][0], Thinking):  # refused without the item that it led to
         blocks.pop()
     # An id ties its item to the reasoning before it, so ids go back only if all of that does.
     with_ids = all(_is_replayable(state) for block, state in blocks if isinstance(block, Thinking))
+    if not with_ids or len(blocks) < len(message.content):
+        draft.note("reasoning that was not encrypted, or that led to no answer, was dropped")
     items: list[Json] = []
     for block, state in blocks:
         item_id = state.get("id") if with_ids else None

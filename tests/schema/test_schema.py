@@ -1,0 +1,56 @@
+from dataclasses import dataclass
+
+import msgspec
+import pydantic
+import pytest
+
+from seamreach.schema.python_types import decode_as, encode, schema_of
+from seamreach.schema.validation import MAX_PROBLEM_LENGTH, MAX_PROBLEMS, SchemaError, Validator, closed
+
+
+class Contact(pydantic.BaseModel):
+    contact_id: int = pydantic.Field(alias="contactId", gt=0)
+
+
+@dataclass
+class Ticket:
+    contact: Contact
+    children: list["Ticket"]
+
+
+def test_a_value_follows_its_types_schema_and_reads_back():
+    ticket = Ticket(Contact(contactId=1), [Ticket(Contact(contactId=2), [])])
+    schema = schema_of(Ticket)
+    assert schema["type"] == "object"
+    assert Validator(schema).problems(msgspec.json.decode(encode(ticket))) == []
+    assert decode_as(encode(ticket), Ticket) == ticket
+
+
+def test_a_nested_models_own_rules_apply():
+    with pytest.raises(msgspec.DecodeError, match="greater than 0"):
+        decode_as('{"contact": {"contactId": 0}, "children": []}', Ticket)
+
+
+def test_a_type_that_is_not_json_is_named():
+    with pytest.raises(SchemaError, match="complex"):
+        schema_of(complex)
+
+
+def test_problems_are_few_and_short_and_say_where():
+    problems = Validator({"items": {"type": "integer"}}).problems(["x" * 5000] * 20)
+    assert len(problems) == MAX_PROBLEMS
+    assert problems[1].startswith("1: ")
+    assert len(problems[1]) < MAX_PROBLEM_LENGTH + 10
+
+
+def test_a_reference_reads_no_file(tmp_path):
+    (tmp_path / "s.json").write_text("{}")
+    with pytest.raises(SchemaError):
+        Validator({"$ref": (tmp_path / "s.json").as_uri()})
+
+
+@pytest.mark.parametrize("more", [{"properties": {"a": {}, "b": {}}}, {"allOf": [{"properties": {"b": {}}}]}])
+def test_a_closed_schema_takes_only_what_it_lists(more):
+    validator = Validator(closed({"properties": {"a": {}}} | more))
+    assert validator.problems({"a": 1, "b": 1}) == []
+    assert validator.problems({"c": 1})
