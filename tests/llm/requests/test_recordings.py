@@ -23,7 +23,7 @@ DIFFERENCES = {
     r"tool_calls\[\]<function>\.index": "a field of the stream, which some clients echo",
     r"<assistant>\.reasoning(_details|:)|<web_search_\w+>\.(caller|action)": "we echo all that the provider sent",
     r"<(assistant|reasoning|function_call)>\.(id|status|type):|function(Call|Response)<>\.id": "optional item ids",
-    r"\.tool_stream:|\.parametersJsonSchema": "documented by the vendor, and in no recording",
+    r"\.tool_stream:|\.parametersJsonSchema": "documented, but in no accepted first request",
 }
 
 
