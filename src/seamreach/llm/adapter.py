@@ -13,7 +13,7 @@ from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches
 from seamreach.llm.watchdog import Watchdog
 from seamreach.llm.wire.decoder import CUT, Decoder
-from seamreach.net import READ_ERRORS, HttpClient, NetworkError, Response, is_header_value, read_at_most
+from seamreach.net import READ_ERRORS, HttpClient, NetworkError, Response, is_header_value, read_at_most, salvage
 from seamreach.secrets import Redactor
 
 ERROR_BODY_BYTES = 256 * 1024
@@ -46,7 +46,7 @@ class HttpAdapter:
                 try:
                     data = await read()
                 except (*READ_ERRORS, RuntimeError):  # aiohttp raises the last for a response that was closed
-                    data = b""
+                    data = salvage(response)
                 batch = decoder.feed(data) if data else decoder.end(_ending(target, watchdog.expired, started))
                 if decoder.done:
                     break
@@ -61,7 +61,10 @@ class HttpAdapter:
                         watchdog.deadline = now() + idle_s
         finally:
             watchdog.stop()
-            _release(response, finished=decoder.done and decoder.raw_reason is not None)
+            if decoder.done and decoder.raw_reason is not None:
+                self._http.close_soon(response, AFTER_ANSWER_S)
+            else:
+                response.close()
         yield await self._sign_off(batch, request, draft, target)
 
     async def _send(self, draft: Draft, target: Target, deadline: float) -> Response:
@@ -151,11 +154,3 @@ def _ending(target: Target, expired: bool, started: bool) -> Failure:
     return Failure(
         "timeout", f"{problem} {seconds:g} s. To wait longer, raise providers.{target.provider.name}.{setting}."
     )
-
-
-def _release(response: Response, *, finished: bool) -> None:
-    if finished and not response.content.is_eof():
-        # The body's last bytes often trail the answer. When they come, the connection goes back to the pool.
-        asyncio.get_running_loop().call_later(AFTER_ANSWER_S, response.close)
-    else:
-        response.close()

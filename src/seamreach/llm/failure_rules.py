@@ -25,21 +25,12 @@ _PER_DAY = r"per.?day|daily (limit|quota)|\b[rt]pd\b"
 
 VENDOR_RULES: dict[str, list[Rule]] = {
     "openrouter": [
-        Rule("rate_limit", codes="openrouter_in_flight_budget"),
         Rule("rate_limit", statuses=(402,), with_wait=True),
-        Rule("content_filter", wording="moderation|flagged", statuses=(403,)),
-        Rule("quota", wording="key limit exceeded", statuses=(403,)),
+        Rule("content_filter", wording="flagged", statuses=(403,)),
     ],
     "qwen": [
-        Rule("quota", codes="arrearage|allocationquota.freetieronly"),
         Rule("quota", wording="free (allocated )?(quota|tier)"),
-        # Here `insufficient_quota` is a limit on tokens a minute.
-        Rule("rate_limit", codes=r"insufficient_quota|throttling(\..*)?|limit_requests|limit_burst_rate"),
-        Rule("content_filter", codes="data_?inspection_?failed"),
-    ],
-    "moonshot": [
-        Rule("quota", codes="exceeded_current_quota_error"),
-        Rule("overloaded", codes="engine_overloaded_error"),
+        Rule("rate_limit", codes="insufficient_quota"),  # here it is a limit on tokens a minute
     ],
     "zai": [
         Rule("quota", codes="1113|130[89]|131[013-9]|132[01]"),
@@ -48,8 +39,6 @@ VENDOR_RULES: dict[str, list[Rule]] = {
         Rule("context_overflow", codes="1261"),
         Rule("not_found", codes="1211"),
     ],
-    # The model wrote a call that does not parse. The request was sound, and another try may succeed.
-    "groq": [Rule("server", codes="tool_use_failed|output_parse_failed")],
     "xai": [Rule("quota", wording="credits|spending limit", statuses=(403, 429))],
 }
 
@@ -57,13 +46,18 @@ COMMON_RULES: list[Rule] = [
     # Money and allowances, which hide behind every 4xx
     Rule("quota", codes="insufficient_(quota|balance)|credit_balance_exhausted|billing_(error|hard_limit_reached)"),
     Rule("quota", codes=".*(spend|usage)_limit_(exceeded|reached)|servicequotaexceededexception|.*perday.*"),
+    Rule(
+        "quota",
+        codes="arrearage|allocationquota.freetieronly|exceeded_current_quota_error|billing_(disabled|not_active)",
+    ),
     Rule("quota", codes="failed_precondition", wording="billing"),
-    Rule("rate_limit", codes=".*perminute.*"),
+    Rule("rate_limit", codes=".*perminute.*|openrouter_in_flight_budget"),
     Rule("quota", wording=_PER_DAY, statuses=(429,)),
     Rule(
         "quota",
         wording="credit balance is too low|reached your specified .{0,40}usage limits|insufficient (balance|credits?)"
-        "|credits are depleted|spending cap",
+        "|credits are depleted|spending cap|out of credits?|used all available credits|key limit exceeded"
+        "|free (allocated )?quota|free tier .{0,40}exhausted",
         statuses=(400, 401, 403, 429),
     ),
     # Codes that settle it
@@ -72,13 +66,19 @@ COMMON_RULES: list[Rule] = [
     ),
     Rule("auth", codes="(unrecognizedclient|expiredtoken|invalidsignature|accessdenied)exception"),
     Rule("context_overflow", codes="context_length_exceeded|exceed_context_size_error|too_many_prompt_tokens"),
-    Rule("content_filter", codes="content_filter|.*policy_violation|bio_policy|invalid_prompt|moderation_blocked"),
+    Rule("content_filter", codes="content_filter|.*policy_?violation|bio_policy|invalid_prompt|moderation_blocked"),
+    Rule("content_filter", codes="data_?inspection_?failed|flagged_input"),
+    Rule("content_filter", wording="moderation", statuses=(403,)),
     Rule("not_found", codes="model_not_found|not_found(_error)?|deploymentnotfound|resourcenotfoundexception"),
     Rule("not_found", codes="invalid_model|model_decommissioned"),
-    Rule("overloaded", codes="overloaded(_error)?|server_is_overloaded|modelnotreadyexception"),
+    Rule("overloaded", codes="(engine_)?overloaded(_error)?|server_is_overloaded|modelnotreadyexception"),
     Rule("rate_limit", codes="rate_?limit.*|slow_down|throttlingexception|resource_exhausted|ramp_limit_exceeded"),
+    Rule("rate_limit", codes=r"throttling(\..*)?|limit_requests|limit_burst_rate|too_many_requests.*"),
+    # The model wrote a call that does not parse. The request was sound, and another try may succeed.
+    Rule("server", codes="tool_use_failed|output_parse_failed"),
     # Wording. A limit on tokens in a period reads like an overflow, so it goes first.
     Rule("rate_limit", wording=r"per (minute|min|second|hour)\b|\b[rt]pm\b|rate.limit", statuses=_BAD_REQUEST),
+    Rule("rate_limit", wording="too many requests|too many tokens.{0,20}wait", statuses=_BAD_REQUEST),
     Rule(
         "context_overflow",
         wording="exceeds? the (model's )?context (window|length|limit)|maximum context length|maximum prompt length"
@@ -86,7 +86,7 @@ COMMON_RULES: list[Rule] = [
         "|reduce the length of the messages|longer than the (model's context|maximum model) length"
         "|exceeds the available context size|context (size|length|window) (has been |was )?exceeded"
         "|exceeded max context length|range of input length should be|exceeded model token limit"
-        "|length of all messages is too long|exceed context limit|input tokens exceed",
+        "|length of all messages is too long|exceed context limit|input tokens exceed|too many (input )?tokens",
         statuses=(*_BAD_REQUEST, 500),
     ),
     Rule("auth", wording="(invalid|incorrect) api.?key|api.?key (is )?(not valid|invalid|expired)", statuses=(400,)),

@@ -16,8 +16,10 @@ from seamreach.secrets import Redactor
 
 MESSAGE_LENGTH = 1000
 _CODE_KEYS = {"code", "type", "status", "reason", "error_code", "error_type", "limit_source", "quotaId", "__type"}
+_CODE_KEYS |= {"status_code", "statusCode", "http_status_code"}
 _MESSAGE_KEYS = ("message", "Message", "error", "detail", "msg", "raw", "error_description")
 _REQUEST_ID_HEADERS = ("x-request-id", "request-id", "x-amzn-requestid", "x-deepseek-request-id", "apim-request-id")
+_WAIT_KEYS = {"retryDelay": "", "retry_after": "s", "retry_after_seconds": "s", "retry_after_ms": "ms"}
 _WAIT_IN_WORDS = re.compile(r"(?:try again|retry) (?:in|after) ((?:\d+(?:\.\d+)? ?(?:ms|h|m|s)[a-z]* ?){1,3})")
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|milli|h|m|s)")
 _UNIT_MS = {"ms": 1, "milli": 1, "s": 1000, "m": 60_000, "h": 3_600_000}
@@ -30,6 +32,7 @@ def classify(report: Any, *, status: int, headers: Mapping[str, str], vendor: st
     fields = list(_fields(document))
     codes = {str(value).lower().rpartition("#")[2][:200] for key, value in fields if key in _CODE_KEYS}
     codes.add(headers.get("x-amzn-errortype", "").partition(":")[0].lower())
+    codes.update(key for key, _ in fields if key == "flagged_input")  # its presence is the evidence
     named_status = status if status >= 300 else _embedded_status(codes)
     message = _message(document, fields) or f"HTTP {status} {responses.get(status, '')}".strip()
     wording = message[:_WORDING_READ].lower()
@@ -37,8 +40,10 @@ def classify(report: Any, *, status: int, headers: Mapping[str, str], vendor: st
     rules = [*VENDOR_RULES.get(vendor or "", ()), *COMMON_RULES]
     rule = next((rule for rule in rules if _matches(rule, codes, wording, named_status, wait_ms is not None)), None)
     failure = Failure(rule.kind if rule else "unknown", message, named_status, wait_ms)
-    in_body = (str(value)[:200] for key, value in fields if key == "request_id")
-    failure.provider_request_id = next((headers[h] for h in _REQUEST_ID_HEADERS if h in headers), next(in_body, None))
+    request_ids = [headers[name] for name in _REQUEST_ID_HEADERS if name in headers]
+    request_ids += [str(value) for key, value in fields if key == "request_id"]
+    if request_ids:  # a header's bytes need not be UTF-8
+        failure.provider_request_id = request_ids[0][:200].encode(errors="replace").decode()
     if status >= 300 and (hint := headers.get("x-should-retry")) in ("true", "false"):
         failure.x_should_retry = hint == "true"
     return failure
@@ -70,7 +75,7 @@ def _matches(rule: Rule, codes: set[str], wording: str, status: int | None, has_
 
 
 def _parse(body: bytes) -> Any:
-    text = body.decode(errors="replace").strip()
+    text = body.decode("utf-8-sig", errors="replace").strip()
     framed = re.search(r"^data: ?(.*)", text, re.MULTILINE)
     for candidate in (text, framed[1]) if framed else (text,):
         try:
@@ -108,6 +113,7 @@ def _wait_ms(headers: Mapping[str, str], fields: list[tuple[str, str | int | flo
     if (from_headers := retry_after_ms(headers)) is not None:
         return from_headers
     in_words = _WAIT_IN_WORDS.search(wording)
-    text = next((str(value) for key, value in fields if key == "retryDelay"), in_words[1] if in_words else "")
+    in_fields = (f"{value}{_WAIT_KEYS[key]}" for key, value in fields if key in _WAIT_KEYS)
+    text = next(in_fields, in_words[1] if in_words else "")
     parts = [] if text.startswith("-") else _DURATION.findall(text[:100])
     return math.ceil(round(sum(float(number) * _UNIT_MS[unit] for number, unit in parts), 3)) if parts else None

@@ -8,6 +8,8 @@
 A chunk that breaks a rule is replaced by a finish of `error`, so a faulty source never looks like a finished one.
 """
 
+from typing import get_args
+
 from seamreach.llm.chunks import (
     Batch,
     BlockDelta,
@@ -15,11 +17,14 @@ from seamreach.llm.chunks import (
     BlockStart,
     Failure,
     Finish,
+    FinishReason,
     OutputBlock,
     StreamChunk,
     Usage,
 )
 from seamreach.llm.messages import ContentBlock, Opaque, Text, Thinking, ToolCall
+
+_REASONS = get_args(FinishReason)
 
 
 class Checker:
@@ -105,6 +110,8 @@ class Checker:
         return None
 
     def _record_finish(self, finish: Finish) -> str | None:
+        if finish.reason not in _REASONS:
+            return f'"{finish.reason}" is not a finish reason'
         if self._deltas and finish.reason not in ("error", "abort"):
             return f'a finish of "{finish.reason}" left block {next(iter(self._deltas))} open'
         if finish.reason == "error" and finish.failure is None:

@@ -10,7 +10,7 @@ class Stops:
 
     def __init__(self, sequences: list[str]) -> None:
         self.hit = False
-        self._sequences = sequences
+        self._sequences = [sequence for sequence in sequences if sequence]
         self._released: dict[int, list[str]] = {}
         self._held: dict[int, str] = {}
         self._others_open: set[int] = set()

@@ -1,6 +1,6 @@
 """The HTTP client that both halves share, and the HTTP rules that both need."""
 
-from seamreach.net.client import HttpClient, Response, read_at_most
+from seamreach.net.client import HttpClient, Response, read_at_most, salvage
 from seamreach.net.failures import READ_ERRORS, NetworkError, interrupted
 from seamreach.net.fields import base_url, is_header_value, retry_after_ms
 
@@ -14,4 +14,5 @@ __all__ = [
     "is_header_value",
     "read_at_most",
     "retry_after_ms",
+    "salvage",
 ]

@@ -4,7 +4,9 @@ import asyncio
 import ssl
 from collections.abc import AsyncGenerator, Mapping
 from functools import lru_cache
+from typing import NamedTuple
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+from weakref import WeakSet
 
 import aiohttp
 from aiohttp.abc import AbstractResolver
@@ -13,6 +15,12 @@ from yarl import URL
 from seamreach.net.failures import READ_ERRORS, interrupted, translate
 
 Response = aiohttp.ClientResponse
+
+
+class _Pool(NamedTuple):
+    session: aiohttp.ClientSession
+    lingering: WeakSet[Response]
+    lifetime: AsyncGenerator[object, None]
 
 
 class HttpClient:
@@ -26,7 +34,7 @@ class HttpClient:
         self._keepalive_s = keepalive_s
         self._resolver = resolver
         self._proxies = getproxies_environment()
-        self._pools: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[object, None]]] = {}
+        self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
 
     async def send(
         self,
@@ -43,7 +51,7 @@ class HttpClient:
         A response that was read to its end has already given its connection back, so closing it costs nothing.
         """
         pool = self._pools.get(asyncio.get_running_loop())
-        session = pool[0] if pool else await self._open_pool()
+        session = pool.session if pool else await self._open_pool()
         return await session.request(
             method,
             url,
@@ -55,9 +63,18 @@ class HttpClient:
             ssl=tls or True,
         )
 
+    def close_soon(self, response: Response, seconds: float) -> None:
+        """For a body whose last bytes may trail what was wanted. If they come, its connection is reused."""
+        loop = asyncio.get_running_loop()
+        if not response.content.is_eof() and (pool := self._pools.get(loop)):
+            pool.lingering.add(response)
+            loop.call_later(seconds, response.close)
+        else:
+            response.close()
+
     async def aclose(self) -> None:
         if pool := self._pools.pop(asyncio.get_running_loop(), None):
-            await pool[1].aclose()
+            await pool.lifetime.aclose()
 
     async def _open_pool(self) -> aiohttp.ClientSession:
         session = aiohttp.ClientSession(
@@ -66,9 +83,10 @@ class HttpClient:
             middlewares=[_send_once],
             headers={"User-Agent": "seamreach"},
         )
-        lifetime = _closing_with_the_loop(session)
+        lingering: WeakSet[Response] = WeakSet()
+        lifetime = _closing_with_the_loop(session, lingering)
         self._pools = {loop: pool for loop, pool in self._pools.items() if not loop.is_closed()}
-        self._pools[asyncio.get_running_loop()] = session, lifetime
+        self._pools[asyncio.get_running_loop()] = _Pool(session, lingering, lifetime)
         await anext(lifetime)
         return session
 
@@ -91,6 +109,14 @@ async def read_at_most(response: Response, limit: int) -> tuple[bytes, bool]:
     return b"".join(pieces)[:limit], size <= limit
 
 
+def salvage(response: Response) -> bytes:
+    """Takes what had arrived, unread, when the connection broke. aiohttp raises in place of returning it."""
+    buffer = response.content._buffer
+    data = b"".join(buffer)
+    buffer.clear()
+    return data
+
+
 async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> Response:
     # aiohttp resends GET, PUT and DELETE when it sees its own disconnect errors, and may then report a connect
     # error for a request that ran. It does not know ours.
@@ -100,10 +126,16 @@ async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandler
         raise translate(error, request.url) from error
 
 
-async def _closing_with_the_loop(session: aiohttp.ClientSession) -> AsyncGenerator[object, None]:
+async def _closing_with_the_loop(
+    session: aiohttp.ClientSession, lingering: WeakSet[Response]
+) -> AsyncGenerator[object, None]:
     # A loop closes its async generators when it ends, and when they are collected: nothing else gets that notice.
     async with session:
-        yield None
+        try:
+            yield None
+        finally:
+            for response in list(lingering):
+                response.close()
 
 
 @lru_cache(maxsize=64)

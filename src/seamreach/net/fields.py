@@ -32,7 +32,7 @@ def is_header_value(text: str) -> bool:
 
 def retry_after_ms(headers: Mapping[str, str]) -> int | None:
     """The wait that a response asks for. `headers` must ignore case, or have lower-case names."""
-    if milliseconds := _duration(headers.get("retry-after-ms")):
+    if (milliseconds := _duration(headers.get("retry-after-ms"))) is not None:
         return math.ceil(milliseconds)
     text = headers.get("retry-after", "")
     seconds = _duration(text)
@@ -41,7 +41,7 @@ def retry_after_ms(headers: Mapping[str, str]) -> int | None:
             seconds = max(0.0, mktime_tz(date) - time.time())
         except (OverflowError, ValueError):
             return None
-    return None if seconds is None else math.ceil(seconds * 1000)
+    return None if seconds is None else math.ceil(round(seconds * 1000, 3))
 
 
 def _duration(text: str | None) -> float | None:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
 
+import msgspec
+
 from seamreach.llm.chunks import Batch, BlockDelta, BlockEnd, BlockKind, BlockStart, OutputBlock
 from seamreach.llm.draft import Draft
 from seamreach.llm.messages import Opaque, Text, Thinking, ToolCall
@@ -22,6 +24,8 @@ class Block:
     parts: list[str] = field(default_factory=list)
     state: dict[str, Any] = field(default_factory=dict)
     """What the provider needs back with this block; for an opaque one, the block itself."""
+    signature: list[str] = field(default_factory=list)
+    """Its pieces. They join the state when the block ends."""
     ended: bool = False
 
 
@@ -95,6 +99,8 @@ class Blocks:
     def end(self, block: Block) -> None:
         if block.ended:
             return
+        if block.signature:
+            block.state["signature"] = "".join(block.signature)
         if block.index is None:
             if block.kind == "tool_call" and (block.id or block.parts):
                 raise ValueError("it sent a tool call with no name")
@@ -115,6 +121,13 @@ class Blocks:
         # From the request, the answer's own id and the position: unique in a conversation, yet repeatable.
         self._id_seed = self._id_seed or sha256(self._draft.body + self.response_id.encode()).digest()
         return f"call_{sha256(b'%s%d' % (self._id_seed, index)).hexdigest()[:24]}"
+
+
+def arguments_text(arguments: Any) -> str:
+    """Any protocol's arguments may come as JSON text or as the value itself."""
+    if isinstance(arguments, str):
+        return arguments
+    return msgspec.json.encode(arguments).decode() if arguments else ""
 
 
 def _whole(block: Block) -> OutputBlock:

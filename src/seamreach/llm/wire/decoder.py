@@ -20,6 +20,9 @@ Classify = Callable[[Any], Failure]
 """Makes a failure of an error that arrived inside a 200: parsed JSON, or bytes."""
 
 _MALFORMED = (ValueError, OverflowError, RecursionError)
+MAX_EVENTS = 2_000_000
+"""Each delta is kept, at several times its size if it is tiny. The longest real answers have a fifth as many."""
+MAX_COUNTS = 1000
 CUT = Failure("network", "the connection closed before the answer was complete.")
 
 
@@ -57,6 +60,7 @@ class Decoder:
         self._max_event_bytes = max_event_bytes
         self._max_response_bytes = max_response_bytes
         self._received = 0
+        self._always_within_limits = min(max_event_bytes, max_response_bytes, MAX_EVENTS)
         self._stops = Stops(draft.local_stops) if draft.local_stops else None
         self.begin()
 
@@ -71,11 +75,20 @@ class Decoder:
         """Reads an answer that came as one JSON document, although a stream was asked for."""
         raise NotImplementedError
 
+    def read_done(self) -> None:
+        """Reads `[DONE]`, which proxies add to every protocol."""
+        self.finish()
+
     def usage(self) -> Usage | None:
         raise NotImplementedError
 
     def reason(self) -> FinishReason | None:
         return self.REASONS.get(self.raw_reason or "")
+
+    def report_reason(self, raw_reason: str) -> None:
+        """A later event may repeat a plain stop, which must not hide a cut, a filter or a failure."""
+        if self.raw_reason is None or self.reason() in ("stop", "tool_calls"):
+            self.raw_reason = raw_reason
 
     def before_finish(self) -> None:
         """Settles whatever the protocol still holds."""
@@ -87,9 +100,10 @@ class Decoder:
         if not self.done:
             try:
                 self._received += len(data)
-                self._read(self._framer.feed(data))
-                if self._received > self._max_event_bytes and not self.done:
-                    self._check_limits()
+                payloads = self._framer.feed(data)
+                if self._received + self._framer.buffered > self._always_within_limits:
+                    self._check_limits(payloads)
+                self._read(payloads)
             except (ModelError, *_MALFORMED) as error:
                 self._fail(_as_failure(error))
         return self._take()
@@ -133,9 +147,14 @@ class Decoder:
             try:
                 self.read_event(payload)
             except (msgspec.DecodeError, UnicodeDecodeError):
-                if (mended := self._mender.mend(payload)) == payload:
+                if (word := payload.strip()) == b"[DONE]":
+                    self.read_done()
+                elif word in (b"", b"null") or word.startswith(b":"):  # a heartbeat that a proxy made into data
+                    self.events -= 1
+                elif (mended := self._mender.mend(payload)) != payload:
+                    self.read_event(mended)
+                else:
                     raise
-                self.read_event(mended)
             if self.done:
                 return
 
@@ -147,7 +166,7 @@ class Decoder:
     def _read_stray(self, text: bytes) -> None:
         document = _parse(text)
         first = document[0] if isinstance(document, list) and document else document
-        if isinstance(first, dict) and (first.get("error") or first.get("object") == "error"):
+        if is_error(first):
             raise self.error(first)
         if self.events:
             return
@@ -160,9 +179,11 @@ class Decoder:
             what = "a web page" if text.startswith(b"<") else "something else"
             raise ModelError.of("protocol", f"the provider sent {what} in place of an answer.")
 
-    def _check_limits(self) -> None:
-        if max(self._framer.buffered, len(self._stray)) > self._max_event_bytes:
+    def _check_limits(self, payloads: list[bytes]) -> None:
+        if max(self._framer.buffered, len(self._stray), *map(len, payloads)) > self._max_event_bytes:
             raise OverflowError(f"one event is over max_event_bytes ({self._max_event_bytes:,})")
+        if self.events > MAX_EVENTS:
+            raise OverflowError(f"it has more than {MAX_EVENTS:,} events")
         if self._received > self._max_response_bytes:
             raise OverflowError(f"it is over max_response_bytes ({self._max_response_bytes:,})")
 
@@ -198,15 +219,16 @@ class Counts:
     def __init__(self) -> None:
         self._reports: dict[str, int] = {}
 
-    def __bool__(self) -> bool:
-        return bool(self._reports)
-
     def update(self, report: Mapping[str, Any], prefix: str = "") -> None:
+        reports = self._reports
         for name, value in report.items():
-            if type(value) is int and value >= 0:
-                self._reports[prefix + name] = value
+            if type(value) is int or type(value) is float:
+                if 0 <= value < 1e15:
+                    reports[prefix + name] = int(value)
             elif type(value) is dict and not prefix:
                 self.update(value, f"{name}.")
+        if len(reports) > MAX_COUNTS:
+            raise OverflowError(f"its usage has more than {MAX_COUNTS:,} counts")
 
     def first(self, *names: str) -> int | None:
         """The first of these that is above zero, or else zero if any was reported."""
@@ -219,6 +241,19 @@ class Counts:
     def total(self, *names: str) -> int | None:
         reported = [self._reports[name] for name in names if name in self._reports]
         return sum(reported) if reported else None
+
+
+def reported(usage: Usage) -> Usage | None:
+    return None if usage.input_tokens is None and usage.output_tokens is None else usage
+
+
+def is_error(document: Any) -> bool:
+    """Whether JSON that holds no answer is an error, wrapped in `error` or flat."""
+    if not isinstance(document, dict):
+        return False
+    if document.get("error") or "error" in (document.get("object"), document.get("type")):
+        return True
+    return bool(document.get("code")) and isinstance(document.get("message") or document.get("msg"), str)
 
 
 def _parse(text: bytes) -> Any:

@@ -5,6 +5,8 @@ This works on bytes throughout. Text methods would also break lines at U+2028, w
 
 _BOM = b"\xef\xbb\xbf"
 _OTHER_FIELDS = (b"", b"event", b"id", b"retry")  # the empty name is a comment
+_HEARTBEATS = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")  # their data need not be JSON
+_SPECIAL_HEADS = frozenset(b"event: %s\n" % name for name in (b"error", *_HEARTBEATS))
 
 
 class ErrorEvent(bytes):
@@ -69,20 +71,22 @@ class SseFramer:
 
 
 def _is_plain_name(head: bytes) -> bool:
-    return head.find(10) == len(head) - 1 and head[:7] == b"event: " and head != b"event: error\n"
+    return head.find(10) == len(head) - 1 and head[:7] == b"event: " and head not in _SPECIAL_HEADS
 
 
 def _parse(event: bytes) -> list[bytes]:
-    data, stray, is_error = [], [], False
+    data, stray, event_name = [], [], b""
     for line in event.split(b"\n"):
         name, _, value = line.partition(b":")
         if name == b"data":
             data.append(value.removeprefix(b" "))
         elif name == b"event":
-            is_error = value.strip() == b"error"
+            event_name = value.strip()
+        elif name == b"error":  # llama.cpp has written this field in place of `data`
+            return [ErrorEvent(value)]
         elif name not in _OTHER_FIELDS:
             stray.append(line)
     payloads: list[bytes] = [Stray(b"\n".join([*stray, b""]))] if stray else []
-    if (payload := b"\n".join(data)).strip():
-        payloads.append(ErrorEvent(payload) if is_error else payload)
+    if (payload := b"\n".join(data)).strip() and event_name not in _HEARTBEATS:
+        payloads.append(ErrorEvent(payload) if event_name == b"error" else payload)
     return payloads

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from seamreach.llm.chunks import FailureKind, FinishReason, Usage
-from seamreach.llm.wire.blocks import Block
-from seamreach.llm.wire.decoder import Counts, Decoder
+from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
+from seamreach.llm.wire.blocks import Block, arguments_text
+from seamreach.llm.wire.decoder import Counts, Decoder, reported
 
 
 class _Delta(msgspec.Struct, gc=False):
@@ -70,9 +70,6 @@ class MessagesDecoder(Decoder):
         self._inputs: dict[int, Any] = {}
 
     def read_event(self, payload: bytes) -> None:
-        if payload == b"[DONE]":  # some proxies add it
-            self.finish()
-            return
         event = _read_event(payload)
         kind = event.type
         if kind == "content_block_delta" and event.delta:
@@ -85,12 +82,13 @@ class MessagesDecoder(Decoder):
             self._read_message(event.message)
         elif kind == "message_delta":
             self._counts.update(event.usage or {})
-            self.raw_reason = (event.delta and event.delta.stop_reason) or self.raw_reason
+            if event.delta and event.delta.stop_reason:
+                self.report_reason(event.delta.stop_reason)
         elif kind == "message_stop":
             self.finish()
         elif kind == "error" or event.error:
             raise self.error(payload)
-        elif kind == "ping":
+        else:
             self.events -= 1
 
     def read_whole(self, body: bytes) -> None:
@@ -102,15 +100,14 @@ class MessagesDecoder(Decoder):
 
     def usage(self) -> Usage | None:
         counts = self._counts
-        if not counts:
-            return None
-        return Usage(
+        usage = Usage(
             counts.total("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
             counts.first("output_tokens"),
             counts.first("cache_read_input_tokens"),
             counts.first("cache_creation_input_tokens"),
             counts.first("output_tokens_details.thinking_tokens"),
         )
+        return reported(usage)
 
     def _read_message(self, message: _Message) -> None:
         self.blocks.response_id = message.id or ""
@@ -140,15 +137,21 @@ class MessagesDecoder(Decoder):
         self.blocks.add(block, start.text or start.thinking or "")
 
     def _read_delta(self, index: int, delta: _Delta) -> None:
+        text = delta.text or delta.thinking or delta.partial_json
+        kind: BlockKind = "text" if delta.text or delta.citation else "tool_call" if delta.partial_json else "thinking"
         block = self._open.get(index)
-        if block is None:
-            if delta.partial_json:
+        if block is None or (text and block.kind != kind and block.kind != "opaque"):
+            if kind == "tool_call":
                 raise ValueError("it sent arguments for a call that had not started")
-            block = self._open[index] = self.blocks.new("text" if delta.text is not None else "thinking")
-        if text := delta.text or delta.thinking or delta.partial_json:
+            if block and block.kind == "tool_call":  # prose must not get into the arguments, nor end them
+                block = self.blocks.run(kind)
+            else:
+                self._stop(index)
+                block = self._open[index] = self.blocks.new(kind)
+        if text:
             self.blocks.add(block, text)
         elif delta.signature:
-            block.state["signature"] = f"{block.state.get('signature') or ''}{delta.signature}"
+            block.signature.append(delta.signature)
         elif delta.citation and block.kind == "text":
             block.state.setdefault("citations", []).append(delta.citation)
         elif delta.content and block.kind == "opaque":
@@ -160,7 +163,7 @@ class MessagesDecoder(Decoder):
             return
         # The start's input is a placeholder, except on servers that send no deltas.
         if (whole_input := self._inputs.pop(index, None)) and not block.parts:
-            self.blocks.add(block, msgspec.json.encode(whole_input).decode())
+            self.blocks.add(block, arguments_text(whole_input))
         if block.kind == "opaque" and block.parts:
             with suppress(msgspec.DecodeError):  # cut off by the token limit
                 block.state["input"] = msgspec.json.decode("".join(block.parts))

@@ -14,6 +14,7 @@ from seamreach.llm.wire.sse import ErrorEvent, Stray
 
 _prelude = struct.Struct(">III").unpack_from
 _PRELUDE_BYTES, _CHECKSUM_BYTES = 12, 4
+_MAX_HEADERS_BYTES = 128 * 1024
 _FIXED_VALUE_BYTES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 
 
@@ -21,15 +22,14 @@ class EventFramer:
     def __init__(self) -> None:
         self._tail = bytearray()
         self._needed = _PRELUDE_BYTES
-        self._is_text: bool | None = None
+        self._at_start = True
+        self._is_text = False
 
     @property
     def buffered(self) -> int:
         return self._needed
 
     def feed(self, data: bytes) -> list[bytes]:
-        if self._is_text is None and data:
-            self._is_text = data[0] >= 9  # a frame opens with its length, which is far below 150 MB
         if self._is_text:
             return [Stray(data)]
         if self._tail:
@@ -46,17 +46,28 @@ class EventFramer:
                 needed = length
                 break
             last = end - _CHECKSUM_BYTES
-            if not body <= last < size or crc32(data[start:last]) != int.from_bytes(data[last:end]):
+            fits = body <= last < size and headers_length <= _MAX_HEADERS_BYTES
+            if not fits or crc32(data[start:last]) != int.from_bytes(data[last:end]):
+                if self._at_start and not start and _is_text(data):
+                    self._is_text = True
+                    return [Stray(data)]
                 return [*payloads, b"a damaged frame"]  # not JSON, so the decoder fails just here
             opening, is_error = _opening(data[start + _PRELUDE_BYTES : body])
             payload = b"%s%s}" % (opening, data[body:last] or b"{}")
             payloads.append(ErrorEvent(payload) if is_error else payload)
             start = end
         self._tail, self._needed = bytearray(data[start:]), needed
+        if start or needed > _PRELUDE_BYTES:
+            self._at_start = False
         return payloads
 
     def end(self) -> list[bytes]:
-        return []
+        too_short_to_judge = self._at_start and not self._is_text and _is_text(self._tail)
+        return [Stray(self._tail)] if too_short_to_judge else []
+
+
+def _is_text(opening: bytes | bytearray) -> bool:
+    return opening[:1] >= b"\t"  # a frame opens with its length, which is far below 150 MB
 
 
 @lru_cache(maxsize=64)

@@ -8,8 +8,8 @@ import msgspec
 
 from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
 from seamreach.llm.wire.bedrock.frames import EventFramer
-from seamreach.llm.wire.blocks import Block
-from seamreach.llm.wire.decoder import Counts, Decoder
+from seamreach.llm.wire.blocks import Block, arguments_text
+from seamreach.llm.wire.decoder import Counts, Decoder, reported
 
 
 class _Reasoning(msgspec.Struct, gc=False, rename="camel"):
@@ -95,8 +95,10 @@ class ConverseDecoder(Decoder):
             self._stop(piece.content_block_index)
         elif summary := event.message_stop or event.metadata:
             self._read_summary(summary)
-            if self.raw_reason and self._counts:
+            if self.raw_reason and self.usage():
                 self.finish()
+        else:
+            self.events -= 1
 
     def read_whole(self, body: bytes) -> None:
         whole = msgspec.json.decode(body, type=_Summary)
@@ -115,17 +117,17 @@ class ConverseDecoder(Decoder):
 
     def usage(self) -> Usage | None:
         counts = self._counts
-        if not counts:
-            return None
-        return Usage(
+        usage = Usage(
             counts.total("inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens"),
             counts.first("outputTokens"),
             counts.first("cacheReadInputTokens"),
             counts.first("cacheWriteInputTokens"),
         )
+        return reported(usage)
 
     def _read_summary(self, summary: _Summary) -> None:
-        self.raw_reason = summary.stop_reason or self.raw_reason
+        if summary.stop_reason:
+            self.report_reason(summary.stop_reason)
         self._counts.update(summary.usage or {})
 
     def _start(self, index: int, start: dict[str, dict[str, Any]]) -> None:
@@ -145,23 +147,23 @@ class ConverseDecoder(Decoder):
             block = self._open.get(index)
             if block is None or block.kind not in ("tool_call", "opaque"):
                 raise ValueError("it sent arguments for a call that had not started")
-            self.blocks.add(block, fragment if isinstance(fragment, str) else msgspec.json.encode(fragment).decode())
+            self.blocks.add(block, arguments_text(fragment))
         elif isinstance(delta.tool_result, list) and index in self._open:
             result = self._open[index].state.get("toolResult", {})
-            result["content"] = msgspec.convert(result.get("content", []), list[Any]) + delta.tool_result
+            if not isinstance(result.get("content"), list):
+                result["content"] = []
+            result["content"] += delta.tool_result
 
     def _read_reasoning(self, index: int, reasoning: _Reasoning) -> None:
         if reasoning.redacted_content:
-            state = self._block(index, "opaque").state
-            earlier = state.get("reasoningContent", {}).get("redactedContent")
-            data = reasoning.redacted_content
-            whole = b64encode(b64decode(str(earlier)) + b64decode(data)).decode() if earlier else data
-            state["reasoningContent"] = {"redactedContent": whole}
+            block = self._block(index, "opaque")
+            block.state["reasoningContent"] = {}
+            self.blocks.add(block, reasoning.redacted_content)
         elif reasoning.text or reasoning.signature:
             block = self._block(index, "thinking")
             self.blocks.add(block, reasoning.text or "")
             if reasoning.signature:
-                block.state["signature"] = block.state.get("signature", "") + reasoning.signature
+                block.signature.append(reasoning.signature)
 
     def _block(self, index: int, kind: BlockKind) -> Block:
         block = self._open.get(index)
@@ -175,4 +177,10 @@ class ConverseDecoder(Decoder):
             if block.kind == "opaque" and "toolUse" in block.state:
                 with suppress(msgspec.DecodeError):  # cut off by the token limit
                     block.state["toolUse"]["input"] = msgspec.json.decode("".join(block.parts) or "{}")
+            elif "reasoningContent" in block.state:
+                block.state["reasoningContent"] = {"redactedContent": _joined_base64(block.parts)}
             self.blocks.end(block)
+
+
+def _joined_base64(pieces: list[str]) -> str:
+    return pieces[0] if len(pieces) == 1 else b64encode(b"".join(map(b64decode, pieces))).decode()

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
+from seamreach.llm.wire.blocks import arguments_text
 from seamreach.llm.wire.decoder import Counts, Decoder
 
 _FILTERS = (
@@ -18,7 +19,7 @@ class _Call(msgspec.Struct, rename="camel"):
     name: str
     id: str | None = None
     args: Any = None
-    will_continue: bool = False
+    will_continue: bool | None = None
 
 
 class _Content(msgspec.Struct, gc=False):
@@ -35,17 +36,9 @@ class _Feedback(msgspec.Struct, rename="camel"):
     block_reason: str | None = None
 
 
-class _Counts(msgspec.Struct, gc=False, rename="camel"):
-    prompt_token_count: int | None = None
-    tool_use_prompt_token_count: int | None = None
-    cached_content_token_count: int | None = None
-    candidates_token_count: int | None = None
-    thoughts_token_count: int | None = None
-
-
 class _Event(msgspec.Struct, gc=False, rename="camel"):
     candidates: list[_Candidate] | None = None
-    usage_metadata: _Counts | None = None
+    usage_metadata: dict[str, Any] | None = None
     prompt_feedback: _Feedback | None = None
     response_id: str | None = None
     error: Any = None
@@ -67,14 +60,11 @@ class GeminiDecoder(Decoder):
     }
 
     def begin(self) -> None:
-        self._reports: list[_Counts] = []
+        self._counts = Counts()
         self._blocked = False
 
     def read_event(self, payload: bytes) -> None:
-        if payload == b"[DONE]":  # some proxies add it
-            self.finish()
-        else:
-            self._read_response(_read_event(payload))
+        self._read_response(_read_event(payload))
 
     def read_whole(self, body: bytes) -> None:
         whole = msgspec.json.decode(body, type=_Event | list[_Event])
@@ -85,28 +75,29 @@ class GeminiDecoder(Decoder):
         return "content_filter" if self._blocked else super().reason()
 
     def usage(self) -> Usage | None:
-        # Every event repeats the running totals, so they are merged once, here, and from the last backwards.
-        counts = Counts()
-        for name in _Counts.__struct_fields__:
-            values = (getattr(report, name) for report in reversed(self._reports))
-            counts.update({name: next((value for value in values if value is not None), None)})
-        if not counts:
-            return None
-        return Usage(
-            counts.total("prompt_token_count", "tool_use_prompt_token_count"),
-            counts.total("candidates_token_count", "thoughts_token_count") or 0,  # Google leaves zeros out
-            counts.first("cached_content_token_count"),
-            None,
-            counts.first("thoughts_token_count"),
+        counts = self._counts
+        prompt = counts.total("promptTokenCount", "toolUsePromptTokenCount")
+        output, thoughts = (
+            counts.total("candidatesTokenCount", "thoughtsTokenCount"),
+            counts.first("thoughtsTokenCount"),
         )
+        if prompt is None and output is None:
+            return None
+        answer = counts.first("candidatesTokenCount") or 0
+        if thoughts and answer >= thoughts and counts.first("totalTokenCount") == (prompt or 0) + answer:
+            output = answer  # the total shows that this endpoint had counted the thoughts in
+        # Google leaves zeros out.
+        return Usage(prompt, output or 0, counts.first("cachedContentTokenCount"), None, thoughts)
 
     def _read_response(self, event: _Event) -> None:
         if event.error:
             raise self.error({"error": event.error})
         if event.usage_metadata:
-            self._reports.append(event.usage_metadata)
-        if event.prompt_feedback and event.prompt_feedback.block_reason:
-            self._blocked, self.raw_reason = True, event.prompt_feedback.block_reason
+            self._counts.update(event.usage_metadata)
+        elif not event.candidates:
+            self.events -= 1
+        if event.prompt_feedback and _is_given(blocked_for := event.prompt_feedback.block_reason):
+            self._blocked, self.raw_reason = True, blocked_for
         blocks = self.blocks
         for candidate in event.candidates or ():
             if candidate.index:
@@ -116,19 +107,20 @@ class GeminiDecoder(Decoder):
                     blocks.add(blocks.run("text"), text)
                 else:
                     blocks.response_id = event.response_id or ""
-                    self._read_part(part)
-            if candidate.finish_reason and candidate.finish_reason != "FINISH_REASON_UNSPECIFIED":
-                self.raw_reason = candidate.finish_reason
+                    self._read_part({key: value for key, value in part.items() if value is not None})
+            if (reason := candidate.finish_reason) and _is_given(reason):
+                self.report_reason(reason)
 
     def _read_part(self, part: dict[str, Any]) -> None:
         blocks, signature = self.blocks, part.get("thoughtSignature")
         kind: BlockKind = "thinking" if part.get("thought") else "text"
-        text = msgspec.convert(part.get("text") or "", str)
+        text = msgspec.convert(part.get("text", ""), str)
         is_text = text or part.keys() <= {"text", "thought", "thoughtSignature"}
-        if is_text and not signature:
+        if "functionCall" in part or (is_text and not signature):
             if text:
                 blocks.add(blocks.run(kind), text)
-            return
+            if "functionCall" not in part:
+                return
         # A signature must return on its own part, so a signed part is never merged with its neighbours.
         blocks.end_run()
         if "functionCall" in part:
@@ -136,9 +128,13 @@ class GeminiDecoder(Decoder):
             if call.will_continue:
                 raise ValueError("it streams a call's arguments in parts, which is not supported")
             block = blocks.new("tool_call", call.id or "", call.name)
-            text = call.args if isinstance(call.args, str) else msgspec.json.encode(call.args or {}).decode()
+            text = arguments_text(call.args) or "{}"
         else:
             block = blocks.new(kind if is_text else "opaque")
         block.state = part if block.kind == "opaque" else {"thoughtSignature": signature} if signature else {}
         blocks.add(block, text)
         blocks.end(block)
+
+
+def _is_given(reason: str | None) -> bool:
+    return bool(reason and not reason.endswith("_UNSPECIFIED"))

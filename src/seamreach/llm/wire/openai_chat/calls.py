@@ -10,6 +10,8 @@ import msgspec
 
 from seamreach.llm.wire.blocks import Block, Blocks
 
+_MAX_PARSES = 32
+
 
 @dataclass(slots=True)
 class _Call:
@@ -17,8 +19,22 @@ class _Call:
     id: str = ""
     """The id and name as the provider sent them. The block's may have been changed."""
     name: str = ""
-    checked_size: int = 0
-    size: int = 0
+    parses: int = 0
+
+    def is_whole(self) -> bool:
+        try:
+            msgspec.json.decode("".join(self.block.parts), type=msgspec.Raw)
+        except msgspec.DecodeError:
+            return False
+        return True
+
+    def has_closed(self) -> bool:
+        """`is_whole`, for use at any fragment: parsing at each one would be quadratic."""
+        last = "".join(self.block.parts[-2:])
+        if self.parses >= _MAX_PARSES or not last.rstrip().endswith("}"):
+            return False
+        self.parses += 1
+        return self.is_whole()
 
 
 class Calls:
@@ -31,6 +47,9 @@ class Calls:
     def add(self, index: int | None, call_id: str, name: str, arguments: str) -> Block:
         call = self._continued(index, call_id, name, arguments)
         if call is None:
+            here = self._by_index.get(index)
+            if here and call_id and (call_id, name, arguments) == (here.id, here.name, "".join(here.block.parts)):
+                return here.block  # the whole call again, after its fragments
             self._blocks.end_run()
             self._all.append(call := _Call(self._blocks.new("tool_call")))
         self._by_index[index] = self._by_index[None] = call
@@ -40,42 +59,34 @@ class Calls:
             call.name = call.block.name = name
             call.block.id = call.id
             self._blocks.start(call.block)
-        call.size += len(arguments)
         self._blocks.add(call.block, arguments)
         return call.block
 
     def all_complete(self) -> bool:
-        return all(call.name and _is_complete(call) for call in self._all)
+        return all(call.name and call.is_whole() for call in self._all if call.name or call.block.parts)
 
     def _continued(self, index: int | None, call_id: str, name: str, arguments: str) -> _Call | None:
-        here, same_id = self._by_index.get(index), self._by_id.get(call_id)
-        if not name:
-            if here and (here.id == call_id or not same_id):
-                return here
-            return same_id or (None if call_id else self._by_index.get(None))
-        if here is None:
-            unfinished = same_id and same_id.name == name and same_id.size and not _is_complete(same_id)
-            return same_id if same_id and (unfinished or not same_id.name) else None
-        if not here.name:
+        """The call that this fragment adds to, or None if it starts one."""
+        here = self._by_index.get(index)
+        if here and not name and not call_id:
             return here
-        call = here if not call_id or not here.id or call_id == here.id else same_id
-        if call is None or call.name != name:
+        same_id = here if here and call_id and here.id == call_id else self._by_id.get(call_id)
+        call = same_id or here or self._by_index.get(None)
+        if call is None or (name and call.name and name != call.name):
             return None
-        return None if arguments.lstrip().startswith("{") and _has_just_completed(call) else call
-
-
-def _has_just_completed(call: _Call) -> bool:
-    # Parsing at every fragment would be quadratic, so the arguments must have doubled since the last try.
-    parts = call.block.parts
-    if not parts or not parts[-1].rstrip().endswith("}") or call.size < 2 * call.checked_size:
-        return False
-    call.checked_size = call.size
-    return _is_complete(call)
-
-
-def _is_complete(call: _Call) -> bool:
-    try:
-        msgspec.json.decode("".join(call.block.parts), type=msgspec.Raw)
-    except msgspec.DecodeError:
-        return False
-    return True
+        opens_object = arguments.lstrip().startswith("{")
+        new_id = bool(call_id and call.id and not same_id)
+        new_index = here is None
+        if arguments and not opens_object:  # the middle of some arguments, unless none are under way
+            claims_to_be_new = name and (new_id or new_index)
+            return (
+                None
+                if claims_to_be_new and (arguments.isspace() or not call.block.parts or call.has_closed())
+                else call
+            )
+        if name and call.name:
+            return None if new_id or new_index or (opens_object and call.has_closed()) else call
+        if same_id or not (new_id or new_index):
+            return call
+        # Something is new, and the name cannot tell. It is another call if this one has nothing more to come.
+        return None if (new_index and call_id) or (new_id and name) or call.has_closed() else call

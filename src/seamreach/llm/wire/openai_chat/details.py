@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from seamreach.llm.wire.blocks import MAX_BLOCKS
+
 _TEXT_KEYS = ("text", "summary")
 
 
@@ -12,6 +14,8 @@ class ReasoningDetails:
     def add(self, fragment: dict[str, Any]) -> str:
         """Returns the fragment's readable text."""
         if not self._continues(fragment):
+            if len(self._details) >= MAX_BLOCKS:
+                raise OverflowError(f"it has more than {MAX_BLOCKS:,} reasoning details")
             self._details.append(({}, {}))
         fields, texts = self._details[-1]
         readable = ""

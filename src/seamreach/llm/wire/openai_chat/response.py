@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Literal
 import msgspec
 
 from seamreach.llm.chunks import FailureKind, FinishReason, Usage
-from seamreach.llm.wire.decoder import Counts, Decoder
+from seamreach.llm.wire.blocks import arguments_text
+from seamreach.llm.wire.decoder import Counts, Decoder, is_error
 from seamreach.llm.wire.openai_chat.calls import Calls
 from seamreach.llm.wire.openai_chat.details import ReasoningDetails
 from seamreach.llm.wire.openai_chat.think_tags import Piece, ThinkTags
@@ -17,7 +18,7 @@ _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 
 class _Function(msgspec.Struct, gc=False):
     name: str | None = None
-    arguments: str | dict[str, Any] | None = None
+    arguments: Any = None
 
 
 class _Call(msgspec.Struct, gc=False):
@@ -28,6 +29,7 @@ class _Call(msgspec.Struct, gc=False):
 
 
 class _Part(msgspec.Struct, gc=False):
+    type: str | None = None
     text: str | None = None
     thinking: "str | list[_Part] | None" = None
 
@@ -35,7 +37,7 @@ class _Part(msgspec.Struct, gc=False):
 class _Delta(msgspec.Struct, gc=False):
     content: str | list[_Part] | None = None
     reasoning_content: str | None = None
-    reasoning: str | None = None
+    reasoning: Any = None
     reasoning_text: str | None = None
     reasoning_details: list[dict[str, Any]] | None = None
     tool_calls: list[_Call] | None = None
@@ -46,13 +48,10 @@ class _Delta(msgspec.Struct, gc=False):
 class _Choice(msgspec.Struct, gc=False):
     index: int | None = None
     delta: _Delta | None = None
+    message: _Delta | None = None
     finish_reason: str | None = None
     usage: dict[str, Any] | None = None
     error: Any = None
-
-
-class _WholeChoice(_Choice, gc=False, rename={"delta": "message"}):
-    delta: _Delta | None = None
 
 
 class _Groq(msgspec.Struct, gc=False):
@@ -67,16 +66,11 @@ class _Event(msgspec.Struct, gc=False):
     x_groq: _Groq | None = None
 
 
-class _Whole(msgspec.Struct):
-    choices: list[_WholeChoice]
-    usage: dict[str, Any] | None = None
-
-
-class _Envelope(msgspec.Struct):
+class _Identified(msgspec.Struct):
     id: Any = None
-    object: Any = None
 
 
+_EMPTY_DELTAS = (_Delta(), _Delta(content=""))
 _read_event = msgspec.json.Decoder(_Event).decode
 
 
@@ -100,13 +94,7 @@ class ChatDecoder(Decoder):
         self._payload = b"{}"
 
     def read_event(self, payload: bytes) -> None:
-        try:
-            event = _read_event(payload)
-        except msgspec.DecodeError:
-            if payload.strip() != b"[DONE]":
-                raise
-            self._read_done()
-            return
+        event = _read_event(payload)
         self._payload = payload
         if event.usage:
             self._counts.update(event.usage)
@@ -117,13 +105,12 @@ class ChatDecoder(Decoder):
                 self._read_choice(choice)
 
     def read_whole(self, body: bytes) -> None:
-        whole = msgspec.json.decode(body, type=_Whole)
-        self._payload = body
-        self._counts.update(whole.usage or {})
-        for choice in whole.choices[:1]:
-            for position, call in enumerate(choice.delta.tool_calls or [] if choice.delta else []):
-                call.index = position
-            self._read_choice(choice)
+        self.read_event(body)
+        self._infer_reason()
+
+    def read_done(self) -> None:
+        self._infer_reason()
+        self.finish()
 
     def reason(self) -> FinishReason | None:
         reason = self.REASONS.get((self.raw_reason or "").lower())
@@ -160,35 +147,44 @@ class ChatDecoder(Decoder):
         self._counts.update(groq.usage or {})
         if error := event.error or groq.error:
             raise self.error({"error": error})
-        if event.choices is None and msgspec.json.decode(self._payload, type=_Envelope).object == "error":
+        if event.choices is None and is_error(msgspec.json.decode(self._payload)):
             raise self.error(self._payload)
-        if not (event.choices or event.usage):
+        if not event.choices:
             self.events -= 1
 
     def _read_choice(self, choice: _Choice) -> None:
         if choice.error:
             raise self.error({"error": choice.error})
-        if delta := choice.delta:
-            if delta.reasoning_content or delta.reasoning or delta.reasoning_text or delta.reasoning_details:
-                self._read_reasoning(delta)
-            content = delta.content
-            if content and type(content) is str and not self._tags:
-                blocks = self.blocks
-                blocks.add(blocks.run("text"), content)
-            elif content:
-                self._read_content(content)
-            if delta.tool_calls or delta.function_call or delta.refusal:
-                self._read_calls_and_refusal(delta)
+        delta = choice.delta
+        if delta is None and choice.message and not self.blocks.started:  # a whole completion
+            delta = choice.message
+            for position, call in enumerate(delta.tool_calls or ()):
+                call.index = position
+        if delta:
+            self._read_delta(delta)
         if choice.usage:
             self._counts.update(choice.usage)
-        # A later chunk may repeat a plain "stop", which must not hide a cut or a filter.
-        if choice.finish_reason and (self.raw_reason is None or choice.finish_reason != "stop"):
-            self.raw_reason = choice.finish_reason
+        if choice.finish_reason:
+            self.report_reason(choice.finish_reason)
+        elif delta is None or (not delta.content and delta in _EMPTY_DELTAS):
+            self.events -= 1
+
+    def _read_delta(self, delta: _Delta) -> None:
+        if delta.reasoning_content or delta.reasoning or delta.reasoning_text or delta.reasoning_details:
+            self._read_reasoning(delta)
+        content = delta.content
+        if content and type(content) is str and not self._tags:
+            blocks = self.blocks
+            blocks.add(blocks.run("text"), content)
+        elif content:
+            self._read_content(content)
+        if delta.tool_calls or delta.function_call or delta.refusal:
+            self._read_calls_and_refusal(delta)
 
     def _read_reasoning(self, delta: _Delta) -> None:
         from_details = "".join([self._details.add(detail) for detail in delta.reasoning_details or ()])
         for name in _REASONING_FIELDS:  # some servers send the same text in two of them
-            if text := getattr(delta, name):
+            if (text := getattr(delta, name)) and isinstance(text, str):
                 self.turn_state.setdefault("field", name)
                 self._add("thinking", text)
                 return
@@ -203,9 +199,12 @@ class ChatDecoder(Decoder):
         for part in content:
             if part.thinking:
                 self.turn_state["field"] = "content"
-                thoughts = [_Part(part.thinking)] if isinstance(part.thinking, str) else part.thinking
+                thoughts = [_Part(text=part.thinking)] if isinstance(part.thinking, str) else part.thinking
                 self._add("thinking", "".join([thought.text or "" for thought in thoughts]))
-            self._read_content(part.text or "")
+            if part.type in ("thinking", "reasoning"):
+                self._add("thinking", part.text or "")
+            else:
+                self._read_content(part.text or "")
 
     def _read_calls_and_refusal(self, delta: _Delta) -> None:
         if delta.refusal:
@@ -213,20 +212,20 @@ class ChatDecoder(Decoder):
             self._add("text", delta.refusal)
         for call in delta.tool_calls or ([_Call(function=delta.function_call)] if delta.function_call else []):
             function = call.function or _Function()
-            arguments = function.arguments or ""
-            text = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
+            text = arguments_text(function.arguments)
+            if text and self.raw_reason and self.reason() in ("stop", "tool_calls"):
+                self.raw_reason = None  # some say it after each call, so it does not vouch for this one
             if function.name and not self.blocks.response_id:
-                self.blocks.response_id = str(msgspec.json.decode(self._payload, type=_Envelope).id)
+                self.blocks.response_id = str(msgspec.json.decode(self._payload, type=_Identified).id)
             block = self._calls.add(call.index, call.id or "", function.name or "", text)
             if call.extra_content:
                 block.state["extra_content"] = call.extra_content
 
-    def _read_done(self) -> None:
-        # With no finish reason, [DONE] alone counts only if there is an answer and no call is half written.
+    def _infer_reason(self) -> None:
+        # With no finish reason, a proper ending counts only if there is an answer and no call is half written.
         if self.raw_reason is None and self.blocks.started and self._calls.all_complete():
             self.raw_reason = INFERRED
-            self.draft.note("the provider gave no finish reason, so it was inferred from [DONE]")
-        self.finish()
+            self.draft.note("the provider gave no finish reason, so it was inferred from the answer's end")
 
     def _add(self, kind: Literal["text", "thinking"], text: str) -> None:
         if text:

@@ -6,6 +6,7 @@ from typing import Literal
 from seamreach.llm.holdback import partial_match
 
 _OPEN, _CLOSE = "<think>", "</think>"
+_LONGEST_LEAD = 100
 Piece = tuple[Literal["text", "thinking"], str]
 
 
@@ -17,10 +18,10 @@ class ThinkTags:
     def split(self, delta: str) -> Iterator[Piece]:
         text, self._held = self._held + delta, ""
         if self._place == "before":
-            text = text.lstrip()
-            if text.startswith(_OPEN):
-                self._place, text = "inside", text.removeprefix(_OPEN)
-            elif _OPEN.startswith(text):
+            opening = text.lstrip()
+            if opening.startswith(_OPEN):
+                self._place, text = "inside", opening.removeprefix(_OPEN)
+            elif _OPEN.startswith(opening) and len(text) < _LONGEST_LEAD:
                 self._held = text
                 return
             else:
