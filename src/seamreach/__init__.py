@@ -7,7 +7,9 @@ for type checkers.
 from importlib import import_module
 
 _EXPORTS = {
+    "agent.events": ["Done", "ToolOutcome"],
     "agent.loop": ["Agent"],
+    "agent.run": ["RunFailed", "RunResult"],
     "errors": ["ConfigError", "SeamreachError"],
     "llm.chunks": ["BlockDelta", "BlockEnd", "BlockStart", "Failure", "Finish", "ModelError", "StreamChunk", "Usage"],
     "llm.messages": [
@@ -21,6 +23,7 @@ _EXPORTS = {
         "ToolCall",
         "ToolResult",
     ],
+    "llm.partial": ["PartialCall", "PartialCalls"],
     "llm.reply": ["OutputError", "Reply"],
     "llm.request": ["ChatRequest", "Tool"],
     "llm.serialize": ["from_json", "to_json"],

@@ -48,7 +48,7 @@ class Agent:
         self._max_steps = max_steps
         self._request = _with_fields(ChatRequest(messages=()), fields)
 
-    async def run(self, prompt: Prompt = None, **options: Any) -> RunResult:
+    async def run(self, /, prompt: Prompt = None, **options: Any) -> RunResult:
         """Runs to the end, with the options of `stream`. Raises `ModelError` if a model call fails."""
         async with aclosing(self.stream(prompt, **options)) as events:
             [done] = [event async for event in events if isinstance(event, Done)]

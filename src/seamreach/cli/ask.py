@@ -30,6 +30,13 @@ def ask(
     ] = None,
     system: Annotated[str | None, typer.Option("--system", "-s", metavar="TEXT", help="A system prompt.")] = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, metavar="N", help="The most tokens to generate.")] = None,
+    reasoning: Annotated[
+        str | None, typer.Option(metavar="EFFORT", help="none, minimal, low, medium, high, xhigh or max.")
+    ] = None,
+    temperature: Annotated[float | None, typer.Option(min=0, metavar="T", help="By default, the model's own.")] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Show the route, the request and every notice, and send nothing.")
+    ] = False,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -38,8 +45,19 @@ def ask(
 
     files = config_files(config, required=False)
     question = _read_prompt(prompt or [])
-    reply = run(_ask(files, question, quiet=as_json, model=model, system=system, max_tokens=max_tokens))
-    _report(reply, as_json=as_json)
+    fields = {
+        "model": model,
+        "system": system,
+        "max_tokens": max_tokens,
+        "reasoning": reasoning,
+        "temperature": temperature,
+    }
+    if explain:
+        from seamreach.cli.explanation import show_explanation
+
+        run(show_explanation(files, question, fields, as_json=as_json))
+    else:
+        _report(run(_ask(files, question, quiet=as_json, **fields)), as_json=as_json)
 
 
 def _read_prompt(words: list[str]) -> str:

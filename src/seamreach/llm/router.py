@@ -51,9 +51,7 @@ class Router:
         """The request as its attempts get it, and their targets. Raises `ModelError` where there is no route."""
         name = request.model or self._settings.router.default
         if not name:
-            raise ModelError.of(
-                "not_found", "no model was named. Name one, such as deepseek/deepseek-flash, or set router.default."
-            )
+            raise ModelError.of("not_found", "no model was named. Name one as provider/model, or set router.default.")
         targets = self._targets(name)
         if request.extra:
             request = request.replace(extra=scoped(request.extra, targets[0], self.providers))

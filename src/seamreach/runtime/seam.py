@@ -1,9 +1,11 @@
 """`Seam`: every model behind one call."""
 
+from contextlib import suppress
 from typing import Any, Self
 
 from seamreach.config import ConfigSource
 from seamreach.errors import SeamreachError
+from seamreach.llm.explain import Explanation, explain
 from seamreach.llm.messages import Message
 from seamreach.llm.reply import Reply
 from seamreach.llm.request import ChatRequest
@@ -25,16 +27,25 @@ class Seam:
         loaded = read_config(config)
         folder = loaded.document.folder
         self._http = HttpClient()
+        self._secrets = Secrets(folder)
         with loaded.document.locating():
-            self._router = Router(loaded.seam, http=self._http, secrets=Secrets(folder), folder=folder)
+            self._router = Router(loaded.seam, http=self._http, secrets=self._secrets, folder=folder)
 
-    def stream(self, request: ChatRequest | str, **fields: Any) -> Stream:
+    def stream(self, /, request: ChatRequest | str, **fields: Any) -> Stream:
         """`fields` are those of `ChatRequest`. A failure arrives as the stream's finish, never as an exception."""
         return self._router.stream(as_request(request, fields))
 
-    async def complete(self, request: ChatRequest | str, **fields: Any) -> Reply:
+    async def complete(self, /, request: ChatRequest | str, **fields: Any) -> Reply:
         """The same stream, folded. Raises `ModelError` if it ends in `error`."""
         return await self.stream(request, **fields).result()
+
+    async def explain(self, /, request: ChatRequest | str, **fields: Any) -> list[Explanation]:
+        """What each target of the request's route would be sent, in fallback order. Nothing is sent."""
+        routed, targets = self._router.route(as_request(request, fields))
+        for target in targets:
+            with suppress(SeamreachError):
+                await target.provider.check()  # a secret must have been read to be recognised
+        return [explain(routed, target, self._secrets.redactor) for target in targets]
 
     async def check(self) -> list[str]:
         """What would stop the providers in the config from being called, such as a missing key."""

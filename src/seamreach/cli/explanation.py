@@ -1,0 +1,39 @@
+"""`seamreach ask --explain`."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from seamreach.cli.terminal import harmless, out, print_json
+from seamreach.errors import SeamreachError
+from seamreach.llm.explain import Explanation
+from seamreach.runtime.seam import Seam
+
+
+async def show_explanation(files: list[Path], prompt: str, fields: dict[str, Any], *, as_json: bool) -> None:
+    async with Seam(files) as seam:
+        route = await seam.explain(prompt, **fields)
+    if as_json:
+        print_json(route)
+    else:
+        out.print(harmless(f"route: {', then '.join(target.model for target in route)}", "bold"), soft_wrap=True)
+        for target in route:
+            _show(target)
+    if all(target.refusal for target in route):
+        raise SeamreachError(f"the request would be refused: {route[0].refusal}")
+
+
+def _show(target: Explanation) -> None:
+    lines = [
+        (f"\n{target.model} ({target.protocol})", "bold"),
+        (f"POST {target.url}", "cyan"),
+        *((f"{name}: {value}", "dim") for name, value in target.headers.items()),
+        (f"key: from {target.credential}" if target.credential else "key: none is set", "dim"),
+        (f"refused: {target.refusal}", "red")
+        if target.refusal
+        else (msgspec.json.format(msgspec.json.encode(target.body)).decode(), ""),
+        *((f"note: {notice}", "yellow") for notice in target.notices),
+    ]
+    for text, style in lines:
+        out.print(harmless(text, style), soft_wrap=True)
