@@ -1,0 +1,226 @@
+import asyncio
+import gc
+import random
+from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import datetime
+
+import pytest
+
+from seamreach import ConfigError
+from seamreach.config import parse
+from seamreach.limits.quotas import BudgetExhausted, Quotas, Unpriced
+from seamreach.limits.quotas.account import Account
+from seamreach.limits.quotas.budgets import period_around
+from seamreach.limits.settings import BudgetSettings
+from seamreach.store import StoreError
+from seamreach.store.sqlite import SqliteStore
+from tests.support.clock import on_fake_clock
+
+
+class Worker:
+    def __init__(self, folder):
+        self.warnings = []
+        self.store = SqliteStore(folder)
+        self.quotas = Quotas(self.store, on_warning=lambda text, fields: self.warnings.append(fields))
+
+    def meter(self, *budgets, agent="support"):
+        settings = [parse({"models": "*", "per": "day", **budget}, BudgetSettings) for budget in budgets]
+        return self.quotas.meter(agent, "default", settings, model="fast")
+
+    def lose_store(self):
+        async def fail(*_):
+            raise StoreError("the disk is gone.")
+
+        self.store.transact = self.store.fetch = fail
+
+
+@asynccontextmanager
+async def workers(folder, count=1):
+    async with AsyncExitStack() as stack:
+        started = [Worker(folder) for _ in range(count)]
+        for worker in started:
+            await worker.store.open()
+            stack.push_async_callback(worker.store.aclose)
+            stack.push_async_callback(worker.quotas.aclose)
+        yield started
+
+
+async def spend(meter, most=10**6, **call):
+    """Makes calls one after another, and returns how many were admitted."""
+    for count in range(most):
+        try:
+            (await meter.reserve(**call)).settle()
+        except BudgetExhausted:
+            return count
+    return most
+
+
+async def refused(meter, **call):
+    with pytest.raises(BudgetExhausted) as caught:
+        await meter.reserve(**call)
+    return caught.value
+
+
+@on_fake_clock
+async def test_workers_together_admit_exactly_the_budget_and_warn_once(tmp_path):
+    async with workers(tmp_path, 3) as cluster:
+        meters = [worker.meter({"calls": 1000}) for worker in cluster]
+        assert sum(await asyncio.gather(*(spend(meter, 5) for meter in meters * 200))) == 1000
+        assert sum(len(worker.warnings) for worker in cluster) == 1
+
+
+@on_fake_clock
+async def test_idle_slices_are_recalled_when_all_traffic_moves_to_one_worker(tmp_path):
+    async with workers(tmp_path, 3) as cluster:
+        meters = [worker.meter({"calls": 1000}) for worker in cluster]
+        assert [await spend(meter, 140) for meter in meters] == [140] * 3
+        assert await spend(meters[0]) == 580
+
+
+@on_fake_clock
+async def test_a_dead_worker_forfeits_its_slice_and_a_lost_store_fails_closed(tmp_path):
+    async with workers(tmp_path, 2) as (dying, living):
+        await spend(dying.meter({"calls": 1000}), 140)
+        dying.lose_store()
+        rest = await spend(living.meter({"calls": 1000}))
+        assert 760 <= rest < 860
+        assert await spend(dying.meter({"calls": 1000}), 860 - rest) == 860 - rest
+        with pytest.raises(StoreError):
+            await dying.meter({"calls": 1000}).reserve()
+
+
+@on_fake_clock
+async def test_a_count_survives_restarting_reordering_and_resizing(tmp_path):
+    async with workers(tmp_path) as [worker]:
+        await spend(worker.meter({"calls": 500, "per": "hour"}, {"calls": 100, "models": ["a", "*"]}), 40)
+    async with workers(tmp_path) as [worker]:
+        assert await spend(worker.meter({"calls": 900, "models": ["*", "a"]}, {"calls": 500, "per": "hour"}), 20) == 20
+        assert await spend(worker.meter({"calls": 70, "models": ["*", "a"]})) == 10
+        assert await spend(worker.meter({"calls": 70}, {"calls": 30}, agent="other")) == 30
+
+
+@on_fake_clock
+async def test_the_warning_comes_with_the_call_that_reaches_80_percent_in_each_period(tmp_path):
+    async with workers(tmp_path) as [worker]:
+        meter = worker.meter({"calls": 200, "per": "minute"})
+        for periods in (0, 1):
+            await spend(meter, 159)
+            assert len(worker.warnings) == periods
+            assert await spend(meter) == 41
+            assert [warning["spent"] for warning in worker.warnings] == [160] * (periods + 1)
+            await asyncio.sleep((await refused(meter)).retry_after_ms / 1000)
+
+
+@on_fake_clock
+async def test_a_monthly_budget_is_paced(tmp_path):
+    async with workers(tmp_path) as [worker]:
+        meter = worker.meter({"calls": 31 * 24 * 60 * 2, "per": "month", "burst": 50})
+        assert await spend(meter) == 50
+        error = await refused(meter)
+        assert (error.details["reason"], error.details["remaining"]) == ("paced", 89_230)
+        assert error.retry_after_ms == pytest.approx(60_000, abs=100)
+        await asyncio.sleep(error.retry_after_ms / 1000)
+        assert await spend(meter) == 2
+        await asyncio.sleep(86_400)
+        assert await spend(meter) == 50
+        for calls, burst in [(5000, 500), (300, 100), (20, 20)]:
+            assert await spend(worker.meter({"calls": calls, "per": "week"}, agent=str(calls))) == burst
+
+
+@on_fake_clock
+async def test_dollars_are_held_then_settled_and_a_refusal_tells_the_two_apart(tmp_path):
+    async with workers(tmp_path, 2) as cluster:
+        here, there = (worker.meter({"usd": 1}) for worker in cluster)
+        hold = await here.reserve(usd=0.9)
+        for meter in (here, there):
+            error = await refused(meter, usd=0.5)
+            assert [error.details[key] for key in ("reason", "spent", "held", "remaining")] == ["held", 0, 0.9, 0.1]
+            assert error.retry_after_ms == 1000
+        hold.settle(usd=0.1)
+        hold.release()
+        await asyncio.sleep(1)
+        assert not cluster[0].warnings
+        (await there.reserve(usd=0.5)).settle(usd=0.7)
+        await asyncio.sleep(1)
+        error = await refused(here, usd=0.5)
+        assert "Spent: $0.80, remaining: $0.20. The budget starts again at 2030-01-02T00:00:00+00:00." in str(error)
+        assert (await refused(here, usd=2)).retry_after_ms is None
+        with pytest.raises(Unpriced):
+            await here.reserve()
+
+
+@on_fake_clock
+async def test_a_call_that_one_budget_refuses_or_that_is_cancelled_takes_nothing(tmp_path):
+    async with workers(tmp_path) as [worker]:
+        meter = worker.meter({"calls": 10}, {"usd": 1})
+        await refused(meter, usd=2)
+        await meter.check(usd=1)
+        leaving = asyncio.create_task(meter.reserve(usd=0.1))
+        await asyncio.sleep(0)
+        leaving.cancel()
+        assert await spend(meter, usd=0.1) == 10
+        with pytest.raises(BudgetExhausted):
+            await meter.check(usd=0.1)
+
+
+@on_fake_clock
+async def test_random_reservations_on_many_workers_never_overspend_and_lose_nothing(tmp_path):
+    chance, cents = random.Random(4), []
+
+    async def call(meter):
+        await asyncio.sleep(chance.random() * 3)
+        reserved = chance.randint(1, 40)
+        try:
+            hold = await meter.reserve(usd=reserved / 100)
+        except BudgetExhausted:
+            return
+        await asyncio.sleep(chance.random())
+        cents.append(chance.randint(0, reserved))
+        hold.settle(usd=cents[-1] / 100)
+
+    async with workers(tmp_path, 3) as cluster:
+        meters = [worker.meter({"usd": 10}) for worker in cluster]
+        await asyncio.gather(*(call(chance.choice(meters)) for _ in range(300)))
+        await asyncio.sleep(1)
+        assert sum(cents) + await spend(meters[0], usd=0.01) == 1000
+
+
+@on_fake_clock
+async def test_each_user_has_a_count_that_is_not_kept_in_memory(tmp_path):
+    async with workers(tmp_path) as [worker]:
+        meter = worker.meter({"calls": 3, "each": "user"})
+        users = [None, "\x00\ud800", *map(str, range(200))]
+        assert set(await asyncio.gather(*(spend(meter, 2, user=user) for user in users))) == {2}
+        await asyncio.sleep(10)
+        gc.collect()
+        assert not any(type(each) is Account and each.counter.user == "7" for each in gc.get_objects())
+        assert set(await asyncio.gather(*(spend(meter, user=user) for user in users))) == {1}
+
+
+@pytest.mark.parametrize(
+    ("per", "zone", "moment", "start", "hours"),
+    [
+        ("hour", "Asia/Kolkata", "2030-01-01T10:10+05:30", "2030-01-01T10:00+05:30", 1),
+        ("hour", "America/New_York", "2030-11-03T01:30-05:00", "2030-11-03T01:00-05:00", 1),
+        ("day", "America/New_York", "2030-11-03T23:30-05:00", "2030-11-03T00:00-04:00", 25),
+        ("week", "UTC", "2030-01-06T23:59Z", "2029-12-31T00:00Z", 168),
+        ("month", "Asia/Shanghai", "2032-01-31T16:00Z", "2032-02-01T00:00+08:00", 29 * 24),
+    ],
+)
+def test_periods_follow_the_calendar_of_their_time_zone(per, zone, moment, start, hours):
+    first = datetime.fromisoformat(start).timestamp()
+    assert period_around(datetime.fromisoformat(moment).timestamp(), per, zone) == (first, first + hours * 3600)
+
+
+@pytest.mark.parametrize(
+    ("budget", "message"),
+    [
+        ({"calls": 1}, "what this budget covers"),
+        ({"actions": "*"}, "a size"),
+        ({"actions": "*", "usd": 1, "burst": 5}, "is paced"),
+        ({"actions": "*", "calls": 1, "timezone": "Shanghai"}, "not a time zone"),
+    ],
+)
+def test_a_budget_that_makes_no_sense_is_a_config_error(budget, message):
+    with pytest.raises(ConfigError, match=message):
+        parse({"per": "day", **budget}, BudgetSettings)
