@@ -9,7 +9,7 @@ import msgspec
 
 from seamreach.audit.records import Record
 from seamreach.audit.redaction import redact_json
-from seamreach.store import Row, Store, StoreError
+from seamreach.store import Row, Statement, Store, StoreError
 
 BATCH_S = 0.05
 RETRY_S = 1.0
@@ -42,10 +42,7 @@ class AuditLog:
         if text is not written or len(text) > MAX_PARAMS_CHARS:
             record = _shortened(_decode(text))  # only after redaction, as a cut could leave half of a secret
             text = _encode(record).decode()
-        self._pending.append(
-            (record.started_at.timestamp(), record.request_id, record.trace_id, record.kind, record.tenant,
-             record.agent, record.action, record.outcome, text)
-        )  # fmt: skip
+        self._pending.append(_row(record, text))
         self._backlog_chars += len(text)
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write_behind())
@@ -74,7 +71,8 @@ class AuditLog:
         return await self.by_request(identifier) or await self.by_trace(identifier)
 
     async def by_caller(self, request_id: str, *, tenant: str, agent: str) -> list[Record]:
-        return await self._find("request_id = $1 AND tenant = $2 AND agent = $3", request_id, tenant, agent)
+        own = "request_id = $1 AND tenant = $2 AND agent = $3 AND kind <> 'operator'"
+        return await self._find(own, request_id, tenant, agent)
 
     async def aclose(self) -> None:
         if self._writer is not None and not self._writer.done():
@@ -106,6 +104,18 @@ class AuditLog:
             _logger.error("%d audit records are waiting: %s", len(self._pending), error)
             return False
         return True
+
+
+def insertion(record: Record) -> Statement:
+    """For a record that must be stored in one transaction with the change that it tells of. It is not redacted."""
+    marks = ", ".join(f"${number}" for number in range(1, len(_COLUMNS) + 1))
+    row = _row(record, _encode(_shortened(record)).decode())
+    return f"INSERT INTO calls ({', '.join(_COLUMNS)}) VALUES ({marks})", row
+
+
+def _row(record: Record, text: str) -> Row:
+    return (record.started_at.timestamp(), record.request_id, record.trace_id, record.kind, record.tenant,
+            record.agent, record.action, record.outcome, text)  # fmt: skip
 
 
 def _shortened(record: Record) -> Record:

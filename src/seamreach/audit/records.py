@@ -33,13 +33,15 @@ class Attempt(Struct, omit_defaults=True, gc=False):
 class Record(Struct, kw_only=True):
     request_id: str
     trace_id: str | None = None
-    kind: Literal["action", "model"] = "action"
+    kind: Literal["action", "model", "operator"] = "action"
     via: str
     """The entry point, such as `http` or `local`."""
     started_at: datetime
     duration_ms: float = 0.0
     agent: str | None = None
     tenant: str | None = None
+    operator: str | None = None
+    """Who decided about the call, in a record of kind `operator`."""
     user_stamp: str | None = None
     action: str | None = None
     """The action, or the model, that was asked for."""
@@ -49,7 +51,7 @@ class Record(Struct, kw_only=True):
     attempts: list[Attempt] = field(default_factory=list)
     upstream_status: int | None = None
     outcome: str = "ok"
-    """`ok`, `cancelled`, or the error's code."""
+    """`ok`, `cancelled`, `dry_run`, the error's code, or an operator's verdict."""
     message: str | None = None
 
 

@@ -1,29 +1,26 @@
 """`seamreach trace`: shows everything that happened to one call, or to the calls of one trace."""
 
-import os
 from collections.abc import Iterator, Sequence
-from contextlib import aclosing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from seamreach.cli.options import DEFAULT_DATA, ConfigOption, DataOption, JsonOption, config_files
+from seamreach.cli.operating import KeyOption, UrlOption, data_folder, local_store, remote_gateway
+from seamreach.cli.options import ConfigOption, DataOption, JsonOption
 from seamreach.errors import SeamreachError
 
 if TYPE_CHECKING:
     from seamreach.audit import Record
 
 MAX_SHOWN_PARAMS = 200
+GOOD_OUTCOMES = ("ok", "dry_run", "approved", "happened")
 
 
 def trace(
     identifier: Annotated[str, typer.Argument(metavar="ID", help="A request id, or a trace id.")],
-    url: Annotated[str | None, typer.Option("--url", metavar="URL", help="Ask a running gateway.")] = None,
-    key: Annotated[
-        str | None,
-        typer.Option("--key", metavar="KEY", help="The admin key, for --url. Or set SEAMREACH_ADMIN_KEY."),
-    ] = None,
+    url: UrlOption = None,
+    key: KeyOption = None,
     config: ConfigOption = None,
     data: DataOption = None,
     json: JsonOption = False,
@@ -31,7 +28,7 @@ def trace(
     """Show each decision and attempt of a call, or of every call in a trace."""
     from seamreach.cli.terminal import print_json, run
 
-    folder = data or config_files(config)[0].expanduser().parent / DEFAULT_DATA
+    folder = data_folder(config, data)
     records = run(_from_gateway(identifier, url, key) if url else _from_store(identifier, folder))
     if not records:
         raise SeamreachError(f'no call in {url or folder} has the request id or trace id "{identifier}". Check the id.')
@@ -55,7 +52,7 @@ def print_trace(records: Sequence["Record"]) -> None:
             out.print()
         line(
             (record.action or "(no action)", "bold"),
-            (f"  {record.outcome}", "green" if record.outcome == "ok" else "red"),
+            (f"  {record.outcome}", "green" if record.outcome in GOOD_OUTCOMES else "red"),
             (f"  {record.duration_ms:.1f} ms  {record.started_at:%Y-%m-%d %H:%M:%S} UTC", "dim"),
         )
         for label, text in _facts(record):
@@ -67,6 +64,8 @@ def _facts(record: "Record") -> Iterator[tuple[str, str]]:
 
     yield "request", record.request_id + (f", in trace {record.trace_id}" if record.trace_id else "")
     yield "caller", f"{record.agent} of tenant {record.tenant}" if record.agent else "not authenticated"
+    if record.operator:
+        yield "operator", record.operator
     if record.user_stamp:
         yield "stamp", record.user_stamp
     if record.params:
@@ -85,24 +84,16 @@ def _facts(record: "Record") -> Iterator[tuple[str, str]]:
         timing = f"at {attempt.at_ms:.1f} ms, took {attempt.duration_ms:.1f} ms"
         yield "attempt", f"{attempt.target}: {attempt.outcome}{status}, {timing}"
     if record.message:
-        yield "error", record.message
+        yield "note" if record.operator else "error", record.message
 
 
 async def _from_gateway(identifier: str, url: str, key: str | None) -> list["Record"]:
-    from seamreach.reach.remote import RemoteGateway
-
-    key = key or os.environ.get("SEAMREACH_ADMIN_KEY") or os.environ.get("SEAMREACH_KEY")
-    async with aclosing(RemoteGateway(url, key=key)) as gateway:
+    async with remote_gateway(url, key) as gateway:
         return await gateway.records("calls", identifier) or await gateway.records("traces", identifier)
 
 
 async def _from_store(identifier: str, folder: Path) -> list["Record"]:
     from seamreach.audit import AuditLog
-    from seamreach.store.sqlite import SqliteStore
 
-    store = SqliteStore(folder)
-    if not store.path.exists():
-        raise SeamreachError(f"{folder} holds no records. Name their folder with --data, or a gateway with --url.")
-    await store.open()
-    async with aclosing(store):
+    async with local_store(folder) as store:
         return await AuditLog(store).by_request_or_trace(identifier)

@@ -1,12 +1,57 @@
 """Work that no call starts: retention, and noticing writes that a crash left unsettled."""
 
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from seamreach.reach.announcer import Announcer
 from seamreach.reach.resources import Resources
+from seamreach.reach.writes.inbox import Inbox, announce_unknown
 from seamreach.reach.writes.settings import RetentionSettings
+from seamreach.store import StoreError
+from seamreach.store.pruning import prune
+
+SWEEP_S = 1.0
+RETENTION_S = 600.0
+DAY_S = 24 * 3600
+
+_UNLESS_UNKNOWN = "request_id NOT IN (SELECT request_id FROM writes WHERE ended_at IS NULL)"
+_logger = logging.getLogger("seamreach.reach")
 
 
 class Upkeep:
     def __init__(self, resources: Resources) -> None:
         self._resources = resources
+        self._settings = RetentionSettings()
+        self._tasks: list[asyncio.Task[None]] = []
 
     def apply(self, settings: RetentionSettings) -> None:
-        pass
+        self._settings = settings
+        jobs = ((self.sweep, SWEEP_S), (self.expire, RETENTION_S))
+        self._tasks = self._tasks or [asyncio.create_task(_repeat(*job)) for job in jobs]
+
+    async def sweep(self) -> None:
+        for identifier, intent in await Inbox(self._resources.store).collect_abandoned():
+            announce_unknown(self._resources.shared(Announcer), identifier, intent)
+
+    async def expire(self) -> None:
+        store, settings, now = self._resources.store, self._settings, time.time()
+        await prune(store, "calls", "started_at", before=now - settings.records_days * DAY_S, only=_UNLESS_UNKNOWN)
+        await prune(store, "writes", "ended_at", before=now - settings.writes_days * DAY_S)  # unknown ones have no end
+        await prune(store, "approvals", "expires_at", before=now - DAY_S)
+
+    async def aclose(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*(task for task in self._tasks if not task.done()), return_exceptions=True)
+
+
+async def _repeat(job: Callable[[], Awaitable[None]], interval_s: float) -> None:
+    await asyncio.sleep(SWEEP_S)  # a command that makes one call is gone by then
+    while True:
+        try:
+            await job()
+        except StoreError as error:
+            _logger.error("upkeep failed, and will be tried again: %s", error)
+        await asyncio.sleep(interval_s)

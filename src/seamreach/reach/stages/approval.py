@@ -1,7 +1,111 @@
-"""The approval stage."""
+"""Holds a call until a person has approved exactly these parameters. A write's approval is used by its claim."""
 
-from seamreach.reach.call import Handler, Route
+import asyncio
+from datetime import UTC, datetime
+from typing import Any
+
+from seamreach.reach.announcer import Announcer
+from seamreach.reach.call import Call, Handler, Route
+from seamreach.reach.errors import ReachError
+from seamreach.reach.policy.rules import rules_for
+from seamreach.reach.writes import approvals
+from seamreach.reach.writes.approvals import Approval
+from seamreach.reach.writes.intent import Key, describe, key_of
+from seamreach.reach.writes.ledger import Ledger, unavailable
+from seamreach.store import StoreError
+
+ASK_AGAIN_MS = 1_000
 
 
 def stage(route: Route, rest: Handler) -> Handler:
-    return rest
+    if not rules_for(route.caller, route.action.name).approval:
+        return rest
+    store, ledger = route.resources.store, route.resources.shared(Ledger)
+    is_write = route.action.effect == "write"
+
+    async def check(call: Call) -> Any:
+        key = key_of(route, call)
+        try:
+            rows = await store.fetch(*approvals.current(key))
+        except StoreError as error:
+            raise unavailable(error) from None
+        approval = Approval(*rows[0]) if rows else None
+        if approval is None and is_write and (answer := await ledger.earlier_answer(key, call)) is not None:
+            return answer  # its twin has just used the approval
+        if approval is None or approval.state != "approved":
+            raise await refusal(route, call, key, approval)
+        call.decide("approval", "approved", f"{approval.id} by {approval.decided_by}")
+        return await (rest(call) if is_write or call.context.dry_run else use(call, key))
+
+    async def use(call: Call, key: Key) -> Any:
+        using = ledger.start(store.transact(approvals.use(key)))
+        try:
+            try:
+                if await asyncio.shield(using) is None:
+                    raise await refusal(route, call, key)
+            except StoreError as error:
+                raise unavailable(error) from None
+            return await rest(call)
+        except BaseException:
+            if not call.sent:
+                await asyncio.shield(ledger.start(give_back(using, key)))
+            raise
+
+    async def give_back(using: asyncio.Task[str | None], key: Key) -> None:
+        await asyncio.wait([using])
+        if not using.exception() and (used := using.result()):
+            await ledger.record(lambda: approvals.give_back(key, used))
+
+    return check
+
+
+async def refusal(route: Route, call: Call, key: Key, approval: Approval | None = None) -> ReachError:
+    """Asks for an approval if the call has none, and says why it cannot be sent yet."""
+    action = route.action.name
+    if approval is None and call.context.dry_run:
+        call.decide("approval", "required")
+        return ReachError("approval_required", f"{action} needs a person's approval. A dry run asks for none.")
+    if approval is None:
+        # Apart from the call, so that an approval is announced even if its caller hangs up.
+        asked = await asyncio.shield(route.resources.shared(Ledger).start(_ask(route, call, key)))
+        if isinstance(asked, ReachError):
+            call.decide("approval", "refused")
+            return asked
+        approval = asked
+    if approval.state == "rejected":
+        call.decide("approval", "rejected", f"{approval.id} by {approval.decided_by}")
+        reason = f" The reason given: {approval.note}" if approval.note else ""
+        message = f"A person rejected this call to {action}. Do not ask again with these parameters.{reason}"
+        return ReachError("denied", message, details={"approval_id": approval.id})
+    call.decide("approval", "required", approval.id)
+    return ReachError(
+        "approval_required",
+        f"{action} needs a person's approval, which has been asked for as {approval.id}. Nothing was sent. "
+        "Call again later with exactly the same parameters.",
+        retryable=True,
+        retry_after_ms=ASK_AGAIN_MS,
+        details={
+            "approval_id": approval.id,
+            "expires_at": datetime.fromtimestamp(approval.expires_at, UTC).isoformat(),
+        },
+    )
+
+
+async def _ask(route: Route, call: Call, key: Key) -> Approval | ReachError:
+    try:
+        approval, is_new = await route.resources.store.transact(approvals.ask(key, describe(route, call)))
+    except StoreError as error:
+        return unavailable(error)
+    if approval is None:
+        message = (
+            f"This agent has {approvals.MAX_WAITING:,} calls waiting for approval. Ask again once some are decided."
+        )
+        return ReachError("rate_limited", message, retryable=True, retry_after_ms=60_000)
+    if is_new:
+        action = route.action.name
+        route.resources.shared(Announcer).announce(
+            "approval_required",
+            f"{key.agent} asks to call {action}. See `seamreach pending`, under {approval.id}.",
+            id=approval.id, tenant=key.tenant, agent=key.agent, action=action, request_id=key.request_id,
+        )  # fmt: skip
+    return approval

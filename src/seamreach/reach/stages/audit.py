@@ -10,16 +10,21 @@ from seamreach.access.callers import Caller
 from seamreach.audit import redact_json
 from seamreach.reach.call import Call, Handler
 from seamreach.reach.errors import ReachError
+from seamreach.reach.policy.redaction import redaction
+from seamreach.reach.policy.rules import Rules, rules_for
+from seamreach.reach.policy.sensitive import scrub
 from seamreach.reach.resources import Resources
+from seamreach.reach.writes.ledger import problem_of
 from seamreach.store import StoreError
 
+_GONE = ("caller", "gone")
 _logger = logging.getLogger("seamreach.reach")
 
 
 async def recorded(chain: Handler, caller: Caller | None, call: Call, resources: Resources) -> msgspec.Raw:
     if resources.audit.behind:
         await _catch_up(call, resources)
-    record, redact = call.record, _redaction(caller, resources)
+    record, redact = call.record, redaction(caller, resources)
     if caller is None:
         record.params = None  # a stranger cannot fill the store
     else:
@@ -34,20 +39,50 @@ async def recorded(chain: Handler, caller: Caller | None, call: Call, resources:
         if error.details:
             error.details = msgspec.json.decode(redact_json(msgspec.json.encode(error.details).decode(), redact))
         record.outcome, record.message = error.code, error.message
+        if call.context.dry_run and caller is not None and error.code != "internal":
+            return _dry_run_report(call, error)
         raise error from None  # its cause has not been redacted
     except BaseException:
-        if record.outcome == "ok":
+        if record.outcome == "ok" and not any((step.stage, step.verdict) == _GONE for step in record.decisions):
             record.outcome = "cancelled"
         raise
+    else:
+        return _dry_run_report(call, None) if call.context.dry_run else data
     finally:
+        if caller is not None and caller.policies:
+            _mask_record(caller, call, redact)
         record.duration_ms = call.elapsed_ms()
         resources.audit.add(record, redact)
-    return data
 
 
-def _redaction(caller: Caller | None, resources: Resources) -> Callable[[str], str]:
-    shared = resources.secrets.redactor.redact
-    return shared if caller is None else lambda text: caller.redactor.redact(shared(text))
+def outlived_caller(call: Call, error: BaseException | None) -> None:
+    """Has the record of a cancelled call say how its write really ended."""
+    call.decide(*_GONE)
+    if isinstance(error, ReachError):
+        call.record.outcome, call.record.message = error.code, error.message
+    elif error is not None:
+        call.record.outcome = "outcome_unknown" if call.sent else "internal"
+
+
+def _dry_run_report(call: Call, refusal: ReachError | None) -> msgspec.Raw:
+    call.record.outcome = "dry_run"
+    report = {
+        "dry_run": True,
+        "allowed": refusal is None,
+        "decisions": call.record.decisions,
+        "error": refusal and problem_of(refusal),
+    }
+    return msgspec.Raw(msgspec.json.encode(report))
+
+
+def _mask_record(caller: Caller, call: Call, redact: Callable[[str], str]) -> None:
+    record = call.record
+    # A misspelt action is meant for some policy, but nobody knows which.
+    known = not any(decision.stage == "lookup" for decision in record.decisions)
+    sensitive = (rules_for(caller, call.envelope.action) if known else Rules(caller.policies)).sensitive
+    if sensitive:
+        record.params, found = sensitive.hide(msgspec.json.decode(record.params))
+        record.message = record.message and scrub(redact(record.message), found)
 
 
 async def _catch_up(call: Call, resources: Resources) -> None:

@@ -1,7 +1,110 @@
-"""The claim stage."""
+"""Claims a write durably before it is sent, and stores how it ended. Once claimed, it runs on without its caller."""
 
-from seamreach.reach.call import Handler, Route
+import asyncio
+import time
+from functools import partial
+from secrets import token_hex
+from typing import Any
+
+import msgspec
+
+from seamreach.audit import redact_json
+from seamreach.reach.announcer import Announcer
+from seamreach.reach.call import Call, Handler, Route
+from seamreach.reach.errors import ReachError
+from seamreach.reach.policy.redaction import redaction
+from seamreach.reach.policy.rules import rules_for
+from seamreach.reach.policy.sensitive import scrub
+from seamreach.reach.stages.approval import refusal
+from seamreach.reach.stages.audit import outlived_caller
+from seamreach.reach.writes import claims
+from seamreach.reach.writes.claims import Claim, NotApproved, Write
+from seamreach.reach.writes.inbox import announce_unknown
+from seamreach.reach.writes.intent import describe, key_of
+from seamreach.reach.writes.ledger import Ledger, problem_of, unavailable, unsettled
+from seamreach.store import StoreError
 
 
 def stage(route: Route, rest: Handler) -> Handler:
-    return rest
+    if route.action.effect != "write":
+        return rest
+    ledger = route.resources.shared(Ledger)
+    needs_approval = rules_for(route.caller, route.action.name).approval
+
+    async def guard(call: Call) -> Any:
+        if call.context.dry_run:
+            return await rest(call)
+        deadline = time.time() + call.deadline - time.monotonic()
+        claim = Claim(
+            key_of(route, call), f"wr_{token_hex(6)}", route.action.name, describe(route, call), deadline,
+            call.context.repeat, needs_approval,
+        )  # fmt: skip
+        write = _Write(route, ledger, call, claim)
+        task = ledger.start(write.run(rest))
+        departure = None
+        while not task.done():
+            try:
+                await asyncio.wait([task])
+            except asyncio.CancelledError as cancelled:  # outer stages hold things for as long as the write runs
+                departure, write.caller_gone = cancelled, True
+        if departure is not None:
+            outlived_caller(call, unsettled(claim.action) if task.cancelled() else task.exception())
+            raise departure
+        result = task.result()
+        if write.succeeded:
+            ledger.answered(claim)
+        return result
+
+    return guard
+
+
+class _Write:
+    def __init__(self, route: Route, ledger: Ledger, call: Call, claim: Claim) -> None:
+        self._route = route
+        self._ledger = ledger
+        self._call = call
+        self._claim = claim
+        self.caller_gone = False
+        self.succeeded = False
+
+    async def run(self, send: Handler) -> msgspec.Raw:
+        call, claim, ledger = self._call, self._claim, self._ledger
+        try:
+            while isinstance(taken := await self._route.resources.store.transact(claims.take(claim)), Write):
+                if (answer := await ledger.answer(taken, claim.key, call)) is not None:
+                    return answer
+        except StoreError as error:
+            call.decide("claim", "refused")
+            raise unavailable(error) from None
+        except NotApproved:
+            raise await refusal(self._route, call, claim.key) from None
+        call.decide("claim", "taken", claim.id)
+        try:
+            result: msgspec.Raw = await send(call)  # it checks the deadline, which the commit may have used up
+        except BaseException as error:
+            if call.sent:
+                await self._end_in(error)
+            else:
+                await ledger.record(partial(claims.give_back, claim, taken))
+                call.decide("claim", "returned")
+            raise
+        await ledger.record(partial(claims.succeed, claim, bytes(result).decode(), caller_gone=self.caller_gone))
+        self.succeeded = True
+        return result
+
+    async def _end_in(self, cause: BaseException) -> None:
+        route, claim = self._route, self._claim
+        error = cause if isinstance(cause, ReachError) else unsettled(claim.action)
+        unknown = error.code == "outcome_unknown"
+        if unknown:
+            error.details["pending_id"] = claim.id
+        elif error.retryable:
+            error.message += " To try again, use a new request id."
+        problem = problem_of(error)
+        found = rules_for(route.caller, claim.action).sensitive.hide(self._call.envelope.params)[1]
+        redact = redaction(route.caller, route.resources)
+        problem.message = scrub(redact(problem.message), found)
+        stored = redact_json(msgspec.json.encode(problem).decode(), redact)
+        await self._ledger.record(partial(claims.doubt if unknown else claims.fail, claim, stored))
+        if unknown:
+            announce_unknown(route.resources.shared(Announcer), claim.id, claim.intent)

@@ -1,7 +1,77 @@
-"""The policy stage."""
+"""Holds a call to the agent's intent policies: when it may call, with which values, and which fields it may touch."""
 
-from seamreach.reach.call import Handler, Route
+import math
+import time
+from collections.abc import Awaitable
+from typing import Any, NoReturn
+
+from seamreach.config import Patterns
+from seamreach.reach.call import Call, Handler, Route
+from seamreach.reach.errors import ReachError
+from seamreach.reach.policy.hours import Hours
+from seamreach.reach.policy.rules import Rules, rules_for, takes
+from seamreach.reach.policy.sensitive import MASKED, SensitiveFields
+from seamreach.reach.policy.values import AllowedValues
 
 
 def stage(route: Route, rest: Handler) -> Handler:
-    return rest
+    action = route.action
+    rules = rules_for(route.caller, action.name)
+    if not rules.policies:
+        return rest
+    stray = _stray_parameter(route, rules)
+    all_hours = [Hours(policy) for policy in rules.policies if policy.hours]
+    all_values = [
+        AllowedValues(name, allowed)
+        for policy in rules.policies
+        for name, allowed in policy.values.items()
+        if name not in rules.fixed and _takes_path(action.info.params, name)
+    ]
+
+    def check(call: Call) -> Awaitable[Any]:
+        if stray:
+            advice = "An operator must correct the name in the config."
+            _refuse(call, "config", f'A policy of this agent names "{stray}", which its actions do not take. {advice}')
+        for hours in all_hours:
+            if (wait_s := hours.closed_for_s(time.time())) is not None:
+                message = f"This agent may call {action.name} only during {hours.text}. Call again then."
+                _refuse(call, "hours", message, retry_after_ms=math.ceil(wait_s * 1000))
+        for values in all_values:
+            if not values.admit(call.params):
+                message = f'For this agent, "{values.name}" of {action.name} must be given, and be {values}.'
+                _refuse(call, "values", message)
+        if rules.sensitive:
+            _check_fields(call, rules.sensitive)
+        call.decide("policy", "allowed")
+        return rest(call)
+
+    return check
+
+
+def _check_fields(call: Call, sensitive: SensitiveFields) -> None:
+    for field, rule, value in sensitive.hide(call.envelope.params)[1]:
+        if rule == "refuse":
+            _refuse(call, "sensitive", f'This agent may not use the field "{field[:80]}". Leave it out and call again.')
+        if value == MASKED:  # it was read, and would now overwrite the real value
+            _refuse(call, "sensitive", f'"{field[:80]}" holds {MASKED}, which is not its value. Leave it out.')
+
+
+def _refuse(call: Call, rule: str, message: str, *, retry_after_ms: int | None = None) -> NoReturn:
+    call.decide("policy", "refused", rule)
+    raise ReachError("policy_violation", message, retry_after_ms=retry_after_ms, details={"rule": rule})
+
+
+def _takes_path(schema: dict[str, Any], name: str) -> bool:
+    return takes(schema, name) or takes(schema, name.partition(".")[0])
+
+
+def _stray_parameter(route: Route, rules: Rules) -> str | None:
+    """A name that none of its policy's actions takes is a slip, which would leave the real parameter unguarded."""
+    for policy in rules.policies:
+        covered = Patterns(policy.actions)
+        for names, taken in ((policy.values, _takes_path), (policy.fixed, takes)):
+            for name in names:
+                others = (action for action in route.catalog.actions.values() if action.name in covered)
+                if not taken(route.action.info.params, name) and not any(taken(a.info.params, name) for a in others):
+                    return name
+    return None

@@ -1,11 +1,34 @@
 """The `notify` and `retention` sections of the config."""
 
+from typing import Annotated
+
+from msgspec import Meta
+
 from seamreach.config import Section
+from seamreach.errors import ConfigError
+
+MIN_WRITES_DAYS = 30
 
 
 class NotifySettings(Section, frozen=True, kw_only=True):
-    pass
+    webhook: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.webhook is not None and self.webhook.partition("://")[0] not in (
+            "http",
+            "https",
+            "env",
+            "file",
+            "vault",
+        ):
+            raise ConfigError("give a URL that starts with https://, or a secret such as env://NAME.", ("webhook",))
 
 
 class RetentionSettings(Section, frozen=True, kw_only=True):
-    pass
+    records_days: Annotated[float, Meta(gt=0)] = 90
+    writes_days: float = MIN_WRITES_DAYS
+
+    def __post_init__(self) -> None:
+        if not self.writes_days >= MIN_WRITES_DAYS:
+            problem = f"a request id must stay used for at least {MIN_WRITES_DAYS} days. Raise this."
+            raise ConfigError(problem, ("writes_days",))

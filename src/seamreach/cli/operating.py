@@ -1,0 +1,44 @@
+"""How an operator's command reaches what it works on: the local store, or a running gateway."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from seamreach.cli.options import DEFAULT_DATA, config_files
+from seamreach.errors import SeamreachError
+
+if TYPE_CHECKING:
+    from seamreach.reach.remote import RemoteGateway
+    from seamreach.store import Store
+
+UrlOption = Annotated[str | None, typer.Option("--url", metavar="URL", help="Ask a running gateway.")]
+KeyOption = Annotated[
+    str | None, typer.Option("--key", metavar="KEY", help="An operator's key, for --url. Or set SEAMREACH_ADMIN_KEY.")
+]
+
+
+def data_folder(config: list[Path] | None, data: Path | None) -> Path:
+    return data or config_files(config)[0].expanduser().parent / DEFAULT_DATA
+
+
+def remote_gateway(url: str, key: str | None) -> "aclosing[RemoteGateway]":
+    from seamreach.reach.remote import RemoteGateway
+
+    key = key or os.environ.get("SEAMREACH_ADMIN_KEY") or os.environ.get("SEAMREACH_KEY")
+    return aclosing(RemoteGateway(url, key=key))
+
+
+@asynccontextmanager
+async def local_store(folder: Path) -> AsyncIterator["Store"]:
+    from seamreach.store.sqlite import SqliteStore
+
+    store = SqliteStore(folder)
+    if not store.path.exists():
+        raise SeamreachError(f"{folder} holds no records. Name their folder with --data, or a gateway with --url.")
+    await store.open()
+    async with aclosing(store):
+        yield store

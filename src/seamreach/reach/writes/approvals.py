@@ -1,0 +1,67 @@
+"""The table of approvals. One is `waiting`, then `approved` or `rejected`, and an approved one becomes `used`.
+
+Each is for one agent's call with exactly these parameters, under any request id.
+"""
+
+import time
+from secrets import token_hex
+from typing import Literal, NamedTuple
+
+from seamreach.reach.writes.intent import Key
+from seamreach.store import Statement, Transaction
+
+WAITING_S = 24 * 3600.0
+DECIDED_S = {"approved": 24 * 3600.0, "rejected": 3600.0}
+MAX_WAITING = 1_000
+"""For each agent."""
+
+_UNUSED = "tenant = $1 AND agent = $2 AND fingerprint = $3 AND state <> 'used'"
+
+
+class Approval(NamedTuple):
+    id: str
+    state: Literal["waiting", "approved", "rejected"]
+    expires_at: float
+    decided_by: str | None
+    note: str | None
+
+
+def current(key: Key) -> Statement:
+    return f"SELECT {', '.join(Approval._fields)} FROM approvals WHERE {_UNUSED} AND expires_at > $4", _now(key)
+
+
+def ask(key: Key, intent: str) -> Transaction[tuple[Approval | None, bool]]:
+    """Gives the call's approval and whether it is new, or None if too many are waiting."""
+    now = time.time()
+    yield f"DELETE FROM approvals WHERE {_UNUSED} AND expires_at <= $4", _now(key)
+    [(waiting,)] = yield (
+        "SELECT count(*) FROM approvals WHERE tenant = $1 AND agent = $2 AND state <> 'used' AND state = 'waiting'"
+        " AND expires_at > $3",
+        (key.tenant, key.agent, now),
+    )
+    added = waiting < MAX_WAITING and (
+        yield (
+            "INSERT INTO approvals (tenant, agent, fingerprint, id, intent, asked_at, expires_at, state)"
+            " VALUES ($1, $2, $3, $4, $5, $6, $7, 'waiting') ON CONFLICT DO NOTHING RETURNING id",
+            (*key[:3], f"ap_{token_hex(6)}", intent, now, now + WAITING_S),
+        )
+    )
+    rows = yield current(key)
+    return Approval(*rows[0]) if rows else None, bool(added)
+
+
+def use(key: Key) -> Transaction[str | None]:
+    condition = f"{_UNUSED} AND state = 'approved' AND expires_at > $4"
+    rows = yield f"UPDATE approvals SET state = 'used' WHERE {condition} RETURNING id", _now(key)
+    return rows[0][0] if rows else None
+
+
+def give_back(key: Key, approval: str) -> Transaction[None]:
+    """A request for the same call that was made meanwhile gives way. A decision on that request stands."""
+    yield f"DELETE FROM approvals WHERE {_UNUSED} AND state = 'waiting'", key[:3]
+    undecided = f"NOT EXISTS (SELECT 1 FROM approvals WHERE {_UNUSED})"
+    yield f"UPDATE approvals SET state = 'approved' WHERE id = $4 AND {undecided}", (*key[:3], approval)
+
+
+def _now(key: Key) -> tuple[str | float, ...]:
+    return *key[:3], time.time()

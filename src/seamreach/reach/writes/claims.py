@@ -1,0 +1,143 @@
+"""The ledger's table. Any number of processes share it, so each step is a unique insert or a compare-and-set.
+
+A write is `running`, and then `ok`, `failed` or `unknown`. Until `busy_until`, the process that claimed it may still
+be sending it or, once it is `ok`, handing the result to its caller.
+"""
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from seamreach.reach.writes import approvals
+from seamreach.reach.writes.intent import Key
+from seamreach.store import Row, Transaction
+
+GRACE_S = 5.0
+"""After its deadline, for a write to be settled by its own process."""
+HANDOVER_S = 2.0
+HOLD_S = 300.0
+
+State = Literal["running", "unknown", "ok", "failed"]
+
+
+class Write(NamedTuple):
+    id: str
+    request_id: str
+    fingerprint: str
+    action: str
+    state: State
+    outcome: str | None
+    """As JSON: the result if it is `ok`, and otherwise the error."""
+    claimed_at: float
+    busy_until: float
+    ended_at: float | None
+    settled_by: str | None
+
+    def state_at(self, now: float) -> State:
+        return "unknown" if self.state == "running" and now > self.busy_until else self.state
+
+    def holds_at(self, now: float) -> bool:
+        return self.ended_at is None or now < self.ended_at + HOLD_S
+
+
+class Claim(NamedTuple):
+    key: Key
+    id: str
+    action: str
+    intent: str
+    deadline: float
+    """On the wall clock, which other processes share."""
+    repeat: bool
+    needs_approval: bool
+
+
+class NotApproved(Exception):
+    """Another call used the approval first."""
+
+
+SELECT = f"SELECT {', '.join(Write._fields)} FROM writes WHERE tenant = $1 AND agent = $2"
+RELATED = f"{SELECT} AND request_id = $4 UNION ALL {SELECT} AND fingerprint = $3 AND hold IS NOT NULL"
+_OWN = "tenant = $1 AND agent = $2 AND request_id = $3 AND id = $4"
+
+
+def obstacle(rows: Iterable[Row], key: Key, *, repeat: bool) -> Write | None:
+    """Among the rows of `RELATED`, the write that this one must not be sent after."""
+    now, writes = time.time(), [Write(*row) for row in rows]
+    same_id = [write for write in writes if write.request_id == key.request_id]
+    if same_id or repeat:
+        return next(iter(same_id), None)
+    holding = [write for write in writes if write.holds_at(now)]
+    return min(holding, key=lambda write: write.ended_at is not None, default=None)
+
+
+def take(claim: Claim) -> Transaction[Write | str | None]:
+    """Gives the write that is in the way or else, having claimed, the id of the approval that it used."""
+    key = claim.key
+    while True:  # again only if another process claimed in between
+        rows = yield RELATED, key
+        if earlier := obstacle(rows, key, repeat=claim.repeat):
+            return earlier
+        if rows:
+            lapsed = "tenant = $1 AND agent = $2 AND fingerprint = $3 AND hold IS NOT NULL AND ended_at <= $4"
+            yield f"UPDATE writes SET hold = NULL WHERE {lapsed}", (*key[:3], time.time() - HOLD_S)
+        hold = claim.id if claim.repeat else ""
+        if (
+            yield (
+                "INSERT INTO writes (tenant, agent, fingerprint, request_id, id, hold, action, intent, claimed_at,"
+                " busy_until, state) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 'running')"
+                " ON CONFLICT DO NOTHING RETURNING id",
+                (*key, claim.id, hold, claim.action, claim.intent, time.time(), claim.deadline + GRACE_S),
+            )
+        ):
+            break
+    if not claim.needs_approval:
+        return None
+    if approval := (yield from approvals.use(key)):
+        return approval
+    raise NotApproved
+
+
+def give_back(claim: Claim, approval: str | None) -> Transaction[None]:
+    """For a write that was never sent."""
+    removed = yield f"DELETE FROM writes WHERE {_OWN} AND ended_at IS NULL RETURNING id", _own(claim)
+    if removed and approval:
+        yield from approvals.give_back(claim.key, approval)
+
+
+def succeed(claim: Claim, result: str, *, caller_gone: bool) -> Transaction[None]:
+    """Keeps the hold: until `release`, a crash or a departure could still keep the result from its caller."""
+    now = time.time()
+    changes = "state = 'ok', outcome = $5, ended_at = $6, busy_until = $7, intent = NULL"
+    values = (*_own(claim), result, now, now if caller_gone else now + HANDOVER_S)
+    yield f"UPDATE writes SET {changes} WHERE {_OWN} AND ended_at IS NULL", values
+
+
+def fail(claim: Claim, problem: str) -> Transaction[None]:
+    changes = "state = 'failed', outcome = $5, ended_at = $6, hold = NULL, intent = NULL"
+    yield f"UPDATE writes SET {changes} WHERE {_OWN} AND ended_at IS NULL", (*_own(claim), problem, time.time())
+
+
+def doubt(claim: Claim, problem: str) -> Transaction[None]:
+    yield (
+        f"UPDATE writes SET state = 'unknown', outcome = $5 WHERE {_OWN} AND ended_at IS NULL",
+        (*_own(claim), problem),
+    )
+
+
+def release(answered: Sequence[Claim]) -> Transaction[None]:
+    """Their callers have the results, so an identical write is now a new one."""
+    for claim in answered:
+        yield f"UPDATE writes SET hold = NULL WHERE {_OWN}", _own(claim)
+
+
+def adopt(key: Key, first: Write) -> Transaction[None]:
+    """Ties a new request id to the result of an identical write, so that it is not sent once the hold has ended."""
+    yield (
+        "INSERT INTO writes (tenant, agent, fingerprint, request_id, id, action, outcome, claimed_at, busy_until,"
+        " ended_at, state) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8, $8, 'ok') ON CONFLICT DO NOTHING",
+        (*key, first.id, first.action, first.outcome, time.time()),
+    )
+
+
+def _own(claim: Claim) -> tuple[str, ...]:
+    return claim.key.tenant, claim.key.agent, claim.key.request_id, claim.id

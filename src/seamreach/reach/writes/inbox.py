@@ -1,0 +1,177 @@
+"""What waits for a person: calls to approve, and writes whose outcome is unknown. Each decision leaves a record."""
+
+import math
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from seamreach.audit import Decision, Record, insertion
+from seamreach.reach.announcer import Announcer
+from seamreach.reach.envelope import Problem
+from seamreach.reach.errors import ReachError
+from seamreach.reach.writes.approvals import DECIDED_S
+from seamreach.reach.writes.intent import Intent
+from seamreach.reach.writes.ledger import problem_of, unsettled
+from seamreach.store import Row, Store, Transaction
+
+PAGE = 100
+MAX_NOTE = 1_000
+
+Verdict = Literal["approved", "rejected", "happened", "not_happened"]
+
+_APPROVALS = "FROM approvals WHERE state = 'waiting' AND expires_at > $1"
+_UNKNOWN = "FROM writes WHERE ended_at IS NULL AND (state = 'unknown' OR busy_until < $1)"
+_APPROVAL_COLUMNS = "id, 'approval' AS kind, intent, asked_at AS since, expires_at AS until, NULL AS outcome"
+_UNKNOWN_COLUMNS = "id, 'unknown' AS kind, intent, claimed_at AS since, busy_until AS until, outcome"
+_decode_intent = msgspec.json.Decoder(Intent).decode
+
+
+class Item(Intent, kw_only=True):
+    id: str
+    kind: Literal["approval", "unknown"]
+    since: datetime
+    expires_at: datetime | None = None
+    settle_after: datetime | None = None
+    message: str | None = None
+
+
+class Page(msgspec.Struct):
+    items: list[Item]
+    next: str | None = None
+    """Give it as `after` for the next page."""
+
+
+class Ruling(msgspec.Struct, forbid_unknown_fields=True):
+    verdict: Verdict
+    note: Annotated[str, msgspec.Meta(max_length=MAX_NOTE)] | None = None
+
+
+class Inbox:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def page(self, after: str | None = None) -> Page:
+        """Oldest first."""
+        since, _, last = (after or "0_").partition("_")
+        try:
+            values = time.time(), float(since), last
+        except ValueError:
+            raise ReachError("invalid_request", "`after` must be the `next` of an earlier page.") from None
+        both = f"SELECT {_APPROVAL_COLUMNS} {_APPROVALS} UNION ALL SELECT {_UNKNOWN_COLUMNS} {_UNKNOWN}"
+        sql = f"SELECT * FROM ({both}) AS pending WHERE (since, id) > ($2, $3) ORDER BY since, id LIMIT {PAGE}"
+        rows = await self._store.fetch(sql, values)
+        return Page(list(map(_item, rows)), f"{rows[-1][3]!r}_{rows[-1][0]}" if len(rows) == PAGE else None)
+
+    async def decide(self, identifier: str, ruling: Ruling, *, operator: str, via: str) -> Item:
+        """Of several operators who decide at once, one succeeds."""
+        change = _decide_approval if ruling.verdict in DECIDED_S else _settle_write
+        return await self._store.transact(_recorded(change, identifier, ruling, operator, via))
+
+    async def collect_abandoned(self) -> list[Row]:
+        """Marks the writes that a crash left running as unknown, and gives the id and intent of each, once."""
+        overdue = "ended_at IS NULL AND state = 'running' AND busy_until < $1"
+        if not await self._store.fetch(f"SELECT 1 FROM writes WHERE {overdue} LIMIT 1", (time.time(),)):
+            return []
+        return await self._store.transact(_abandon(overdue))
+
+
+def announce_unknown(announcer: Announcer, identifier: str, intent: str) -> None:
+    call = _decode_intent(intent)
+    announcer.announce(
+        "outcome_unknown",
+        f"A call by {call.agent} to {call.action} may or may not have taken effect. "
+        f"See `seamreach pending`, under {identifier}.",
+        id=identifier, tenant=call.tenant, agent=call.agent, action=call.action, request_id=call.request_id,
+    )  # fmt: skip
+
+
+def _recorded(
+    change: Callable[[str, Ruling, str], Transaction[Item]], identifier: str, ruling: Ruling, operator: str, via: str
+) -> Transaction[Item]:
+    item = yield from change(identifier, ruling, operator)
+    decision = Decision("approval" if item.kind == "approval" else "settlement", ruling.verdict, 0.0, item.id)
+    yield insertion(
+        _record(item, kind="operator", operator=operator, via=via, started_at=datetime.now(UTC), decisions=[decision],
+                outcome=ruling.verdict, message=ruling.note)
+    )  # fmt: skip
+    return item
+
+
+def _decide_approval(identifier: str, ruling: Ruling, operator: str) -> Transaction[Item]:
+    now = time.time()
+    rows = yield f"SELECT {_APPROVAL_COLUMNS} {_APPROVALS} AND id = $2", (now, identifier)
+    if rows and (
+        yield (
+            "UPDATE approvals SET state = $2, decided_by = $3, note = $4, expires_at = $5"
+            " WHERE id = $1 AND state = 'waiting' RETURNING id",
+            (identifier, ruling.verdict, operator, ruling.note, now + DECIDED_S[ruling.verdict]),
+        )
+    ):
+        return _item(rows[0])
+    decided = "SELECT state, decided_by FROM approvals WHERE id = $1 AND state <> 'waiting'"
+    for state, decided_by in (yield decided, (identifier,)):
+        verdict = "rejected" if state == "rejected" else "approved"
+        raise ReachError("request_conflict", f"{decided_by} has already {verdict} {identifier}.")
+    raise ReachError("not_found", f'No approval "{identifier}" is waiting. `seamreach pending` lists those that are.')
+
+
+def _settle_write(identifier: str, ruling: Ruling, operator: str) -> Transaction[Item]:
+    now = time.time()
+    rows = yield f"SELECT {_UNKNOWN_COLUMNS} FROM writes WHERE ended_at IS NULL AND id = $1", (identifier,)
+    if rows and (wait_s := rows[0][4] - now) > 0:
+        raise ReachError(
+            "in_progress",
+            f"{identifier} could still reach its system. Wait {math.ceil(wait_s)} s, check there, and then settle it.",
+            retryable=True,
+            retry_after_ms=math.ceil(wait_s * 1000),
+        )
+    outcome: Any = {"settled": True, "note": "An operator confirmed that this call took effect. Its result was lost."}
+    changes = "state = 'ok'"  # it keeps its hold, as its caller never got a result
+    if ruling.verdict == "not_happened":
+        message = "An operator confirmed that this call took no effect. To try again, use a new request id."
+        outcome, changes = (
+            Problem("upstream_failed", message, details={"settled": True}),
+            "state = 'failed', hold = NULL",
+        )
+    if rows and (
+        yield (
+            f"UPDATE writes SET {changes}, outcome = $2, ended_at = $3, settled_by = $4, intent = NULL"
+            " WHERE ended_at IS NULL AND id = $1 RETURNING id",
+            (identifier, msgspec.json.encode(outcome).decode(), now, operator),
+        )
+    ):
+        return _item(rows[0])
+    message = f'No unknown outcome has the id "{identifier}". It may be settled already: see `seamreach pending`.'
+    raise ReachError("not_found", message)
+
+
+def _abandon(overdue: str) -> Transaction[list[Row]]:
+    rows = yield f"UPDATE writes SET state = 'unknown' WHERE {overdue} RETURNING id, intent, claimed_at", (time.time(),)
+    for identifier, text, claimed_at in rows:  # the call's own record was lost with its process
+        intent = _decode_intent(text)
+        problem = problem_of(unsettled(intent.action))
+        yield insertion(
+            _record(intent, via="ledger", started_at=datetime.fromtimestamp(claimed_at, UTC), params=intent.params,
+                    decisions=[Decision("claim", "abandoned", 0.0, identifier)], outcome=problem.code,
+                    message=problem.message)
+        )  # fmt: skip
+    return [row[:2] for row in rows]
+
+
+def _record(intent: Intent, **fields: Any) -> Record:
+    return Record(**{name: getattr(intent, name) for name in Intent.__struct_fields__ if name != "params"}, **fields)
+
+
+def _item(row: Row) -> Item:
+    identifier, kind, text, since, until, outcome = row
+    intent = _decode_intent(text)
+    item = Item(**msgspec.structs.asdict(intent), id=identifier, kind=kind, since=datetime.fromtimestamp(since, UTC))
+    if kind == "approval":
+        item.expires_at = datetime.fromtimestamp(until, UTC)
+    else:
+        item.settle_after = datetime.fromtimestamp(until, UTC)
+        item.message = (msgspec.json.decode(outcome, type=Problem) if outcome else unsettled(item.action)).message
+    return item

@@ -1,0 +1,199 @@
+"""This process's side of the write ledger: answering repeats, and the work that must end before the gateway does."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable, Coroutine
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import msgspec
+
+from seamreach.access.callers import Caller
+from seamreach.limits.backoff import backoff_s
+from seamreach.reach.call import Call
+from seamreach.reach.envelope import Problem
+from seamreach.reach.errors import ReachError
+from seamreach.reach.resources import Resources
+from seamreach.reach.writes import claims
+from seamreach.reach.writes.claims import Claim, State, Write
+from seamreach.reach.writes.intent import Key
+from seamreach.store import StoreError, Transaction
+
+T = TypeVar("T")
+
+POLL_S = 0.005
+MAX_RETRY_AFTER_MS = 500
+RETRIES = 8
+
+_logger = logging.getLogger("seamreach.reach")
+
+
+class WriteState(msgspec.Struct, kw_only=True):
+    request_id: str
+    action: str
+    state: State
+    outcome: str
+    """As in a record: `ok`, or the code that a repeat would get."""
+    started_at: datetime
+    data: Any = None
+    error: Problem | None = None
+    settled_by: str | None = None
+
+
+async def write_state(resources: Resources, caller: Caller, request_id: str) -> WriteState | None:
+    """What became of the caller's own write, or None if the ledger has none with this id."""
+    rows = await resources.store.fetch(f"{claims.SELECT} AND request_id = $3", (caller.tenant, caller.name, request_id))
+    if not rows:
+        return None
+    write = Write(*rows[0])
+    problem = None if write.state == "ok" else problem_of(_error_of(write))
+    return WriteState(
+        request_id=request_id,
+        action=write.action,
+        state=write.state_at(time.time()),
+        outcome=problem.code if problem else "ok",
+        started_at=datetime.fromtimestamp(write.claimed_at, UTC),
+        data=None if problem else msgspec.Raw(write.outcome or "null"),
+        error=problem,
+        settled_by=write.settled_by,
+    )
+
+
+class Ledger:
+    def __init__(self, resources: Resources) -> None:
+        self._store = resources.store
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._retrying: set[asyncio.Task[None]] = set()
+        self._answered: list[Claim] = []
+
+    async def earlier_answer(self, key: Key, call: Call) -> msgspec.Raw | None:
+        """The stored result, if the call repeats a write. Raises the stored error, or why it must not be sent."""
+        try:
+            while True:
+                write = claims.obstacle(await self._store.fetch(claims.RELATED, key), key, repeat=call.context.repeat)
+                if write is None:
+                    return None
+                if (answer := await self.answer(write, key, call)) is not None:
+                    return answer
+        except StoreError as error:
+            raise unavailable(error) from None
+
+    async def answer(self, write: Write, key: Key, call: Call) -> msgspec.Raw | None:
+        """Answers a call that `write` is in the way of. None means look again."""
+        if write.request_id == key.request_id:
+            return _answer_repeat(write, key, call)
+        if write.state != "ok":
+            call.decide("duplicate", "held", f"identical to {write.request_id}")
+            raise _held(write)
+        if time.time() < write.busy_until:  # it is about to be known whether the first caller got its result
+            await asyncio.sleep(POLL_S)
+            await self._store.transact(claims.release(()))  # queues behind this process's own releases
+            return None
+        if not call.context.dry_run:
+            await self._store.transact(claims.adopt(key, write))
+        call.decide("duplicate", "replayed", f"identical to {write.request_id}, whose caller never got the result")
+        return msgspec.Raw(write.outcome or "null")
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Runs `work` apart from its caller. The gateway does not close before it has ended."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def record(self, transaction: Callable[[], Transaction[None]]) -> None:
+        """Stores what has already happened. If the store fails, this returns, and is tried again behind the call."""
+        try:
+            await self._store.transact(transaction())
+        except StoreError as error:
+            _logger.error("the write ledger is behind: %s", error)
+            task = asyncio.create_task(self._retry(transaction))
+            self._retrying.add(task)
+            task.add_done_callback(self._retrying.discard)
+
+    def answered(self, claim: Claim) -> None:
+        """The result is on its way to the caller. The hold ends only after the current task has sent it."""
+        self._answered.append(claim)
+        if len(self._answered) == 1:
+            self.start(self._release())
+
+    async def aclose(self) -> None:
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+        for task in self._retrying:
+            task.cancel()  # its write will be found unsettled, and go to a person
+
+    async def _release(self) -> None:
+        answered, self._answered = self._answered, []
+        await self.record(lambda: claims.release(answered))
+
+    async def _retry(self, transaction: Callable[[], Transaction[None]]) -> None:
+        for failures in range(1, RETRIES + 1):
+            await asyncio.sleep(backoff_s(failures, base_s=0.25, cap_s=30))
+            try:
+                return await self._store.transact(transaction())
+            except StoreError:
+                continue
+
+
+def unavailable(cause: StoreError) -> ReachError:
+    _logger.error("a call was refused: %s", cause)
+    return ReachError(
+        "overloaded", "The gateway cannot use its store, so it sent nothing. Try again later.", retryable=True
+    )
+
+
+def problem_of(error: ReachError) -> Problem:
+    return Problem(*(getattr(error, name) for name in Problem.__struct_fields__))
+
+
+def unsettled(action: str) -> ReachError:
+    return ReachError(
+        "outcome_unknown",
+        f"The gateway stopped while it was sending {action}, which may or may not have taken effect. "
+        "Do not send it again: a person will settle it.",
+    )
+
+
+def _answer_repeat(write: Write, key: Key, call: Call) -> msgspec.Raw:
+    if write.fingerprint != key.fingerprint:
+        call.decide("duplicate", "refused", "the request id belongs to another call")
+        raise ReachError(
+            "request_conflict",
+            f"This request id was used for a call to {write.action} with another action, parameters or user_stamp. "
+            "Nothing was sent. Give each call its own id.",
+        )
+    call.decide("duplicate", "held" if write.ended_at is None else "replayed", "same request id")
+    if write.state != "ok":
+        raise _error_of(write)
+    return msgspec.Raw(write.outcome or "null")
+
+
+def _error_of(write: Write) -> ReachError:
+    if write.outcome:
+        stored = msgspec.structs.asdict(msgspec.json.decode(write.outcome, type=Problem))
+        return ReachError(**stored | {"retryable": False, "retry_after_ms": None})  # this id will never be sent again
+    now = time.time()
+    if write.state_at(now) == "unknown":
+        return unsettled(write.action)
+    return ReachError(
+        "in_progress",
+        f"This request to {write.action} is still running. Ask again with the same request id for its outcome.",
+        retryable=True,
+        retry_after_ms=max(1, min(MAX_RETRY_AFTER_MS, math.ceil((write.busy_until - now) * 1000))),
+    )
+
+
+def _held(write: Write) -> ReachError:
+    if write.state_at(time.time()) == "running":
+        code, fate = "in_progress", "is still running"
+    else:
+        code, fate = "outcome_unknown", "may or may not have taken effect, and waits for a person to settle it"
+    return ReachError(
+        code,
+        f"An identical call to {write.action} (request {write.request_id}) {fate}. This one was not sent. "
+        "Only if you mean to do it twice, call again with context.repeat set to true.",
+        details={"first_request_id": write.request_id},
+    )
