@@ -7,7 +7,7 @@ import msgspec
 from seamreach.reach.call import Call, Handler, Route
 from seamreach.reach.errors import ReachError
 from seamreach.reach.policy.rules import rules_for
-from seamreach.reach.policy.sensitive import SensitiveFields, decode_exactly
+from seamreach.reach.policy.sensitive import SensitiveFields, decode_exactly, scrub
 
 _encode = msgspec.json.Encoder().encode
 
@@ -36,7 +36,7 @@ def screened(route: Route, rest: Handler) -> Handler:
             data: msgspec.Raw = await rest(call)
         except ReachError as error:
             if sensitive and call.sent:
-                _screen_error(error, sensitive)
+                _screen_error(error, sensitive, call.envelope.params)
             raise
         if sensitive:
             try:
@@ -56,16 +56,17 @@ def screened(route: Route, rest: Handler) -> Handler:
     return screen
 
 
-def _screen_error(error: ReachError, sensitive: SensitiveFields) -> None:
-    # A system's own words have no structure to mask by, so they go whole if they name a sensitive field.
-    def screen(value: object) -> object:
-        return (
-            "The system's answer names a sensitive field, and is withheld." if sensitive.named_in(str(value)) else value
-        )
+def _screen_error(error: ReachError, sensitive: SensitiveFields, params: object) -> None:
+    sent = sensitive.hide(params)[1]
 
-    if (message := screen(error.message)) is not error.message:
-        doubt = "The write may or may not have taken effect: do not send it again. "
-        error.message = f"{doubt if error.code == 'outcome_unknown' else ''}{message}"
+    def screen(text: str, advice: str = "") -> str:
+        # A system's own words have no structure to mask by, so they go whole if they name a sensitive field.
+        if sensitive.named_in(text):
+            return f"{advice}The system's answer names a sensitive field, and is withheld."
+        return scrub(text, sent)
+
+    doubt = "The write may or may not have taken effect: do not send it again. "
+    error.message = screen(error.message, doubt if error.code == "outcome_unknown" else "")
     details = sensitive.hide(error.details)[0]
     error.details = {key: screen(value) if isinstance(value, str) else value for key, value in details.items()}
 

@@ -14,7 +14,6 @@ from seamreach.reach.call import Call, Handler, Route
 from seamreach.reach.errors import ReachError
 from seamreach.reach.policy.redaction import redaction
 from seamreach.reach.policy.rules import rules_for
-from seamreach.reach.policy.sensitive import scrub
 from seamreach.reach.stages.approval import refusal
 from seamreach.reach.stages.audit import outlived_caller
 from seamreach.reach.writes import claims
@@ -100,11 +99,7 @@ class _Write:
             error.details["pending_id"] = claim.id
         elif error.retryable:
             error.message += " To try again, use a new request id."
-        problem = problem_of(error)
-        found = rules_for(route.caller, claim.action).sensitive.hide(self._call.envelope.params)[1]
-        redact = redaction(route.caller, route.resources)
-        problem.message = scrub(redact(problem.message), found)
-        stored = redact_json(msgspec.json.encode(problem).decode(), redact)
+        stored = redact_json(msgspec.json.encode(problem_of(error)).decode(), redaction(route.caller, route.resources))
         await self._ledger.record(partial(claims.doubt if unknown else claims.fail, claim, stored))
         if unknown:
             announce_unknown(route.resources.shared(Announcer), claim.id, claim.intent)

@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -132,10 +133,9 @@ class Ledger:
     async def _retry(self, transaction: Callable[[], Transaction[None]]) -> None:
         for failures in range(1, RETRIES + 1):
             await asyncio.sleep(backoff_s(failures, base_s=0.25, cap_s=30))
-            try:
-                return await self._store.transact(transaction())
-            except StoreError:
-                continue
+            with suppress(StoreError):
+                await self._store.transact(transaction())
+                break
 
 
 def unavailable(cause: StoreError) -> ReachError:
@@ -173,8 +173,9 @@ def _answer_repeat(write: Write, key: Key, call: Call) -> msgspec.Raw:
 
 def _error_of(write: Write) -> ReachError:
     if write.outcome:
-        stored = msgspec.structs.asdict(msgspec.json.decode(write.outcome, type=Problem))
-        return ReachError(**stored | {"retryable": False, "retry_after_ms": None})  # this id will never be sent again
+        stored = msgspec.json.decode(write.outcome, type=Problem)
+        stored.retryable, stored.retry_after_ms = False, None  # this id will never be sent again
+        return ReachError(**msgspec.structs.asdict(stored))
     now = time.time()
     if write.state_at(now) == "unknown":
         return unsettled(write.action)
