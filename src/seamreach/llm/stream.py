@@ -76,10 +76,10 @@ class Stream:
         async with aclosing(self.batches()) as batches:
             async for _ in batches:
                 pass
-        reply = self.reply
-        if reply.finish.reason == "error" and reply.finish.failure:
-            raise ModelError(reply.finish.failure)
-        return reply
+        finish = self._checker.finish
+        if finish and finish.reason == "error" and finish.failure:
+            raise ModelError(finish.failure)
+        return self.reply
 
     def abort(self) -> None:
         """Closes the source now. The reader's next chunks are any usage so far, and a finish of `abort`."""

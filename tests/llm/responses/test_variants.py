@@ -195,6 +195,13 @@ async def test_anthropic_deltas_go_by_their_own_kind():
     assert (reply.thinking, reply.text, reply.tool_calls[0].arguments) == ("t", "a", A)
 
 
+async def test_a_gemini_stop_in_mid_answer_does_not_vouch_for_the_rest():
+    code = [b.gemini({"executableCode": {"code": "1"}}, finish="STOP"), b.gemini({"codeExecutionResult": {}})]
+    for events in (code[:1], code, [b.gemini({"text": "a"}, finish="STOP"), b.gemini({"text": "b"})]):
+        assert (await fold("gemini", encode("gemini", *events))).finish.failure.kind == "network"
+        assert (await fold("gemini", encode("gemini", *events, *ending("gemini")))).finish.reason == "stop"
+
+
 async def test_gemini_parts_may_hold_nulls_or_both_text_and_a_call():
     parts = [{"text": "a", "functionCall": None}, {"text": "b", "functionCall": {"name": "f"}}]
     reply = await fold("gemini", b.sse(b.gemini(*parts, {"functionCall": {"name": "f"}}, finish="STOP")))

@@ -102,14 +102,20 @@ class GeminiDecoder(Decoder):
         for candidate in event.candidates or ():
             if candidate.index:
                 continue
-            for part in (candidate.content.parts if candidate.content else None) or ():
+            parts = candidate.content.parts if candidate.content else None
+            if self.raw_reason == "STOP" and any(part.get("text") or part.get("functionCall") for part in parts or ()):
+                self.raw_reason = None  # the answer goes on, so that was not its end
+            for part in parts or ():
                 if len(part) == 1 and type(text := part.get("text")) is str and text:
                     blocks.add(blocks.run("text"), text)
                 else:
                     blocks.response_id = event.response_id or ""
                     self._read_part({key: value for key, value in part.items() if value is not None})
             if (reason := candidate.finish_reason) and _is_given(reason):
-                self.report_reason(reason)
+                # STOP also comes in mid-answer, while the provider runs the code that the model has written.
+                awaits_result = parts and parts[-1].get("executableCode")
+                if reason != "STOP" or not awaits_result:
+                    self.report_reason(reason)
 
     def _read_part(self, part: dict[str, Any]) -> None:
         blocks, signature = self.blocks, part.get("thoughtSignature")
