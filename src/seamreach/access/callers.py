@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from urllib.parse import quote
 
 from seamreach.access.grants import Grants
 from seamreach.access.policies import PolicySettings
@@ -12,9 +13,14 @@ from seamreach.limits.settings import BudgetSettings
 from seamreach.secrets import Redactor
 
 
-@dataclass(frozen=True, eq=False, slots=True, kw_only=True)
+@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True, kw_only=True)
 class Caller:
     name: str
+    """An agent in the config, `key:<name>` for a role's key, or `oidc:<provider>:<subject>`."""
+    label: str
+    """The name as a header may carry it."""
+    place: str
+    """Where the config says what it holds."""
     tenant: str
     grants: Grants
     identities: Mapping[str, str]
@@ -23,10 +29,14 @@ class Caller:
     budgets: Sequence[BudgetSettings]
     policies: Sequence[PolicySettings]
     redactor: Redactor
-    """Knows this agent's own key. The shared redactor does not, or each call would pay for every agent."""
+    """Knows the tokens that this caller has presented. They come and go too fast for the shared redactor."""
 
 
-def build_caller(name: str, agent: AgentSettings, roles: Mapping[str, RoleSettings], redactor: Redactor) -> Caller:
+def label(name: str) -> str:
+    return quote(name, safe=":@/|+=")
+
+
+def build_caller(name: str, agent: AgentSettings, roles: Mapping[str, RoleSettings], *, place: str) -> Caller:
     identities: dict[str, str] = {}
     for position, role in enumerate(agent.roles):
         path = ("agents", name, "roles", position)
@@ -42,6 +52,8 @@ def build_caller(name: str, agent: AgentSettings, roles: Mapping[str, RoleSettin
     holdings = [agent, *(roles[role] for role in agent.roles)]
     return Caller(
         name=name,
+        label=label(name),
+        place=place,
         tenant=agent.tenant,
         grants=Grants(
             allow=[grant for held in holdings for grant in held.allow],
@@ -51,5 +63,5 @@ def build_caller(name: str, agent: AgentSettings, roles: Mapping[str, RoleSettin
         models=Patterns(pattern for held in holdings for pattern in held.models),
         budgets=[budget for held in holdings for budget in held.budgets],
         policies=[policy for held in holdings for policy in held.policies],
-        redactor=redactor,
+        redactor=Redactor(),
     )

@@ -1,20 +1,47 @@
-"""Finds a caller by name or by key. Keys are looked up by their digest, so timing says nothing about them."""
+"""Finds out whose a credential is. Keys are looked up by their digest, so timing says nothing about them."""
 
-from dataclasses import dataclass, field
+import time
+from functools import lru_cache, partial
 from hashlib import sha256
-from pathlib import Path
+from typing import cast
 
 from seamreach.access.callers import Caller, build_caller
-from seamreach.access.settings import AccessSettings
+from seamreach.access.errors import CredentialError, UnverifiableError
+from seamreach.access.keyring import Holder, Keyring
+from seamreach.access.keys import KeyInfo, KeyStore
+from seamreach.access.oidc import KEYS_FRESH_S, OidcProvider, Subject, claimed_issuer
+from seamreach.access.operators import Level, Operator
+from seamreach.access.settings import DEFAULT_TENANT, KEY_CALLER, AccessSettings, AgentSettings
+from seamreach.access.signatures import SignatureChecker
 from seamreach.errors import ConfigError, KeyPath, SeamreachError, suggest
-from seamreach.secrets import SecretError, Secrets
+from seamreach.net import HttpClient
+from seamreach.secrets import Secret, Secrets
+from seamreach.secrets.redaction import KEY_PREFIX
+from seamreach.store import Store
+
+MAX_REMEMBERED = 4096
+"""Of the tokens that have been checked, and of the callers that are not in the config."""
 
 
-@dataclass(frozen=True)
 class Directory:
-    callers: dict[str, Caller] = field(default_factory=dict)
-    agent_keys: dict[bytes, Caller] = field(default_factory=dict)
-    admin_keys: set[bytes] = field(default_factory=set)
+    def __init__(self, settings: AccessSettings, *, secrets: Secrets, store: Store, http: HttpClient) -> None:
+        self.callers = {
+            name: build_caller(name, agent, settings.roles, place=f"agents.{name}")
+            for name, agent in settings.agents.items()
+        }
+        self.stored = KeyStore(store)
+        signing = {name: agent.signing for name, agent in settings.agents.items() if agent.signing}
+        self.signatures = SignatureChecker(signing, secrets, store)
+        self._settings = settings
+        self._keyring = Keyring(self._configured_keys(secrets), self.stored, self._holder_of)
+        self._providers = _providers(settings, http)
+        self._tokens: dict[bytes, tuple[Subject, float]] = {}
+        self._with_roles = lru_cache(MAX_REMEMBERED)(partial(_with_roles, settings))
+
+    async def load(self, *, strict: bool) -> None:
+        """With `strict`, every key must be readable now. The store is not touched."""
+        await self._keyring.load(strict=strict)
+        await self.signatures.load(strict=strict)
 
     def agent(self, name: str) -> Caller:
         if name not in self.callers:
@@ -23,39 +50,95 @@ class Directory:
             )
         return self.callers[name]
 
-    def authenticate(self, key: bytes) -> Caller | None:
-        return self.agent_keys.get(sha256(key).digest())
+    async def authenticate(self, key: bytes, *, as_operator: bool = False) -> Holder:
+        """`key` is a key or a token. A token can be both an agent's and an operator's, so say which is wanted."""
+        keyring, digest = self._keyring, sha256(key).digest()
+        if time.monotonic() >= keyring.stale_at:
+            await keyring.refresh()
+        if holder := keyring.holders.get(digest):
+            return holder
+        if key.startswith(KEY_PREFIX.encode()):
+            return await self._stored_key(digest)
+        if not self._providers or key.count(b".") != 2:
+            raise CredentialError(
+                "The key is not known. Use one from the gateway's config, or `seamreach keys create`."
+            )
+        subject = await self._subject(key, digest)
+        if as_operator and subject.level:
+            return Operator(subject.name, subject.level)
+        caller = self._with_roles(subject.name, subject.tenant, subject.roles)
+        caller.redactor.add(key.rpartition(b".")[2].decode(), owner="token")  # the rest is no use without it
+        return caller
 
-    def is_admin(self, key: bytes) -> bool:
-        return sha256(key).digest() in self.admin_keys
+    async def catch_up(self) -> None:
+        """Takes in a change to the stored keys now, and not within the second."""
+        await self._keyring.catch_up()
 
+    async def _stored_key(self, digest: bytes) -> Holder:
+        keyring = self._keyring
+        if digest not in keyring.stored:  # it may have been made a moment ago
+            await keyring.catch_up()
+        if holder := keyring.holders.get(digest):
+            return holder
+        if key := keyring.stored.get(digest):
+            fate = (
+                f"is {key.state}"
+                if key.state != "active"
+                else f"is for {key.kind} {key.holder}, which has gone or moved"
+            )
+            raise CredentialError(f'The key "{key.name}" {fate}. Ask an operator for another.')
+        if keyring.store_failed:
+            raise UnverifiableError("The gateway cannot read its stored keys. Try again shortly.")
+        raise CredentialError("The key is not known. Check that it was made for this gateway, and copied whole.")
 
-async def build_directory(settings: AccessSettings, shared: Secrets, *, folder: Path, strict: bool) -> Directory:
-    """Unless `strict`, a key that cannot be read is left out."""
-    directory = Directory()
-    owners: dict[bytes, KeyPath] = {}
+    async def _subject(self, token: bytes, digest: bytes) -> Subject:
+        if (known := self._tokens.get(digest)) and time.time() < known[1]:
+            return known[0]
+        if (provider := self._providers.get(claimed_issuer(token))) is None:
+            raise CredentialError("The token's issuer is not among those under `oidc` in the gateway's config.")
+        subject = await provider.verify(token)
+        if len(self._tokens) >= MAX_REMEMBERED:
+            del self._tokens[next(iter(self._tokens))]
+        self._tokens[digest] = subject, min(subject.expires_at, time.time() + KEYS_FRESH_S)
+        return subject
 
-    async def read_digest(reference: str | None, secrets: Secrets, path: KeyPath) -> bytes | None:
-        if reference is None:
+    def _configured_keys(self, secrets: Secrets) -> dict[KeyPath, tuple[Secret, Holder]]:
+        named: list[tuple[KeyPath, str | None, Holder]] = [
+            (("admin", "key"), self._settings.admin.key, Operator("admin", "admin")),
+            *(
+                (("agents", name, "key"), agent.key, self.callers[name])
+                for name, agent in self._settings.agents.items()
+            ),
+        ]
+        return {path: (secrets.resolve(key, path), holder) for path, key, holder in named if key is not None}
+
+    def _holder_of(self, key: KeyInfo) -> Holder | None:
+        if key.kind == "operator":
+            return Operator(KEY_CALLER + key.name, cast(Level, key.holder))
+        if key.kind == "agent":  # a key does not follow its agent's name into another tenant
+            caller = self.callers.get(key.holder)
+            return caller if caller and caller.tenant == key.tenant else None
+        if key.holder not in self._settings.roles:
             return None
-        try:
-            key = (await secrets.resolve(reference, path).read()).strip()
-        except SecretError as error:
-            if strict:
-                raise ConfigError(str(error), path) from None
-            return None
-        if not key or not key.isprintable():
-            raise ConfigError("a key must be one line of text, and not empty. `seamreach init` generates some.", path)
-        digest = sha256(key.encode()).digest()
-        if owners.setdefault(digest, path) != path:
-            raise ConfigError(f"this is the same key as {'.'.join(map(str, owners[digest]))}. Give each its own.", path)
-        return digest
+        return self._with_roles(KEY_CALLER + key.name, key.tenant or DEFAULT_TENANT, (key.holder,))
 
-    if digest := await read_digest(settings.admin.key, shared, ("admin", "key")):
-        directory.admin_keys.add(digest)
-    for name, agent in settings.agents.items():
-        own = Secrets(folder)
-        caller = directory.callers[name] = build_caller(name, agent, settings.roles, own.redactor)
-        if digest := await read_digest(agent.key, own, ("agents", name, "key")):
-            directory.agent_keys[digest] = caller
-    return directory
+
+def _with_roles(settings: AccessSettings, name: str, tenant: str, roles: tuple[str, ...]) -> Caller:
+    """Where the roles name different identities for a connector, the first wins."""
+    identities = {key: value for role in reversed(roles) for key, value in settings.roles[role].identities.items()}
+    agent = AgentSettings(tenant=tenant, roles=list(roles), identities=identities)
+    return build_caller(name, agent, settings.roles, place=f"roles.{roles[0] if roles else '<a role of its groups>'}")
+
+
+def _providers(settings: AccessSettings, http: HttpClient) -> dict[str, OidcProvider]:
+    providers: dict[str, OidcProvider] = {}
+    for name, provider in settings.oidc.items():
+        if provider.issuer in providers:
+            raise ConfigError("another provider has this issuer. List both audiences there.", ("oidc", name, "issuer"))
+        for group, roles in provider.roles.items():
+            for role in roles:
+                if role not in settings.roles:
+                    hint = suggest(role, settings.roles)
+                    raise ConfigError(f'there is no role "{role}". {hint}', ("oidc", name, "roles", group))
+        providers[provider.issuer] = OidcProvider(name, provider, http)
+    return providers

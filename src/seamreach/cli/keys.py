@@ -1,5 +1,162 @@
-"""`seamreach keys`."""
+"""`seamreach keys`: makes, lists and revokes named keys, in the local store or through a running gateway."""
+
+import os
+import re
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+from urllib.parse import quote
 
 import typer
 
-keys = typer.Typer()
+from seamreach.cli.options import DEFAULT_DATA, ConfigOption, DataOption, JsonOption, config_files
+from seamreach.errors import SeamreachError
+
+if TYPE_CHECKING:
+    from seamreach.access.keys import KeyInfo, KeyRequest, KeyStore
+
+T = TypeVar("T")
+
+UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400, "y": 365 * 86_400}
+LOCAL_OPERATOR = "command line"
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The key's name.")]
+UrlOption = Annotated[str | None, typer.Option("--url", metavar="URL", help="Ask a running gateway.")]
+KeyOption = Annotated[
+    str | None, typer.Option("--key", metavar="KEY", help="An admin's key, for --url. Or set SEAMREACH_ADMIN_KEY.")
+]
+
+keys = typer.Typer(help="Make, list and revoke keys for agents, roles and operators.", no_args_is_help=True)
+
+
+@keys.command()
+def create(
+    name: Name,
+    agent: Annotated[str | None, typer.Option("--agent", metavar="NAME", help="Call as this agent.")] = None,
+    role: Annotated[str | None, typer.Option("--role", metavar="NAME", help="Be a new caller with this role.")] = None,
+    operator: Annotated[str | None, typer.Option(metavar="LEVEL", help="viewer, approver or admin.")] = None,
+    tenant: Annotated[str | None, typer.Option("--tenant", metavar="NAME", help="The tenant of a role's key.")] = None,
+    expires: Annotated[str, typer.Option(metavar="TIME", help="Such as 12h, 30d or never.")] = "90d",
+    url: UrlOption = None,
+    key: KeyOption = None,
+    config: ConfigOption = None,
+    data: DataOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Make a key, and print it. It cannot be shown again."""
+    import msgspec
+
+    from seamreach.access.keys import KeyInfo, KeyRequest
+    from seamreach.cli.terminal import err, harmless, print_json, run
+
+    wanted = KeyRequest(
+        name=name, agent=agent, role=role, operator=operator, tenant=tenant, expires_in_s=_life(expires)
+    )
+    made = run(_ask(url, key, "", KeyInfo, msgspec.json.encode(wanted)) if url else _create(wanted, config, data))
+    if json:
+        print_json(made)
+    else:
+        print(made.key, flush=True)  # alone, for `KEY=$(seamreach keys create …)`
+        note = f"Made {made.name} for {made.kind} {made.holder}. Expires: {_expiry(made)}. It is shown only this once."
+        err.print(harmless(note, "dim"), soft_wrap=True)
+
+
+@keys.command("list")
+def list_keys(
+    url: UrlOption = None,
+    key: KeyOption = None,
+    config: ConfigOption = None,
+    data: DataOption = None,
+    json: JsonOption = False,
+) -> None:
+    """List the stored keys, without their values."""
+    from rich.table import Column, Table
+
+    from seamreach.access.keys import KeyInfo
+    from seamreach.cli.terminal import harmless, out, print_json, run
+
+    async def local() -> list[KeyInfo]:
+        async with _local(config, data) as stored:
+            return await stored.all()
+
+    found = run(_ask(url, key, "", list[KeyInfo]) if url else local())
+    if json:
+        print_json(found)
+    elif not found:
+        out.print("There are no stored keys. Make one with: seamreach keys create NAME --agent AGENT", soft_wrap=True)
+    else:
+        headings = ("name", "for", "tenant", "state", "expires")
+        table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
+        for one in found:
+            cells = one.name, f"{one.kind} {one.holder}", one.tenant or "", one.state, _expiry(one)
+            table.add_row(*map(harmless, cells), style=None if one.state == "active" else "dim")
+        out.print(table)
+
+
+@keys.command()
+def revoke(
+    name: Name,
+    url: UrlOption = None,
+    key: KeyOption = None,
+    config: ConfigOption = None,
+    data: DataOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Revoke a key. Every gateway on the store refuses it within a second."""
+    from seamreach.access.keys import KeyInfo
+    from seamreach.cli.terminal import harmless, out, print_json, run
+
+    async def local() -> KeyInfo:
+        async with _local(config, data) as stored:
+            return await stored.revoke(name, by=LOCAL_OPERATOR)
+
+    revoked = run(_ask(url, key, f"/{quote(name, safe='')}/revoke", KeyInfo, b"{}") if url else local())
+    if json:
+        print_json(revoked)
+    else:
+        out.print(harmless(f"Revoked {revoked.name}."))
+
+
+async def _create(wanted: "KeyRequest", config: list[Path] | None, data: Path | None) -> "KeyInfo":
+    from seamreach.runtime.config import read_config
+
+    settings = read_config(config_files(config)).access
+    async with _local(config, data, make=True) as stored:
+        return await stored.create(wanted, settings, by=LOCAL_OPERATOR)
+
+
+@asynccontextmanager
+async def _local(config: list[Path] | None, data: Path | None, *, make: bool = False) -> AsyncIterator["KeyStore"]:
+    from seamreach.access.keys import KeyStore
+    from seamreach.store.sqlite import SqliteStore
+
+    folder = data or config_files(config)[0].expanduser().parent / DEFAULT_DATA
+    store = SqliteStore(folder)
+    if not make and not store.path.exists():
+        raise SeamreachError(f"{folder} holds no keys. Name their folder with --data, or a gateway with --url.")
+    await store.open()
+    async with aclosing(store):
+        yield KeyStore(store)
+
+
+async def _ask(url: str, key: str | None, path: str, kind: type[T], body: bytes | None = None) -> T:
+    from seamreach.reach.remote import RemoteGateway
+
+    key = key or os.environ.get("SEAMREACH_ADMIN_KEY") or os.environ.get("SEAMREACH_KEY")
+    async with aclosing(RemoteGateway(url, key=key)) as gateway:
+        return await gateway.request(f"/admin/keys{path}", kind, body=body)
+
+
+def _life(text: str) -> float | None:
+    if text == "never":
+        return None
+    if not (found := re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([smhdwy])", text.strip().lower())):
+        raise SeamreachError(
+            f'--expires cannot be "{text}". Give a number and s, m, h, d, w or y, such as 30d, or never.'
+        )
+    return float(found[1]) * UNIT_S[found[2]]
+
+
+def _expiry(key: "KeyInfo") -> str:
+    return f"{key.expires_at:%Y-%m-%d %H:%M} UTC" if key.expires_at else "never"

@@ -28,12 +28,27 @@ class _Answer(msgspec.Struct):
 
 
 class RemoteGateway:
-    def __init__(self, url: str, *, key: str | None) -> None:
+    """Sends `key` with each request or, given a `signing_key`, signs each as `agent`.
+
+    A signing key is a private key in PEM, or a shared secret.
+    """
+
+    def __init__(
+        self, url: str, *, key: str | None = None, agent: str | None = None, signing_key: str | bytes | None = None
+    ) -> None:
         self._url = str(base_url(url, ("url",))).rstrip("/")
-        key = (key or "").strip()
-        if not key or not is_header_value(key):
+        self._headers = {"Content-Type": "application/json"}
+        self._signer = None
+        if signing_key is not None:
+            from seamreach.access.signatures import RequestSigner
+
+            if not agent:
+                raise SeamreachError("a signing key belongs to an agent. Give its name as agent=.")
+            self._signer = RequestSigner(agent, signing_key)
+        elif (key := (key or "").strip()) and is_header_value(key):
+            self._headers["Authorization"] = f"Bearer {key}"
+        else:
             raise SeamreachError("a gateway needs a key, on one line. Give it as key= or --key, or set SEAMREACH_KEY.")
-        self._headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
         self._http = HttpClient(keepalive_s=WRITE_KEEPALIVE_S)
 
     async def invoke(self, envelope: Envelope) -> Any:
@@ -42,27 +57,29 @@ class RemoteGateway:
         deadline_ms = envelope.context and envelope.context.deadline_ms
         wait_s = deadline_ms / 1000 + GRACE_S if isinstance(deadline_ms, int) and deadline_ms > 0 else SILENCE_S
         try:
-            return (await self._request("/v1/invoke", _Answer, body=encode_envelope(envelope), wait_s=wait_s)).data
+            return (await self.request("/v1/invoke", _Answer, body=encode_envelope(envelope), wait_s=wait_s)).data
         except ReachError as error:
             error.request_id = error.request_id or envelope.request_id
             raise
 
     async def actions(self) -> list[ActionInfo]:
-        return (await self._request("/v1/actions", ActionList)).actions
+        return (await self.request("/v1/actions", ActionList)).actions
 
     async def records(self, by: Literal["calls", "traces"], identifier: str) -> list[Record]:
         """Needs an operator's key."""
-        return await self._request(f"/admin/{by}/{quote(identifier, safe='')}", list[Record])
+        return await self.request(f"/admin/{by}/{quote(identifier, safe='')}", list[Record])
 
     async def aclose(self) -> None:
         await self._http.aclose()
 
-    async def _request(self, path: str, kind: type[T], *, body: bytes | None = None, wait_s: float = SILENCE_S) -> T:
+    async def request(self, path: str, kind: type[T], *, body: bytes | None = None, wait_s: float = SILENCE_S) -> T:
+        """GETs `path`, or POSTs `body` to it, and reads the answer as a `kind`."""
         method, url = "GET" if body is None else "POST", URL(self._url + path, encoded=True)
+        headers = self._signer.signed(method, str(url), self._headers, body) if self._signer else self._headers
         try:
             async with asyncio.timeout(wait_s):
                 response = await self._http.send(
-                    method, url, headers=self._headers, body=body, connect_timeout_s=CONNECT_TIMEOUT_S
+                    method, url, headers=headers, body=body, connect_timeout_s=CONNECT_TIMEOUT_S
                 )
                 try:
                     content, _ = await read_at_most(response, MAX_ANSWER_BYTES)

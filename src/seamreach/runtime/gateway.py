@@ -1,11 +1,11 @@
 """The running gateway: what outlives a change of config, and the one snapshot that is built from the config."""
 
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from seamreach.access.directory import Directory, build_directory
+from seamreach.access.directory import Directory
 from seamreach.audit import AuditLog, Record
 from seamreach.config import ConfigSource
 from seamreach.reach.announcer import Announcer
@@ -16,6 +16,7 @@ from seamreach.reach.resources import Resources
 from seamreach.reach.upkeep import Upkeep
 from seamreach.runtime.config import Config, read_config
 from seamreach.secrets import Secrets
+from seamreach.secrets.logs import scrubbing_logs
 from seamreach.store.sqlite import SqliteStore
 
 DATA_FOLDER = ".seamreach"
@@ -50,6 +51,8 @@ class Gateway:
     async def __aenter__(self) -> Self:
         resources = self.resources
         async with AsyncExitStack() as stack:
+            stack.enter_context(scrubbing_logs(resources.secrets.redactor))
+            stack.callback(resources.secrets.close)
             self.snapshot = await _build_snapshot(self._config, resources, strict=self._strict)
             stack.push_async_callback(self.snapshot.catalog.aclose)
             await resources.store.open()
@@ -79,14 +82,17 @@ class Gateway:
 async def check_config(source: ConfigSource) -> Config:
     """Checks all that a gateway checks when it starts, without opening a store or a socket."""
     config = read_config(source)
-    snapshot = await _build_snapshot(config, _resources(config, config.document.folder / DATA_FOLDER), strict=True)
-    await snapshot.catalog.aclose()
+    resources = _resources(config, config.document.folder / DATA_FOLDER)
+    with closing(resources.secrets):
+        snapshot = await _build_snapshot(config, resources, strict=True)
+        await snapshot.catalog.aclose()
     return config
 
 
 def _resources(config: Config, data: Path) -> Resources:
     folder, store = config.document.folder, SqliteStore(data)
-    return Resources(folder=folder, secrets=Secrets(folder), store=store, audit=AuditLog(store))
+    secrets = Secrets(folder, vault=config.access.vault)
+    return Resources(folder=folder, secrets=secrets, store=store, audit=AuditLog(store))
 
 
 async def _build_snapshot(config: Config, resources: Resources, *, strict: bool) -> Snapshot:
@@ -95,7 +101,8 @@ async def _build_snapshot(config: Config, resources: Resources, *, strict: bool)
         with config.document.locating():
             await catalog.load(config.reach, resources, strict=strict)
             catalog.check_identities(config.access)
-            directory = await build_directory(config.access, resources.secrets, folder=resources.folder, strict=strict)
+            directory = Directory(config.access, secrets=resources.secrets, store=resources.store, http=resources.http)
+            await directory.load(strict=strict)
     except BaseException:
         await catalog.aclose()
         raise

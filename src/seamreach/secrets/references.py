@@ -1,43 +1,25 @@
-"""A secret is written as `env://NAME`, `file://path` or a literal, and is read when it is used."""
+"""A secret is `env://NAME`, `file://path`, `vault://mount/path#field` or a literal, and is read when it is used."""
 
 import os
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from seamreach.errors import ConfigError, KeyPath, SeamreachError
+from seamreach.errors import ConfigError, KeyPath
 from seamreach.secrets.redaction import Redactor
+from seamreach.secrets.secret import Secret, SecretError
+from seamreach.secrets.settings import VaultSettings
+
+if TYPE_CHECKING:
+    from seamreach.secrets.vault import Vault
 
 FILE_REREAD_S = 1.0
-
-
-class SecretError(SeamreachError):
-    """A secret's value cannot be had right now."""
-
-
-class Secret:
-    """One secret. Every value that it gives out is known to the redactor first."""
-
-    def __init__(self, source: str, redactor: Redactor) -> None:
-        self.source = source
-        """Where the value comes from, in words that are safe to show."""
-        self._redactor = redactor
-
-    async def read(self) -> str:
-        value = await self._fetch()
-        self._redactor.add(value)
-        return value
-
-    async def _fetch(self) -> str:
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        return f"<Secret from {self.source}>"
 
 
 class _Literal(Secret):
     def __init__(self, value: str, redactor: Redactor) -> None:
         super().__init__("the config", redactor)
-        self._value = value
+        self._value = self._owner = value
 
     async def _fetch(self) -> str:
         return self._value
@@ -61,6 +43,9 @@ class _File(Secret):
         self._value = ""
         self._stale_at = 0.0
 
+    def doubt(self) -> None:
+        self._stale_at = 0.0
+
     async def _fetch(self) -> str:
         if time.monotonic() >= self._stale_at:
             self._value = self._read_file()
@@ -82,8 +67,10 @@ class _File(Secret):
 class Secrets:
     """Turns references into secrets. It outlives a config reload, so that old values stay redacted."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, vault: VaultSettings | None = None) -> None:
         self._folder = folder
+        self._vault_settings = vault or VaultSettings()
+        self._vault: Vault | None = None
         self.redactor = Redactor()
 
     def resolve(self, reference: str, path: KeyPath = ()) -> Secret:
@@ -91,8 +78,19 @@ class Secrets:
         scheme, separator, rest = reference.partition("://")
         if not separator or scheme not in ("env", "file", "vault"):
             return _Literal(reference, self.redactor)
-        if scheme == "vault" or not rest:
-            raise ConfigError("write a secret as env://NAME, file://path or the value itself.", path)
+        if not rest:
+            raise ConfigError("write a secret as env://NAME, file://path, vault://mount/path#field or its value.", path)
         if scheme == "env":
             return _Variable(rest, self.redactor)
-        return _File(self._folder / Path(rest).expanduser(), self.redactor)
+        if scheme == "file":
+            return _File(self._folder / Path(rest).expanduser(), self.redactor)
+        if self._vault is None:
+            from seamreach.secrets.vault import Vault
+
+            self._vault = Vault(self._vault_settings, folder=self._folder, resolve=self.resolve, redactor=self.redactor)
+        return self._vault.secret(rest, path)
+
+    def close(self) -> None:
+        """Stops renewing the Vault token."""
+        if self._vault:
+            self._vault.close()

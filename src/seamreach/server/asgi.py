@@ -5,13 +5,29 @@ import math
 import msgspec
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
-from starlette.types import Receive, Send
+from starlette.types import Receive, Scope, Send
 
+from seamreach.access.callers import Caller
 from seamreach.reach.envelope import Failure
 from seamreach.reach.errors import HTTP_STATUS, ReachError
 
 encode = msgspec.json.Encoder().encode
 _JSON = (b"content-type", b"application/json")
+CALLER = "seamreach.caller"
+"""Where a request's scope keeps its caller, once that is known."""
+
+
+def caller_headers(caller: Caller | None) -> list[tuple[bytes, bytes]]:
+    """What every answer says about who asked."""
+    return [(b"x-agent-reach-original-caller", caller.label.encode())] if caller else []
+
+
+class _Answer(Response):
+    media_type = "application/json"
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.raw_headers += caller_headers(scope.get(CALLER))
+        await super().__call__(scope, receive, send)
 
 
 async def read_body(receive: Receive, limit: int) -> bytes:
@@ -27,14 +43,14 @@ async def read_body(receive: Receive, limit: int) -> bytes:
             return b"".join(pieces)
 
 
-async def send_json(send: Send, body: bytes) -> None:
-    headers = [_JSON, (b"content-length", b"%d" % len(body))]
+async def send_json(send: Send, body: bytes, caller: Caller | None = None) -> None:
+    headers = [_JSON, (b"content-length", b"%d" % len(body)), *caller_headers(caller)]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
     await send({"type": "http.response.body", "body": body})
 
 
 def json_response(value: object) -> Response:
-    return Response(encode(value), media_type="application/json")
+    return _Answer(encode(value))
 
 
 def error_response(error: ReachError) -> Response:
@@ -43,4 +59,4 @@ def error_response(error: ReachError) -> Response:
         headers["retry-after"] = str(math.ceil(error.retry_after_ms / 1000))
     if status == 401:
         headers["www-authenticate"] = "Bearer"
-    return Response(encode(Failure.of(error)), status, headers, media_type="application/json")
+    return _Answer(encode(Failure.of(error)), status, headers)

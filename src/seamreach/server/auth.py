@@ -1,34 +1,84 @@
-"""Finds out who sent a request, from its credential alone."""
+"""Finds out who sent a request, from its credential alone: a key, an OIDC token or a signature."""
 
 from starlette.types import Scope
 
 from seamreach.access.callers import Caller
 from seamreach.access.directory import Directory
+from seamreach.access.errors import CredentialError, UnverifiableError
 from seamreach.access.operators import Level, Operator
+from seamreach.access.signatures import Message
 from seamreach.reach.errors import ReachError
+from seamreach.server.asgi import CALLER
+from seamreach.store import StoreError
+
+_NO_KEY = "The request has no key. Send the header `Authorization: Bearer <key>`."
 
 
 async def require_agent(scope: Scope, directory: Directory, body: bytes = b"") -> Caller:
-    key = _bearer_key(scope)
-    if caller := directory.authenticate(key):
-        return caller
-    if directory.is_admin(key):
-        raise ReachError("unauthenticated", "This is the admin key, which calls no actions. Use an agent's key.")
-    raise ReachError("unauthenticated", "The key is not known. Use one from agents.<name>.key in the gateway's config.")
+    """`body` matters only if the request `is_signed`. Call this once for a request: a signature works only once."""
+    try:
+        if key := _key(scope):
+            caller = await directory.authenticate(key)
+        elif is_signed(scope):
+            caller = directory.callers[await directory.signatures.check(_message(scope), body)]
+        else:
+            raise CredentialError(_NO_KEY)
+    except (CredentialError, UnverifiableError, StoreError) as error:
+        raise _refusal(error) from None
+    if isinstance(caller, Operator):
+        raise ReachError("unauthenticated", "This is an operator's key, which calls no actions. Use an agent's key.")
+    scope[CALLER] = caller
+    return caller
 
 
-async def require_operator(
-    scope: Scope, directory: Directory, at_least: Level = "viewer", body: bytes = b""
-) -> Operator:
-    key = _bearer_key(scope)
-    if not directory.is_admin(key):
-        code = "denied" if directory.authenticate(key) else "unauthenticated"
-        raise ReachError(code, "This needs an operator's key. Use admin.key from the gateway's config.")
-    return Operator("admin", "admin")
+async def require_operator(scope: Scope, directory: Directory, at_least: Level = "viewer") -> Operator:
+    if not (key := _key(scope)):
+        raise ReachError("unauthenticated", _NO_KEY)
+    try:
+        operator = await directory.authenticate(key, as_operator=True)
+    except (CredentialError, UnverifiableError) as error:
+        raise _refusal(error) from None
+    if isinstance(operator, Caller):
+        scope[CALLER] = operator
+        raise ReachError("denied", "This needs an operator's key: admin.key in the config, or `seamreach keys create`.")
+    if not operator.reaches(at_least):
+        raise ReachError("denied", f"This needs the level {at_least}, and {operator.name} is only {operator.level}.")
+    return operator
 
 
-def _bearer_key(scope: Scope) -> bytes:
+def is_signed(scope: Scope) -> bool:
+    for name, _ in scope["headers"]:  # noqa: SIM110 (every call pays for this, and a generator is slower)
+        if name == b"signature-input":
+            return True
+    return False
+
+
+def _key(scope: Scope) -> bytes:
+    key: bytes = b""
     for name, value in scope["headers"]:
         if name == b"authorization" and value[:7].lower() == b"bearer ":
-            return bytes(value[7:].strip())
-    raise ReachError("unauthenticated", "The request has no key. Send the header `Authorization: Bearer <key>`.")
+            key = value[7:]
+            break
+        if name == b"x-api-key":
+            key = value
+    return key.strip()
+
+
+def _message(scope: Scope) -> Message:
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in scope["headers"]:
+        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    # A forged scheme gains nothing: the signature has to match it. A host that held a path would move the target.
+    scheme = "https" if headers.get("x-forwarded-proto", scope["scheme"]) == "https" else "http"
+    if not set("/?#@").isdisjoint(host := headers.get("host", "")):
+        raise CredentialError("The Host header must hold only a host and a port.")
+    target = scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b"")
+    return Message(scope["method"], f"{scheme}://{host}{target.decode('latin-1')}", headers)
+
+
+def _refusal(error: Exception) -> ReachError:
+    if isinstance(error, CredentialError):
+        return ReachError("unauthenticated", str(error))
+    reason = "The gateway cannot use its store. Try again shortly." if isinstance(error, StoreError) else str(error)
+    return ReachError("overloaded", reason, retryable=True)

@@ -7,8 +7,8 @@ from seamreach.reach.call import Call
 from seamreach.reach.envelope import MAX_BYTES, Success, decode_envelope, salvage_envelope
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
-from seamreach.server.asgi import encode, error_response, read_body, send_json
-from seamreach.server.auth import require_agent
+from seamreach.server.asgi import CALLER, encode, error_response, read_body, send_json
+from seamreach.server.auth import is_signed, require_agent
 from seamreach.server.departure import Departure
 
 # Enough to find the request id for the record of the refusal.
@@ -27,15 +27,19 @@ class Invoke:
         except ClientDisconnect:
             pass
         else:
-            await send_json(send, encode(answer))
+            await send_json(send, encode(answer), scope[CALLER])
 
     async def _answer(self, scope: Scope, receive: Receive) -> Success:
         snapshot = self._gateway.snapshot
+        # Only a signature needs the body before the caller is known.
+        body = await read_body(receive, MAX_BYTES) if is_signed(scope) else None
         try:
-            caller = await require_agent(scope, snapshot.directory)
+            caller = await require_agent(scope, snapshot.directory, body or b"")
         except ReachError as error:
-            await snapshot.pipeline.refuse(None, _refused_call(await read_body(receive, MAX_STRANGER_BYTES)), error)
-        body = await read_body(receive, MAX_BYTES)
+            start = await read_body(receive, MAX_STRANGER_BYTES) if body is None else body[:MAX_STRANGER_BYTES]
+            await snapshot.pipeline.refuse(None, _refused_call(start), error)
+        if body is None:
+            body = await read_body(receive, MAX_BYTES)
         try:
             call = Call(decode_envelope(body), via="http")
         except ReachError as error:

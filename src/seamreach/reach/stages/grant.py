@@ -25,9 +25,9 @@ def stage(route: Route, rest: Handler) -> Handler:
 
     def refuse(call: Call) -> NoReturn:
         if caller.grants.forbid(action.name, action.effect):
-            reason, fix = "is denied", f"take it out of the `deny` of agents.{caller.name} or its roles"
+            reason, fix = "is denied", f"take it out of the `deny` of {caller.place} or its roles"
         else:
-            reason, fix = "has no grant for", f"add it to agents.{caller.name}.allow"
+            reason, fix = "has no grant for", f"add it to {caller.place}.allow"
         call.decide("grant", "refused", f"{caller.name} {reason} {action.name}")
         raise ReachError(
             "denied",

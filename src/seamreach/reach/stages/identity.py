@@ -19,7 +19,7 @@ def stage(route: Route, rest: Handler) -> Handler:
             raise ReachError(
                 "denied",
                 f'Agent "{agent}" has no identity on {connector}, so it cannot call {route.action.name}. '
-                f"An operator can set agents.{agent}.identities.{connector}.",
+                f"An operator can set {route.caller.place}.identities.{connector}.",
             )
         call.identity, call.record.identity = identity, identity.name
         call.decide("identity", "mapped", identity.name)
