@@ -1,12 +1,15 @@
 """What travels between an agent and the gateway, in both directions."""
 
-from typing import Annotated, Any
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, field
 
 from seamreach.access.settings import Effect
 from seamreach.reach.errors import ReachError
+
+T = TypeVar("T")
 
 MAX_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 64
@@ -67,6 +70,13 @@ class Failure(Struct):
         return ReachError(**msgspec.structs.asdict(self.error), request_id=self.request_id)
 
 
+class BatchAnswer(Struct):
+    request_id: str
+    ok: bool
+    results: dict[str, Any]
+    """For each call's id, what `/v1/invoke` would have answered."""
+
+
 class ActionInfo(Struct, frozen=True):
     name: str
     description: str
@@ -79,9 +89,10 @@ class ActionList(Struct):
 
 
 _decode = msgspec.json.Decoder(Envelope).decode
+_EXAMPLE = '{"action": "crm.contact.read", "params": {"id": "C-1"}}'
 
 
-def encode_envelope(envelope: Envelope) -> bytes:
+def encode_envelope(envelope: Envelope | dict[str, Any]) -> bytes:
     try:
         return msgspec.json.encode(envelope)
     except (TypeError, ValueError, RecursionError) as error:
@@ -89,21 +100,23 @@ def encode_envelope(envelope: Envelope) -> bytes:
 
 
 def decode_envelope(body: bytes) -> Envelope:
+    return decode_request(body, _decode, _params_of, example=_EXAMPLE)
+
+
+def decode_request(body: bytes, decode: Callable[[bytes], T], params_of: Callable[[T], list[Any]], *, example: str) -> T:
+    """Holds a request that carries parameters to the limits on size and depth."""
     if len(body) > MAX_BYTES:
         raise ReachError("too_large", f"The request is over {MAX_BYTES:,} bytes. Send less in one call.")
     try:
-        envelope = _decode(body)
-        if body.count(b"{") + body.count(b"[") > MAX_DEPTH and _nests_too_deep(envelope.params):
+        request = decode(body)
+        if body.count(b"{") + body.count(b"[") > MAX_DEPTH and _nests_too_deep(params_of(request)):
             raise RecursionError
     except RecursionError:
         raise ReachError("invalid_request", f"The parameters nest over {MAX_DEPTH} deep. Flatten them.") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise ReachError(
-            "invalid_request",
-            f"The request is not a valid envelope: {str(error)[:300]}. "
-            'Send JSON such as {"action": "crm.contact.read", "params": {"id": "C-1"}}.',
-        ) from None
-    return envelope
+        message = f"The request is not a valid envelope: {str(error)[:300]}. Send JSON such as {example}."
+        raise ReachError("invalid_request", message) from None
+    return request
 
 
 def salvage_envelope(body: bytes) -> Envelope:
@@ -115,8 +128,11 @@ def salvage_envelope(body: bytes) -> Envelope:
     return Envelope(heading.action, request_id=heading.request_id)
 
 
-def _nests_too_deep(value: Any) -> bool:
-    level = [value or {}]
+def _params_of(envelope: Envelope) -> list[Any]:
+    return [envelope.params or {}]
+
+
+def _nests_too_deep(level: list[Any]) -> bool:
     for _ in range(MAX_DEPTH):
         members = (member for item in level for member in (item.values() if isinstance(item, dict) else item))
         level = [member for member in members if isinstance(member, dict | list)]

@@ -19,6 +19,7 @@ HTTP_STATUS = {
     "too_large": 413,
     "invalid_params": 422,
     "upstream_rejected": 424,
+    "skipped": 424,
     "budget_exhausted": 429,
     "rate_limited": 429,
     "internal": 500,

@@ -36,6 +36,7 @@ from seamreach.reach.stages import (
     share,
 )
 
+MAX_CHAINS = 20_000
 STAGES: tuple[Stage, ...] = (
     grant.stage,
     identity.stage,
@@ -87,5 +88,7 @@ class Pipeline:
         chain = attempt.handler(route)
         for stage in reversed(STAGES):
             chain = stage(route, chain)
+        if len(self._chains) >= MAX_CHAINS:  # callers with a token come and go without end
+            del self._chains[next(iter(self._chains))]
         self._chains[caller, name] = chain
         return chain

@@ -1,0 +1,167 @@
+"""A small graph of calls in one request. Each goes through the whole pipeline, as soon as what it needs is there."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from graphlib import CycleError, TopologicalSorter
+from time import monotonic
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from seamreach.access.callers import Caller
+from seamreach.audit import new_request_id
+from seamreach.errors import suggest
+from seamreach.reach.call import Call
+from seamreach.reach.envelope import (
+    MAX_BYTES,
+    BatchAnswer,
+    CallContext,
+    Envelope,
+    Failure,
+    Label,
+    Success,
+    decode_envelope,
+    decode_request,
+    encode_envelope,
+)
+from seamreach.reach.errors import ReachError
+from seamreach.reach.pipeline import Pipeline
+
+MAX_STEPS = 50
+MAX_REFERENCES = 500
+MAX_ID_LENGTH = 200
+REFERENCE = "$from"
+
+
+class Step(Struct, forbid_unknown_fields=True):
+    id: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,50}\Z")]
+    action: Annotated[str, Meta(max_length=256)]
+    params: dict[str, Any] = field(default_factory=dict)
+    """Any value may be `{"$from": "step/json/pointer"}`: a part of that step's data."""
+    after: list[str] = field(default_factory=list)
+    """Steps that must succeed first, besides those that the parameters refer to."""
+
+
+class Batch(Struct, forbid_unknown_fields=True):
+    calls: Annotated[list[Step], Meta(min_length=1, max_length=MAX_STEPS)]
+    request_id: Label | None = None
+    context: CallContext | None = None
+
+
+_decode = msgspec.json.Decoder(Batch).decode
+_EXAMPLE = '{"calls": [{"id": "a", "action": "crm.contact.read", "params": {"id": "C-1"}}]}'
+
+
+class BatchRun:
+    def __init__(self, body: bytes, *, via: str) -> None:
+        """Raises `ReachError` for a batch that is malformed, before any of it has run."""
+        self._batch = batch = decode_request(body, _decode, lambda b: [s.params for s in b.calls], example=_EXAMPLE)
+        self.request_id = batch.request_id or new_request_id()
+        if len(self.request_id) > MAX_ID_LENGTH:
+            raise ReachError("invalid_request", f"A batch's request_id has at most {MAX_ID_LENGTH} characters.")
+        self._needs = _graph(batch.calls)
+        self._via = via
+        self._started = monotonic()
+        self._outcomes: dict[str, asyncio.Task[Success | Failure]] = {}
+        self._data: dict[str, Any] = {}
+
+    async def run(self, pipeline: Pipeline, caller: Caller) -> BatchAnswer:
+        async with asyncio.TaskGroup() as group:
+            for step in self._batch.calls:
+                self._outcomes[step.id] = group.create_task(self._run_step(step, pipeline, caller))
+        results = {name: task.result() for name, task in self._outcomes.items()}
+        return BatchAnswer(self.request_id, all(result.ok for result in results.values()), results)
+
+    async def _run_step(self, step: Step, pipeline: Pipeline, caller: Caller) -> Success | Failure:
+        await asyncio.sleep(0)  # until every step has its task
+        earlier = {name: await asyncio.shield(self._outcomes[name]) for name in self._needs[step.id]}
+        # The same batch, sent again, gives each write the same id, and so its stored outcome.
+        envelope = Envelope(step.action, step.params, f"{self.request_id}:{step.id}", context=self._context())
+        try:
+            try:
+                envelope = self._completed(envelope, earlier)
+            except ReachError as error:
+                await pipeline.refuse(caller, Call(envelope, via=self._via), error)
+            call = Call(envelope, via=self._via)
+            return Success(call.request_id, True, await pipeline.run(caller, call))
+        except ReachError as error:
+            return Failure.of(error)
+
+    def _context(self) -> CallContext:
+        context = self._batch.context or CallContext()
+        left_ms = context.deadline_ms and max(0, context.deadline_ms - int((monotonic() - self._started) * 1000))
+        return msgspec.structs.replace(context, trace_id=context.trace_id or self.request_id, deadline_ms=left_ms)
+
+    def _completed(self, envelope: Envelope, earlier: dict[str, Success | Failure]) -> Envelope:
+        for name, outcome in earlier.items():
+            if isinstance(outcome, Failure):
+                raise ReachError("skipped", f'It was not sent, because "{name}" ended in {outcome.error.code}.')
+            if name not in self._data:
+                self._data[name] = msgspec.json.decode(outcome.data)
+        context, size = envelope.context or CallContext(), 0
+        if context.deadline_ms == 0:
+            raise ReachError("deadline_exceeded", "The batch's deadline passed before this was sent.", retryable=True)
+
+        def look_up(reference: str) -> msgspec.Raw:
+            nonlocal size
+            if context.dry_run:
+                raise ReachError("skipped", "A dry run has no result to take this call's parameters from.")
+            size += len(value := msgspec.json.encode(_pointed_at(self._data, reference)))
+            if size > MAX_BYTES:
+                raise ReachError("too_large", f"The parameters come to over {MAX_BYTES:,} bytes. Refer to less.")
+            return msgspec.Raw(value)
+
+        params = _substituted(envelope.params, look_up)
+        return decode_envelope(encode_envelope(msgspec.structs.replace(envelope, params=params)))
+
+
+def _graph(steps: list[Step]) -> dict[str, list[str]]:
+    references = {step.id: list(_references(step.params)) for step in steps}
+    if len(references) < len(steps):
+        raise ReachError("invalid_request", "Two calls of the batch have the same id. Give each its own.")
+    if sum(map(len, references.values())) > MAX_REFERENCES:
+        raise ReachError("invalid_request", f"A batch holds at most {MAX_REFERENCES} references. Split it.")
+    needs = {s.id: sorted({*s.after, *(text.partition("/")[0] for text in references[s.id])}) for s in steps}
+    for name, needed in needs.items():
+        for missing in set(needed) - needs.keys():
+            hint = suggest(missing[:100], needs)
+            raise ReachError("invalid_request", f'"{name}" needs "{missing[:100]}", which is not in the batch. {hint}')
+    try:
+        TopologicalSorter(needs).prepare()
+    except CycleError as error:
+        circle = " → ".join(error.args[1])
+        raise ReachError("invalid_request", f"These calls wait for each other: {circle}. Break the circle.") from None
+    return needs
+
+
+def _reference(value: Any) -> str | None:
+    found = value.get(REFERENCE) if isinstance(value, dict) and len(value) == 1 else None
+    return found if isinstance(found, str) else None
+
+
+def _references(value: Any) -> Iterator[str]:
+    if (reference := _reference(value)) is not None:
+        yield reference
+    elif isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _references(member)
+
+
+def _substituted(value: Any, look_up: Callable[[str], Any]) -> Any:
+    if (reference := _reference(value)) is not None:
+        return look_up(reference)
+    if isinstance(value, dict):
+        return {key: _substituted(member, look_up) for key, member in value.items()}
+    return [_substituted(member, look_up) for member in value] if isinstance(value, list) else value
+
+
+def _pointed_at(value: Any, reference: str) -> Any:
+    for key in (part.replace("~1", "/").replace("~0", "~") for part in reference.split("/")):
+        if isinstance(value, dict) and key in value:
+            value = value[key]
+        elif isinstance(value, list) and key.isdecimal() and len(key) < 10 and int(key) < len(value):
+            value = value[int(key)]
+        else:
+            raise ReachError("invalid_params", f'"{reference[:200]}" leads nowhere: the result has no "{key[:100]}".')
+    return value
