@@ -165,7 +165,7 @@ class _RemoteInbox:
     async def page(self, after: str | None) -> "Page":
         from seamreach.reach.writes.inbox import Page
 
-        return await self._gateway._request(f"/admin/pending?after={quote(after or '', safe='')}", Page)
+        return await self._gateway.request(f"/admin/pending?after={quote(after or '', safe='')}", Page)
 
     async def decide(self, identifier: str, ruling: "Ruling") -> "Item":
         import msgspec
@@ -173,7 +173,7 @@ class _RemoteInbox:
         from seamreach.reach.writes.inbox import Item
 
         path = f"/admin/pending/{quote(identifier, safe='')}"
-        return await self._gateway._request(path, Item, body=msgspec.json.encode(ruling))
+        return await self._gateway.request(path, Item, body=msgspec.json.encode(ruling))
 
 
 @asynccontextmanager

@@ -22,8 +22,8 @@ def routes(gateway: Gateway) -> list[Route]:
         return json_response(await inbox.page(request.query_params.get("after")))
 
     async def decide(request: Request) -> Response:
+        operator = await require_operator(request.scope, gateway.snapshot.directory, at_least="approver")
         body = await read_body(request.receive, MAX_RULING_BYTES)
-        operator = await require_operator(request.scope, gateway.snapshot.directory, at_least="approver", body=body)
         try:
             ruling = msgspec.json.decode(body, type=Ruling)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -34,6 +34,7 @@ class SqliteStore:
         self._writer = ThreadPoolExecutor(1, "seamreach-store-writer")
         self._reader = ThreadPoolExecutor(1, "seamreach-store-reader")
         self._waiting: deque[tuple[Transaction[Any], Future[Any]]] = deque()
+        self._commit_due = False
         self._connections: list[sqlite3.Connection] = []
 
     async def open(self) -> None:
@@ -61,7 +62,13 @@ class SqliteStore:
         outcome: Future[T] = Future()
         outcome.set_running_or_notify_cancel()  # from here on it cannot be cancelled
         self._waiting.append((transaction, outcome))
-        self._writer.submit(self._commit_waiting)
+        if not self._commit_due:
+            self._commit_due = True
+            try:
+                self._writer.submit(self._commit_waiting)
+            except RuntimeError:
+                self._commit_due = False
+                raise StoreError(f"{self.path} has been closed.") from None
         try:
             return await asyncio.wrap_future(outcome)
         except sqlite3.Error as error:
@@ -96,6 +103,7 @@ class SqliteStore:
             self._connections.pop().close()
 
     def _commit_waiting(self) -> None:
+        self._commit_due = False  # first, so that whatever misses this group asks for another
         group = [self._waiting.popleft() for _ in range(len(self._waiting))]
         if not group:
             return

@@ -31,8 +31,9 @@ def stage(route: Route, rest: Handler) -> Handler:
     needs_approval = rules_for(route.caller, route.action.name).approval
 
     async def guard(call: Call) -> Any:
-        if call.context.dry_run:
-            return await rest(call)
+        if call.context.dry_run:  # with no claim, a write goes no further
+            call.decide("claim", "skipped", "dry run")
+            return msgspec.Raw(b"null")
         deadline = time.time() + call.deadline - time.monotonic()
         claim = Claim(
             key_of(route, call), f"wr_{token_hex(6)}", route.action.name, describe(route, call), deadline,

@@ -14,7 +14,7 @@ import msgspec
 from seamreach.access.callers import Caller
 from seamreach.limits.backoff import backoff_s
 from seamreach.reach.call import Call
-from seamreach.reach.envelope import Problem
+from seamreach.reach.envelope import Failure, Problem
 from seamreach.reach.errors import ReachError
 from seamreach.reach.resources import Resources
 from seamreach.reach.writes import claims
@@ -146,7 +146,7 @@ def unavailable(cause: StoreError) -> ReachError:
 
 
 def problem_of(error: ReachError) -> Problem:
-    return Problem(*(getattr(error, name) for name in Problem.__struct_fields__))
+    return Failure.of(error).error
 
 
 def unsettled(action: str) -> ReachError:
