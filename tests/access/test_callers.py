@@ -1,6 +1,7 @@
 import asyncio
 import json
 import time
+from contextlib import aclosing
 
 import jwt
 import pytest
@@ -8,6 +9,8 @@ from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from seamreach.access.signatures import RequestSigner
+from seamreach.reach.envelope import Envelope
+from seamreach.reach.remote import RemoteGateway
 from tests.support.cli import seamreach
 from tests.support.downstream import Answer, downstream
 from tests.support.gateway import ADMIN_KEY, KEY, crm_config, running_gateway
@@ -92,7 +95,10 @@ async def test_a_signature_works_once_for_its_own_request_even_across_gateways(k
                         signed() | {"Signature-Input": "("}]:  # fmt: skip
             assert await post(second, headers) == (401, None)
         assert await post(first, signed(), READ.replace(b"C-1", b"C-2")) == (401, None)
-    assert len(crm.requests) == 1
+        assert len(crm.requests) == 1
+        async with aclosing(RemoteGateway(first.url, agent="support", signing_key=own)) as client:
+            assert await client.invoke(Envelope("crm.contact.read", {"id": "C-1"})) == {"ok": True}
+            assert len(await client.actions()) == 2
 
 
 async def test_tokens_follow_key_rotation_with_few_fetches_and_bad_ones_are_refused(crm, tmp_path):
