@@ -12,6 +12,7 @@ _EXPORTS = {
     "agent.run": ["RunFailed", "RunResult"],
     "errors": ["ConfigError", "SeamreachError"],
     "llm.chunks": ["BlockDelta", "BlockEnd", "BlockStart", "Failure", "Finish", "ModelError", "StreamChunk", "Usage"],
+    "llm.interceptors.guard": ["OutputGuard"],
     "llm.messages": [
         "ContentBlock",
         "Document",
@@ -24,6 +25,7 @@ _EXPORTS = {
         "ToolResult",
     ],
     "llm.partial": ["PartialCall", "PartialCalls"],
+    "llm.recovery.policies": ["DEFAULT_POLICIES", "FallBack", "GiveUp", "Retry", "Situation"],
     "llm.reply": ["OutputError", "Reply"],
     "llm.request": ["ChatRequest", "Tool"],
     "llm.serialize": ["from_json", "to_json"],

@@ -13,6 +13,7 @@ from seamreach.llm.chunks import Finish as Finish
 from seamreach.llm.chunks import ModelError as ModelError
 from seamreach.llm.chunks import StreamChunk as StreamChunk
 from seamreach.llm.chunks import Usage as Usage
+from seamreach.llm.interceptors.guard import OutputGuard as OutputGuard
 from seamreach.llm.messages import ContentBlock as ContentBlock
 from seamreach.llm.messages import Document as Document
 from seamreach.llm.messages import Image as Image
@@ -24,6 +25,11 @@ from seamreach.llm.messages import ToolCall as ToolCall
 from seamreach.llm.messages import ToolResult as ToolResult
 from seamreach.llm.partial import PartialCall as PartialCall
 from seamreach.llm.partial import PartialCalls as PartialCalls
+from seamreach.llm.recovery.policies import DEFAULT_POLICIES as DEFAULT_POLICIES
+from seamreach.llm.recovery.policies import FallBack as FallBack
+from seamreach.llm.recovery.policies import GiveUp as GiveUp
+from seamreach.llm.recovery.policies import Retry as Retry
+from seamreach.llm.recovery.policies import Situation as Situation
 from seamreach.llm.reply import OutputError as OutputError
 from seamreach.llm.reply import Reply as Reply
 from seamreach.llm.request import ChatRequest as ChatRequest

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 from importlib import import_module
+from pkgutil import resolve_name
 from types import ModuleType
+from typing import Any
 
 KeyPath = tuple[str | int, ...]
 
@@ -40,6 +42,15 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if not names:
         return "None is defined."
     return f"Choose from: {', '.join(names[:30])}{', …' if len(names) > 30 else '.'}"
+
+
+def import_named(name: str, path: KeyPath) -> Any:
+    """What the config calls `module:attribute`."""
+    try:
+        return resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        fix = "Write it as module:name, with the module installed or on PYTHONPATH."
+        raise ConfigError(f'"{name}" cannot be loaded: {error}. {fix}', path) from None
 
 
 def import_extra(module: str, *, extra: str) -> ModuleType:

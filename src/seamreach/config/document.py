@@ -35,10 +35,14 @@ class Document:
             raise
 
 
+def layers_of(source: ConfigSource) -> list[Layer]:
+    return [source] if isinstance(source, Mapping | str | os.PathLike) else list(source or [])
+
+
 def load(source: ConfigSource) -> Document:
     """Reads a mapping, a file, or a list of either. Later ones win: maps merge, and lists replace."""
     document = Document()
-    for layer in [source] if isinstance(source, Mapping | str | os.PathLike) else source or []:
+    for layer in layers_of(source):
         if isinstance(layer, Mapping):
             document.data = overlay(document.data, layer)
             continue

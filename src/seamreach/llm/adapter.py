@@ -19,6 +19,8 @@ from seamreach.secrets import Redactor
 ERROR_BODY_BYTES = 256 * 1024
 AFTER_ANSWER_S = 2.0
 """How long a complete answer's usage, and then the end of its body, are waited for."""
+CLOCK_SLACK_S = 0.01
+PAST_DEADLINE = "the request's deadline passed. To allow longer, raise its deadline_ms, or recovery.deadline_ms."
 
 
 class HttpAdapter:
@@ -26,20 +28,20 @@ class HttpAdapter:
         self._http = http
         self._redactor = redactor
 
-    async def attempt(self, request: ChatRequest, target: Target) -> Batches:
+    async def attempt(self, request: ChatRequest, target: Target, allowed_s: float) -> Batches:
         settings, loop = target.provider.settings, asyncio.get_running_loop()
         now, idle_s = loop.time, settings.idle_timeout_ms / 1000
-        draft = None
+        draft, limit = None, now() + allowed_s
         try:
             draft = prepare(request, target)
             first_output_by = now() + settings.first_output_timeout_ms / 1000
-            response = await self._send(draft, target, first_output_by)
+            response = await self._send(draft, target, first_output_by, limit)
         except ModelError as error:
             yield await self._sign_off([Finish("error", failure=error.failure)], request, draft, target)
             return
 
         decoder = _decoder(draft, target, response)
-        watchdog = Watchdog(first_output_by, idle_s, response.close)
+        watchdog = Watchdog(first_output_by, idle_s, response.close, limit=limit)
         read, events, started = response.content.readany, 0, False
         try:
             while True:
@@ -47,7 +49,10 @@ class HttpAdapter:
                     data = await read()
                 except (*READ_ERRORS, RuntimeError):  # aiohttp raises the last for a response that was closed
                     data = salvage(response)
-                batch = decoder.feed(data) if data else decoder.end(_ending(target, watchdog.expired, started))
+                if data:
+                    batch = decoder.feed(data)
+                else:
+                    batch = decoder.end(_timeout(target, limit, started=started) if watchdog.expired else CUT)
                 if decoder.done:
                     break
                 if batch:
@@ -67,11 +72,11 @@ class HttpAdapter:
                 response.close()
         yield await self._sign_off(batch, request, draft, target)
 
-    async def _send(self, draft: Draft, target: Target, deadline: float) -> Response:
+    async def _send(self, draft: Draft, target: Target, deadline: float, limit: float) -> Response:
         provider = target.provider
         headers = await wire_headers(draft, target)
         try:
-            async with asyncio.timeout_at(deadline):
+            async with asyncio.timeout_at(min(deadline, limit)):
                 response = await self._http.send(
                     "POST",
                     target.url,
@@ -87,7 +92,7 @@ class HttpAdapter:
             fix = "" if error.sent else f" Check that it is running, and providers.{provider.name}.base_url."
             raise ModelError.of("timeout" if error.timed_out else "network", f"{error}.{fix}") from error
         except TimeoutError:
-            raise ModelError(_ending(target, expired=True, started=False)) from None
+            raise ModelError(_timeout(target, limit, started=False)) from None
 
     async def _sign_off(self, batch: Batch, request: ChatRequest, draft: Draft | None, target: Target) -> Batch:
         """Completes the last batch with what only the adapter knows."""
@@ -145,9 +150,9 @@ async def _read_failure(response: Response, target: Target) -> Failure:
     return _classify(body, response=response, target=target)
 
 
-def _ending(target: Target, expired: bool, started: bool) -> Failure:
-    if not expired:
-        return CUT
+def _timeout(target: Target, limit: float, *, started: bool) -> Failure:
+    if asyncio.get_running_loop().time() >= limit - CLOCK_SLACK_S:
+        return Failure("timeout", PAST_DEADLINE)
     setting = "idle_timeout_ms" if started else "first_output_timeout_ms"
     seconds = getattr(target.provider.settings, setting) / 1000
     problem = "the answer stalled for" if started else "no output came within"

@@ -9,16 +9,16 @@ from seamreach.llm.request import Effort
 
 Support = Literal["always", "never", "without_reasoning"]
 Positive = Annotated[int, msgspec.Meta(gt=0)]
-Rate = Annotated[float, msgspec.Meta(ge=0)]
+NotNegative = Annotated[float, msgspec.Meta(ge=0)]
 
 
 class Price(Section, frozen=True):
     """US dollars for a million tokens. Cached tokens cost as much as other input, unless given."""
 
-    input: Rate
-    output: Rate
-    cache_read: Rate | None = None
-    cache_write: Rate | None = None
+    input: NotNegative
+    output: NotNegative
+    cache_read: NotNegative | None = None
+    cache_write: NotNegative | None = None
 
 
 class Dialect(Section, frozen=True):
@@ -42,7 +42,7 @@ class Dialect(Section, frozen=True):
     forced_tools: Support = "always"
     tools_while_reasoning: bool = True
     temperature: Support = "always"
-    max_temperature: Rate | None = None
+    max_temperature: NotNegative | None = None
     max_stop_sequences: Annotated[int, msgspec.Meta(ge=0)] | None = None
     blank_stops: bool = True
     """Whether a stop sequence may be only white space."""

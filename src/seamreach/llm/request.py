@@ -40,6 +40,10 @@ class ChatRequest(msgspec.Struct, omit_defaults=True):
     """Used in place of the provider's configured key."""
     extra: dict[str, Any] | None = None
     """Fields for the wire body. Those under a provider's, vendor's or protocol's name go only there."""
+    buffered: bool | None = None
+    """Holds the answer until it is whole, so that a failure in mid-stream can be recovered from too."""
+    deadline_ms: int | None = None
+    """For the whole request: every attempt, wait and delta."""
 
     def __post_init__(self) -> None:
         if isinstance(self.stop, str):

@@ -5,7 +5,10 @@ from typing import Annotated, Any
 import msgspec
 
 from seamreach.config import Section
-from seamreach.llm.dialect import Positive
+from seamreach.errors import ConfigError
+from seamreach.limits.settings import BreakerSettings
+from seamreach.llm.dialect import NotNegative, Positive
+from seamreach.llm.request import Effort
 
 MIB = 1 << 20
 
@@ -36,20 +39,71 @@ class ProviderSettings(Section, frozen=True):
     """`Dialect` fields for the models that match each pattern."""
 
 
+class DefaultsSettings(Section, frozen=True):
+    """Fields for the requests that leave them unset."""
+
+    system: str | None = None
+    reasoning: Effort | None = None
+    max_tokens: Positive | None = None
+    temperature: float | None = None
+    stop: list[str] | None = None
+    extra: dict[str, Any] | None = None
+    buffered: bool | None = None
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
+
+
+class AliasSettings(Section, frozen=True):
+    targets: list[str]
+    weights: list[NotNegative] | None = None
+    defaults: DefaultsSettings = msgspec.field(default_factory=DefaultsSettings)
+
+    def __post_init__(self) -> None:
+        if self.weights is not None and len(self.weights) != len(self.targets):
+            raise ConfigError(f"give one weight for each of the {len(self.targets)} targets.", ("weights",))
+
+
+class RuleSettings(Section, frozen=True):
+    task: list[str] = msgspec.field(default_factory=list)
+    """Patterns. A rule with none matches every request."""
+    model: str | None = None
+    cheapest: list[str] = msgspec.field(default_factory=list)
+    max_cost_usd: NotNegative | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.model) == bool(self.cheapest):
+            raise ConfigError("give this rule either a `model`, or a `cheapest` list.")
+        if self.max_cost_usd is not None and self.model:
+            raise ConfigError("a cap goes with `cheapest`, which may list just one model.", ("max_cost_usd",))
+
+    @property
+    def names(self) -> list[str]:
+        return [self.model] if self.model else self.cheapest
+
+
 class RouterSettings(Section, frozen=True):
     default: str | None = None
+    rules: list[RuleSettings] = msgspec.field(default_factory=list)
 
 
 class RecoverySettings(Section, frozen=True):
     attempts: Annotated[int, msgspec.Meta(ge=1, le=100)] = 4
     """In all, fallbacks included."""
-    backoff_ms: Annotated[float, msgspec.Meta(ge=0)] = 500
-    max_wait_ms: Annotated[float, msgspec.Meta(ge=0)] = 30_000
-    """The longest wait between attempts. A provider that asks for more is not tried again."""
+    deadline_ms: Positive = 3_600_000
+    backoff_ms: NotNegative = 500
+    fallback_wait_ms: NotNegative = 5_000
+    """The longest wait to accept from a provider while a fallback is left."""
+    max_wait_ms: NotNegative = 60_000
+    buffered: bool = False
+    breaker: BreakerSettings = msgspec.field(default_factory=BreakerSettings)
+    policies: list[str] = msgspec.field(default_factory=list)
 
 
 class SeamSettings(Section, frozen=True):
     providers: dict[str, ProviderSettings] = msgspec.field(default_factory=dict)
-    models: dict[str, list[str]] = msgspec.field(default_factory=dict)
+    models: dict[str, list[str] | AliasSettings] = msgspec.field(default_factory=dict)
     router: RouterSettings = msgspec.field(default_factory=RouterSettings)
     recovery: RecoverySettings = msgspec.field(default_factory=RecoverySettings)
+    interceptors: list[str] = msgspec.field(default_factory=list)
+    output_guard: list[str] = msgspec.field(default_factory=list)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import Any, Protocol, Self
 
 from seamreach.llm.chunks import Batch, FailedAttempt, Failure, Finish, FinishReason, ModelError, StreamChunk, Usage
@@ -29,17 +30,43 @@ class Progress:
     attempts: int = 0
     usage: Usage | None = None
     failed_attempts: list[FailedAttempt] = field(default_factory=list)
+    moments: list[float] = field(default_factory=list)
+    """When each attempt began and ended, in turn."""
+    inner: "Progress | None" = None
+    """Set by an interceptor's stream, which makes no attempts itself."""
+
+    @property
+    def innermost(self) -> "Progress":
+        return self if self.inner is None else self.inner.innermost
+
+    def begin(self, model: str) -> None:
+        self.model = model
+        self.attempts += 1
+        self.moments.append(monotonic())
+
+    def end(self, chunks: Batch) -> Finish:
+        """Takes an attempt's usage and finish off the end of its `chunks`."""
+        self.moments.append(monotonic())
+        finish = chunks.pop()
+        assert isinstance(finish, Finish)
+        if chunks and isinstance(usage := chunks[-1], Usage):
+            chunks.pop()
+            self.usage = usage if self.usage is None else self.usage + usage
+        if finish.failure:
+            self.failed_attempts.append(FailedAttempt(self.model or "", finish.failure))
+        return finish
 
     def ending(self, reason: FinishReason, failure: Failure | None = None) -> Batch:
-        finish = Finish(reason, None, self.model, self.attempts, [], failure, None, self.failed_attempts)
-        return [finish] if self.usage is None else [self.usage, finish]
+        so_far = self.innermost
+        finish = Finish(reason, None, so_far.model, so_far.attempts, [], failure, None, so_far.failed_attempts)
+        return [finish] if so_far.usage is None else [so_far.usage, finish]
 
 
 class Stream:
     """One answer's chunks. Iterate once; `break`, cancellation and `abort()` all close the source at once."""
 
     def __init__(self, chunks: AsyncIterable[StreamChunk], *, output: Any = None) -> None:
-        self._begin(_one_by_one(chunks), output, Progress())
+        self._begin(batches_of(chunks), output, Progress())
 
     @classmethod
     def of(cls, chunks: AsyncIterable[StreamChunk]) -> "Stream":
@@ -51,10 +78,19 @@ class Stream:
         stream._begin(source, output, progress or Progress())
         return stream
 
+    @classmethod
+    def failed(cls, failure: Failure) -> Self:
+        """A request that was refused before any attempt."""
+
+        async def refusal() -> Batches:
+            yield Progress().ending("error", failure)
+
+        return cls.from_batches(refusal())
+
     def _begin(self, source: Batches, output: Any, progress: Progress) -> None:
         self._source = source
-        self._output = output
-        self._progress = progress
+        self.output = output
+        self.progress = progress
         self._checker = Checker()
         self._aborted = False
         self._waiting: asyncio.Task[Any] | None = None
@@ -66,10 +102,10 @@ class Stream:
     def reply(self) -> Reply:
         """What has been delivered, folded. Until a finish has been, its reason is `abort`."""
         checker = self._checker
-        finish = checker.finish or self._progress.ending("abort")[-1]
+        finish = checker.finish or self.progress.ending("abort")[-1]
         assert isinstance(finish, Finish)
         message = Message("assistant", checker.content(), finish.replay_state)
-        return Reply(message, checker.usage or self._progress.usage, finish, self._output)
+        return Reply(message, checker.usage or self.progress.innermost.usage, finish, self.output)
 
     async def result(self) -> Reply:
         """Reads to the end. Raises `ModelError` on a finish of `error`."""
@@ -149,12 +185,16 @@ class Stream:
             self._waiting = None
 
     def _ending(self, reason: FinishReason, failure: Failure | None = None) -> Batch:
-        ending = self._progress.ending(reason, failure)
+        ending = self.progress.ending(reason, failure)
         return ending if self._checker.usage is None else ending[-1:]
 
     async def _close_source(self) -> None:
         self._aborted = True
         await (self._closing or self._source.aclose())
+
+
+def batches_of(chunks: AsyncIterable[StreamChunk]) -> Batches:
+    return chunks.batches() if isinstance(chunks, Stream) else _one_by_one(chunks)
 
 
 async def _one_by_one(chunks: AsyncIterable[StreamChunk]) -> Batches:

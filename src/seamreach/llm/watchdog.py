@@ -6,9 +6,11 @@ from collections.abc import Callable
 
 
 class Watchdog:
-    __slots__ = ("_expire", "_longest_nap_s", "_loop", "_timer", "deadline", "expired")
+    __slots__ = ("_expire", "_longest_nap_s", "_loop", "_timer", "deadline", "expired", "limit")
 
-    def __init__(self, deadline: float, longest_nap_s: float, expire: Callable[[], None]) -> None:
+    def __init__(self, deadline: float, longest_nap_s: float, expire: Callable[[], None], *, limit: float) -> None:
+        self.limit = limit
+        """When the stream ends, however lively it is."""
         self.deadline = deadline
         """On the loop's clock. Set it at least `longest_nap_s` ahead, or else use `hurry`."""
         self.expired = False
@@ -26,10 +28,11 @@ class Watchdog:
         self._timer.cancel()
 
     def _nap(self) -> asyncio.TimerHandle:
-        return self._loop.call_later(min(self.deadline - self._loop.time(), self._longest_nap_s), self._wake)
+        left_s = min(self.deadline, self.limit) - self._loop.time()
+        return self._loop.call_later(min(left_s, self._longest_nap_s), self._wake)
 
     def _wake(self) -> None:
-        if self._loop.time() < self.deadline:
+        if self._loop.time() < min(self.deadline, self.limit):
             self._timer = self._nap()
         else:
             self.expired = True

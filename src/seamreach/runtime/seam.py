@@ -1,64 +1,81 @@
 """`Seam`: every model behind one call."""
 
-from contextlib import suppress
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, Self
+from weakref import WeakSet
 
 from seamreach.config import ConfigSource
-from seamreach.errors import SeamreachError
-from seamreach.llm.explain import Explanation, explain
+from seamreach.llm.explain import Explanation
+from seamreach.llm.interceptors import Interceptor
 from seamreach.llm.messages import Message
+from seamreach.llm.models import Equipment, Models
+from seamreach.llm.recovery.policies import Policy
 from seamreach.llm.reply import Reply
 from seamreach.llm.request import ChatRequest
-from seamreach.llm.router import Router
-from seamreach.llm.stream import Stream
-from seamreach.net import HttpClient
-from seamreach.runtime.config import read_config
-from seamreach.secrets import Secrets
+from seamreach.llm.stream import ChatModel, Stream
+from seamreach.runtime.plain import PlainModels
+
+
+class _Backend(Protocol):
+    def stream(self, request: ChatRequest) -> Stream: ...
+
+    async def models(self) -> Models: ...
+
+    async def reload(self) -> None: ...
+
+    async def aclose(self) -> None: ...
 
 
 class Seam:
     """`config` is a mapping, a path, a list of either, or nothing: the presets, with their usual variables.
 
-    It opens no store and writes no file. `async with` closes its connections at once; without it, they close
-    when the event loop ends.
+    Files are watched. A plain `Seam` opens no store and writes no file. `async with` closes its connections at
+    once; without it, they close when the event loop ends.
     """
 
-    def __init__(self, config: ConfigSource = None) -> None:
-        loaded = read_config(config)
-        folder = loaded.document.folder
-        self._http = HttpClient()
-        self._secrets = Secrets(folder)
-        with loaded.document.locating():
-            self._router = Router(loaded.seam, http=self._http, secrets=self._secrets, folder=folder)
+    def __init__(
+        self,
+        config: ConfigSource = None,
+        *,
+        interceptors: Sequence[Interceptor] = (),
+        models: Mapping[str, ChatModel] | None = None,
+        policies: Sequence[Policy] | None = None,
+    ) -> None:
+        equipment = Equipment(interceptors=interceptors, models=models or {}, policies=policies)
+        self._backend: _Backend = PlainModels(config, equipment)
+        self._streams: WeakSet[Stream] = WeakSet()
 
     def stream(self, /, request: ChatRequest | str, **fields: Any) -> Stream:
         """`fields` are those of `ChatRequest`. A failure arrives as the stream's finish, never as an exception."""
-        return self._router.stream(as_request(request, fields))
+        stream = self._backend.stream(_as_request(request, fields))
+        self._streams.add(stream)
+        return stream
 
     async def complete(self, /, request: ChatRequest | str, **fields: Any) -> Reply:
         """The same stream, folded. Raises `ModelError` if it ends in `error`."""
         return await self.stream(request, **fields).result()
 
     async def explain(self, /, request: ChatRequest | str, **fields: Any) -> list[Explanation]:
-        """What each target of the request's route would be sent, in fallback order. Nothing is sent."""
-        routed, targets = self._router.route(as_request(request, fields))
-        for target in targets:
-            with suppress(SeamreachError):
-                await target.provider.check()  # a secret must have been read to be recognised
-        return [explain(routed, target, self._secrets.redactor) for target in targets]
+        """What each target of the request's route would be sent, in fallback order. No interceptor runs."""
+        return await (await self._backend.models()).explain(_as_request(request, fields))
+
+    async def context_window(self, /, request: ChatRequest | str, **fields: Any) -> int | None:
+        """In tokens, of the model that would be asked first, if it is known."""
+        return await (await self._backend.models()).context_window(_as_request(request, fields))
 
     async def check(self) -> list[str]:
         """What would stop the providers in the config from being called, such as a missing key."""
-        problems = []
-        for name, provider in self._router.providers.items():
-            try:
-                await provider.check()
-            except SeamreachError as error:
-                problems.append(f"providers.{name}: {error}")
-        return problems
+        return await (await self._backend.models()).check()
+
+    async def reload(self) -> None:
+        """Reads the config again, now. A bad one raises `ConfigError`, and the last good one stays in force."""
+        await self._backend.reload()
 
     async def aclose(self) -> None:
-        await self._http.aclose()
+        """Aborts any stream that is still running."""
+        for stream in list(self._streams):
+            await stream.aclose()
+        await self._backend.aclose()
 
     async def __aenter__(self) -> Self:
         return self
@@ -67,7 +84,7 @@ class Seam:
         await self.aclose()
 
 
-def as_request(request: ChatRequest | str, fields: dict[str, Any]) -> ChatRequest:
+def _as_request(request: ChatRequest | str, fields: dict[str, Any]) -> ChatRequest:
     if isinstance(request, ChatRequest):
         return request.replace(**fields) if fields else request
     return ChatRequest([Message.user(request)] if isinstance(request, str) else request, **fields)

@@ -7,10 +7,9 @@ the server's.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from seamreach.errors import ConfigError, KeyPath, suggest
+from seamreach.errors import ConfigError, KeyPath, import_named, suggest
 
 if TYPE_CHECKING:
     from seamreach.llm.draft import Draft
@@ -45,10 +44,13 @@ class WireProtocol:
 
 
 def find_protocol(name: str, path: KeyPath = ()) -> WireProtocol:
+    """By a built-in's name, an entry point's, or `module:attribute`."""
     known = _BUILT_IN if name in _BUILT_IN else _BUILT_IN | _installed()
-    if name not in known:
+    if name not in known and ":" not in name:
         raise ConfigError(f'"{name}" is not a known protocol. {suggest(name, known)}', path)
-    protocol: WireProtocol = resolve_name(known[name])
+    protocol = import_named(known.get(name, name), path)
+    if not isinstance(protocol, WireProtocol):
+        raise ConfigError(f'"{name}" is not a WireProtocol.', path)
     return protocol
 
 

@@ -73,14 +73,13 @@ class Decoder:
 
     def read_whole(self, body: bytes) -> None:
         """Reads an answer that came as one JSON document, although a stream was asked for."""
-        raise NotImplementedError
 
     def read_done(self) -> None:
         """Reads `[DONE]`, which proxies add to every protocol."""
         self.finish()
 
     def usage(self) -> Usage | None:
-        raise NotImplementedError
+        return None
 
     def reason(self) -> FinishReason | None:
         return self.REASONS.get(self.raw_reason or "")

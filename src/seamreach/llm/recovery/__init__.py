@@ -1,0 +1,1 @@
+"""What happens after a failure. Adapters only report; policies decide, and one layer carries it out."""

@@ -1,0 +1,158 @@
+"""The one layer that owns a request's attempts and deadline.
+
+Retries are invisible before the first output, and never happen after it. A `buffered` request has no output
+until an attempt has finished.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from inspect import isawaitable
+from time import monotonic
+
+from msgspec.structs import replace
+
+from seamreach.llm.adapter import CLOCK_SLACK_S, HttpAdapter
+from seamreach.llm.chunks import Batch, Failure, Finish
+from seamreach.llm.option import Option
+from seamreach.llm.own_models import attempt_own
+from seamreach.llm.providers import Target
+from seamreach.llm.recovery.health import Health
+from seamreach.llm.recovery.policies import Decision, FallBack, GiveUp, Policy, Retry, Situation
+from seamreach.llm.request import ChatRequest
+from seamreach.llm.settings import RecoverySettings
+from seamreach.llm.stream import Batches, Progress
+
+Route = Callable[[ChatRequest], Awaitable[list[Option]]]
+
+
+class Recovery:
+    def __init__(
+        self, settings: RecoverySettings, policies: Sequence[Policy], adapter: HttpAdapter, health: Health
+    ) -> None:
+        self._settings = settings
+        self._policies = policies
+        self._adapter = adapter
+        self._health = health
+
+    async def run(self, route: Route, request: ChatRequest, progress: Progress) -> Batches:
+        settings = self._settings
+        deadline = monotonic() + (request.deadline_ms or settings.deadline_ms) / 1000
+        options, notices = await route(request), list[str]()
+        while True:
+            option = self._take_next(options, notices)
+            health = self._health.of(option)
+            ticket = health.breaker.admit()
+            try:
+                while True:
+                    buffered = settings.buffered if option.request.buffered is None else option.request.buffered
+                    progress.begin(option.name)
+                    output: Batch = []
+                    batches, released = self._attempt(option, deadline), False
+                    try:
+                        while type((batch := await anext(batches))[-1]) is not Finish:
+                            if buffered:
+                                output += batch
+                            else:
+                                released = True
+                                yield batch
+                    finally:
+                        await batches.aclose()
+                    output += batch
+                    finish = progress.end(output)
+                    decision: Decision = GiveUp()
+                    if finish.failure and (buffered or not (released or output)):
+                        output = []
+                        # A target that is known to be down gets one attempt, and only for want of any other.
+                        decision = await self._decide(
+                            finish.failure, option, options, progress, deadline, ticket is not None
+                        )
+                    if not isinstance(decision, Retry):
+                        break
+                    option.request = decision.request or option.request
+                    notices += [decision.notice] if decision.notice else []
+                    await asyncio.sleep(decision.after_s)
+            except BaseException:
+                health.abstain(ticket)
+                raise
+            # A caller's own short deadline is no fault of the target's.
+            if finish.reason == "abort" or (request.deadline_ms and monotonic() >= deadline - CLOCK_SLACK_S):
+                health.abstain(ticket)
+            else:
+                health.report(ticket, finish.failure)
+            if not isinstance(decision, FallBack):
+                yield output + _last_chunks(finish, progress, notices)
+                return
+            options = list(decision.to or ())
+
+    def _take_next(self, options: list[Option], notices: list[str]) -> Option:
+        """Targets that are down go last, and so are tried only if no other is left."""
+        if len(options) > 1:
+            for position, option in enumerate(options):
+                if not self._health.of(option).is_down:
+                    skipped = options[:position]
+                    notices += [f"{down.name} was skipped: its recent calls failed" for down in skipped]
+                    options[:] = options[position + 1 :] + skipped
+                    return option
+        return options.pop(0)
+
+    def _attempt(self, option: Option, deadline: float) -> Batches:
+        if isinstance(option.answerer, Target):
+            return self._adapter.attempt(option.request, option.answerer, deadline - monotonic())
+        return attempt_own(option.answerer, option.request.replace(model=option.name), deadline)
+
+    async def _decide(
+        self,
+        failure: Failure,
+        option: Option,
+        fallbacks: list[Option],
+        progress: Progress,
+        deadline: float,
+        may_retry: bool,
+    ) -> Decision:
+        """The policies' decision, as far as the attempts and the deadline allow it."""
+        left = self._settings.attempts - progress.attempts
+        if not left or monotonic() >= deadline - CLOCK_SLACK_S:
+            return GiveUp()
+        situation = Situation(
+            failure=failure,
+            option=option,
+            attempts=tuple(progress.failed_attempts),
+            fallbacks=tuple(fallbacks),
+            attempts_left=left,
+            remaining_s=deadline - monotonic(),
+            settings=self._settings,
+        )
+        decision = await self._ask_policies(situation)
+        if isinstance(decision, Retry):
+            # One attempt is kept for each fallback that is up, unless the request itself has been mended.
+            kept = sum(not self._health.of(fallback).is_down for fallback in fallbacks)
+            has_room = left > (min(kept, 1) if decision.request else kept)
+            if may_retry and has_room and monotonic() + decision.after_s < deadline:
+                return decision
+            decision = FallBack()
+        if isinstance(decision, FallBack) and (rest := fallbacks if decision.to is None else decision.to):
+            return FallBack(to=rest)
+        return GiveUp()
+
+    async def _ask_policies(self, situation: Situation) -> Decision:
+        try:
+            async with asyncio.timeout(situation.remaining_s):
+                for policy in self._policies:
+                    answer = policy(situation)
+                    if (decision := await answer if isawaitable(answer) else answer) is not None:
+                        return decision
+        except TimeoutError:
+            pass
+        return GiveUp()
+
+
+def _last_chunks(finish: Finish, progress: Progress, notices: list[str]) -> Batch:
+    finish.model = finish.model or progress.model
+    finish.attempts, finish.failed_attempts = progress.attempts, progress.failed_attempts
+    if notices:
+        finish.notices = [*dict.fromkeys(notices), *finish.notices]
+    if finish.failure and (first := progress.failed_attempts[0]).model != progress.model:
+        # A fallback's complaint must not hide why it was needed.
+        message = f"{finish.failure.message} It was a fallback, after {first.failure.kind}: {first.failure.message}"
+        finish.failure = replace(finish.failure, message=message)
+    return [finish] if progress.usage is None else [progress.usage, finish]

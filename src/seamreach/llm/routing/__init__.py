@@ -1,0 +1,1 @@
+"""Decides, for each request, which models may answer it and in what order."""

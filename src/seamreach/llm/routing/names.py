@@ -1,0 +1,131 @@
+"""What a model's name stands for: an alias, a program's own model, or `provider/model`."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from seamreach.config import Patterns
+from seamreach.errors import ConfigError, KeyPath, nearest
+from seamreach.llm.chunks import ModelError
+from seamreach.llm.presets import PRESETS
+from seamreach.llm.providers import Provider, Target
+from seamreach.llm.settings import AliasSettings, ProviderSettings, SeamSettings
+from seamreach.llm.stream import ChatModel
+from seamreach.secrets import Secrets
+
+MAX_NAME_LENGTH = 512
+
+
+class Leaf(NamedTuple):
+    name: str
+    answerer: Target | ChatModel
+
+
+class Group(NamedTuple):
+    members: list["Group | Leaf"]
+    names: list[str]
+    """As the config writes them, so that a session's choice survives a reordering."""
+    weights: list[float] | None
+    defaults: dict[str, Any]
+
+
+class Names:
+    def __init__(self, settings: SeamSettings, own: Mapping[str, ChatModel], *, secrets: Secrets, folder: Path) -> None:
+        self._settings = settings
+        self._own = own
+        self._secrets = secrets
+        self._folder = folder
+        self._aliases = {
+            alias: value if isinstance(value, AliasSettings) else AliasSettings(targets=value)
+            for alias, value in settings.models.items()
+        }
+        self._wildcards = [(alias, Patterns([alias])) for alias in self._aliases if "*" in alias]
+        self.providers: dict[str, Provider] = {}
+        self.resolve = lru_cache(maxsize=2048)(self._resolve)
+        """Raises `ModelError` for a name that leads nowhere."""
+        for name in settings.providers:
+            if "/" in name:
+                raise ConfigError("a provider's name cannot hold a slash.", ("providers", name))
+            self._provider(name)
+        for alias, value in self._aliases.items():
+            if not value.targets:
+                raise ConfigError("list at least one provider/model.", ("models", alias))
+            if alias.count("*") > 1 or ("*" not in alias and any("*" in name for name in value.targets)):
+                raise ConfigError("a * in a target stands for what the one * of its alias matched.", ("models", alias))
+            self.check(alias.replace("*", "any"), ("models", alias))
+
+    @property
+    def listed(self) -> list[str]:
+        """The names that can be known in advance: aliases, their targets, and a program's own models."""
+        aliases = [alias for alias in self._aliases if "*" not in alias]
+        targets = (leaf.name for alias in aliases for leaf in leaves(self.resolve(alias)))
+        return list(dict.fromkeys([*aliases, *self._own, *targets]))
+
+    def is_alias(self, name: str) -> bool:
+        return name in self._aliases
+
+    def check(self, name: str, path: KeyPath) -> None:
+        try:
+            self.resolve(name)
+        except ModelError as error:
+            raise ConfigError(error.failure.message, path) from None
+
+    def _resolve(self, name: str, trail: tuple[str, ...] = ()) -> Group | Leaf:
+        if len(name) > MAX_NAME_LENGTH or not name.isprintable():
+            raise ModelError.of("not_found", f"a model's name is one line of up to {MAX_NAME_LENGTH} characters.")
+        alias = self._alias_for(name, trail)
+        if alias is None:
+            return self._leaf(name, trail)
+        settings, (before, _, after) = self._aliases[alias], alias.partition("*")
+        matched = name[len(before) : len(name) - len(after)]
+        names = [target.replace("*", matched) for target in settings.targets]
+        members = [self._resolve(member, (*trail, alias)) for member in names]
+        return Group(members, names, settings.weights, settings.defaults.given())
+
+    def _alias_for(self, name: str, trail: tuple[str, ...]) -> str | None:
+        if name in self._aliases and name not in trail and "*" not in name:
+            return name
+        # A broad pattern must not capture the provider/model names that aliases lead to.
+        provider, slash, _ = name.partition("/")
+        is_direct = name in self._own or (slash and self._is_provider(provider))
+        for alias, patterns in self._wildcards:
+            if alias not in trail and name in patterns and (not is_direct or ("/" in alias and not trail)):
+                return alias
+        return None
+
+    def _is_provider(self, name: str) -> bool:
+        return name in self._own or name in self.providers or name in PRESETS
+
+    def _leaf(self, name: str, trail: tuple[str, ...]) -> Leaf:
+        provider, _, model = name.partition("/")
+        if own := self._own.get(name, self._own.get(provider)):
+            return Leaf(name, own)
+        if name in trail and not model:
+            raise ModelError.of("not_found", f"these aliases lead in a circle: {' → '.join([*trail, name])}.")
+        if not model.strip("."):
+            close = nearest(name, [*self._aliases, *self._own])
+            fix = f'Did you mean "{close[0]}"?' if close else "Write provider/model, or add it under `models`."
+            raise ModelError.of("not_found", f'"{name[:100]}" is not a known model. {fix}')
+        if not self._is_provider(provider):
+            close = nearest(provider, [*self.providers, *PRESETS])
+            fix = f'Did you mean "{close[0]}"?' if close else "Add it under `providers`."
+            raise ModelError.of("not_found", f'"{provider[:100]}" is not a known provider. {fix}')
+        try:
+            return Leaf(name, self._provider(provider).target(model))
+        except ConfigError as error:
+            raise ModelError.of("invalid_request", str(error)) from error
+
+    def _provider(self, name: str) -> Provider:
+        if name not in self.providers:
+            settings = self._settings.providers.get(name, ProviderSettings())
+            self.providers[name] = Provider(name, settings, secrets=self._secrets, folder=self._folder)
+        return self.providers[name]
+
+
+def leaves(node: Group | Leaf) -> Iterator[Leaf]:
+    if isinstance(node, Leaf):
+        yield node
+    else:
+        for member in node.members:
+            yield from leaves(member)

@@ -1,0 +1,47 @@
+"""The seam on its own, with no store. It looks for a config edit when a request comes, so nothing runs between."""
+
+from seamreach.config import ConfigSource
+from seamreach.llm.models import Equipment, Models
+from seamreach.llm.request import ChatRequest
+from seamreach.llm.stream import Stream
+from seamreach.runtime.config import Config
+from seamreach.runtime.reloading import Source
+from seamreach.secrets import Secrets
+
+
+class PlainModels:
+    def __init__(self, config: ConfigSource, equipment: Equipment) -> None:
+        self._source = Source(config)
+        self._equipment = equipment
+        first = self._source.read()
+        self._secrets = Secrets(first.document.folder, vault=first.access.vault)
+        self._adopt(first)
+
+    def stream(self, request: ChatRequest) -> Stream:
+        return self._current().stream(request)
+
+    async def models(self) -> Models:
+        return self._current()
+
+    async def reload(self) -> None:
+        self._reload(by_watch=False)
+
+    async def aclose(self) -> None:
+        self._secrets.close()
+        await self._equipment.http.aclose()
+
+    def _current(self) -> Models:
+        if self._source.watch.changed():
+            self._reload(by_watch=True)
+        return self._models
+
+    def _reload(self, *, by_watch: bool) -> None:
+        with self._source.editing(by_watch=by_watch):
+            if config := self._source.read_edit(by_watch=by_watch):
+                self._adopt(config)
+                self._source.applied()
+
+    def _adopt(self, config: Config) -> None:
+        with config.document.locating():
+            self._models = Models(config.seam, self._equipment, secrets=self._secrets, folder=config.document.folder)
+        self._equipment.health.apply(config.seam.recovery.breaker)

@@ -1,0 +1,61 @@
+"""Where a config comes from, and how its latest edit fared. A bad edit leaves the last good config in force."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from seamreach.config import ConfigSource
+from seamreach.config.document import layers_of
+from seamreach.config.watch import Watch
+from seamreach.errors import ConfigError, SeamreachError
+from seamreach.runtime.config import Config, read_config
+
+_logger = logging.getLogger("seamreach.config")
+
+
+class Source:
+    def __init__(self, source: ConfigSource) -> None:
+        self._layers = layers_of(source)
+        self._folder = Path.cwd()
+        self.files = [Path(layer).expanduser() for layer in self._layers if not isinstance(layer, Mapping)]
+        self.watch = Watch(self.files)
+        self.version = 1
+        self.applied_at = datetime.now(UTC)
+        self.rejection: str | None = None
+        """Why the latest edit is not in force."""
+
+    def read(self) -> Config:
+        if Path.cwd() == self._folder:
+            return read_config(self._layers)
+        # The program has changed its working directory since.
+        return read_config(
+            [at if isinstance(at, Mapping) else self._folder / Path(at).expanduser() for at in self._layers]
+        )
+
+    def read_edit(self, *, by_watch: bool) -> Config | None:
+        """Returns None if the watch will report the files again, because they changed while they were read."""
+        config = self.read()
+        if by_watch and not self.watch.is_as_known():
+            return None
+        if by_watch and self.files and not config.document.data:
+            raise ConfigError(f"{self.files[0]} is empty, as if its writing was cut short. Save it again.")
+        return config
+
+    def applied(self) -> None:
+        self.version, self.applied_at, self.rejection = self.version + 1, datetime.now(UTC), None
+        _logger.info("config version %d is in force", self.version)
+
+    @contextmanager
+    def editing(self, *, by_watch: bool) -> Iterator[None]:
+        """Notes why an edit is rejected. Only one that somebody asked for raises, as no call is at fault."""
+        try:
+            yield
+        except Exception as error:
+            self.rejection = str(error) if isinstance(error, SeamreachError) else f"{type(error).__name__}: {error}"
+            _logger.error(
+                "the config edit was rejected, and version %d stays in force: %s", self.version, self.rejection
+            )
+            if not by_watch:
+                raise
