@@ -32,7 +32,7 @@ class AuditLog:
 
     @property
     def behind(self) -> bool:
-        """While this holds, a call must `flush` before it starts."""
+        """While this holds, a call must `catch_up` before it starts."""
         return self._backlog_chars > MAX_BACKLOG_CHARS
 
     def add(self, record: Record, redact: Callable[[str], str]) -> None:
@@ -46,6 +46,10 @@ class AuditLog:
         self._backlog_chars += len(text)
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write_behind())
+
+    async def catch_up(self) -> None:
+        while self.behind:
+            await self.flush()
 
     async def flush(self) -> None:
         """Returns once every record so far is stored. On `StoreError` they are kept for the next try."""

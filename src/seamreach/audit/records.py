@@ -6,7 +6,7 @@ import time
 from datetime import datetime
 from typing import Any, Literal
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 # Ids are no secret, and this spares each call a system call. No other code can seed it.
 _random = random.Random()
@@ -30,6 +30,25 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     upstream_status: int | None = None
 
 
+class ModelUse(Struct, kw_only=True, gc=False):
+    """What a model call adds to its record."""
+
+    answered_by: str | None = None
+    finish: str | None = None
+    task: str | None = None
+    session: str | None = None
+    first_output_ms: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    cost_usd: float | None = None
+    estimated: bool = False
+    """The provider reported no final usage, so the counts and the cost are our estimate."""
+    notices: list[str] = field(default_factory=list)
+
+
 class Record(Struct, kw_only=True):
     request_id: str
     trace_id: str | None = None
@@ -49,6 +68,7 @@ class Record(Struct, kw_only=True):
     identity: str | None = None
     decisions: list[Decision] = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list)
+    model: ModelUse | UnsetType = UNSET
     upstream_status: int | None = None
     outcome: str = "ok"
     """`ok`, `cancelled`, `dry_run`, the error's code, or an operator's verdict."""

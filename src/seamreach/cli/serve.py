@@ -28,14 +28,14 @@ async def _serve(files: list[Path], *, data: Path | None, host: str, port: int) 
     import gc
 
     from seamreach.runtime.gateway import Gateway
-    from seamreach.server.run import serving, stop_signal
+    from seamreach.server.run import reloading_on_sighup, serving, stop_signal
 
     async with Gateway(files, data=data) as gateway, serving(gateway, host=host, port=port) as url:
         # What exists now lives as long as the process, and calls make little garbage that needs the collector.
         gc.freeze()
         gc.set_threshold(20_000)
         # Once this block ends, a second signal stops the process without waiting for running calls.
-        with stop_signal() as stop:
+        with stop_signal() as stop, reloading_on_sighup(gateway):
             actions, agents = len(gateway.snapshot.catalog.actions), len(gateway.snapshot.directory.callers)
             print(f"Serving on {url} (actions: {actions}, agents: {agents}, records: {gateway.data})", flush=True)
             await stop.wait()

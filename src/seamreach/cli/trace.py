@@ -62,6 +62,10 @@ def print_trace(records: Sequence["Record"]) -> None:
 def _facts(record: "Record") -> Iterator[tuple[str, str]]:
     import msgspec
 
+    from seamreach.audit import ModelUse
+    from seamreach.cli.answers import describe_usage
+    from seamreach.llm.chunks import Usage
+
     yield "request", record.request_id + (f", in trace {record.trace_id}" if record.trace_id else "")
     yield "caller", f"{record.agent} of tenant {record.tenant}" if record.agent else "not authenticated"
     if record.operator:
@@ -83,6 +87,11 @@ def _facts(record: "Record") -> Iterator[tuple[str, str]]:
         status = f", HTTP {attempt.upstream_status}" if attempt.upstream_status else ""
         timing = f"at {attempt.at_ms:.1f} ms, took {attempt.duration_ms:.1f} ms"
         yield "attempt", f"{attempt.target}: {attempt.outcome}{status}, {timing}"
+    if isinstance(use := record.model, ModelUse) and use.answered_by:
+        usage = Usage(*(getattr(use, name) for name in Usage.__struct_fields__))
+        first = "" if use.first_output_ms is None else f" · first output at {use.first_output_ms:.1f} ms"
+        yield "usage", f"{describe_usage(use.answered_by, usage)}{' (estimated)' if use.estimated else ''}{first}"
+        yield from (("notice", notice) for notice in use.notices)
     if record.message:
         yield "note" if record.operator else "error", record.message
 

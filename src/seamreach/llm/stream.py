@@ -99,13 +99,17 @@ class Stream:
         self._stepper: AsyncGenerator[StreamChunk, None] | None = None
 
     @property
+    def usage(self) -> Usage | None:
+        return self._checker.usage or self.progress.innermost.usage
+
+    @property
     def reply(self) -> Reply:
         """What has been delivered, folded. Until a finish has been, its reason is `abort`."""
         checker = self._checker
         finish = checker.finish or self.progress.ending("abort")[-1]
         assert isinstance(finish, Finish)
         message = Message("assistant", checker.content(), finish.replay_state)
-        return Reply(message, checker.usage or self.progress.innermost.usage, finish, self.output)
+        return Reply(message, self.usage, finish, self.output)
 
     async def result(self) -> Reply:
         """Reads to the end. Raises `ModelError` on a finish of `error`."""

@@ -24,6 +24,7 @@ from seamreach.reach.envelope import (
     decode_envelope,
     decode_request,
     encode_envelope,
+    salvage_envelope,
 )
 from seamreach.reach.errors import ReachError
 from seamreach.reach.pipeline import Pipeline
@@ -53,9 +54,17 @@ _decode = msgspec.json.Decoder(Batch).decode
 _EXAMPLE = '{"calls": [{"id": "a", "action": "crm.contact.read", "params": {"id": "C-1"}}]}'
 
 
-class BatchRun:
+async def run_batch(body: bytes, pipeline: Pipeline, caller: Caller, *, via: str) -> BatchAnswer:
+    """A batch that is malformed is refused whole, before any of it has run."""
+    try:
+        run = _Run(body, via=via)
+    except ReachError as error:
+        await pipeline.refuse(caller, Call(salvage_envelope(body), via=via), error)
+    return await run.run(pipeline, caller)
+
+
+class _Run:
     def __init__(self, body: bytes, *, via: str) -> None:
-        """Raises `ReachError` for a batch that is malformed, before any of it has run."""
         self._batch = batch = decode_request(body, _decode, lambda b: [s.params for s in b.calls], example=_EXAMPLE)
         self.request_id = batch.request_id or new_request_id()
         if len(self.request_id) > MAX_ID_LENGTH:
@@ -94,12 +103,12 @@ class BatchRun:
         return msgspec.structs.replace(context, trace_id=context.trace_id or self.request_id, deadline_ms=left_ms)
 
     def _completed(self, envelope: Envelope, earlier: dict[str, Success | Failure]) -> Envelope:
+        context, size = envelope.context or CallContext(), 0
         for name, outcome in earlier.items():
             if isinstance(outcome, Failure):
                 raise ReachError("skipped", f'It was not sent, because "{name}" ended in {outcome.error.code}.')
             if name not in self._data:
                 self._data[name] = msgspec.json.decode(outcome.data)
-        context, size = envelope.context or CallContext(), 0
         if context.deadline_ms == 0:
             raise ReachError("deadline_exceeded", "The batch's deadline passed before this was sent.", retryable=True)
 

@@ -10,7 +10,7 @@ from yarl import URL
 from seamreach.audit import Record, new_request_id
 from seamreach.errors import SeamreachError
 from seamreach.net import HttpClient, NetworkError, base_url, is_header_value, read_at_most
-from seamreach.reach.envelope import ActionInfo, ActionList, Envelope, Failure, encode_envelope
+from seamreach.reach.envelope import ActionInfo, ActionList, BatchAnswer, Envelope, Failure, encode_envelope
 from seamreach.reach.errors import ReachError
 from seamreach.reach.resources import WRITE_KEEPALIVE_S
 
@@ -61,6 +61,9 @@ class RemoteGateway:
         except ReachError as error:
             error.request_id = error.request_id or envelope.request_id
             raise
+
+    async def batch(self, body: bytes) -> BatchAnswer:
+        return await self.request("/v1/batch", BatchAnswer, body=body)
 
     async def actions(self) -> list[ActionInfo]:
         return (await self.request("/v1/actions", ActionList)).actions

@@ -1,5 +1,6 @@
 """The running gateway: what outlives a change of config, and the one snapshot that is built from the config."""
 
+import asyncio
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,9 @@ from typing import Self
 from seamreach.access.directory import Directory
 from seamreach.audit import AuditLog, Record
 from seamreach.config import ConfigSource
+from seamreach.config.watch import CHECK_EVERY_S
+from seamreach.errors import ConfigError
+from seamreach.llm.models import Equipment, Models
 from seamreach.reach.announcer import Announcer
 from seamreach.reach.catalog import Catalog
 from seamreach.reach.health.systems import Systems
@@ -15,11 +19,14 @@ from seamreach.reach.pipeline import Pipeline
 from seamreach.reach.resources import Resources
 from seamreach.reach.upkeep import Upkeep
 from seamreach.runtime.config import Config, read_config
+from seamreach.runtime.metering.meter import ModelMeter
+from seamreach.runtime.reloading import Source
 from seamreach.secrets import Secrets
 from seamreach.secrets.logs import scrubbing_logs
 from seamreach.store.sqlite import SqliteStore
 
 DATA_FOLDER = ".seamreach"
+RETIRE_GRACE_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -30,39 +37,63 @@ class Snapshot:
     directory: Directory
     catalog: Catalog
     pipeline: Pipeline
+    models: Models
+    meter: ModelMeter
 
 
 class Gateway:
-    """`data` is the store's folder: by default `.seamreach`, beside the config.
+    """`data` is the store's folder: by default `.seamreach`, beside the config. Config files are watched.
 
-    With `strict`, every key and credential must be readable at the start. Without it, one that is missing fails
-    only the calls that need it.
+    With `strict`, every key and credential must be readable when a config is taken in. Without it, one that is
+    missing fails only the calls that need it.
     """
 
     snapshot: Snapshot
 
-    def __init__(self, config_source: ConfigSource, *, data: Path | None = None, strict: bool = True) -> None:
-        self._config = read_config(config_source)
+    def __init__(
+        self,
+        config_source: ConfigSource,
+        *,
+        data: Path | None = None,
+        strict: bool = True,
+        equipment: Equipment | None = None,
+    ) -> None:
+        self.source = Source(config_source)
+        self.equipment = equipment or Equipment()
+        self._first = self.source.read()
         self._strict = strict
         self._closing = AsyncExitStack()
-        self.data = data or self._config.document.folder / DATA_FOLDER
-        self.resources = _resources(self._config, self.data)
+        self._reloading = asyncio.Lock()
+        self._background: set[asyncio.Task[None]] = set()
+        self.data = data or self._first.document.folder / DATA_FOLDER
+        self.resources = _resources(self._first, self.data)
 
     async def __aenter__(self) -> Self:
         resources = self.resources
         async with AsyncExitStack() as stack:
             stack.enter_context(scrubbing_logs(resources.secrets.redactor))
             stack.callback(resources.secrets.close)
-            self.snapshot = await _build_snapshot(self._config, resources, strict=self._strict)
-            stack.push_async_callback(self.snapshot.catalog.aclose)
+            self.snapshot = await _build_snapshot(self._first, resources, self.equipment, strict=self._strict)
+            stack.push_async_callback(lambda: self.snapshot.catalog.aclose())
+            stack.push_async_callback(self.equipment.http.aclose)
             await resources.store.open()
             stack.push_async_callback(resources.aclose)
+            stack.push_async_callback(self._end_background)
             self._apply(self.snapshot)
+            if self.source.files:
+                self._background.add(asyncio.create_task(self._follow_files()))
             self._closing = stack.pop_all()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+    async def reload(self, *, quietly: bool = False) -> None:
+        """A bad config leaves the last good one in force, and raises unless `quietly`."""
+        async with self._reloading:
+            with self.source.editing(quietly=quietly):
+                if config := await asyncio.to_thread(self.source.read_edit, quietly=quietly):
+                    await self._adopt(config)
 
     async def records(self, identifier: str) -> list[Record]:
         """The records of a request id, or else of a trace id, oldest first."""
@@ -71,12 +102,37 @@ class Gateway:
     async def aclose(self) -> None:
         await self._closing.aclose()
 
+    async def _adopt(self, config: Config) -> None:
+        if config.access.vault != self._first.access.vault:
+            with config.document.locating():
+                raise ConfigError("this section is read only at the start. Restart to change it.", ("vault",))
+        old = self.snapshot.catalog
+        self.snapshot = await _build_snapshot(config, self.resources, self.equipment, strict=self._strict, previous=old)
+        self._apply(self.snapshot)
+        self.source.applied()
+        retiring = asyncio.create_task(_retire(old, self.snapshot.catalog))
+        self._background.add(retiring)
+        retiring.add_done_callback(self._background.discard)
+
     def _apply(self, snapshot: Snapshot) -> None:
-        """Tells what runs in the background about the config in force."""
+        """Tells what outlives a snapshot about the config in force."""
         shared, settings = self.resources.shared, snapshot.config.reach
         shared(Announcer).apply(settings.notify)
         shared(Upkeep).apply(settings.retention)
         shared(Systems).apply(snapshot.catalog)
+        self.equipment.health.apply(snapshot.config.seam.recovery.breaker)
+
+    async def _follow_files(self) -> None:
+        while True:
+            await asyncio.sleep(CHECK_EVERY_S / 2)
+            if self.source.watch.changed():
+                await self.reload(quietly=True)
+
+    async def _end_background(self) -> None:
+        await asyncio.sleep(0)  # a task that has not begun would skip its own clean-up
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)
 
 
 async def check_config(source: ConfigSource) -> Config:
@@ -84,7 +140,7 @@ async def check_config(source: ConfigSource) -> Config:
     config = read_config(source)
     resources = _resources(config, config.document.folder / DATA_FOLDER)
     with closing(resources.secrets):
-        snapshot = await _build_snapshot(config, resources, strict=True)
+        snapshot = await _build_snapshot(config, resources, Equipment(), strict=True)
         await snapshot.catalog.aclose()
     return config
 
@@ -95,10 +151,13 @@ def _resources(config: Config, data: Path) -> Resources:
     return Resources(folder=folder, secrets=secrets, store=store, audit=AuditLog(store))
 
 
-async def _build_snapshot(config: Config, resources: Resources, *, strict: bool) -> Snapshot:
+async def _build_snapshot(
+    config: Config, resources: Resources, equipment: Equipment, *, strict: bool, previous: Catalog | None = None
+) -> Snapshot:
     catalog = Catalog()
     try:
         with config.document.locating():
+            models = Models(config.seam, equipment, secrets=resources.secrets, folder=resources.folder)
             await catalog.load(config.reach, resources, strict=strict)
             catalog.check_identities(config.access)
             directory = Directory(config.access, secrets=resources.secrets, store=resources.store, http=resources.http)
@@ -106,4 +165,14 @@ async def _build_snapshot(config: Config, resources: Resources, *, strict: bool)
     except BaseException:
         await catalog.aclose()
         raise
-    return Snapshot(config, directory, catalog, Pipeline(catalog, resources))
+    meter = ModelMeter(models, resources, keep_prompts=config.reach.retention.prompts)
+    return Snapshot(config, directory, catalog, Pipeline(catalog, resources), models, meter)
+
+
+async def _retire(old: Catalog, successor: Catalog) -> None:
+    """No call outlasts its connector's ceiling, so waiting that long spares every call a count of who is using what."""
+    try:
+        ceilings_ms = (action.max_timeout_ms for action in old.actions.values())
+        await asyncio.sleep(max(ceilings_ms, default=0) / 1000 + RETIRE_GRACE_S)
+    finally:
+        await old.aclose()

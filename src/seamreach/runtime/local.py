@@ -1,37 +1,53 @@
-"""A gateway inside the caller's own process, for one agent."""
+"""A gateway inside the caller's own process, for one agent: what `Reach.local` and a metered `Seam` stand on."""
 
 import asyncio
+from contextlib import aclosing
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from seamreach.config import ConfigSource
+from seamreach.llm.models import Equipment, Models
+from seamreach.llm.request import ChatRequest
+from seamreach.llm.stream import Batches, Progress, Stream
+from seamreach.reach.batch import run_batch
 from seamreach.reach.call import Call
-from seamreach.reach.envelope import ActionInfo, Envelope, decode_envelope, encode_envelope, salvage_envelope
+from seamreach.reach.envelope import (
+    ActionInfo,
+    BatchAnswer,
+    Envelope,
+    decode_envelope,
+    encode_envelope,
+    salvage_envelope,
+)
 from seamreach.reach.errors import ReachError
-from seamreach.runtime.gateway import Gateway, Snapshot
+from seamreach.runtime.gateway import Gateway
 
 
 class LocalGateway:
     """Opens on first use, and again after it is closed."""
 
-    def __init__(self, config: ConfigSource, *, agent: str, data: Path | None) -> None:
+    def __init__(
+        self, config: ConfigSource, *, agent: str, data: Path | None, equipment: Equipment | None = None
+    ) -> None:
         self._config = config
         self._agent = agent
         self._data = data
+        self._equipment = equipment
         self._gateway: Gateway | None = None
         self._opening = asyncio.Lock()
 
-    async def open(self) -> Snapshot:
+    async def open(self) -> Gateway:
         if self._gateway is None:
             async with self._opening:
                 if self._gateway is None:
-                    self._gateway = await Gateway(self._config, data=self._data, strict=False).__aenter__()
-        return self._gateway.snapshot
+                    gateway = Gateway(self._config, data=self._data, strict=False, equipment=self._equipment)
+                    self._gateway = await gateway.__aenter__()
+        return self._gateway
 
     async def invoke(self, envelope: Envelope) -> Any:
-        snapshot = await self.open()
+        snapshot = (await self.open()).snapshot
         caller = snapshot.directory.agent(self._agent)
         body = b""
         try:
@@ -40,9 +56,33 @@ class LocalGateway:
             await snapshot.pipeline.refuse(caller, Call(salvage_envelope(body), via="local"), error)
         return msgspec.json.decode(await snapshot.pipeline.run(caller, Call(envelope, via="local")))
 
+    async def batch(self, body: bytes) -> BatchAnswer:
+        snapshot = (await self.open()).snapshot
+        answer = await run_batch(body, snapshot.pipeline, snapshot.directory.agent(self._agent), via="local")
+        return msgspec.json.decode(msgspec.json.encode(answer), type=BatchAnswer)
+
     async def actions(self) -> list[ActionInfo]:
-        snapshot = await self.open()
+        snapshot = (await self.open()).snapshot
         return list(snapshot.catalog.open_to(snapshot.directory.agent(self._agent)))
+
+    def stream(self, request: ChatRequest) -> Stream:
+        progress = Progress()
+
+        async def metered() -> Batches:
+            snapshot = (await self.open()).snapshot
+            stream = snapshot.meter.stream(snapshot.directory.agent(self._agent), request, via="local")
+            progress.inner = stream.progress
+            async with aclosing(stream.batches()) as batches:
+                async for batch in batches:
+                    yield batch
+
+        return Stream.from_batches(metered(), output=request.output, progress=progress)
+
+    async def models(self) -> Models:
+        return (await self.open()).snapshot.models
+
+    async def reload(self) -> None:
+        await (await self.open()).reload()
 
     async def aclose(self) -> None:
         gateway, self._gateway, self._opening = self._gateway, None, asyncio.Lock()

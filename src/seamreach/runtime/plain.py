@@ -24,7 +24,7 @@ class PlainModels:
         return self._current()
 
     async def reload(self) -> None:
-        self._reload(by_watch=False)
+        self._reload(quietly=False)
 
     async def aclose(self) -> None:
         self._secrets.close()
@@ -32,12 +32,12 @@ class PlainModels:
 
     def _current(self) -> Models:
         if self._source.watch.changed():
-            self._reload(by_watch=True)
+            self._reload(quietly=True)
         return self._models
 
-    def _reload(self, *, by_watch: bool) -> None:
-        with self._source.editing(by_watch=by_watch):
-            if config := self._source.read_edit(by_watch=by_watch):
+    def _reload(self, *, quietly: bool) -> None:
+        with self._source.editing(quietly=quietly):
+            if config := self._source.read_edit(quietly=quietly):
                 self._adopt(config)
                 self._source.applied()
 

@@ -34,12 +34,12 @@ class Source:
             [at if isinstance(at, Mapping) else self._folder / Path(at).expanduser() for at in self._layers]
         )
 
-    def read_edit(self, *, by_watch: bool) -> Config | None:
+    def read_edit(self, *, quietly: bool) -> Config | None:
         """Returns None if the watch will report the files again, because they changed while they were read."""
         config = self.read()
-        if by_watch and not self.watch.is_as_known():
+        if quietly and not self.watch.is_as_known():
             return None
-        if by_watch and self.files and not config.document.data:
+        if quietly and self.files and not config.document.data:
             raise ConfigError(f"{self.files[0]} is empty, as if its writing was cut short. Save it again.")
         return config
 
@@ -48,7 +48,7 @@ class Source:
         _logger.info("config version %d is in force", self.version)
 
     @contextmanager
-    def editing(self, *, by_watch: bool) -> Iterator[None]:
+    def editing(self, *, quietly: bool) -> Iterator[None]:
         """Notes why an edit is rejected. Only one that somebody asked for raises, as no call is at fault."""
         try:
             yield
@@ -57,5 +57,5 @@ class Source:
             _logger.error(
                 "the config edit was rejected, and version %d stays in force: %s", self.version, self.rejection
             )
-            if not by_watch:
+            if not quietly:
                 raise

@@ -1,10 +1,13 @@
 """`Seam`: every model behind one call."""
 
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Protocol, Self
 from weakref import WeakSet
 
 from seamreach.config import ConfigSource
+from seamreach.errors import SeamreachError
 from seamreach.llm.explain import Explanation
 from seamreach.llm.interceptors import Interceptor
 from seamreach.llm.messages import Message
@@ -29,21 +32,34 @@ class _Backend(Protocol):
 class Seam:
     """`config` is a mapping, a path, a list of either, or nothing: the presets, with their usual variables.
 
-    Files are watched. A plain `Seam` opens no store and writes no file. `async with` closes its connections at
-    once; without it, they close when the event loop ends.
+    Files are watched. A plain `Seam` opens no store and writes no file. With `agent`, each call is held to that
+    agent's grants and budgets, and recorded in `data`. `async with` closes its connections at once; without it,
+    they close when the event loop ends.
     """
 
     def __init__(
         self,
         config: ConfigSource = None,
         *,
+        agent: str | None = None,
+        data: str | os.PathLike[str] | None = None,
         interceptors: Sequence[Interceptor] = (),
         models: Mapping[str, ChatModel] | None = None,
         policies: Sequence[Policy] | None = None,
     ) -> None:
         equipment = Equipment(interceptors=interceptors, models=models or {}, policies=policies)
-        self._backend: _Backend = PlainModels(config, equipment)
         self._streams: WeakSet[Stream] = WeakSet()
+        self._backend: _Backend
+        if agent is not None:
+            from seamreach.runtime.local import LocalGateway
+
+            self._backend = LocalGateway(
+                config, agent=agent, data=None if data is None else Path(data), equipment=equipment
+            )
+        elif data is not None:
+            raise SeamreachError("records are kept for an agent's calls. Give agent= too, or leave out data=.")
+        else:
+            self._backend = PlainModels(config, equipment)
 
     def stream(self, /, request: ChatRequest | str, **fields: Any) -> Stream:
         """`fields` are those of `ChatRequest`. A failure arrives as the stream's finish, never as an exception."""

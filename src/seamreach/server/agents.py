@@ -6,6 +6,7 @@ from starlette.routing import Route
 
 from seamreach.reach.envelope import ActionList
 from seamreach.reach.errors import ReachError
+from seamreach.reach.writes.ledger import write_state
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.asgi import json_response
 from seamreach.server.auth import require_agent
@@ -21,6 +22,8 @@ def routes(gateway: Gateway) -> list[Route]:
     async def call(request: Request) -> Response:
         caller = await require_agent(request.scope, gateway.snapshot.directory)
         request_id = request.path_params["request_id"]
+        if write := await write_state(gateway.resources, caller, request_id):
+            return json_response(write)
         records = await gateway.resources.audit.by_caller(request_id, tenant=caller.tenant, agent=caller.name)
         if not records:
             raise ReachError("not_found", "This agent has no finished call with that id.", request_id=request_id)

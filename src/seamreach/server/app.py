@@ -11,17 +11,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
-from seamreach.server import admin, agents, batch, pending, probes
+from seamreach.server import admin, agents, pending, probes
 from seamreach.server.asgi import error_response
-from seamreach.server.invoke import Invoke
+from seamreach.server.invoke import Invoke, InvokeBatch
 from seamreach.store import StoreError
 
 
 def create_app(gateway: Gateway) -> Starlette:
     """`gateway` must be open for as long as the app serves."""
     return _App(
-        hot={"/v1/invoke": Invoke(gateway)},
-        routes=[route for group in (agents, batch, admin, pending, probes) for route in group.routes(gateway)],
+        hot={"/v1/invoke": Invoke(gateway), "/v1/batch": InvokeBatch(gateway)},
+        routes=[route for group in (agents, admin, pending, probes) for route in group.routes(gateway)],
     )
 
 

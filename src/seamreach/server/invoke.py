@@ -1,13 +1,16 @@
-"""`POST /v1/invoke`, in plain ASGI, as every call to an action pays for what is done here."""
+"""`POST /v1/invoke` and `/v1/batch`, in plain ASGI, as every call to an action pays for what is done here."""
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
+from seamreach.access.callers import Caller
+from seamreach.reach.batch import run_batch
 from seamreach.reach.call import Call
 from seamreach.reach.envelope import MAX_BYTES, Success, decode_envelope, salvage_envelope
 from seamreach.reach.errors import ReachError
+from seamreach.reach.pipeline import Pipeline
 from seamreach.runtime.gateway import Gateway
-from seamreach.server.asgi import CALLER, encode, error_response, read_body, send_json
+from seamreach.server.asgi import encode, error_response, read_body, send_json
 from seamreach.server.auth import is_signed, require_agent
 from seamreach.server.departure import Departure
 
@@ -21,33 +24,50 @@ class Invoke:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            answer = await self._answer(scope, receive)
+            caller, body = await caller_and_body(self._gateway, scope, receive, limit=MAX_BYTES, via="http")
+            with Departure(receive) as departure:
+                answer = await self._answer(self._gateway.snapshot.pipeline, caller, body, departure)
         except ReachError as error:
             await error_response(error)(scope, receive, send)
         except ClientDisconnect:
             pass
         else:
-            await send_json(send, encode(answer), scope[CALLER])
+            await send_json(send, encode(answer), caller)
 
-    async def _answer(self, scope: Scope, receive: Receive) -> Success:
-        snapshot = self._gateway.snapshot
-        # Only a signature needs the body before the caller is known.
-        body = await read_body(receive, MAX_BYTES) if is_signed(scope) else None
-        try:
-            caller = await require_agent(scope, snapshot.directory, body or b"")
-        except ReachError as error:
-            start = await read_body(receive, MAX_STRANGER_BYTES) if body is None else body[:MAX_STRANGER_BYTES]
-            await snapshot.pipeline.refuse(None, _refused_call(start), error)
-        if body is None:
-            body = await read_body(receive, MAX_BYTES)
+    async def _answer(self, pipeline: Pipeline, caller: Caller, body: bytes, departure: Departure) -> object:
         try:
             call = Call(decode_envelope(body), via="http")
         except ReachError as error:
-            await snapshot.pipeline.refuse(caller, _refused_call(body), error)
-        with Departure(receive) as departure:
-            call.watch_caller = departure.watch
-            return Success(call.request_id, True, await snapshot.pipeline.run(caller, call))
+            await pipeline.refuse(caller, Call(salvage_envelope(body), via="http"), error)
+        call.watch_caller = departure.watch
+        return Success(call.request_id, True, await pipeline.run(caller, call))
 
 
-def _refused_call(body: bytes) -> Call:
-    return Call(salvage_envelope(body), via="http")
+class InvokeBatch(Invoke):
+    async def _answer(self, pipeline: Pipeline, caller: Caller, body: bytes, departure: Departure) -> object:
+        departure.watch()
+        return await run_batch(body, pipeline, caller, via="http")
+
+
+async def caller_and_body(
+    gateway: Gateway, scope: Scope, receive: Receive, *, limit: int, via: str
+) -> tuple[Caller, bytes]:
+    """The body may be just past `limit`. A request with no valid credential is recorded, and raises `ReachError`.
+
+    The caller is of the snapshot that is in force on return, however long the body took to come.
+    """
+    snapshot = gateway.snapshot
+    # Only a signature needs the body before the caller is known.
+    body = await read_body(receive, limit) if is_signed(scope) else None
+    try:
+        if body is not None and len(body) > limit:
+            raise ReachError("too_large", f"The request is over {limit:,} bytes. Send less in one call.")
+        caller = await require_agent(scope, gateway.snapshot.directory, body or b"")
+        if body is None:
+            body = await read_body(receive, limit)
+            if gateway.snapshot is not snapshot:
+                caller = await require_agent(scope, gateway.snapshot.directory)
+    except ReachError as error:
+        start = await read_body(receive, MAX_STRANGER_BYTES) if body is None else body[:MAX_STRANGER_BYTES]
+        await snapshot.pipeline.refuse(None, Call(salvage_envelope(start), via=via), error)
+    return caller, body

@@ -76,6 +76,21 @@ def stop_signal(signals: Sequence[int] = (signal.SIGINT, signal.SIGTERM)) -> Ite
             signal.signal(number, handler)
 
 
+@contextmanager
+def reloading_on_sighup(gateway: Gateway) -> Iterator[None]:
+    async def follow(hung_up: asyncio.Event) -> None:
+        while await hung_up.wait():
+            hung_up.clear()
+            await gateway.reload(quietly=True)
+
+    with stop_signal([signal.SIGHUP] if hasattr(signal, "SIGHUP") else []) as hung_up:
+        following = asyncio.create_task(follow(hung_up))
+        try:
+            yield
+        finally:
+            following.cancel()
+
+
 def _listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)

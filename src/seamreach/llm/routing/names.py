@@ -55,13 +55,6 @@ class Names:
                 raise ConfigError("a * in a target stands for what the one * of its alias matched.", ("models", alias))
             self.check(alias.replace("*", "any"), ("models", alias))
 
-    @property
-    def listed(self) -> list[str]:
-        """The names that can be known in advance: aliases, their targets, and a program's own models."""
-        aliases = [alias for alias in self._aliases if "*" not in alias]
-        targets = (leaf.name for alias in aliases for leaf in leaves(self.resolve(alias)))
-        return list(dict.fromkeys([*aliases, *self._own, *targets]))
-
     def is_alias(self, name: str) -> bool:
         return name in self._aliases
 

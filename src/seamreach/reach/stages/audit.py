@@ -87,8 +87,7 @@ def _mask_record(caller: Caller, call: Call, redact: Callable[[str], str]) -> No
 
 async def _catch_up(call: Call, resources: Resources) -> None:
     try:
-        while resources.audit.behind:
-            await resources.audit.flush()
+        await resources.audit.catch_up()
     except StoreError:
         message = "The gateway cannot store its audit records, so it sent nothing. Try again later."
         raise ReachError("overloaded", message, retryable=True, request_id=call.request_id) from None

@@ -27,6 +27,8 @@ class NotifySettings(Section, frozen=True, kw_only=True):
 class RetentionSettings(Section, frozen=True, kw_only=True):
     records_days: Annotated[float, Meta(gt=0)] = 90
     writes_days: float = MIN_WRITES_DAYS
+    prompts: bool = False
+    """Whether a model call's record holds its conversation and answer."""
 
     def __post_init__(self) -> None:
         if not self.writes_days >= MIN_WRITES_DAYS:

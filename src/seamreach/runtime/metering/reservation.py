@@ -1,0 +1,77 @@
+"""Reserves a model call in its agent's budgets. Dollars are reserved for the input and an enforced output cap."""
+
+from typing import Any
+
+from seamreach.limits.quotas import BudgetExhausted, Hold, Meter
+from seamreach.llm.chunks import Failure, ModelError
+from seamreach.llm.dialect import Price
+from seamreach.llm.estimate import estimate_tokens
+from seamreach.llm.option import Option
+from seamreach.llm.request import ChatRequest
+from seamreach.llm.routing.router import Router
+from seamreach.store import StoreError
+
+DEFAULT_OUTPUT_TOKENS = 8192
+LEAST_OUTPUT_TOKENS = 64
+INPUT_MARGIN = 1.25
+"""The estimate is for prose; code and numbers take more tokens."""
+
+# A vendor's own fields that would choose another model, or lift the cap, behind the meter's back.
+_GOVERNED_FIELDS = frozenset({
+    "model", "models", "n", "best_of", "candidateCount", "max_tokens", "max_completion_tokens", "max_output_tokens",
+    "maxOutputTokens", "maxTokens", "n_predict", "generationConfig=", "inferenceConfig=",
+})  # fmt: skip
+
+
+def check_extra(fields: dict[str, Any], depth: int = 3) -> None:
+    for name, value in fields.items():
+        if name in _GOVERNED_FIELDS or (f"{name}=" in _GOVERNED_FIELDS and not isinstance(value, dict)):
+            raise ModelError.of("denied", f'the extra field "{name}" is not allowed. Use `model` and `max_tokens`.')
+        if isinstance(value, dict) and depth > 1:
+            check_extra(value, depth - 1)
+
+
+async def reserve(meter: Meter, router: Router, request: ChatRequest) -> tuple[Hold, ChatRequest]:
+    """Returns the hold, and the request with its cap. Raises `ModelError`."""
+    try:
+        if not meter.counts_dollars:
+            return await meter.reserve(user=request.user), request
+        return await _reserve_dollars(meter, await router.route(request), request)
+    except BudgetExhausted as error:
+        raise ModelError(Failure("budget", str(error), retry_after_ms=error.retry_after_ms)) from None
+    except StoreError:
+        raise ModelError.of("overloaded", "the gateway cannot read its budgets, so it sent nothing.") from None
+
+
+async def _reserve_dollars(meter: Meter, options: list[Option], request: ChatRequest) -> tuple[Hold, ChatRequest]:
+    input_tokens = int(estimate_tokens(options[0].request) * INPUT_MARGIN)
+    prices = [await _price(option, input_tokens) for option in options]
+    input_usd = input_tokens * max(max(price.input, price.cache_write or 0) for price in prices) / 1e6
+    token_usd = max(price.output for price in prices) / 1e6
+    cap = options[0].request.max_tokens or DEFAULT_OUTPUT_TOKENS
+    try:
+        hold = await meter.reserve(user=request.user, usd=input_usd + cap * token_usd)
+    except BudgetExhausted as error:
+        # A cap that the caller never asked for must not keep it from the last of its budget.
+        details = error.details
+        if request.max_tokens or not token_usd or details["unit"] != "usd" or details["reason"] == "held":
+            raise
+        cap = min(cap, int((details["remaining"] - input_usd) / token_usd) - 1)
+        if cap < LEAST_OUTPUT_TOKENS:
+            raise
+        hold = await meter.reserve(user=request.user, usd=input_usd + cap * token_usd)
+    return hold, request.replace(max_tokens=cap) if token_usd else request
+
+
+async def _price(option: Option, input_tokens: int) -> Price:
+    if target := option.target:
+        await target.pricing.load()
+        if price := target.pricing.price(input_tokens):
+            return price
+    model = option.name.partition("/")[2]
+    raise ModelError.of(
+        "budget",
+        f"{option.name} has no known price, so it cannot be counted against a dollar budget. An operator can set "
+        f'providers.{option.provider}.models: {{"{model}": {{price: {{input: 1.0, output: 2.0}}}}}}, '
+        "in dollars for a million tokens.",
+    )

@@ -1,0 +1,63 @@
+import asyncio
+import json
+import signal
+
+from seamreach import Reach
+from tests.support.downstream import Answer, downstream, until
+from tests.support.gateway import crm_config, gateway_process, refusal, running_gateway
+
+CONTACT = {"id": "C-1"}
+
+
+def moved(path):
+    return {"connectors": {"crm": {"actions": {"crm.contact.read": {"path": path + "/{id}"}}}}}
+
+
+async def goes_to(reach, system, target):
+    async with asyncio.timeout(10):
+        while True:
+            await reach.invoke("crm.contact.read", CONTACT)
+            if system.requests[-1].target == target:
+                return
+            await asyncio.sleep(0.02)
+
+
+async def test_a_running_call_finishes_on_its_config_and_counters_carry_over(tmp_path):
+    file, budget = tmp_path / "seamreach.yaml", {"actions": "crm.*", "calls": 2, "per": "month"}
+    async with downstream() as system:
+        limited = {"agents": {"support": {"budgets": [budget]}}}
+        file.write_text(json.dumps(crm_config(system.url, limited)))
+        async with running_gateway(file, tmp_path) as served:
+            system.script(Answer("slow", delay_s=0.3))
+            running = asyncio.create_task(served.reach.invoke("crm.contact.read", CONTACT))
+            await until(lambda: system.requests)
+            file.write_text(json.dumps(crm_config(system.url, limited, moved("/v2"))))
+            await served.gateway.reload()
+            await served.reach.invoke("crm.contact.read", CONTACT)
+            assert await running == "slow"
+            assert (await refusal(served.reach.invoke("crm.contact.read", CONTACT))).code == "budget_exhausted"
+    assert [request.target for request in system.requests] == ["/contacts/C-1", "/v2/C-1"]
+
+
+async def test_a_local_reach_follows_its_file(tmp_path):
+    file = tmp_path / "seamreach.yaml"
+    async with downstream() as system:
+        file.write_text(json.dumps(crm_config(system.url)))
+        async with Reach.local(file, agent="support") as reach:
+            await goes_to(reach, system, "/contacts/C-1")
+            file.write_text(json.dumps(crm_config(system.url, moved("/v2"))))
+            await goes_to(reach, system, "/v2/C-1")
+
+
+async def test_the_server_survives_a_bad_edit_and_reloads_on_sighup(tmp_path):
+    file = tmp_path / "seamreach.yaml"
+    async with downstream() as system:
+        config = crm_config(system.url, {"connectors": {"crm": {"identities": {"writer": {"bearer": "file://late"}}}}})
+        async with gateway_process(crm_config(system.url), tmp_path) as served:
+            file.write_text(json.dumps(config).replace("/contacts", "/v2"))
+            complaint = (await served.process.stderr.readline()).decode()
+            assert ("rejected" in complaint, "seamreach.yaml:1" in complaint) == (True, True)
+            await goes_to(served.reach, system, "/contacts/C-1")
+            (tmp_path / "late").write_text("a-late-token")  # the config itself does not change
+            served.process.send_signal(signal.SIGHUP)
+            await goes_to(served.reach, system, "/v2/C-1")
