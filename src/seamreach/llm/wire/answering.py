@@ -1,21 +1,33 @@
 """What every protocol shares when we are the server: reading a client's request, and writing the answer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from math import ceil
 from secrets import token_hex
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import msgspec
 
 from seamreach.errors import SeamreachError
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, Finish, OutputBlock, StreamChunk, Usage
+from seamreach.llm.messages import ContentBlock, Message, ReplayState, ToolCall, ToolResult
 from seamreach.llm.request import ChatRequest
 
 T = TypeVar("T", bound=msgspec.Struct)
 
+ISSUER = "client"
+"""Names the replay state that a client sent: the request does not say which provider signed it."""
+
 dump = msgspec.json.Encoder().encode
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+class ToolForm(NamedTuple):
+    """How a client declared a tool that is not a plain function, and so how it expects the calls."""
+
+    name: str
+    namespace: str | None = None
+    freeform: bool = False
 
 
 class Incoming(msgspec.Struct):
@@ -24,6 +36,8 @@ class Incoming(msgspec.Struct):
     request: ChatRequest
     stream: bool = False
     stream_usage: bool = True
+    tool_forms: dict[str, ToolForm] = {}
+    """By the tool's name in `request`."""
 
 
 class HttpAnswer(msgspec.Struct):
@@ -48,7 +62,7 @@ def read_body(body: bytes, decoder: msgspec.json.Decoder[T]) -> tuple[T, dict[st
     """The typed body, and the top-level fields that its type has no place for."""
     try:
         typed = decoder.decode(body)
-        known = typed.__struct_fields__
+        known = typed.__struct_encode_fields__
         return typed, {
             key: msgspec.json.decode(raw) for key, raw in _top_level.decode(body).items() if key not in known
         }
@@ -60,6 +74,59 @@ def read_body(body: bytes, decoder: msgspec.json.Decoder[T]) -> tuple[T, dict[st
         raise SeamreachError("the request body is nested too deeply. Flatten it.") from None
 
 
+def turn_of(role: Any, parts: Iterable[tuple[ContentBlock, dict[str, Any] | None]]) -> list[Message]:
+    """One turn, from its blocks and their replay state. Each tool result becomes a message, ahead of the rest."""
+    messages: list[Message] = []
+    blocks, states = list[ContentBlock](), list[dict[str, Any] | None]()
+    for block, state in parts:
+        if isinstance(block, ToolResult):
+            messages.append(Message("tool", [block]))
+        else:
+            blocks.append(block)
+            states.append(state or None)
+    if blocks or not messages:
+        messages.append(Message(role, blocks, ReplayState(ISSUER, states) if any(states) else None))
+    return messages
+
+
+def arguments_object(call: ToolCall) -> dict[str, Any]:
+    """For protocols whose arguments must be an object. For broken ones, {} could pass for a real call."""
+    try:
+        return _top_level.decode(call.arguments)
+    except (msgspec.DecodeError, RecursionError):
+        return {"INVALID_JSON": call.arguments}
+
+
+def worded(failure: Failure, overflow: str) -> str:
+    """The message. Where an overflow has no code of its own, clients recognise it by the words `overflow`."""
+    if failure.kind == "context_overflow" and overflow not in failure.message:
+        return f"{overflow}: {failure.message}"
+    return failure.message
+
+
+class _Sequencer:
+    """Holds a block's chunks back until the blocks before it have closed."""
+
+    def __init__(self) -> None:
+        self._turn = 0
+        self._held: dict[int, list[StreamChunk]] = {}
+
+    def order(self, batch: Iterable[StreamChunk]) -> Iterator[StreamChunk]:
+        for chunk in batch:
+            if isinstance(chunk, Usage | Finish):
+                yield chunk
+            elif chunk.index != self._turn:
+                self._held.setdefault(chunk.index, []).append(chunk)
+            else:
+                yield chunk
+                while isinstance(chunk, BlockEnd):
+                    self._turn += 1
+                    if (held := self._held.pop(self._turn, None)) is None:
+                        break
+                    chunk = held[-1]
+                    yield from held
+
+
 class Encoder(ABC):
     """Writes one answer, either as events (`feed`) or as one document (`whole`).
 
@@ -67,23 +134,37 @@ class Encoder(ABC):
     """
 
     id_prefix: ClassVar[str]
+    content_type: ClassVar[str] = "text/event-stream"
+    heartbeat: ClassVar[bytes] = b": keep-alive\n\n"
+    """Bytes that may go between any two feeds, and mean nothing."""
+    interleaves: ClassVar[bool] = False
+    """Whether the protocol's clients take several open blocks at once."""
 
-    def __init__(self, *, model: str, stream_usage: bool = True, signatures: Mapping[int, str] | None = None) -> None:
-        """`signatures` sign thinking blocks, by index, where the protocol has a place for that."""
+    def __init__(
+        self,
+        *,
+        model: str,
+        stream_usage: bool = True,
+        signatures: Mapping[int, str] | None = None,
+        tool_forms: Mapping[str, ToolForm] | None = None,
+    ) -> None:
+        """`signatures` sign thinking blocks, by index. Each is looked up when its block ends."""
         self._id = self.id_prefix + token_hex(12)
         self._model = model
         self._stream_usage = stream_usage
-        self._signatures = signatures or {}
+        self._signatures = {} if signatures is None else signatures
+        self._tool_forms = tool_forms or {}
+        self._sequencer = _Sequencer()
         self._usage: Usage | None = None
         self._out: list[bytes] = []
         self._opened = False
 
     def feed(self, batch: Iterable[StreamChunk]) -> bytes:
-        """The SSE bytes for these chunks. They may be empty."""
+        """The bytes for these chunks. They may be empty."""
         if not self._opened:
             self._opened = True
             self._open()
-        for chunk in batch:
+        for chunk in batch if self.interleaves else self._sequencer.order(batch):
             if isinstance(chunk, BlockDelta):
                 self._delta(chunk)
             elif isinstance(chunk, BlockStart):
@@ -98,7 +179,7 @@ class Encoder(ABC):
                 self._finish(chunk)
         data = b"".join(self._out)
         self._out.clear()
-        return data if data.isascii() else _escape_line_breaks(data)
+        return data if data.isascii() or self.content_type != Encoder.content_type else _escape_line_breaks(data)
 
     def whole(self, chunks: Iterable[StreamChunk]) -> HttpAnswer:
         """The answer to a client that did not ask for a stream."""

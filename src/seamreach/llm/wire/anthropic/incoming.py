@@ -1,5 +1,6 @@
 """A client's Messages request to a `ChatRequest`. Top-level fields with no neutral form go to `extra`."""
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
@@ -10,17 +11,13 @@ from seamreach.llm.messages import (
     Image,
     Message,
     Opaque,
-    ReplayState,
     Text,
     Thinking,
     ToolCall,
     ToolResult,
 )
 from seamreach.llm.request import ChatRequest, Effort, Tool
-from seamreach.llm.wire.answering import Incoming, bad_field, invalid, read_body
-
-ISSUER = "client"
-"""Names the replay state that a client sent: the request does not say which provider signed it."""
+from seamreach.llm.wire.answering import Incoming, bad_field, invalid, read_body, turn_of
 
 
 class _Part(msgspec.Struct, tag_field="type", gc=False):
@@ -122,7 +119,7 @@ def read_request(data: bytes) -> Incoming:
         if isinstance(message.content, str):
             messages.append(Message(message.role, [Text(message.content)]))
         else:
-            messages += _messages(message.role, message.content, position)
+            messages += turn_of(message.role, _parts(message.content, position))
     config = body.output_config or _OutputConfig()
     request = ChatRequest(
         messages=messages,
@@ -141,28 +138,16 @@ def read_request(data: bytes) -> Incoming:
     return Incoming(request, bool(body.stream))
 
 
-def _messages(role: Literal["user", "assistant", "system"], content: list[msgspec.Raw], position: int) -> list[Message]:
-    """One turn. Each tool result in it becomes a message of its own, ahead of the rest."""
-    messages: list[Message] = []
-    blocks: list[ContentBlock] = []
-    signatures: dict[int, dict[str, Any]] = {}
+def _parts(content: list[msgspec.Raw], position: int) -> Iterator[tuple[ContentBlock, dict[str, Any] | None]]:
     for at, raw in enumerate(content):
         try:
             part = _decode(raw)
-            if isinstance(part, _ToolResult):
-                messages.append(Message("tool", [_result(part)]))
-                continue
-            if isinstance(part, _Thinking) and part.signature:
-                signatures[len(blocks)] = {"signature": part.signature}
-            blocks.append(_block(part))
+            state = {"signature": part.signature} if isinstance(part, _Thinking) and part.signature else None
+            yield _result(part) if isinstance(part, _ToolResult) else _block(part), state
         except msgspec.ValidationError as error:
             raise invalid(error, f"messages[{position}].content[{at}]") from None
         except ValueError as error:
             raise bad_field(f"messages[{position}].content[{at}]", str(error)) from None
-    if blocks or not messages:
-        state = ReplayState(ISSUER, [signatures.get(at) for at in range(len(blocks))]) if signatures else None
-        messages.append(Message(role, blocks, state))
-    return messages
 
 
 def _decode(raw: msgspec.Raw) -> Any:

@@ -1,13 +1,10 @@
-"""Chunks to a Messages answer. Its blocks may not interleave, so a block waits until those before it have closed."""
+"""Chunks to a Messages answer."""
 
-from collections import deque
 from typing import Any
-
-import msgspec
 
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, FailureKind, Finish, OutputBlock, Usage
 from seamreach.llm.messages import Opaque, Text, Thinking
-from seamreach.llm.wire.answering import Encoder, dump
+from seamreach.llm.wire.answering import Encoder, arguments_object, dump, worded
 
 _REASONS = {
     "stop": "end_turn",
@@ -33,8 +30,6 @@ _ERRORS: dict[FailureKind, tuple[int, str]] = {
     "invalid_request": (400, "invalid_request_error"),
     "not_found": (404, "not_found_error"),
 }
-# An overflow has no code of its own: clients recognise it by these words.
-_OVERFLOW = "prompt is too long"
 _DELTAS = {
     "text": b'"text_delta","text":',
     "thinking": b'"thinking_delta","thinking":',
@@ -42,68 +37,39 @@ _DELTAS = {
     "signature": b'"signature_delta","signature":',
 }
 _DELTA_END = b"}}\n\n"
-_object = msgspec.json.Decoder(dict[str, msgspec.Raw])
-
-
-class _Block(msgspec.Struct):
-    start: BlockStart
-    held: list[str] = []
-    """Deltas that came before this block's turn."""
-    whole: OutputBlock | None = None
 
 
 class MessagesEncoder(Encoder):
     id_prefix = "msg_"
+    heartbeat = b'event: ping\ndata: {"type":"ping"}\n\n'
 
     def _open(self) -> None:
-        self._queue: deque[_Block] = deque()
-        self._blocks: dict[int, _Block] = {}
-        self._live: int | None = None  # the index of the block that is open on the wire
-        self._frame = b""  # what comes before the text of each of its deltas
+        self._frame = b""  # what comes before the text of each delta of the open block
         self._position = 0
         self._event("message_start", message=self._message([], None, Usage()))
 
-    def _start(self, chunk: BlockStart) -> None:
-        self._blocks[chunk.index] = block = _Block(chunk)
-        self._queue.append(block)
-        self._advance()
-
     def _delta(self, chunk: BlockDelta) -> None:
-        if chunk.index == self._live:
+        if self._frame:
             self._out += (self._frame, dump(chunk.delta), _DELTA_END)
-        else:
-            self._blocks[chunk.index].held.append(chunk.delta)
 
     def _end(self, chunk: BlockEnd) -> None:
-        self._blocks.pop(chunk.index).whole = chunk.block
-        self._advance()
+        if isinstance(chunk.block, Opaque):
+            self._write_opaque(chunk.block)
+            return
+        if signature := self._signatures.get(chunk.index):
+            self._write_delta("signature", signature)
+        self._stop()
 
-    def _advance(self) -> None:
-        while self._queue:
-            block = self._queue[0]
-            if block.start.kind != "opaque" and block.start.index != self._live:
-                self._begin(block)
-            if block.whole is None:
-                return
-            self._queue.popleft()
-            if isinstance(block.whole, Opaque):
-                self._write_opaque(block.whole)
-                continue
-            if signature := self._signatures.get(block.start.index):
-                self._write_delta("signature", signature)
-            self._stop()
-
-    def _begin(self, block: _Block) -> None:
-        start = block.start
+    def _start(self, start: BlockStart) -> None:
+        if start.kind == "opaque":
+            return
         empty: dict[str, Any] = {
             "text": {"type": "text", "text": ""},
             "thinking": {"type": "thinking", "thinking": "", "signature": ""},
             "tool_call": {"type": "tool_use", "id": start.id, "name": start.name, "input": {}},
         }
         self._event("content_block_start", index=self._position, content_block=empty[start.kind])
-        self._live, self._frame = start.index, self._delta_frame(start.kind)
-        if block.held:
-            self._write_delta(start.kind, "".join(block.held))
+        self._frame = self._delta_frame(start.kind)
 
     def _write_opaque(self, block: Opaque) -> None:
         if not _is_native(block):
@@ -117,7 +83,7 @@ class MessagesEncoder(Encoder):
 
     def _stop(self) -> None:
         self._event("content_block_stop", index=self._position)
-        self._live = None
+        self._frame = b""
         self._position += 1
 
     def _finish(self, finish: Finish) -> None:
@@ -139,10 +105,8 @@ class MessagesEncoder(Encoder):
     @staticmethod
     def _error(failure: Failure) -> tuple[int, dict[str, Any]]:
         status, kind = _ERRORS[failure.kind]
-        error: dict[str, Any] = {"type": kind, "message": failure.message}
-        if failure.kind == "context_overflow" and _OVERFLOW not in failure.message:
-            error["message"] = f"{_OVERFLOW}: {failure.message}"
-        elif failure.kind == "content_filter":
+        error: dict[str, Any] = {"type": kind, "message": worded(failure, "prompt is too long")}
+        if failure.kind == "content_filter":
             error["details"] = {"error_code": "content_filter"}  # it shares its type with every bad request
         return status, {"type": "error", "error": error}
 
@@ -181,11 +145,7 @@ def _content(block: OutputBlock, signature: str) -> dict[str, Any]:
         return {"type": "thinking", "thinking": block.text, "signature": signature}
     if isinstance(block, Opaque):
         return block.data
-    try:
-        arguments: dict[str, Any] = _object.decode(block.arguments)
-    except (msgspec.DecodeError, RecursionError):
-        arguments = {"INVALID_JSON": block.arguments}  # `input` must be an object, and {} could pass for a real call
-    return {"type": "tool_use", "id": block.id, "name": block.name, "input": arguments}
+    return {"type": "tool_use", "id": block.id, "name": block.name, "input": arguments_object(block)}
 
 
 def _usage(usage: Usage) -> dict[str, Any]:

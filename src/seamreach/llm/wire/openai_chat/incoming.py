@@ -5,9 +5,19 @@ from typing import Any, Literal
 
 import msgspec
 
-from seamreach.llm.messages import ContentBlock, Document, Image, Message, Text, Thinking, ToolCall, ToolResult
+from seamreach.llm.messages import (
+    ContentBlock,
+    Document,
+    Image,
+    Message,
+    ReplayState,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+)
 from seamreach.llm.request import ChatRequest, Effort, Tool
-from seamreach.llm.wire.answering import Incoming, bad_field, invalid, read_body
+from seamreach.llm.wire.answering import ISSUER, Incoming, bad_field, invalid, read_body
 
 
 class _Part(msgspec.Struct, tag_field="type", gc=False):
@@ -52,6 +62,7 @@ class _Message(msgspec.Struct, gc=False):
     tool_call_id: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
+    reasoning_details: list[dict[str, Any]] | None = None
     refusal: str | None = None
 
 
@@ -141,6 +152,8 @@ def _message(message: _Message) -> Message:
             blocks.append(Text(message.refusal))
         for call in message.tool_calls or ():
             blocks.append(ToolCall(call.id, call.function.name, _arguments(call.function.arguments)))
+        if details := message.reasoning_details:
+            return Message(role, blocks, ReplayState(ISSUER, turn={"reasoning_details": details}))
     elif role == "tool":
         if message.tool_call_id is None:
             raise ValueError("a tool message needs the tool_call_id of the call that it answers")
@@ -161,10 +174,13 @@ def _block(part: Text | _Refusal | _ImagePart | _FilePart) -> ContentBlock:
         return Text(part.refusal)
     if isinstance(part, _ImagePart):
         return Image.from_url(part.image_url if isinstance(part.image_url, str) else part.image_url.url)
-    data = part.file.file_data
-    is_url = ":" in data[:8]  # otherwise bare base64, which the protocol takes only for a PDF
+    return read_file(part.file.file_data, part.file.filename)
+
+
+def read_file(data: str, name: str | None) -> Document:
+    is_url = ":" in data[:8]  # otherwise bare base64, which OpenAI takes only for a PDF
     document = Document.from_url(data) if is_url else Document(media_type="application/pdf", data=data)
-    document.name = part.file.filename
+    document.name = name
     return document
 
 

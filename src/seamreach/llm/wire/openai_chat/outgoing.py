@@ -1,4 +1,7 @@
-"""Chunks to a Chat Completions answer. Thinking goes in `reasoning_content`; opaque blocks have no place here."""
+"""Chunks to a Chat Completions answer. Opaque blocks have no place here.
+
+Thinking goes in `reasoning_content`, and its signature in `reasoning_details`.
+"""
 
 from time import time
 from typing import Any
@@ -32,12 +35,13 @@ _UNFINISHED = b',"finish_reason":null}]}\n\n'
 
 class ChatEncoder(Encoder):
     id_prefix = "chatcmpl-"
+    interleaves = True
 
     def _open(self) -> None:
         self._head = b"data: " + dump(self._identity("chat.completion.chunk"))[:-1]
         self._choice = self._head + b',"choices":[{"index":0,"delta":'
         self._frames: dict[int, tuple[bytes, bytes]] = {}  # for each open block, what surrounds a delta's text
-        self._calls = 0
+        self._calls = self._details = 0
         self._out += (self._choice, b'{"role":"assistant","content":""}', _UNFINISHED)
 
     def _start(self, chunk: BlockStart) -> None:
@@ -56,6 +60,10 @@ class ChatEncoder(Encoder):
 
     def _end(self, chunk: BlockEnd) -> None:
         self._frames.pop(chunk.index, None)
+        if signature := self._signatures.get(chunk.index):
+            detail = _detail(self._details, signature)
+            self._out += (self._choice, dump({"reasoning_details": [detail]}), _UNFINISHED)
+            self._details += 1
 
     def _finish(self, finish: Finish) -> None:
         self._out += (self._choice, b'{},"finish_reason":', dump(_reason(finish)), b"}]}\n\n")
@@ -76,6 +84,8 @@ class ChatEncoder(Encoder):
         }
         if said.thinking:
             message["reasoning_content"] = said.thinking
+        if signatures := [self._signatures[index] for index in blocks if index in self._signatures]:
+            message["reasoning_details"] = [_detail(*numbered) for numbered in enumerate(signatures)]
         if calls:
             message["tool_calls"] = calls
         choice = {"index": 0, "message": message, "finish_reason": _reason(finish), "logprobs": None}
@@ -83,11 +93,19 @@ class ChatEncoder(Encoder):
 
     @staticmethod
     def _error(failure: Failure) -> tuple[int, dict[str, Any]]:
-        status, kind, code = _ERRORS[failure.kind]
-        return status, {"error": {"message": failure.message, "type": kind, "param": None, "code": code}}
+        return openai_error(failure)
 
     def _identity(self, kind: str) -> dict[str, Any]:
         return {"id": self._id, "object": kind, "created": int(time()), "model": self._model}
+
+
+def openai_error(failure: Failure) -> tuple[int, dict[str, Any]]:
+    status, kind, code = _ERRORS[failure.kind]
+    return status, {"error": {"message": failure.message, "type": kind, "param": None, "code": code}}
+
+
+def _detail(index: int, signature: str) -> dict[str, Any]:
+    return {"type": "reasoning.encrypted", "data": signature, "index": index}
 
 
 def _reason(finish: Finish) -> str:

@@ -1,0 +1,200 @@
+"""Chunks to a Responses answer: one item at a time, each opened and closed, and then a snapshot of them all.
+
+An item is closed only when the next starts or the answer ends, so that one cut by a limit is marked `incomplete`.
+After a failure the last item stays open: some clients run a call as soon as it closes.
+"""
+
+from time import time
+from typing import Any
+
+import msgspec
+
+from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, Finish, OutputBlock, Usage
+from seamreach.llm.messages import Opaque, Text, Thinking, ToolCall
+from seamreach.llm.wire.answering import Encoder, ToolForm, dump
+from seamreach.llm.wire.openai_chat.outgoing import openai_error
+
+Json = dict[str, Any]
+
+_INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter", "pause": "steered"}
+# For each type of item: the family of its delta events, the field of their `.done`, and their other fields.
+_STREAMS: dict[str, tuple[str, str, Json]] = {
+    "message": ("output_text", "text", {"content_index": 0, "logprobs": []}),
+    "reasoning": ("reasoning_summary_text", "text", {"summary_index": 0}),
+    "function_call": ("function_call_arguments", "arguments", {}),
+    "custom_tool_call": ("custom_tool_call_input", "input", {}),
+}
+# For the items that have parts: the family of the events around a part, the item's field, and the index's name.
+_PARTS = {
+    "message": ("content_part", "content", "content_index"),
+    "reasoning": ("reasoning_summary_part", "summary", "summary_index"),
+}
+
+
+class _OneString(msgspec.Struct):
+    input: str
+
+
+class ResponsesEncoder(Encoder):
+    id_prefix = "resp_"
+
+    def _open(self) -> None:
+        self._created, self._sequence = int(time()), 0
+        self._output: list[Json] = []
+        self._frame = b""  # a delta event of the open item, up to its sequence number
+        self._where: Json = {}
+        self._ended: BlockEnd | None = None
+        for name in ("created", "in_progress"):
+            self._event(f"response.{name}", response=self._response("in_progress", []))
+
+    def _start(self, chunk: BlockStart) -> None:
+        self._close("completed")
+        if chunk.kind == "opaque":
+            return
+        empty: dict[str, OutputBlock] = {"text": Text(""), "thinking": Thinking("")}
+        item = self._item(chunk.index, empty.get(chunk.kind) or ToolCall(chunk.id or "", chunk.name or "", ""))
+        item["status"] = "in_progress"
+        item.pop("encrypted_content", None)
+        self._where = {"item_id": item["id"], "output_index": len(self._output)}
+        parts = _PARTS.get(item["type"])
+        bare = item | {parts[1]: []} if parts else item
+        self._event("response.output_item.added", output_index=len(self._output), item=bare)
+        self._part_event("added", item)
+        if item["type"] != "custom_tool_call":  # its input can be unwrapped only once it is whole
+            family, _, fields = _STREAMS[item["type"]]
+            name = f"response.{family}.delta"
+            head = dump({"type": name} | self._where | fields)[:-1]
+            self._frame = b'event: %b\ndata: %b,"sequence_number":' % (name.encode(), head)
+
+    def _delta(self, chunk: BlockDelta) -> None:
+        if self._frame:
+            self._out.append(b'%b%d,"delta":%b}\n\n' % (self._frame, self._sequence, dump(chunk.delta)))
+            self._sequence += 1
+
+    def _end(self, chunk: BlockEnd) -> None:
+        self._frame = b""
+        self._ended = chunk if _is_carried(chunk.block) else None
+
+    def _close(self, status: str) -> None:
+        ended, self._ended = self._ended, None
+        if ended is None:
+            return
+        block, item = ended.block, self._item(ended.index, ended.block, status)
+        if isinstance(block, Opaque):
+            self._event("response.output_item.added", output_index=len(self._output), item=item)
+        else:
+            family, field, fields = _STREAMS[item["type"]]
+            whole = item[field] if isinstance(block, ToolCall) else block.text
+            if item["type"] == "custom_tool_call":
+                self._event(f"response.{family}.delta", **self._where, delta=whole)
+            named = {"name": item["name"]} if item["type"] == "function_call" else {}
+            self._event(f"response.{family}.done", **self._where, **fields, **named, **{field: whole})
+            self._part_event("done", item)
+        self._event("response.output_item.done", output_index=len(self._output), item=item)
+        self._output.append(item)
+
+    def _finish(self, finish: Finish) -> None:
+        status = _status(finish)
+        self._close(status)
+        self._event(f"response.{status}", response=self._final(self._output, finish))
+
+    def _fail(self, error: Json) -> None:
+        # SDKs raise on the nested form of the first event, and Codex reads only the second.
+        detail = error["error"]
+        said = {"code": detail["code"] or detail["type"], "message": detail["message"]}
+        self._event("error", **said, param=None, error=detail)
+        self._event("response.failed", response=self._response("failed", self._output) | {"error": said})
+
+    def _document(self, blocks: dict[int, OutputBlock], finish: Finish) -> Json:
+        self._created, last = int(time()), max(blocks, default=0)
+        output = [
+            self._item(index, block, _status(finish) if index == last else "completed")
+            for index, block in blocks.items()
+            if _is_carried(block)
+        ]
+        return self._final(output, finish)
+
+    @staticmethod
+    def _error(failure: Failure) -> tuple[int, Json]:
+        return openai_error(failure)
+
+    def _item(self, index: int, block: OutputBlock, status: str = "completed") -> Json:
+        if isinstance(block, Opaque):
+            return block.data
+        suffix = f"{self._id.removeprefix(self.id_prefix)}{index:04}"
+        if isinstance(block, Text):
+            content = [{"type": "output_text", "text": block.text, "annotations": []}]
+            return {"type": "message", "id": f"msg_{suffix}", "status": status, "role": "assistant", "content": content}
+        if isinstance(block, Thinking):
+            summary = [{"type": "summary_text", "text": block.text}]
+            state = self._signatures.get(index)
+            return {"type": "reasoning", "id": f"rs_{suffix}", "summary": summary, "encrypted_content": state}
+        form = self._tool_forms.get(block.name) or ToolForm(block.name)
+        call = {"call_id": block.id, "name": form.name, "status": status}
+        if form.namespace:
+            call["namespace"] = form.namespace
+        if form.freeform:
+            return {"type": "custom_tool_call", "id": f"ctc_{suffix}", **call, "input": _unwrapped(block.arguments)}
+        return {"type": "function_call", "id": f"fc_{suffix}", **call, "arguments": block.arguments}
+
+    def _final(self, output: list[Json], finish: Finish) -> Json:
+        reason = _INCOMPLETE.get(finish.reason)
+        return self._response(_status(finish), output) | {"incomplete_details": reason and {"reason": reason}}
+
+    def _response(self, status: str, output: list[Json]) -> Json:
+        return {
+            "id": self._id,
+            "object": "response",
+            "created_at": self._created,
+            "model": self._model,
+            "status": status,
+            "output": output,
+            "usage": self._usage and _usage(self._usage),
+            "error": None,
+            "incomplete_details": None,
+            "store": False,
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
+            "tools": [],
+        }
+
+    def _part_event(self, moment: str, item: Json) -> None:
+        if parts := _PARTS.get(item["type"]):
+            family, field, index = parts
+            self._event(f"response.{family}.{moment}", **self._where, **{index: 0}, part=item[field][0])
+
+    def _event(self, name: str, /, **fields: Any) -> None:
+        event = {"type": name, "sequence_number": self._sequence} | fields
+        self._out.append(b"event: %b\ndata: %b\n\n" % (name.encode(), dump(event)))
+        self._sequence += 1
+
+
+def _status(finish: Finish) -> str:
+    return "incomplete" if finish.reason in _INCOMPLETE else "completed"
+
+
+def _is_carried(block: OutputBlock) -> bool:
+    """Another protocol's opaque block would make a strict client refuse the whole answer."""
+    return not isinstance(block, Opaque) or str(block.data.get("type")).endswith(("_call", "compaction"))
+
+
+def _unwrapped(arguments: str) -> str:
+    try:
+        return msgspec.json.decode(arguments, type=_OneString).input
+    except (msgspec.DecodeError, RecursionError):
+        return arguments
+
+
+def _usage(usage: Usage) -> Json:
+    """Every count is a required number, so an unreported one is 0."""
+    read, written = usage.input_tokens or 0, usage.output_tokens or 0
+    return {
+        "input_tokens": read,
+        "input_tokens_details": {
+            "cached_tokens": usage.cache_read_tokens or 0,
+            "cache_write_tokens": usage.cache_write_tokens or 0,
+        },
+        "output_tokens": written,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens or 0},
+        "total_tokens": read + written,
+    }
