@@ -19,6 +19,7 @@ test: install
 	$(BIN)/pytest -q -n auto --maxprocesses 4 $(ARGS)
 
 test-services: install
+	@$(UV) sync --quiet --frozen --inexact --all-extras --group services --python $(PYTHON)
 	$(BIN)/pytest -q -m 'services and not drill' $(ARGS)
 
 drills: install
