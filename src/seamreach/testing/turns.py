@@ -69,14 +69,50 @@ class Fail:
         return Failure(self.kind, self.message, retry_after_ms=self.retry_after_ms)
 
 
-Turn = str | Say | Fail
+@dataclass(frozen=True, kw_only=True)
+class Stall:
+    """Silence until the client hangs up: after the text `after`, before any output, or before the headers."""
+
+    after: str = ""
+    before_headers: bool = False
+    heartbeat_s: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.before_headers and (self.after or self.heartbeat_s):
+            raise SeamreachError("nothing can be sent before the headers. Leave out `after` and `heartbeat_s`.")
 
 
-def chunks_of(turn: Say | Fail, *, number: int, input_tokens: int) -> Batch:
-    """The whole stream of the answer to request `number`. Each delta counts as one output token."""
-    if isinstance(turn, Fail):
+@dataclass(frozen=True, kw_only=True)
+class Cut:
+    """The text `after`, and then the body ends as if all were well, with no word that the answer is complete."""
+
+    after: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reset:
+    """The text `after`, and then a TCP reset. Without text, it comes in place of the headers."""
+
+    after: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Garbage:
+    """The text `after`, and then an event that cannot be read, or `data` as it is."""
+
+    after: str = ""
+    data: bytes = b'data: {"this is": not JSON}\n\n'
+
+
+Fault = Fail | Stall | Cut | Reset | Garbage
+Turn = str | Say | Fault
+
+
+def chunks_of(turn: Say | Fault, *, number: int, input_tokens: int) -> Batch:
+    """The stream of the answer to request `number`, up to any fault. Each delta counts as one output token."""
+    if not isinstance(turn, Say):
         *unfinished, _ = _stream(0, Text(turn.after))
-        return [*unfinished, Finish("error", failure=turn.failure)]
+        return [*unfinished] if turn.after else []
     blocks: list[Text | Thinking | ToolCall] = [
         block for block in (Thinking(turn.thinking), Text(turn.text)) if block.text
     ]
