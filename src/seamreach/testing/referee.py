@@ -26,6 +26,8 @@ class Referee:
         """The signatures of the answer to request `number`, by block."""
         calls = [(chunk.id, chunk.name) for chunk in chunks if isinstance(chunk, BlockStart) and chunk.id]
         if not (thinking or (calls and self._protocol.signs_parts)):
+            for call in calls:  # a script may use an id again
+                self._signed_calls.pop(call, None)
             return {}
         signature = f"scripted-signature-{number}"
         if self._protocol.signs_parts:
