@@ -21,6 +21,8 @@ WRITE_KEEPALIVE_S = 0.25
 class Resources:
     folder: Path
     """Where the config's relative paths start."""
+    data: Path
+    """The folder for what the gateway writes."""
     secrets: Secrets
     store: Store
     audit: AuditLog

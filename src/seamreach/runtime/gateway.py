@@ -148,7 +148,7 @@ async def check_config(source: ConfigSource) -> Config:
 def _resources(config: Config, data: Path) -> Resources:
     folder, store = config.document.folder, SqliteStore(data)
     secrets = Secrets(folder, vault=config.access.vault)
-    return Resources(folder=folder, secrets=secrets, store=store, audit=AuditLog(store))
+    return Resources(folder=folder, data=data, secrets=secrets, store=store, audit=AuditLog(store))
 
 
 async def _build_snapshot(

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
-from seamreach.server import admin, agents, pending, probes
+from seamreach.server import admin, agents, mcp, models, pending, probes
 from seamreach.server.asgi import error_response
 from seamreach.server.invoke import Invoke, InvokeBatch
 from seamreach.store import StoreError
@@ -20,8 +20,13 @@ from seamreach.store import StoreError
 def create_app(gateway: Gateway) -> Starlette:
     """`gateway` must be open for as long as the app serves."""
     return _App(
-        hot={"/v1/invoke": Invoke(gateway), "/v1/batch": InvokeBatch(gateway)},
-        routes=[route for group in (agents, admin, pending, probes) for route in group.routes(gateway)],
+        hot={
+            "/v1/invoke": Invoke(gateway),
+            "/v1/batch": InvokeBatch(gateway),
+            **models.hot(gateway),
+            **mcp.hot(gateway),
+        },
+        routes=[route for group in (agents, models, mcp, admin, pending, probes) for route in group.routes(gateway)],
     )
 
 
