@@ -1,9 +1,13 @@
-from contextlib import AsyncExitStack
+import sqlite3
+from contextlib import AsyncExitStack, closing
 
 import pytest
 
-from seamreach import Agent, Seam
+from seamreach import Agent, Reach, Seam
+from seamreach.runtime.gateway import Gateway
+from seamreach.server.run import serving
 from seamreach.testing import ScriptedProvider
+from tests.support.gateway import ADMIN_KEY, KEY
 
 
 @pytest.fixture
@@ -17,3 +21,44 @@ async def scripted():
             return Agent(seam, model="test/model", **options), provider
 
         yield make
+
+
+@pytest.fixture
+def notes(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "notes.db")) as database:
+        database.execute("create table notes (text)")
+        yield lambda: [text for (text,) in database.execute("select text from notes")]
+
+
+@pytest.fixture
+async def gateway(tmp_path, notes, policies):
+    text = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
+    actions = {
+        "notes.add": {"description": "Keep a note.", "query": "insert into notes values (:text)", "params": text},
+        "notes.count": {"query": "select count(*) from notes", "effect": "read"},
+        "notes.clear": {"query": "delete from notes"},
+    }
+    config = {
+        "connectors": {"notes": {"type": "sql", "url": f"sqlite:///{tmp_path}/notes.db", "actions": actions}},
+        "admin": {"key": ADMIN_KEY},
+        "agents": {"clerk": {"key": KEY, "allow": ["notes.add", "notes.count"], "policies": policies}},
+    }
+    async with Gateway(config, data=tmp_path / "data") as gateway:
+        yield gateway
+
+
+@pytest.fixture
+def policies():
+    return []
+
+
+@pytest.fixture
+async def gateway_url(gateway):
+    async with serving(gateway, host="127.0.0.1", port=0) as url:
+        yield url
+
+
+@pytest.fixture
+async def reach(gateway_url):
+    async with Reach(gateway_url, key=KEY) as reach:
+        yield reach

@@ -1,44 +1,12 @@
-import sqlite3
-from contextlib import closing
-
 import pytest
 
-from seamreach import Reach, SeamreachError
-from seamreach.runtime.gateway import Gateway
-from seamreach.server.run import serving
+from seamreach import SeamreachError
 from seamreach.testing import Call, Say
+from tests.support.cli import seamreach
+from tests.support.gateway import ADMIN_KEY
 
-KEY = "key-of-the-clerk"
 ADD = Call("notes_add", {"text": "hello"}, id="always-the-same")
-
-
-@pytest.fixture
-def notes(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "notes.db")) as database:
-        database.execute("create table notes (text)")
-        yield lambda: [text for (text,) in database.execute("select text from notes")]
-
-
-@pytest.fixture
-async def gateway(tmp_path, notes):
-    text = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
-    actions = {
-        "notes.add": {"description": "Keep a note.", "query": "insert into notes values (:text)", "params": text},
-        "notes.count": {"query": "select count(*) from notes", "effect": "read"},
-        "notes.clear": {"query": "delete from notes"},
-    }
-    config = {
-        "connectors": {"notes": {"type": "sql", "url": f"sqlite:///{tmp_path}/notes.db", "actions": actions}},
-        "agents": {"clerk": {"key": KEY, "allow": ["notes.add", "notes.count"]}},
-    }
-    async with Gateway(config, data=tmp_path / "data") as gateway:
-        yield gateway
-
-
-@pytest.fixture
-async def reach(gateway):
-    async with serving(gateway, host="127.0.0.1", port=0) as url, Reach(url, key=KEY) as reach:
-        yield reach
+needs_approval = pytest.mark.parametrize("policies", [[{"actions": "notes.add", "approval": True}]])
 
 
 async def test_granted_actions_are_tools_and_a_run_is_one_trace(scripted, gateway, reach, notes):
@@ -73,3 +41,32 @@ async def test_a_function_may_not_share_an_actions_tool_name(scripted, reach):
     with pytest.raises(SeamreachError, match=r"notes_add and the action notes\.add"):
         await agent.run("Go.")
     assert provider.requests == []
+
+
+async def test_two_stores_with_one_session_name_both_write(scripted, reach, notes, tmp_path):
+    for folder in ("one", "two"):
+        agent, _ = await scripted([Say(calls=[ADD]), "Kept."], reach=reach, sessions=tmp_path / folder)
+        await agent.run("Note it.", session="s-42")
+    assert notes() == ["hello", "hello"]
+
+
+@needs_approval
+@pytest.mark.parametrize("wait", [0, 60])
+async def test_a_run_waits_for_an_approval_or_ends_and_resumes(scripted, reach, gateway_url, notes, tmp_path, wait):
+    agent, _ = await scripted([Say(calls=[ADD]), "Kept."], reach=reach, sessions=tmp_path, approval_wait=wait)
+    async for event in agent.stream("Note it.", session="s"):
+        if event.type == "approval_required":
+            assert notes() == []
+            command = ("pending", "approve", event.approval_id, "--url", gateway_url)
+            assert (await seamreach(*command, cwd=tmp_path, env={"SEAMREACH_ADMIN_KEY": ADMIN_KEY})).code == 0
+
+    assert event.reason == ("stop" if wait else "approval_required")
+    assert ((await agent.run(session="s")).text, notes()) == ("Kept.", ["hello"])
+
+
+@needs_approval
+async def test_a_new_prompt_closes_a_call_that_awaits_approval(scripted, reach, notes, tmp_path):
+    agent, _ = await scripted([Say(calls=[ADD]), "Dropped."], reach=reach, sessions=tmp_path)
+    await agent.run("Note it.", session="s")
+    result = await agent.run("Never mind.", session="s")
+    assert ("did not run" in result.messages[2].content[0].text, notes()) == (True, [])

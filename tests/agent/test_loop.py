@@ -25,7 +25,7 @@ both_protocols = pytest.mark.parametrize("protocol", ["openai-chat", "anthropic"
 TALLY = Call("tally", {"count": 2})
 
 
-def tally(count: int, deps: list) -> int:
+async def tally(count: int, deps: list) -> int:
     deps.append(count)
     return sum(deps)
 
@@ -100,7 +100,7 @@ async def test_a_cut_or_filtered_turn_runs_no_call_and_is_no_answer(scripted, pr
     result = await agent.run("Count.", deps=(counted := []))
 
     assert (result.reason, counted) == (reason, [])
-    assert result.messages[-1].content[0].is_error
+    assert result.messages[2].content[0].is_error
     with pytest.raises(OutputError):
         _ = result.text
 

@@ -1,14 +1,17 @@
 """A Reach action as a tool. The gateway checks the parameters, so that a refusal is audited like any other call."""
 
+import asyncio
 from typing import Any
 
 import msgspec
 
-from seamreach.agent.tools import CallContext, CallFailed
+from seamreach.agent.tools import CallContext, CallFailed, NeedsApproval
 from seamreach.llm.request import Tool
 from seamreach.reach.errors import ReachError
 from seamreach.reach.names import tool_name
 from seamreach.runtime.reach import Reach
+
+ASK_AGAIN_MS = 100
 
 
 class ActionTool:
@@ -21,16 +24,24 @@ class ActionTool:
         self.origin = f"the action {action}"
 
     async def call(self, arguments: dict[str, Any], context: CallContext) -> Any:
-        try:
-            return await self._reach.invoke(
-                self._action,
-                arguments,
-                request_id=context.request_id,
-                trace_id=context.trace_id,
-                user_stamp=context.user_stamp,
-            )
-        except ReachError as error:
-            raise CallFailed(error.code, _for_the_model(error), request_id=context.request_id) from error
+        while True:
+            try:
+                return await self._reach.invoke(
+                    self._action,
+                    arguments,
+                    request_id=context.request_id,
+                    wait=context.wait,
+                    trace_id=context.trace_id,
+                    user_stamp=context.user_stamp,
+                )
+            except ReachError as error:
+                if error.code == "approval_required":
+                    raise NeedsApproval(error.details.get("approval_id"), error.retry_after_ms) from error
+                if error.code != "in_progress" or not error.retryable:
+                    message = _for_the_model(error, resumed=context.resumed)
+                    raise CallFailed(error.code, message, request_id=context.request_id) from error
+                # An earlier run's send of this very call. It has an outcome by its deadline at the latest.
+                await asyncio.sleep((error.retry_after_ms or ASK_AGAIN_MS) / 1000)
 
 
 async def action_tools(reach: Reach) -> list[ActionTool]:
@@ -41,11 +52,13 @@ async def action_tools(reach: Reach) -> list[ActionTool]:
     ]
 
 
-def _for_the_model(error: ReachError) -> str:
+def _for_the_model(error: ReachError, *, resumed: bool) -> str:
     lines = [str(error)]
     if error.details:
         lines.append(f"Details: {msgspec.json.encode(error.details).decode()}")
-    if error.retryable:
+    if error.retryable and resumed:
+        lines.append("An earlier attempt at this call was interrupted, and may have taken effect. Find out first.")
+    elif error.retryable:
         wait = f" after {error.retry_after_ms} ms" if error.retry_after_ms else ""
         lines.append(f"It is safe to make this call again{wait}.")
     if error.alternatives:

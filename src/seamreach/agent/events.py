@@ -7,7 +7,9 @@ import msgspec
 from seamreach.llm.chunks import Failure, StreamChunk, Usage
 from seamreach.llm.messages import Document, Image, Message, Text, ToolResult
 
-EndReason = Literal["stop", "max_steps", "invalid_output", "length", "content_filter", "abort", "error"]
+EndReason = Literal[
+    "stop", "max_steps", "invalid_output", "approval_required", "length", "content_filter", "abort", "error"
+]
 
 
 class _Event(msgspec.Struct, tag_field="type", kw_only=True):
@@ -23,7 +25,7 @@ class ToolOutcome(_Event, tag="tool_result", kw_only=True):
     content: list[Text | Image | Document]
     is_error: bool = False
     code: str | None = None
-    """For an error: Reach's code, or `unknown_tool`, `invalid_arguments`, `tool_failed` or `not_run`."""
+    """For an error: Reach's code, or `unknown_tool`, `invalid_arguments`, `tool_failed`, `interrupted` or `not_run`."""
     request_id: str | None = None
     """For a Reach action: the id of its audit record."""
 
@@ -33,6 +35,29 @@ class ToolOutcome(_Event, tag="tool_result", kw_only=True):
 
     def as_block(self) -> ToolResult:
         return ToolResult(self.call_id, self.content, self.is_error)
+
+
+class ApprovalRequired(_Event, tag="approval_required", kw_only=True):
+    """The gateway holds a call until a person approves it."""
+
+    type: ClassVar[Literal["approval_required"]] = "approval_required"
+    call_id: str
+    name: str
+    arguments: str
+    request_id: str
+    approval_id: str | None
+    retry_after_ms: int | None
+
+
+class Compacted(_Event, tag="compacted", kw_only=True):
+    """The model is shown less of the conversation from here on. A session's log keeps all of it."""
+
+    type: ClassVar[Literal["compacted"]] = "compacted"
+    method: Literal["trim", "summary"]
+    cause: Literal["window", "overflow"]
+    tokens_before: int
+    tokens_after: int
+    """Both are estimates."""
 
 
 class Done(_Event, tag="done", kw_only=True):
@@ -46,10 +71,10 @@ class Done(_Event, tag="done", kw_only=True):
     """Why there is no answer, and what to do about it."""
     failure: Failure | None = None
     messages: list[Message]
-    """The whole conversation, fit to go on from: every tool call in it has a result."""
+    """The conversation as the model sees it, fit to go on from: every tool call in it has a result."""
     usage: Usage
     steps: int
     trace_id: str
 
 
-AgentEvent = StreamChunk | ToolOutcome | Done
+AgentEvent = StreamChunk | ToolOutcome | ApprovalRequired | Compacted | Done

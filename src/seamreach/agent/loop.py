@@ -1,20 +1,30 @@
-"""The agent loop: stream a turn, run the calls that it makes, and feed back the results, until there is an answer."""
+"""`Agent`: its options, and the parts that it puts together for each run."""
 
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+import asyncio
+import os
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import aclosing
-from dataclasses import replace
+from functools import partial
+from secrets import token_hex
 from typing import TYPE_CHECKING, Any
 
-from seamreach.agent.conversation import Conversation
-from seamreach.agent.events import AgentEvent, Done
+from seamreach.agent.aborting import Aborted, AbortSignal
+from seamreach.agent.calls import Calls
+from seamreach.agent.compaction import Compactor
+from seamreach.agent.entries import RunStarted
+from seamreach.agent.events import Done
 from seamreach.agent.functions import FunctionTool
-from seamreach.agent.run import Run, RunFailed, RunResult, why_unfinished
-from seamreach.agent.tools import AgentTool, CallContext, CallFailed, Toolbox, failed
+from seamreach.agent.journal import Journal
+from seamreach.agent.run import Run, RunFailed, RunResult
+from seamreach.agent.sessions.files import FileSessions
+from seamreach.agent.sessions.interface import SessionStore
+from seamreach.agent.steps import Events, Steps
+from seamreach.agent.tools import AgentTool, Toolbox
 from seamreach.errors import SeamreachError, suggest
+from seamreach.llm.chunks import Usage
 from seamreach.llm.messages import ContentBlock, Message
-from seamreach.llm.reply import OutputError, Reply
 from seamreach.llm.request import ChatRequest
-from seamreach.llm.stream import ChatModel, Stream
+from seamreach.llm.stream import ChatModel
 
 if TYPE_CHECKING:
     from seamreach.runtime.reach import Reach
@@ -25,7 +35,7 @@ _REQUEST_FIELDS = frozenset(ChatRequest.__struct_fields__) - {"messages", "tools
 
 
 class Agent:
-    """A model with tools. It keeps nothing between runs, so one agent can serve many at once.
+    """A model with tools. It keeps nothing between runs but what goes to `sessions`, so it can serve many at once.
 
     `fields` are those of `ChatRequest`, such as `system`, `model`, `output` and `max_tokens`. A run can override them.
     """
@@ -36,16 +46,28 @@ class Agent:
         *,
         tools: Iterable[Callable[..., Any]] = (),
         reach: "Reach | None" = None,
+        sessions: SessionStore | str | os.PathLike[str] | None = None,
         max_steps: int = 20,
+        max_parallel_calls: int = 8,
+        context_window: int | None = None,
+        approval_wait: float = 0,
         **fields: Any,
     ) -> None:
-        if max_steps < 1:
-            raise SeamreachError(f"max_steps is {max_steps}, but a run needs at least 1.")
+        limits = {"max_steps": max_steps, "max_parallel_calls": max_parallel_calls, "context_window": context_window}
+        for name, limit in limits.items():
+            if limit is not None and limit < 1:
+                raise SeamreachError(f"{name} is {limit}, but a run needs at least 1.")
+        if not isinstance(sessions, SessionStore | str | os.PathLike | None):
+            raise SeamreachError("sessions must be a folder, SqlSessions(…), or an object with `load` and `append`.")
         self._seam = seam
         self._functions = [FunctionTool(function) for function in tools]
         self._toolbox = Toolbox(self._functions)
         self._reach = reach
+        self._sessions = FileSessions(sessions) if isinstance(sessions, str | os.PathLike) else sessions
         self._max_steps = max_steps
+        self._max_parallel_calls = max_parallel_calls
+        self._context_window = context_window
+        self._approval_wait = approval_wait
         self._request = _with_fields(ChatRequest(messages=()), fields)
 
     async def run(self, /, prompt: Prompt = None, **options: Any) -> RunResult:
@@ -66,50 +88,78 @@ class Agent:
         user_stamp: str | None = None,
         **fields: Any,
     ) -> Run:
-        """Every chunk of every turn, a `tool_result` after each call, and last of all `done`."""
+        """Every chunk of every turn, the agent's own events, and last `done`. With only a `session`, it resumes."""
         request = _with_fields(self._request, fields)
         if deps is None and (needy := next((tool for tool in self._functions if tool.needs_deps), None)):
             raise SeamreachError(f"{needy.origin} takes `deps`, and this run has none. Pass deps=… to the run.")
-        conversation = Conversation(messages, trace_id=trace_id)
+        opening = list(messages)
+        if not all(isinstance(message, Message) for message in opening):
+            raise SeamreachError("messages must be Message objects. Convert a dict with Message.from_openai(…).")
+        brings_history = bool(opening)
         if prompt is not None:
-            conversation.add(prompt if isinstance(prompt, Message) else Message.user(prompt))
-        if not conversation.messages:
-            raise SeamreachError("there is nothing to answer. Pass a prompt, or earlier messages.")
-        return Run(lambda: self._loop(request, conversation, deps=deps, user_stamp=user_stamp))
+            opening.append(prompt if isinstance(prompt, Message) else Message.user(prompt))
+        if not opening and (self._sessions is None or request.session is None):
+            raise SeamreachError(
+                "there is nothing to answer. Pass a prompt, earlier messages, or a session that `sessions` holds."
+            )
+        run_id = f"run-{token_hex(8)}"  # runs may share a trace, so request ids come from this
+        start = RunStarted(run_id, opening, trace_id or run_id, user_stamp)
+        return Run(partial(self._events, request, self._journal(request.session), start, deps, brings_history))
 
-    async def _loop(
-        self, request: ChatRequest, conversation: Conversation, *, deps: Any, user_stamp: str | None
-    ) -> AsyncGenerator[AgentEvent, None]:
-        toolbox = await self._current_tools()
-        request = request.replace(tools=toolbox.specs)
-        done = None
-        while done is None:
-            async with Stream.of(self._seam.stream(request.replace(messages=list(conversation.messages)))) as stream:
-                async for chunk in stream:
-                    yield chunk
-            reply = stream.reply
-            calls = conversation.add_turn(reply)
+    async def history(self, session: str) -> list[Message]:
+        """Every message of a session as it was first written, whatever has been compacted since."""
+        if self._sessions is None:
+            raise SeamreachError("this agent keeps no sessions. Give it sessions=…, such as a folder.")
+        journal = self._journal(session)
+        await journal.load()
+        return journal.conversation.history
 
-            goes_on = reply.finish.reason in ("tool_calls", "pause") and conversation.steps < self._max_steps
-            for position, call in enumerate(calls):
-                if goes_on and reply.tool_calls:
-                    context = CallContext(
-                        deps=deps,
-                        request_id=conversation.request_id(position),
-                        trace_id=conversation.trace_id,
-                        user_stamp=user_stamp,
-                    )
-                    outcome = await toolbox.run(call, context)
-                else:
-                    outcome = failed(call, _not_run(reply))
-                conversation.add(Message("tool", [outcome.as_block()]))
-                yield outcome
+    def _journal(self, session: str | None) -> Journal:
+        if session is None or self._sessions is None:
+            return Journal(None, "")
+        if not isinstance(session, str) or not session:
+            raise SeamreachError(f'a session\'s name is text, such as "s-42", and not {session!r}.')
+        return Journal(self._sessions, session)
 
-            if not goes_on:
-                done = self._ending(conversation, reply, request.output)
-            elif reply.tool_calls and request.tool_choice != "none":
-                request = request.replace(tool_choice=None)  # a choice forced at every step could never end
-        yield done
+    async def _events(
+        self,
+        request: ChatRequest,
+        journal: Journal,
+        start: RunStarted,
+        deps: Any,
+        brings_history: bool,
+        signal: AbortSignal,
+    ) -> Events:
+        await journal.load()
+        try:
+            toolbox = await signal.guard(self._current_tools())
+        except Aborted:
+            messages, problem = journal.conversation.done("abort").messages, "the run was aborted before it began."
+            messages += start.messages
+            yield Done(
+                reason="abort", problem=problem, messages=messages, usage=Usage(), steps=0, trace_id=start.trace_id
+            )
+            return
+        slots = asyncio.Semaphore(self._max_parallel_calls)
+        steps = Steps(
+            model=self._seam,
+            request=request.replace(tools=toolbox.specs),
+            journal=journal,
+            signal=signal,
+            calls=Calls(
+                journal=journal,
+                toolbox=toolbox,
+                signal=signal,
+                deps=deps,
+                slots=slots,
+                approval_wait=self._approval_wait,
+            ),
+            compactor=Compactor(self._seam, journal, signal, self._context_window),
+            max_steps=self._max_steps,
+        )
+        async with aclosing(steps.run(start, brings_history=brings_history)) as events:
+            async for event in events:
+                yield event
 
     async def _current_tools(self) -> Toolbox:
         if self._reach is None:
@@ -118,26 +168,6 @@ class Agent:
 
         tools: list[AgentTool] = [*self._functions, *await action_tools(self._reach)]
         return Toolbox(tools)
-
-    def _ending(self, conversation: Conversation, reply: Reply, output: Any) -> Done:
-        finish = reply.finish
-        match finish.reason:
-            case "stop":
-                try:
-                    value = reply.text if output is None else replace(reply, output_type=output).output
-                except OutputError as error:
-                    return conversation.end("invalid_output", problem=str(error))
-                return conversation.end("stop", text=reply.text, output=value)
-            case "tool_calls" | "pause":
-                problem = f"the agent was still at work when it reached max_steps={self._max_steps}. Raise that limit."
-                return conversation.end("max_steps", problem=problem)
-            case reason:
-                return conversation.end(reason, problem=why_unfinished(finish), failure=finish.failure)
-
-
-def _not_run(reply: Reply) -> CallFailed:
-    cause = "the run reached its step limit" if reply.tool_calls else f"your turn ended in {reply.finish.reason}"
-    return CallFailed("not_run", f"This call did not run, because {cause}. Make it again if it is still needed.")
 
 
 def _with_fields(request: ChatRequest, fields: dict[str, Any]) -> ChatRequest:

@@ -4,6 +4,8 @@ import weakref
 from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
+from seamreach.agent.aborting import AbortSignal
+from seamreach.agent.entries import Turn
 from seamreach.agent.events import AgentEvent, Done
 from seamreach.errors import SeamreachError
 from seamreach.llm.chunks import Failure, Finish, ModelError
@@ -16,7 +18,7 @@ _UNFINISHED = {
 }
 
 
-def why_unfinished(finish: Finish) -> str:
+def why_unfinished(finish: Finish | Turn) -> str:
     if finish.failure:
         return str(ModelError(finish.failure))
     return _UNFINISHED.get(finish.reason, f'the model stopped with "{finish.reason}" before it had answered.')
@@ -66,16 +68,21 @@ class RunFailed(ModelError):
 class Run:
     """The events of one run. It starts when it is iterated, and `break` closes the model's stream."""
 
-    def __init__(self, start: Callable[[], AsyncGenerator[AgentEvent, None]]) -> None:
+    def __init__(self, start: Callable[[AbortSignal], AsyncGenerator[AgentEvent, None]]) -> None:
         self._start = start
+        self._signal = AbortSignal()
         self._events: weakref.ref[AsyncGenerator[AgentEvent, None]] | None = None
 
     def __aiter__(self) -> AsyncGenerator[AgentEvent, None]:
         if self._events is not None:
             raise SeamreachError("a run can be read only once. Call agent.stream() again to start another.")
-        events = self._start()
+        events = self._start(self._signal)
         self._events = weakref.ref(events)  # asyncio closes a generator as soon as nothing holds it
         return events
+
+    def abort(self) -> None:
+        """Stops whatever the run is doing. Keep reading: it gives each open call a result, and ends with `done`."""
+        self._signal.set()
 
     async def aclose(self) -> None:
         if self._events is not None and (events := self._events()) is not None:

@@ -23,6 +23,10 @@ class CallContext:
     request_id: str
     trace_id: str
     user_stamp: str | None
+    resumed: bool = False
+    """Whether an earlier run had started this call."""
+    wait: float | None = None
+    """How many seconds the call may wait for an approval."""
 
 
 class CallFailed(Exception):
@@ -34,12 +38,21 @@ class CallFailed(Exception):
         self.request_id = request_id
 
 
+class NeedsApproval(Exception):
+    """A call was not sent, and may be made again under the same request id."""
+
+    def __init__(self, approval_id: str | None, retry_after_ms: int | None) -> None:
+        super().__init__(approval_id, retry_after_ms)
+        self.approval_id = approval_id
+        self.retry_after_ms = retry_after_ms
+
+
 class AgentTool(Protocol):
     spec: Tool
     origin: str
     """What the tool is made from, in words for an error message."""
     audited: bool
-    """Whether a call leaves a record under its request id."""
+    """Whether a call leaves a record under its request id, which makes it safe to make again under that id."""
 
     async def call(self, arguments: dict[str, Any], context: CallContext) -> Any: ...
 
@@ -55,14 +68,19 @@ class Toolbox:
             self._tools[tool.spec.name] = tool
         self.specs = [tool.spec for tool in self._tools.values()]
 
+    def is_audited(self, call: ToolCall) -> bool:
+        return call.name in self._tools and self._tools[call.name].audited
+
     async def run(self, call: ToolCall, context: CallContext) -> ToolOutcome:
-        """Whatever goes wrong becomes an error result. Only cancellation gets out."""
+        """Whatever goes wrong becomes an error result. Only cancellation and `NeedsApproval` get out."""
         try:
             tool = self._find(call.name)
             value = await tool.call(_parse(call), context)
             return _succeeded(call, value, request_id=context.request_id if tool.audited else None)
         except CallFailed as failure:
             return failed(call, failure)
+        except NeedsApproval:
+            raise
         except Exception as error:
             log.info("the tool %s raised an exception", call.name, exc_info=True)
             return failed(call, CallFailed("tool_failed", f"{call.name} failed with {type(error).__name__}: {error}"))
@@ -83,6 +101,19 @@ def failed(call: ToolCall, failure: CallFailed) -> ToolOutcome:
         code=failure.code,
         request_id=failure.request_id,
     )
+
+
+def not_run(call: ToolCall, cause: str) -> ToolOutcome:
+    message = f"This call did not run, because {cause}. Make it again if it is still needed."
+    return failed(call, CallFailed("not_run", message))
+
+
+def interrupted(call: ToolCall, *, request_id: str | None) -> ToolOutcome:
+    message = (
+        "This call was interrupted while it ran, so it may or may not have taken effect. "
+        "Find out which before you make it again."
+    )
+    return failed(call, CallFailed("interrupted", message, request_id=request_id))
 
 
 def bad_arguments(name: str, problem: str) -> CallFailed:

@@ -9,7 +9,7 @@ import typer
 
 from seamreach.errors import SeamreachError
 
-COMMANDS = ("demo", "init", "check", "ask", "serve", "call", "trace", "keys", "pending")
+COMMANDS = ("demo", "init", "check", "ask", "chat", "serve", "call", "trace", "keys", "pending")
 """In the order that the help lists them. Each is a function, or a group of them, in the module of the same name."""
 
 

@@ -8,7 +8,7 @@ from contextlib import closing
 from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
 
-from seamreach.agent import loop
+from seamreach.agent import loop, run
 from seamreach.agent.events import AgentEvent
 from seamreach.llm import stream
 from seamreach.llm.chunks import StreamChunk
@@ -17,7 +17,7 @@ from seamreach.llm.request import ChatRequest
 from seamreach.runtime import reach, seam
 from seamreach.sync import portal
 
-__all__ = ["Agent", "Reach", "Seam", "Stream"]
+__all__ = ["Agent", "Reach", "Run", "Seam", "Stream"]
 
 
 class _Closable(Protocol):
@@ -82,6 +82,8 @@ class Seam(_Facade[seam.Seam]):
     complete = _blocking(seam.Seam.complete)
     explain = _blocking(seam.Seam.explain)
     check = _blocking(seam.Seam.check)
+    context_window = _blocking(seam.Seam.context_window)
+    reload = _blocking(seam.Seam.reload)
 
 
 class Reach(_Facade[reach.Reach]):
@@ -98,6 +100,19 @@ class Reach(_Facade[reach.Reach]):
     actions = _blocking(reach.Reach.actions)
 
 
+class Run:
+    def __init__(self, twin: run.Run) -> None:
+        self.aio = twin
+
+    def __iter__(self) -> Iterator[AgentEvent]:
+        # In step, so that a `break` after a call has been seen comes before that call is run.
+        return portal.iterate(self.aio.__aiter__, in_step=True)
+
+    def abort(self) -> None:
+        """Any thread may call this."""
+        portal.call(self.aio.abort)
+
+
 class Agent:
     def __init__(self, seam: Seam | stream.ChatModel, *, reach: Reach | None = None, **options: Any) -> None:
         self.aio = loop.Agent(
@@ -105,7 +120,7 @@ class Agent:
         )
 
     run = _blocking(loop.Agent.run)
+    history = _blocking(loop.Agent.history)
 
-    def stream(self, prompt: loop.Prompt = None, **options: Any) -> Iterator[AgentEvent]:
-        # In step, so that a `break` after a call has been seen comes before that call is run.
-        return portal.iterate(self.aio.stream(prompt, **options).__aiter__, in_step=True)
+    def stream(self, prompt: loop.Prompt = None, **options: Any) -> Run:
+        return Run(self.aio.stream(prompt, **options))

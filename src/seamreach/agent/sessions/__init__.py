@@ -1,0 +1,1 @@
+"""Where session logs are kept: the contract, and the two stores that ship."""
