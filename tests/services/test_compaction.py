@@ -14,7 +14,8 @@ HISTORY = [message for _ in range(22) for message in (Message.user(REPORT), Mess
 async def agent(llamacpp, tmp_path):
     async with Seam({"providers": {"local": {"vendor": "llamacpp", "base_url": f"{llamacpp}/v1"}}}) as seam:
         # The window is overstated, so that only the server's refusal can start a compaction.
-        yield Agent(seam, model="local/smol", max_tokens=24, temperature=0, sessions=tmp_path, context_window=100_000)
+        # `n_predict` keeps summaries short too: this model rambles until it is cut off.
+        yield Agent(seam, model="local/smol", extra={"n_predict": 24}, sessions=tmp_path, context_window=100_000)
 
 
 async def test_a_real_overflow_is_compacted_and_answered(agent):

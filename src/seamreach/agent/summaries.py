@@ -24,7 +24,7 @@ _INSTRUCTION = (
 
 
 def summary_tokens(room: int) -> int:
-    return max(32, min(room // 5, MOST_SUMMARY_TOKENS))
+    return max(32, min(room // 8, MOST_SUMMARY_TOKENS))
 
 
 @dataclass

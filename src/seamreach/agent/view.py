@@ -58,7 +58,7 @@ def shorten(text: str, characters: int) -> str:
 
 
 def _without_reasoning(message: Message) -> Message:
-    content = [block for block in message.content if block.type not in ("thinking", "opaque")]
+    content: list[ContentBlock] = [block for block in message.content if block.type not in ("thinking", "opaque")]
     return message if len(content) == len(message.content) else Message(message.role, content)
 
 

@@ -97,6 +97,7 @@ class Reach(_Facade[reach.Reach]):
         return facade
 
     invoke = _blocking(reach.Reach.invoke)
+    batch = _blocking(reach.Reach.batch)
     actions = _blocking(reach.Reach.actions)
 
 

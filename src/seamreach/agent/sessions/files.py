@@ -111,7 +111,7 @@ def _locked(path: Path, flags: int) -> Iterator[BinaryIO]:
     import fcntl
 
     reading = flags == os.O_RDONLY
-    with open(os.open(path, flags, 0o600), "rb" if reading else "r+b") as file:
+    with os.fdopen(os.open(path, flags, 0o600), "rb" if reading else "r+b") as file:
         fcntl.flock(file, fcntl.LOCK_SH if reading else fcntl.LOCK_EX)
         yield file
 
