@@ -32,8 +32,10 @@ _EXPORTS = {
     "llm.stream": ["ChatModel", "Stream"],
     "reach.connector": ["BaseConnector"],
     "reach.errors": ["ReachError"],
+    "runtime.gateway": ["Gateway"],
     "runtime.reach": ["Reach"],
     "runtime.seam": ["Seam"],
+    "server.app": ["create_app"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 

@@ -40,5 +40,7 @@ from seamreach.llm.stream import ChatModel as ChatModel
 from seamreach.llm.stream import Stream as Stream
 from seamreach.reach.connector import BaseConnector as BaseConnector
 from seamreach.reach.errors import ReachError as ReachError
+from seamreach.runtime.gateway import Gateway as Gateway
 from seamreach.runtime.reach import Reach as Reach
 from seamreach.runtime.seam import Seam as Seam
+from seamreach.server.app import create_app as create_app

@@ -9,7 +9,7 @@ import typer
 
 from seamreach.errors import SeamreachError
 
-COMMANDS = ("demo", "init", "check", "ask", "chat", "serve", "call", "trace", "keys", "pending")
+COMMANDS = ("demo", "init", "check", "ask", "chat", "serve", "mcp", "call", "trace", "keys", "pending", "import")
 """In the order that the help lists them. Each is a function, or a group of them, in the module of the same name."""
 
 
@@ -37,7 +37,8 @@ def _app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     for name in COMMANDS:
-        command = getattr(import_module(f"seamreach.cli.{name}"), name)
+        module = "importing" if name == "import" else name  # a keyword cannot name one
+        command = getattr(import_module(f"seamreach.cli.{module}"), module)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:

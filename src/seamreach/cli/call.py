@@ -1,12 +1,11 @@
 """`seamreach call`: calls one action, in this process or through a running gateway."""
 
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from seamreach.cli.options import ConfigOption, DataOption, JsonOption, config_files
+from seamreach.cli.options import AgentKeyOption, AgentOption, ConfigOption, DataOption, JsonOption, local_agent
 from seamreach.errors import SeamreachError
 
 if TYPE_CHECKING:
@@ -16,16 +15,17 @@ if TYPE_CHECKING:
 def call(
     action: Annotated[str, typer.Argument(metavar="ACTION", help="Such as crm.contact.read.")],
     params: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE... | JSON]", help="The parameters.")] = None,
-    agent: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The agent to call as, if the config has several.")
-    ] = None,
+    agent: AgentOption = None,
     url: Annotated[str | None, typer.Option("--url", metavar="URL", help="Call through a running gateway.")] = None,
-    key: Annotated[
-        str | None, typer.Option("--key", metavar="KEY", help="The agent's key, for --url. Or set SEAMREACH_KEY.")
-    ] = None,
+    key: AgentKeyOption = None,
     request_id: Annotated[str | None, typer.Option(metavar="ID", help="By default, a new one.")] = None,
     trace_id: Annotated[str | None, typer.Option(metavar="ID", help="Groups this call with others.")] = None,
     deadline_ms: Annotated[int | None, typer.Option(min=1, metavar="N", help="Replaces the action's timeout.")] = None,
+    wait: Annotated[
+        float | None, typer.Option(min=0, metavar="SECONDS", help="Queue for a budget, a rate or an approval.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Report each decision, and send nothing.")] = False,
+    repeat: Annotated[bool, typer.Option("--repeat", help="Send a write although an identical one is held.")] = False,
     config: ConfigOption = None,
     data: DataOption = None,
     json: JsonOption = False,
@@ -35,14 +35,25 @@ def call(
     from seamreach.cli.terminal import err, harmless, print_json, run
     from seamreach.reach.envelope import Failure
     from seamreach.reach.errors import ReachError
+    from seamreach.runtime.reach import Reach
 
     request_id = request_id or new_request_id()
-    reach = _connect(url=url, key=key, agent=agent, config=config, data=data)
+    local = local_agent(url=url, key=key, agent=agent, config=config)
+    reach = Reach.local(local[0], agent=local[1], data=data) if local else Reach(url or "", key=key)
 
     async def invoke() -> Any:
         async with reach:
             values = await _read_params(params or [], reach, action)
-            return await reach.invoke(action, values, request_id=request_id, trace_id=trace_id, deadline_ms=deadline_ms)
+            return await reach.invoke(
+                action,
+                values,
+                request_id=request_id,
+                trace_id=trace_id,
+                deadline_ms=deadline_ms,
+                wait=wait,
+                dry_run=dry_run,
+                repeat=repeat,
+            )
 
     try:
         result = run(invoke())
@@ -54,28 +65,6 @@ def call(
     print_json({"request_id": request_id, "ok": True, "data": result} if json else result)
     if not json:
         err.print(harmless(f"request {request_id}", "dim"), soft_wrap=True)
-
-
-def _connect(
-    *, url: str | None, key: str | None, agent: str | None, config: list[Path] | None, data: Path | None
-) -> "Reach":
-    from seamreach.runtime.config import read_config
-    from seamreach.runtime.reach import Reach
-
-    if url is not None:
-        if agent is not None:
-            raise SeamreachError("with --url, the key decides which agent calls. Leave out --agent.")
-        return Reach(url, key=key)
-    if key is not None:
-        raise SeamreachError("--key is for a running gateway. Add --url, or use --agent instead.")
-    files = config_files(config)
-    if agent is None:
-        agents = list(read_config(files).access.agents)
-        if len(agents) != 1:
-            choice = f"Choose from: {', '.join(agents[:30])}." if agents else "Add one under `agents` in the config."
-            raise SeamreachError(f"say which agent calls, with --agent. {choice}")
-        [agent] = agents
-    return Reach.local(files, agent=agent, data=data)
 
 
 async def _read_params(words: list[str], reach: "Reach", action: str) -> dict[str, Any]:

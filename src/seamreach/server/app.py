@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
-from seamreach.server import admin, agents, mcp, models, pending, probes
+from seamreach.server import admin, agents, mcp, models, openapi, pending, probes
 from seamreach.server.asgi import error_response
 from seamreach.server.invoke import Invoke, InvokeBatch
 from seamreach.store import StoreError
@@ -34,8 +34,9 @@ class _App(Starlette):
     """`hot` maps paths to plain ASGI handlers of POST, which answer their own errors."""
 
     def __init__(self, *, hot: Mapping[str, ASGIApp], routes: Sequence[Route]) -> None:
+        routes = [*(Route(path, handler, methods=["POST"]) for path, handler in hot.items()), *routes]
         super().__init__(
-            routes=[*(Route(path, handler, methods=["POST"]) for path, handler in hot.items()), *routes],
+            routes=[*routes, openapi.route(routes)],
             exception_handlers=dict.fromkeys([ReachError, StoreError, HTTPException], _answer_error),
         )
         self._hot = hot

@@ -19,6 +19,8 @@ MAX_STRANGER_BYTES = 16_000
 
 
 class Invoke:
+    """Calls one action."""
+
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
 
@@ -44,6 +46,8 @@ class Invoke:
 
 
 class InvokeBatch(Invoke):
+    """Calls several actions, each as soon as the results that it needs are there."""
+
     async def _answer(self, pipeline: Pipeline, caller: Caller, body: bytes, departure: Departure) -> object:
         departure.watch()
         return await run_batch(body, pipeline, caller, via="http")

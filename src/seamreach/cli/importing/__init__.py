@@ -5,7 +5,7 @@ from pkgutil import iter_modules
 
 import typer
 
-importing = typer.Typer(name="import", help="Turn another tool's file into a config to review.", no_args_is_help=True)
+importing = typer.Typer(help="Turn another tool's file into a config to review.", no_args_is_help=True)
 for name in ("openapi", "mcp", "litellm"):
     if name in {module.name for module in iter_modules(__path__)}:
         importing.command(name)(getattr(import_module(f"{__name__}.{name}"), name))

@@ -1,0 +1,201 @@
+"""Converts a LiteLLM config. Each setting is taken out as it is used, so whatever remains is what was skipped."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from seamreach.errors import SeamreachError
+from seamreach.llm.presets import PRESETS
+from seamreach.secrets.redaction import MIN_LENGTH
+
+_VENDORS = {
+    **{name: name for name in PRESETS},
+    "gemini": "google",
+    "vertex_ai": "vertex",
+    "vertex_ai_beta": "vertex",
+    "bedrock_converse": "bedrock",
+    "dashscope": "qwen",
+    "together_ai": "together",
+    "ollama_chat": "ollama",
+    "hosted_vllm": "vllm",
+    "lm_studio": "lmstudio",
+}
+_BARE_MODELS = {"gpt-": "openai", "o1": "openai", "o3": "openai", "o4": "openai", "claude-": "anthropic"}
+_PROVIDER_FIELDS = {"aws_region_name": "region", "vertex_location": "region", "vertex_project": "project"}
+_DEFAULTS = {"max_tokens": "max_tokens", "temperature": "temperature", "reasoning_effort": "reasoning", "stop": "stop"}
+_LIMITS = {"max_input_tokens": "context_window", "max_output_tokens": "max_output_tokens"}
+_RATES = {
+    "input_cost_per_token": "input",
+    "output_cost_per_token": "output",
+    "cache_read_input_token_cost": "cache_read",
+    "cache_creation_input_token_cost": "cache_write",
+}
+_FROM_ENVIRONMENT = "os.environ/"
+
+Json = dict[str, Any]
+
+
+class Conversion:
+    def __init__(self, litellm: Any, *, source: Path) -> None:
+        if not isinstance(litellm, dict) or not isinstance(litellm.get("model_list"), list):
+            raise SeamreachError(f"{source} has no `model_list`. Give the config.yaml of a LiteLLM proxy.")
+        self.skipped: list[str] = []
+        self.notes: list[str] = []
+        self._providers: dict[str, Json] = {}
+        self._endpoints: dict[str, str] = {}
+        self._groups: dict[str, list[tuple[str, float | None, Json]]] = {}
+        self._credentials = {
+            entry.get("credential_name"): _map(entry.get("credential_values"))
+            for entry in map(_map, litellm.pop("credential_list", None) or ())
+        }
+        for position, entry in enumerate(litellm.pop("model_list")):
+            self._add_deployment(_map(entry), f"model_list[{position}]")
+        routing = [_map(litellm.get(section)) for section in ("router_settings", "litellm_settings")]
+        config = {"providers": self._providers, "models": self._aliases(routing)}
+        if retries := [settings.pop("num_retries") for settings in routing if type(settings.get("num_retries")) is int]:
+            config["recovery"] = {"attempts": min(100, max(retries) + self._longest_route(config["models"]))}
+        if key := _map(litellm.get("general_settings")).pop("master_key", None):
+            config["agents"] = {"litellm-clients": {"key": self._secret(key, "LITELLM_MASTER_KEY"), "models": ["*"]}}
+            self.notes.append("the master key became an agent's key, for every model and no admin route.")
+        self.notes.append("virtual keys live in LiteLLM's database. Make new ones with `seamreach keys create`.")
+        for section, settings in litellm.items():
+            self.skipped += [f"{section}.{key}" for key in settings] if isinstance(settings, dict) else [section]
+        self.config = config
+
+    def _add_deployment(self, entry: Json, place: str) -> None:
+        params, info, name = (
+            dict(_map(entry.get("litellm_params"))),
+            dict(_map(entry.get("model_info"))),
+            entry.get("model_name"),
+        )
+        params = self._credentials.get(params.pop("litellm_credential_name", None), {}) | params
+        prefix, model = _split(str(params.pop("model", "")), params.pop("custom_llm_provider", None))
+        place = f"{place} ({name})"
+        if not name or not model or info.pop("mode", "chat") not in ("chat", "responses") or "embed" in model:
+            self.skipped.append(f"{place}: it is not a chat model, or has no name.")
+            return
+        provider = self._provider(prefix, params, place)
+        if provider is None or str(name).count("*") > 1:
+            self.skipped.append(f"{place}: there is no preset for {prefix or model}. Add it under `providers` by hand.")
+            return
+        facts = info | params
+        limits = {ours: facts[theirs] for theirs, ours in _LIMITS.items() if theirs in facts}
+        price = {
+            ours: round(float(facts[theirs]) * 1e6, 9)
+            for theirs, ours in _RATES.items()
+            if _is_number(facts.get(theirs))
+        }
+        limits |= {"price": price} if {"input", "output"} <= price.keys() else {}
+        if limits:
+            self._providers[provider].setdefault("models", {})[model] = limits
+        weight = next((params[key] for key in ("weight", "rpm", "tpm") if _is_number(params.get(key))), None)
+        defaults = {ours: params.pop(theirs) for theirs, ours in _DEFAULTS.items() if theirs in params}
+        self._groups.setdefault(str(name), []).append((f"{provider}/{model}", weight and float(weight), defaults))
+        if left := (params.keys() | info.keys()) - {"weight", "id", *_LIMITS, *_RATES}:
+            self.skipped.append(f"{place}: {', '.join(sorted(left))}")
+
+    def _provider(self, prefix: str, params: Json, place: str) -> str | None:
+        vendor, url = (
+            _VENDORS.get(prefix),
+            self._plain(params.pop("api_base", None) or params.pop("base_url", None), place),
+        )
+        if url and prefix in ("openai", "custom_openai", "openai_like") and "api.openai.com" not in url:
+            vendor = None  # LiteLLM's word for any compatible server
+        elif vendor is None:
+            return None
+        if url and vendor == "ollama" and not url.rstrip("/").endswith("/v1"):
+            url = f"{url.rstrip('/')}/v1"
+        entry = {"vendor": vendor, "protocol": None if vendor else "openai-chat", "base_url": url}
+        entry |= {
+            ours: self._plain(params.pop(theirs), place)
+            for theirs, ours in _PROVIDER_FIELDS.items()
+            if theirs in params
+        }
+        key = params.pop("api_key", None)
+        endpoint = repr((entry, key))
+        if endpoint not in self._endpoints:
+            stem = vendor or "compatible"
+            names = (stem if number == 1 else f"{stem}-{number}" for number in range(1, len(self._providers) + 2))
+            name = self._endpoints[endpoint] = next(name for name in names if name not in self._providers)
+            entry["api_key"] = key and self._secret(key, f"{re.sub(r'[^A-Z0-9]', '_', name.upper())}_API_KEY")
+            self._providers[name] = {field: value for field, value in entry.items() if value and value != name}
+        return self._endpoints[endpoint]
+
+    def _aliases(self, routing: list[Json]) -> Json:
+        fallbacks: dict[str, list[str]] = {}
+        for settings in routing:
+            for key in ("fallbacks", "context_window_fallbacks"):
+                for name, others in (pair for entry in settings.pop(key, None) or () for pair in _map(entry).items()):
+                    fallbacks.setdefault(name, []).extend(others if isinstance(others, list) else [others])
+            fallbacks.setdefault("*", []).extend(settings.pop("default_fallbacks", None) or ())
+        pools = {name: _pool(members) for name, members in self._groups.items()}
+        for name in sorted({str(other) for others in fallbacks.values() for other in others} - pools.keys()):
+            self.skipped.append(f"the fallback to {name}: no converted model has that name.")
+        aliases: Json = {}
+        for name, pool in pools.items():
+            others = [str(other) for other in fallbacks.get(name, fallbacks.get("*", []))]
+            route = list(dict.fromkeys([name, *(other for other in others if other in pools and "*" not in other)]))
+            # Fallbacks are not transitive in LiteLLM, and may go in a circle, so a route names only the pools.
+            aliases[name] = pool if len(route) == 1 else [_name_of(member, pools[member], aliases) for member in route]
+        for alias, entry in _map(routing[0].pop("model_group_alias", None)).items():
+            if (meant := str(entry.get("model") if isinstance(entry, dict) else entry)) in pools:
+                aliases[alias] = meant
+        return aliases
+
+    @staticmethod
+    def _longest_route(aliases: Json) -> int:
+        return max((len(route) for route in aliases.values() if isinstance(route, list)), default=1)
+
+    def _secret(self, value: Any, variable: str) -> str:
+        text = str(value)
+        if text.startswith(_FROM_ENVIRONMENT):
+            return f"env://{text.removeprefix(_FROM_ENVIRONMENT)}"
+        if len(text) < MIN_LENGTH:  # a placeholder
+            return text
+        self.notes.append(f"a key that was written in the file was not copied. Set it as {variable}.")
+        return f"env://{variable}"
+
+    def _plain(self, value: Any, place: str) -> str | None:
+        """Only a secret can refer to a variable, so any other takes its value from now."""
+        if not str(value).startswith(_FROM_ENVIRONMENT):
+            return value and str(value)
+        variable = value.removeprefix(_FROM_ENVIRONMENT)
+        if not os.environ.get(variable):
+            self.notes.append(f"{place}: {variable} is not set here. Write its value in place of <{variable}>.")
+        return os.environ.get(variable) or f"<{variable}>"
+
+
+def _split(model: str, provider: Any) -> tuple[str, str]:
+    prefix, slash, rest = model.partition("/")
+    if provider and prefix != provider:
+        return str(provider), model
+    if slash:
+        return prefix, rest.removeprefix("converse/").removeprefix("responses/")
+    return next((vendor for start, vendor in _BARE_MODELS.items() if model.startswith(start)), ""), model
+
+
+def _pool(members: list[tuple[str, float | None, Json]]) -> str | Json:
+    defaults = members[0][2]
+    if len(members) == 1 and not defaults:
+        return members[0][0]
+    pool: Json = {"targets": [target for target, _, _ in members]}
+    if len(members) > 1:
+        pool["weights"] = [1 if weight is None else weight for _, weight, _ in members]
+    return pool | {"defaults": defaults} if defaults else pool
+
+
+def _name_of(group: str, pool: str | Json, aliases: Json) -> str:
+    """What a route can call the group, without the group's own fallbacks."""
+    if isinstance(pool, str):
+        return pool
+    aliases[f"{group}-pool"] = pool
+    return f"{group}-pool"
+
+
+def _map(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float)

@@ -1,0 +1,76 @@
+"""MCP's messages and revisions, as far as a server of tools needs them."""
+
+from base64 import b64decode, b64encode
+from typing import Any, Literal
+
+import msgspec
+from msgspec import UNSET, Raw, Struct, UnsetType, field
+
+from seamreach.reach.envelope import CallContext, Label
+
+MODERN = "2026-07-28"
+HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+
+PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS = -32700, -32600, -32601, -32602
+HEADER_MISMATCH, UNSUPPORTED_VERSION = -32020, -32022
+
+_OWN = "io.modelcontextprotocol/"
+SERVER_INFO = f"{_OWN}serverInfo"
+REQUEST_ID = "seamreach/request_id"
+
+
+class Meta(Struct, gc=False):
+    version: str | None = field(name=f"{_OWN}protocolVersion", default=None)
+    capabilities: dict[str, Any] | None = field(name=f"{_OWN}clientCapabilities", default=None)
+    traceparent: Any = None
+    request_id: Label | None = field(name=REQUEST_ID, default=None)
+    context: CallContext | None = field(name="seamreach/context", default=None)
+
+
+class Params(Struct, gc=False):
+    """Those of every method that we serve."""
+
+    name: str | None = None
+    arguments: dict[str, Any] | None = None
+    cursor: str | None = None
+    version: str | None = field(name="protocolVersion", default=None)
+    cancelled: str | int | None = field(name="requestId", default=None)
+    meta: Meta | None = field(name="_meta", default=None)
+
+
+class Message(Struct, gc=False):
+    jsonrpc: Literal["2.0"]
+    method: str | None = None
+    """A client's answer has none."""
+    id: str | int | UnsetType = UNSET
+    params: Raw = Raw(b"{}")
+
+
+class RpcError(Exception):
+    def __init__(self, code: int, message: str, data: Any = UNSET) -> None:
+        super().__init__(message)
+        self.code, self.message, self.data = code, message, data
+
+    def encoded(self, request_id: str | int | UnsetType) -> bytes:
+        error = {"code": self.code, "message": self.message, **({} if self.data is UNSET else {"data": self.data})}
+        return msgspec.json.encode(
+            {"jsonrpc": "2.0", "id": None if request_id is UNSET else request_id, "error": error}
+        )
+
+
+read_message = msgspec.json.Decoder(Message).decode
+read_params = msgspec.json.Decoder(Params).decode
+
+
+def header_text(value: bytes) -> str:
+    if value.startswith(b"=?base64?") and value.endswith(b"?="):
+        try:
+            return b64decode(value[9:-2], validate=True).decode()
+        except ValueError:
+            return ""
+    return value.decode("latin-1")
+
+
+def header_value(text: str) -> str:
+    is_plain = text.isascii() and text.isprintable() and text == text.strip() and not text.startswith("=?")
+    return text if is_plain else f"=?base64?{b64encode(text.encode()).decode()}?="

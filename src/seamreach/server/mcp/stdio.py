@@ -1,0 +1,112 @@
+"""Bridges a client that speaks MCP on stdin and stdout to a gateway: a running one, or one in this process."""
+
+import asyncio
+import sys
+import threading
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import msgspec
+from msgspec import UNSET
+from yarl import URL
+
+from seamreach.errors import SeamreachError
+from seamreach.net import HttpClient, NetworkError, read_at_most
+from seamreach.reach.envelope import Failure
+from seamreach.runtime.gateway import Gateway
+from seamreach.server.mcp import messages
+from seamreach.server.mcp.exchange import Exchange
+from seamreach.server.mcp.messages import Message, Params, RpcError
+
+Post = Callable[[bytes, dict[str, str]], Awaitable[bytes]]
+"""Takes a message and its HTTP headers, and gives the answer, which is empty for a notification."""
+
+GATEWAY_FAILED = -32603
+MAX_ANSWER_BYTES = 2**30
+
+
+def to_gateway(gateway: Gateway, agent: str) -> Post:
+    gateway.snapshot.directory.agent(agent)
+
+    async def post(body: bytes, headers: dict[str, str]) -> bytes:
+        snapshot, raw = gateway.snapshot, {name.encode(): value.encode() for name, value in headers.items()}
+        return (await Exchange(snapshot, snapshot.directory.agent(agent), raw, None).answer(body))[1]
+
+    return post
+
+
+def to_url(http: HttpClient, url: URL, key: str) -> Post:
+    fixed = {"authorization": f"Bearer {key}", "content-type": "application/json", "accept": "application/json"}
+
+    async def post(body: bytes, headers: dict[str, str]) -> bytes:
+        try:
+            response = await http.send("POST", url, headers=fixed | headers, body=body, connect_timeout_s=10)
+            try:
+                answer, _ = await read_at_most(response, MAX_ANSWER_BYTES)
+            finally:
+                response.close()
+        except NetworkError as error:
+            fate = "A write may or may not have run: do not repeat it." if error.sent else "Nothing was sent."
+            raise SeamreachError(f"The gateway is not available: {error}. {fate}") from error
+        if response.status == 202 or answer.startswith((b'{"jsonrpc"', b'[{"jsonrpc"')):
+            return answer
+        with suppress(msgspec.DecodeError):
+            raise msgspec.json.decode(answer, type=Failure).as_error()
+        raise SeamreachError(f"{url.origin()} answered HTTP {response.status}, but not as a seamreach gateway does.")
+
+    return post
+
+
+class Bridge:
+    def __init__(self, post: Post) -> None:
+        self._post = post
+        self._running: dict[object, asyncio.Task[None]] = {}
+
+    async def serve(self) -> None:
+        """Until stdin ends, and the calls that are running have been answered."""
+        lines: asyncio.Queue[bytes] = asyncio.Queue()
+        threading.Thread(target=_read_lines, args=(asyncio.get_running_loop(), lines), daemon=True).start()
+        async with asyncio.TaskGroup() as group:
+            while line := await lines.get():
+                if line.isspace():
+                    continue
+                message, params = _read(line)
+                if message.method == "notifications/cancelled" and (task := self._running.get(params.cancelled)):
+                    task.cancel()
+                else:
+                    self._running[message.id] = group.create_task(self._relay(line, message, params))
+
+    async def _relay(self, line: bytes, message: Message, params: Params) -> None:
+        try:
+            answer = await self._post(line, _headers(message, params))
+        except SeamreachError as error:
+            answer = b"" if message.id is UNSET else RpcError(GATEWAY_FAILED, str(error)).encoded(message.id)
+        finally:
+            self._running.pop(message.id, None)
+        if answer:  # outside a string, a line break in JSON is only white space
+            sys.stdout.buffer.write(answer.replace(b"\r", b" ").replace(b"\n", b" ") + b"\n")
+            sys.stdout.buffer.flush()
+
+
+def _read_lines(loop: asyncio.AbstractEventLoop, lines: asyncio.Queue[bytes]) -> None:
+    # Not `sys.stdin`, whose lock this thread would still hold when the interpreter ends.
+    with open(sys.stdin.fileno(), "rb", closefd=False) as stdin, suppress(RuntimeError):
+        for line in stdin:
+            loop.call_soon_threadsafe(lines.put_nowait, line)
+        loop.call_soon_threadsafe(lines.put_nowait, b"")
+
+
+def _read(line: bytes) -> tuple[Message, Params]:
+    """As much as can be read. The gateway says what is wrong with the rest."""
+    message, params = Message("2.0"), Params()
+    with suppress(ValueError, RecursionError):
+        message = messages.read_message(line)
+        params = messages.read_params(message.params)
+    return message, params
+
+
+def _headers(message: Message, params: Params) -> dict[str, str]:
+    if params.meta is None or params.meta.version is None:
+        return {}
+    stated = {"mcp-protocol-version": params.meta.version, "mcp-method": message.method, "mcp-name": params.name}
+    return {name: messages.header_value(value) for name, value in stated.items() if value}

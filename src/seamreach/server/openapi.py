@@ -1,0 +1,99 @@
+"""`GET /openapi.json`, made from the routes and the types that they really use."""
+
+from collections.abc import Sequence
+from functools import cache
+from inspect import getdoc
+from typing import Any
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from seamreach.audit import Record
+from seamreach.reach.batch import Batch
+from seamreach.reach.envelope import ActionList, BatchAnswer, Envelope, Failure, Success
+from seamreach.server.asgi import json_response
+
+
+class Turn(msgspec.Struct):
+    role: str
+    content: Any = None
+
+
+class Conversation(msgspec.Struct):
+    """The vendor's own request. Only what every one needs is listed here."""
+
+    model: str
+    messages: list[Turn]
+    max_tokens: int | None = None
+    stream: bool = False
+
+
+class ResponsesRequest(msgspec.Struct):
+    """OpenAI's own request. Only what every one needs is listed here."""
+
+    model: str
+    input: str | list[Turn]
+    stream: bool = False
+
+
+_OBJECT = dict[str, Any]
+# The request and the answer of each route that has a type for them.
+_TYPES: dict[str, tuple[Any, Any]] = {
+    "/v1/invoke": (Envelope, Success),
+    "/v1/batch": (Batch, BatchAnswer),
+    "/v1/actions": (_OBJECT, ActionList),
+    "/admin/calls/{request_id}": (_OBJECT, list[Record]),
+    "/admin/traces/{trace_id}": (_OBJECT, list[Record]),
+    "/v1/chat/completions": (Conversation, Any),
+    "/v1/messages": (Conversation, Any),
+    "/v1/messages/count_tokens": (Conversation, Any),
+    "/v1/responses": (ResponsesRequest, Any),
+}
+_KEYED = ("/v1/", "/admin/", "/mcp", "/metrics")
+
+
+def route(described: Sequence[Route]) -> Route:
+    document = cache(lambda: _document(described))
+
+    async def openapi(request: Request) -> Response:
+        return json_response(document() | {"servers": [{"url": request.scope.get("root_path") or "/"}]})
+
+    return Route("/openapi.json", openapi)
+
+
+def _document(routes: Sequence[Route]) -> dict[str, Any]:
+    from importlib.metadata import version
+
+    kinds = [kind for route in routes for kind in _TYPES.get(route.path_format, (_OBJECT, Any))]
+    (failure, *schemas), components = msgspec.json.schema_components(
+        [Failure, *kinds], ref_template="#/components/schemas/{name}"
+    )
+    paths: dict[str, dict[str, Any]] = {}
+    for route, request, answer in zip(routes, schemas[::2], schemas[1::2], strict=True):
+        for method in (route.methods or set()) - {"HEAD"}:
+            paths.setdefault(route.path_format, {})[method.lower()] = {
+                "summary": (getdoc(route.endpoint) or route.name.replace("_", " ")).partition("\n")[0],
+                "parameters": [
+                    {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+                    for name in route.param_convertors
+                ],
+                **({"requestBody": {"required": True, **_json(request)}} if method == "POST" else {}),
+                "security": [{"key": []}] if route.path.startswith(_KEYED) else [],
+                "responses": {
+                    "200": {"description": "It succeeded.", **_json(answer)},
+                    "default": {"description": "A refusal or failure. A model endpoint words it as its vendor does."}
+                    | _json({"anyOf": [failure, {"type": "object"}]}),
+                },
+            }
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "seamreach", "version": version("seamreach")},
+        "paths": paths,
+        "components": {"schemas": components, "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
+    }
+
+
+def _json(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"content": {"application/json": {"schema": schema}}}

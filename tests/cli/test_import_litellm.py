@@ -1,0 +1,58 @@
+from seamreach import Seam
+from tests.support.cli import seamreach
+
+LITELLM = """
+model_list:
+  - model_name: smart
+    litellm_params: {model: openai/gpt-6-luna, api_key: os.environ/EAST_KEY, weight: 3, max_tokens: 900}
+  - model_name: smart
+    litellm_params:
+      model: azure/my-deployment
+      api_base: https://west.example.com
+      api_key: sk-written-in-the-file
+      api_version: "2026-01-01"
+  - model_name: claude
+    litellm_params: {model: bedrock/converse/us.anthropic.claude-sonnet-5-6, aws_region_name: eu-west-1}
+  - model_name: local
+    litellm_params: {model: openai/org/model, api_base: "http://127.0.0.1:9/v1", api_key: none}
+    model_info: {input_cost_per_token: 0.0000003, output_cost_per_token: 0.000001, max_input_tokens: 32000}
+  - {model_name: gemini/*, litellm_params: {model: gemini/*}}
+  - {model_name: embed, litellm_params: {model: openai/text-embedding-3-small}}
+  - {model_name: odd, litellm_params: {model: sagemaker/endpoint}}
+router_settings:
+  routing_strategy: latency-based-routing
+  num_retries: 2
+  fallbacks: [{smart: [claude, local]}, {claude: [smart, odd]}]
+  model_group_alias: {gpt-4: smart}
+litellm_settings: {success_callback: [langfuse]}
+general_settings: {master_key: os.environ/MASTER_KEY, database_url: os.environ/DATABASE_URL}
+"""
+
+
+async def test_models_fallbacks_and_keys_convert_and_the_rest_is_listed(tmp_path):
+    (tmp_path / "litellm.yaml").write_text(LITELLM)
+    done = await seamreach("import", "litellm", "litellm.yaml", "-o", "seamreach.yaml", cwd=tmp_path)
+    assert done.code == 0, done
+    for skipped in ("api_version", "(embed)", "sagemaker", "routing_strategy", "success_callback", "fallback to odd"):
+        assert skipped in done.err
+    text = (tmp_path / "seamreach.yaml").read_text()
+    assert all(f"env://{name}" in text for name in ("EAST_KEY", "AZURE_API_KEY", "MASTER_KEY"))
+    assert "sk-written" not in text + done.err
+    assert "input: 0.3" in text
+
+    seam = Seam(tmp_path / "seamreach.yaml")
+    *pool, claude, local = await seam.explain("hi", model="gpt-4")
+    assert {target.model for target in pool} == {"openai/gpt-6-luna", "azure/my-deployment"}
+    assert pool[0].body["max_output_tokens"] == 900
+    assert claude.url.startswith("https://bedrock-runtime.eu-west-1.amazonaws.com/model/us.anthropic")
+    assert (local.url, local.body["model"]) == ("http://127.0.0.1:9/v1/chat/completions", "org/model")
+    assert len(await seam.explain("hi", model="claude")) == 3
+    assert [target.model for target in await seam.explain("hi", model="gemini/x")] == ["google/x"]
+    assert await seam.context_window("hi", model="local") == 32000
+
+
+async def test_another_kind_of_file_and_an_existing_output_are_refused(tmp_path):
+    (tmp_path / "a.yaml").write_text("providers: {}")
+    (await seamreach("import", "litellm", "a.yaml", cwd=tmp_path)).assert_refused("no `model_list`")
+    (tmp_path / "b.yaml").write_text(LITELLM)
+    (await seamreach("import", "litellm", "b.yaml", "-o", "a.yaml", cwd=tmp_path)).assert_refused("a.yaml exists")
