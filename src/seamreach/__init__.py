@@ -7,9 +7,13 @@ for type checkers.
 from importlib import import_module
 
 _EXPORTS = {
-    "agent.events": ["Done", "ToolOutcome"],
+    "agent.events": ["ApprovalRequired", "Compacted", "Done", "ToolOutcome"],
     "agent.loop": ["Agent"],
     "agent.run": ["RunFailed", "RunResult"],
+    "agent.sessions.files": ["FileSessions"],
+    "agent.sessions.interface": ["SessionConflict", "SessionError", "SessionStore"],
+    "agent.sessions.sql": ["SqlSessions"],
+    "agent.sse": ["to_sse"],
     "errors": ["ConfigError", "SeamreachError"],
     "llm.chunks": ["BlockDelta", "BlockEnd", "BlockStart", "Failure", "Finish", "ModelError", "StreamChunk", "Usage"],
     "llm.interceptors.guard": ["OutputGuard"],
@@ -32,6 +36,7 @@ _EXPORTS = {
     "llm.stream": ["ChatModel", "Stream"],
     "reach.connector": ["BaseConnector"],
     "reach.errors": ["ReachError"],
+    "reach.health.reports": ["HealthReport"],
     "runtime.gateway": ["Gateway"],
     "runtime.reach": ["Reach"],
     "runtime.seam": ["Seam"],

@@ -1,8 +1,16 @@
+from seamreach.agent.events import ApprovalRequired as ApprovalRequired
+from seamreach.agent.events import Compacted as Compacted
 from seamreach.agent.events import Done as Done
 from seamreach.agent.events import ToolOutcome as ToolOutcome
 from seamreach.agent.loop import Agent as Agent
 from seamreach.agent.run import RunFailed as RunFailed
 from seamreach.agent.run import RunResult as RunResult
+from seamreach.agent.sessions.files import FileSessions as FileSessions
+from seamreach.agent.sessions.interface import SessionConflict as SessionConflict
+from seamreach.agent.sessions.interface import SessionError as SessionError
+from seamreach.agent.sessions.interface import SessionStore as SessionStore
+from seamreach.agent.sessions.sql import SqlSessions as SqlSessions
+from seamreach.agent.sse import to_sse as to_sse
 from seamreach.errors import ConfigError as ConfigError
 from seamreach.errors import SeamreachError as SeamreachError
 from seamreach.llm.chunks import BlockDelta as BlockDelta
@@ -40,6 +48,7 @@ from seamreach.llm.stream import ChatModel as ChatModel
 from seamreach.llm.stream import Stream as Stream
 from seamreach.reach.connector import BaseConnector as BaseConnector
 from seamreach.reach.errors import ReachError as ReachError
+from seamreach.reach.health.reports import HealthReport as HealthReport
 from seamreach.runtime.gateway import Gateway as Gateway
 from seamreach.runtime.reach import Reach as Reach
 from seamreach.runtime.seam import Seam as Seam

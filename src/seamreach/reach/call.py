@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from time import monotonic
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -15,6 +15,8 @@ from seamreach.reach.envelope import CallContext, Envelope
 from seamreach.reach.identities.identity import Identity
 from seamreach.reach.resources import Resources
 
+Fault = Literal["system", "timeout"]
+
 _NO_CONTEXT = CallContext()
 _encode = msgspec.json.Encoder().encode
 
@@ -24,6 +26,7 @@ class Call:
         "context",
         "deadline",
         "envelope",
+        "fault",
         "identity",
         "instance",
         "params",
@@ -47,6 +50,8 @@ class Call:
         """The instance that the breaker stage chose."""
         self.sent = False
         """Whether the system may have seen the call. One that was never sent uses up nothing."""
+        self.fault: Fault | None = None
+        """What the latest attempt has against the system."""
         self.watch_caller: Callable[[], None] | None = None
         """From when this is called, the caller's leaving cancels the call's task without delay."""
         self.started = monotonic()

@@ -1,15 +1,16 @@
 """Builds the connectors of a config, and the one table of the actions that they declare."""
 
-from collections.abc import Awaitable, Mapping
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
 from inspect import isawaitable
-from typing import TypeVar
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from seamreach.access.callers import Caller
 from seamreach.access.settings import AccessSettings, Effect
 from seamreach.config import parse
-from seamreach.errors import ConfigError, KeyPath, suggest
-from seamreach.reach.connector import BaseConnector
+from seamreach.errors import ConfigError, suggest
+from seamreach.reach.connector import BaseConnector, Declarations
 from seamreach.reach.connectors import connector_type
 from seamreach.reach.envelope import ActionInfo
 from seamreach.reach.identities.identity import Identity
@@ -45,13 +46,26 @@ class Action:
         return has_identity and caller.grants.permit(self.name, self.effect)
 
 
+@dataclass(slots=True)
+class _Attached:
+    """A connector, and what a later config that leaves its section alone takes over with it."""
+
+    section: Mapping[str, Any]
+    connector: BaseConnector
+    identities: Mapping[str, Identity]
+    discovered: dict[str, Action] = field(default_factory=dict)
+    last_answer: Declarations | None = None
+
+
 class Catalog:
     def __init__(self) -> None:
         self.connectors: dict[str, BaseConnector] = {}
         self.actions: dict[str, Action] = {}
         self.tools: dict[str, Action] = {}
         """The same actions, by `tool_name`."""
-        self._open: dict[Caller, list[ActionInfo]] = {}
+        self.on_change: Callable[[], None] = lambda: None
+        self._attached: dict[str, _Attached] = {}
+        self._open: WeakKeyDictionary[Caller, list[ActionInfo]] = WeakKeyDictionary()
 
     def open_to(self, caller: Caller) -> list[ActionInfo]:
         if caller not in self._open:
@@ -60,25 +74,49 @@ class Catalog:
             ]
         return self._open[caller]
 
-    async def load(self, settings: ReachSettings, resources: Resources, *, strict: bool) -> None:
+    async def load(
+        self, settings: ReachSettings, resources: Resources, *, strict: bool, previous: "Catalog | None" = None
+    ) -> None:
         """With `strict`, every secret must be readable now. Close the catalog even if this fails."""
         for name, section in settings.connectors.items():
-            path = ("connectors", name)
-            kind = connector_type(section.get("type"), (*path, "type"))
-            connector = self.connectors[name] = kind(name, parse(section, kind.Settings, path), resources)
-            identities = {
-                identity: Identity(identity, credential, resources, (*path, "identities", identity))
-                for identity, credential in connector.settings.identities.items()
-            }
-            for held in identities.values():
-                await held.load(strict=strict)
+            attached = previous._attached.get(name) if previous else None
+            if attached is None or attached.section != section:
+                attached = _attach(name, section, resources)
+            connector = self.connectors[name] = attached.connector
+            self._attached[name] = attached
+            for identity in attached.identities.values():
+                await identity.load(strict=strict)
             declarations = await _settled(connector.declare_actions())
             if not isinstance(declarations, Mapping):
-                raise ConfigError("declare_actions must return a map from each action's name to its settings.", path)
+                problem = "declare_actions must return a map from each action's name to its settings."
+                raise ConfigError(problem, connector.path)
             for action, declared in declarations.items():
-                place = (*path, "actions", action)
-                parsed = declared if isinstance(declared, ActionSettings) else parse(declared, ActionSettings, place)
-                self._add(_build_action(action, parsed, connector, identities, place), place)
+                self._add(_build_action(action, declared, attached))
+        for attached in self._attached.values():
+            for found in attached.discovered.values():
+                if tool_name(found.name) not in self.tools:
+                    self._add(found)
+        self._check_alternatives()
+
+    def set_discovered(self, connector: BaseConnector, declarations: Declarations) -> list[str]:
+        """Replaces the actions that the connector's system named. Returns why any of them was left out."""
+        attached, left_out = self._attached.get(connector.name), []
+        if attached is None or attached.connector is not connector or attached.last_answer == declarations:
+            return []
+        for name, action in attached.discovered.items():
+            if self.actions.get(name) is action:
+                del self.actions[name], self.tools[tool_name(name)]
+        attached.discovered, attached.last_answer = {}, declarations
+        for name, declared in declarations.items():
+            try:
+                if name not in self.actions or self.actions[name].connector is not connector:  # or the config's wins
+                    self._add(action := _build_action(name, declared, attached))
+                    attached.discovered[name] = action
+            except ConfigError as error:
+                left_out.append(str(error))
+        self._open.clear()
+        self.on_change()
+        return left_out
 
     def check_identities(self, access: AccessSettings) -> None:
         for section, holders in (("roles", access.roles), ("agents", access.agents)):
@@ -91,18 +129,37 @@ class Catalog:
                     if identity not in (known := self.connectors[connector].settings.identities):
                         raise ConfigError(f'{connector} has no identity "{identity}". {suggest(identity, known)}', path)
 
-    async def aclose(self) -> None:
-        for connector in self.connectors.values():
-            await _settled(connector.close())
+    async def aclose(self, *, sparing: "Catalog | None" = None) -> None:
+        """Closes the connectors, except those that the other catalog has too."""
+        for name, connector in self.connectors.items():
+            if sparing is None or sparing.connectors.get(name) is not connector:
+                await _settled(connector.close())
 
-    def _add(self, action: Action, path: KeyPath) -> None:
+    def _add(self, action: Action) -> None:
         tool = tool_name(action.name)
         if other := self.tools.get(tool):
-            raise ConfigError(
-                f'{other.name} of connector {other.connector.name} is already the tool "{tool}". Rename one.',
-                path,
-            )
+            problem = f'{other.name} of connector {other.connector.name} is already the tool "{tool}". Rename one.'
+            raise ConfigError(problem, (*action.connector.path, "actions", action.name))
         self.actions[action.name] = self.tools[tool] = action
+
+    def _check_alternatives(self) -> None:
+        if any(connector.discovers for connector in self.connectors.values()):
+            return  # a name may be one that its system has yet to give
+        for action in self.actions.values():
+            for name in set(action.settings.alternatives) - self.actions.keys():
+                path = (*action.connector.path, "actions", action.name, "alternatives")
+                raise ConfigError(f'there is no action "{name}". {suggest(name, self.actions)}', path)
+
+
+def _attach(name: str, section: Mapping[str, Any], resources: Resources) -> _Attached:
+    path = ("connectors", name)
+    kind = connector_type(section.get("type"), (*path, "type"))
+    connector = kind(name, parse(section, kind.Settings, path), resources)
+    identities = {
+        identity: Identity(identity, credential, resources, (*path, "identities", identity))
+        for identity, credential in connector.settings.identities.items()
+    }
+    return _Attached(section, connector, identities)
 
 
 async def _settled(value: T | Awaitable[T]) -> T:
@@ -110,9 +167,10 @@ async def _settled(value: T | Awaitable[T]) -> T:
     return await value if isawaitable(value) else value  # type: ignore[return-value,unused-ignore]
 
 
-def _build_action(
-    name: str, settings: ActionSettings, connector: BaseConnector, identities: Mapping[str, Identity], path: KeyPath
-) -> Action:
+def _build_action(name: str, declared: ActionSettings | Mapping[str, Any], attached: _Attached) -> Action:
+    connector, identities = attached.connector, attached.identities
+    path = (*connector.path, "actions", name)
+    settings = declared if isinstance(declared, ActionSettings) else parse(declared, ActionSettings, path)
     if not ACTION_NAME.fullmatch(name):
         raise ConfigError("name an action with letters, digits, dots, _ and -, such as crm.contact.read.", path)
     schema = closed({"type": "object", **(settings.params or {})})
@@ -130,6 +188,8 @@ def _build_action(
             (*(path if settings.timeout_ms else connector.path), "timeout_ms"),
         )
     effect = settings.effect or "write"
+    if settings.cache_ms and effect != "read":
+        raise ConfigError("only a read can be cached. Remove this, or set `effect: read`.", (*path, "cache_ms"))
     return Action(
         name=name,
         effect=effect,

@@ -1,17 +1,25 @@
 """The contract between the gateway and one kind of outside system."""
 
+import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from hashlib import sha256
+from inspect import isawaitable, iscoroutinefunction
 from typing import Any, ClassVar
+from urllib.parse import quote
 
+from seamreach.access.callers import Caller
+from seamreach.audit.traces import traceparent_of
 from seamreach.errors import KeyPath
+from seamreach.reach.health.reports import HealthReport
 from seamreach.reach.identities.identity import Identity
 from seamreach.reach.resources import Resources
 from seamreach.reach.settings import ActionSettings, ConnectorSettings
 
 Declarations = Mapping[str, ActionSettings | Mapping[str, Any]]
+_PLAIN = "".join(map(chr, range(32, 127))).replace("%", "")
 OVERSIZED = object()
 """What `invoke` returns when it stopped reading a successful result at `max_result_bytes`."""
 
@@ -21,16 +29,41 @@ class Context:
     """One attempt at a call. The connector reports back through the last two fields."""
 
     request_id: str
-    agent: str
-    tenant: str
+    caller: Caller
     trace_id: str | None
     user_stamp: str | None
     identity: Identity | None
     deadline: float
     """On the clock of `time.monotonic`."""
+    instance: str = ""
+    """One of the connector's `instances`."""
     may_have_run: bool = True
     """Clear this while the system provably has not acted. Otherwise a write that fails is `outcome_unknown`."""
     upstream_status: int | None = None
+
+    @property
+    def agent(self) -> str:
+        return self.caller.name
+
+    @property
+    def tenant(self) -> str:
+        return self.caller.tenant
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt at this call, and for no other agent's call with the same request id."""
+        return sha256(f"{self.tenant}\n{self.agent}\n{self.request_id}".encode()).hexdigest()[:32]
+
+    def headers(self) -> dict[str, str]:
+        """What tells the system whose call this is. Text beyond ASCII is percent-encoded."""
+        headers = {"X-Agent-Reach-Original-Caller": self.caller.label, "X-Request-Id": _in_ascii(self.request_id)}
+        if self.user_stamp:
+            headers["X-Agent-Reach-User-Stamp"] = _in_ascii(self.user_stamp)
+        if self.trace_id:
+            headers["X-Trace-Id"] = _in_ascii(self.trace_id)
+            if traceparent := traceparent_of(self.trace_id, self.request_id):
+                headers["traceparent"] = traceparent
+        return headers
 
     @property
     def remaining_s(self) -> float:
@@ -61,6 +94,26 @@ class BaseConnector(ABC):
     def declare_actions(self) -> Declarations | Awaitable[Declarations]:
         """Maps each action's name to its `description`, `params` (a JSON Schema), `effect` and `timeout_ms`."""
 
+    def discover(self) -> Declarations | Awaitable[Declarations]:
+        """More actions, which only the system can name. The gateway asks at its start, and then every minute."""
+        return {}
+
+    def instances(self) -> Mapping[str, float]:
+        """The places that a call can go, with their weights."""
+        return {self.name: 1.0}
+
+    def probe(self, instance: str) -> HealthReport | Awaitable[HealthReport | None] | None:
+        """Checks the system without changing it, and raises if it is down. It may return the instance's own report."""
+        return None
+
+    @property
+    def discovers(self) -> bool:
+        return type(self).discover is not BaseConnector.discover
+
+    @property
+    def has_probe(self) -> bool:
+        return type(self).probe is not BaseConnector.probe
+
     def validate_params(self, action: str, params: dict[str, Any]) -> Awaitable[None] | None:
         """Raises `ValueError` to refuse parameters that the declared schema has let through."""
         return None
@@ -75,3 +128,13 @@ class BaseConnector(ABC):
     def close(self) -> Awaitable[None] | None:
         """Releases what the connector opened."""
         return None
+
+
+async def called(method: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls a connector's method that may block: on a thread, unless it is async."""
+    result = method(*arguments) if iscoroutinefunction(method) else await asyncio.to_thread(method, *arguments)
+    return await result if isawaitable(result) else result
+
+
+def _in_ascii(text: str) -> str:
+    return text if text.isascii() and "%" not in text else quote(text, safe=_PLAIN)

@@ -103,7 +103,9 @@ def decode_envelope(body: bytes) -> Envelope:
     return decode_request(body, _decode, _params_of, example=_EXAMPLE)
 
 
-def decode_request(body: bytes, decode: Callable[[bytes], T], params_of: Callable[[T], list[Any]], *, example: str) -> T:
+def decode_request(
+    body: bytes, decode: Callable[[bytes], T], params_of: Callable[[T], list[Any]], *, example: str
+) -> T:
     """Holds a request that carries parameters to the limits on size and depth."""
     if len(body) > MAX_BYTES:
         raise ReachError("too_large", f"The request is over {MAX_BYTES:,} bytes. Send less in one call.")

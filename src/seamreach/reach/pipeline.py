@@ -64,6 +64,7 @@ class Pipeline:
         self._catalog = catalog
         self._resources = resources
         self._chains: dict[tuple[Caller, str], Handler] = {}
+        catalog.on_change = self._chains.clear
 
     def run(self, caller: Caller, call: Call) -> Awaitable[msgspec.Raw]:
         """Gives the result as JSON, or raises `ReachError`."""

@@ -40,6 +40,7 @@ class Resources:
     async def aclose(self) -> None:
         """Closes the latest first, and the store last: the others may have something left to write."""
         async with AsyncExitStack() as stack:
-            for part in (self.store, self.audit, self.http, self.write_http, *self._shared.values()):
+            shared = sorted(self._shared.values(), key=lambda part: getattr(part, "closes_first", False))
+            for part in (self.store, self.audit, self.http, self.write_http, *shared):
                 if hasattr(part, "aclose"):
                     stack.push_async_callback(part.aclose)

@@ -14,6 +14,7 @@ from seamreach.errors import ConfigError
 from seamreach.llm.models import Equipment, Models
 from seamreach.reach.announcer import Announcer
 from seamreach.reach.catalog import Catalog
+from seamreach.reach.discovery import Discovery
 from seamreach.reach.health.systems import Systems
 from seamreach.reach.pipeline import Pipeline
 from seamreach.reach.resources import Resources
@@ -79,7 +80,7 @@ class Gateway:
             await resources.store.open()
             stack.push_async_callback(resources.aclose)
             stack.push_async_callback(self._end_background)
-            self._apply(self.snapshot)
+            await self._apply(self.snapshot)
             if self.source.files:
                 self._background.add(asyncio.create_task(self._follow_files()))
             self._closing = stack.pop_all()
@@ -108,19 +109,20 @@ class Gateway:
                 raise ConfigError("this section is read only at the start. Restart to change it.", ("vault",))
         old = self.snapshot.catalog
         self.snapshot = await _build_snapshot(config, self.resources, self.equipment, strict=self._strict, previous=old)
-        self._apply(self.snapshot)
         self.source.applied()
         retiring = asyncio.create_task(_retire(old, self.snapshot.catalog))
         self._background.add(retiring)
         retiring.add_done_callback(self._background.discard)
+        await self._apply(self.snapshot)
 
-    def _apply(self, snapshot: Snapshot) -> None:
+    async def _apply(self, snapshot: Snapshot) -> None:
         """Tells what outlives a snapshot about the config in force."""
         shared, settings = self.resources.shared, snapshot.config.reach
         shared(Announcer).apply(settings.notify)
         shared(Upkeep).apply(settings.retention)
         shared(Systems).apply(snapshot.catalog)
         self.equipment.health.apply(snapshot.config.seam.recovery.breaker)
+        await shared(Discovery).apply(snapshot.catalog)
 
     async def _follow_files(self) -> None:
         while True:
@@ -158,12 +160,12 @@ async def _build_snapshot(
     try:
         with config.document.locating():
             models = Models(config.seam, equipment, secrets=resources.secrets, folder=resources.folder)
-            await catalog.load(config.reach, resources, strict=strict)
+            await catalog.load(config.reach, resources, strict=strict, previous=previous)
             catalog.check_identities(config.access)
             directory = Directory(config.access, secrets=resources.secrets, store=resources.store, http=resources.http)
             await directory.load(strict=strict)
     except BaseException:
-        await catalog.aclose()
+        await catalog.aclose(sparing=previous)
         raise
     meter = ModelMeter(models, resources, keep_prompts=config.reach.retention.prompts)
     return Snapshot(config, directory, catalog, Pipeline(catalog, resources), models, meter)
@@ -175,4 +177,4 @@ async def _retire(old: Catalog, successor: Catalog) -> None:
         ceilings_ms = (action.max_timeout_ms for action in old.actions.values())
         await asyncio.sleep(max(ceilings_ms, default=0) / 1000 + RETIRE_GRACE_S)
     finally:
-        await old.aclose()
+        await old.aclose(sparing=successor)

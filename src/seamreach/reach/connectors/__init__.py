@@ -1,14 +1,20 @@
 """The connector types. Built-in ones are named as outside ones are, and imported only when a config uses them."""
 
-from pkgutil import resolve_name
-
-from seamreach.errors import ConfigError, KeyPath, suggest
+from seamreach.errors import ConfigError, KeyPath, import_named, suggest
 from seamreach.reach.connector import BaseConnector
 
 ENTRY_POINT_GROUP = "seamreach.connectors"
 BUILT_IN = {
     "http": "seamreach.reach.connectors.http.connector:HttpConnector",
     "sql": "seamreach.reach.connectors.sql.connector:SqlConnector",
+    "rabbitmq": "seamreach.reach.connectors.rabbitmq:RabbitConnector",
+    **dict.fromkeys(["mail", "smtp"], "seamreach.reach.connectors.mail:MailConnector"),
+    **dict.fromkeys(
+        ["wecom", "feishu", "dingtalk", "slack"], "seamreach.reach.connectors.chat.connector:ChatConnector"
+    ),
+    "web": "seamreach.reach.connectors.web.connector:WebConnector",
+    "grpc": "seamreach.reach.connectors.grpc.connector:GrpcConnector",
+    "mcp": "seamreach.reach.connectors.mcp.connector:McpConnector",
 }
 
 
@@ -19,10 +25,7 @@ def connector_type(name: object, path: KeyPath) -> type[BaseConnector]:
     target = name if ":" in name else BUILT_IN.get(name) or _registered().get(name)
     if target is None:
         raise ConfigError(f'there is no connector type "{name}". {suggest(name, _registered())}', path)
-    try:
-        found = resolve_name(target)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ConfigError(f"{target} cannot be loaded: {error}. Install it, or add it to PYTHONPATH.", path) from error
+    found = import_named(target, path)
     if not (isinstance(found, type) and issubclass(found, BaseConnector)):
         raise ConfigError(f"{target} must be a subclass of seamreach.BaseConnector.", path)
     if found.__abstractmethods__:

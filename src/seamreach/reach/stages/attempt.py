@@ -1,4 +1,5 @@
-"""Makes one attempt through the connector, under the deadline. A write that may have run is never called a failure."""
+"""Makes the call's attempts, under its one deadline. A write is repeated only if it provably never left, and one
+that may have run is never called a failure."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -8,47 +9,110 @@ from time import monotonic
 from typing import Any
 
 from seamreach.audit import Attempt
-from seamreach.reach.call import Call, Handler, Route
+from seamreach.limits.backoff import backoff_s
+from seamreach.reach.call import Call, Fault, Handler, Route
 from seamreach.reach.catalog import Action
-from seamreach.reach.connector import Context
+from seamreach.reach.connector import Context, called
 from seamreach.reach.errors import HTTP_STATUS, ReachError
+from seamreach.reach.health.instance import Instance
+from seamreach.reach.health.systems import Systems
+
+MAX_BACKOFF_S = 5.0
+# One identity's bad credential must not shut the system for everybody else.
+_CREDENTIAL_REFUSED = (401, 403, 407)
 
 
 def handler(route: Route) -> Handler:
-    caller, action = route.caller, route.action
-    invoke: Callable[..., Awaitable[Any]] = action.connector.invoke
-    if not iscoroutinefunction(invoke):
-        invoke = partial(asyncio.to_thread, invoke)
+    return _Attempts(route).run
 
-    async def attempt(call: Call) -> Any:
-        remaining_s = call.deadline - monotonic()
-        if remaining_s <= 0:
+
+class _Attempts:
+    def __init__(self, route: Route) -> None:
+        self._caller, self._action = route.caller, route.action
+        connector, retries = route.action.connector, route.action.settings.retries
+        self._system = route.resources.shared(Systems).of(connector)
+        self._retries = connector.settings.retries if retries is None else retries
+        invoke: Callable[..., Awaitable[Any]] = connector.invoke
+        self._invoke = invoke if iscoroutinefunction(invoke) else partial(called, invoke)
+
+    async def run(self, call: Call) -> Any:
+        if call.context.dry_run:
+            return None
+        tried: list[Instance] = []
+        while True:
+            try:
+                return await self._attempt(call, call.instance)
+            except ReachError as error:
+                tried.append(call.instance)
+                if (wait_s := self._plan_retry(call, error, tried)) is None:
+                    raise
+                call.decide("retry", "waiting", f"{wait_s * 1000:.0f} ms")
+                await asyncio.sleep(wait_s)
+                if self._system.breaker.is_open or monotonic() >= call.deadline:
+                    raise
+
+    def _plan_retry(self, call: Call, error: ReachError, tried: list[Instance]) -> float | None:
+        """Chooses the next instance, and returns how long to wait for it; or None, where the call ends here."""
+        system, is_safe = self._system, self._action.effect != "write" or not call.sent
+        if not (error.retryable and is_safe) or len(tried) > self._retries or system.breaker.is_open:
+            return None
+        if (instance := system.choose(avoiding=tried)) is None:
+            return None
+        wait_s = 0.0
+        if instance in tried:
+            wait_s = backoff_s(len(tried), base_s=system.connector.settings.backoff_ms / 1000, cap_s=MAX_BACKOFF_S)
+        wait_s = max(wait_s, (error.retry_after_ms or 0) / 1000)
+        if monotonic() + wait_s >= call.deadline:
+            return None
+        # Turning to another instance adds no load to the one that is struggling.
+        if instance in tried and not system.retries.take():
+            call.decide("retry", "refused", "the connector's retry budget is spent")
+            return None
+        call.instance = instance
+        return wait_s
+
+    async def _attempt(self, call: Call, instance: Instance) -> Any:
+        action, started = self._action, monotonic()
+        if started >= call.deadline:
             raise _late(action, call)
         context = Context(
-            call.request_id, caller.name, caller.tenant, call.context.trace_id, call.context.user_stamp,
-            call.identity, call.deadline,
+            call.request_id, self._caller, call.context.trace_id, call.context.user_stamp, call.identity,
+            call.deadline, instance.name,
         )  # fmt: skip
-        at_ms, outcome, timeout = call.elapsed_ms(), "ok", asyncio.timeout(remaining_s)
+        outcome, timeout, call.fault = "ok", asyncio.timeout(call.deadline - started), None
+        instance.running += 1
         try:
             async with timeout:
-                return await invoke(action.name, call.params, context)
+                result = await self._invoke(action.name, call.params, context)
         except Exception as cause:
             error = _late(action, call) if timeout.expired() else _failure(action, cause)
+            error.upstream_status = context.upstream_status = error.upstream_status or context.upstream_status
+            if fault := _fault(error, context):
+                call.fault, instance.failed_at = fault, monotonic()
             if _in_doubt(action, context) and HTTP_STATUS.get(error.code, 500) >= 500:
                 error = _unknown(action, error)
-            error.upstream_status = context.upstream_status = error.upstream_status or context.upstream_status
             outcome = error.code
             raise error from cause
         except asyncio.CancelledError:
             outcome = call.record.outcome = "outcome_unknown" if _in_doubt(action, context) else "cancelled"
             raise
+        else:
+            self._system.served(instance)
+            return result
         finally:
-            call.sent = call.sent or context.may_have_run or context.upstream_status is not None
+            instance.running -= 1
+            call.sent = call.sent or outcome == "ok" or context.may_have_run or context.upstream_status is not None
             status = call.record.upstream_status = context.upstream_status
-            duration_ms = int((call.elapsed_ms() - at_ms) * 1000) / 1000
-            call.record.attempts.append(Attempt(action.connector.name, at_ms, duration_ms, outcome, status))
+            at_ms, duration_ms = int((started - call.started) * 1e6) / 1000, int((monotonic() - started) * 1e6) / 1000
+            call.record.attempts.append(Attempt(instance.name, at_ms, duration_ms, outcome, status))
 
-    return attempt
+
+def _fault(error: ReachError, context: Context) -> Fault | None:
+    if error.code == "deadline_exceeded":
+        return "timeout"
+    if error.upstream_status in _CREDENTIAL_REFUSED or not (context.may_have_run or error.retryable):
+        return None
+    return "system" if error.code == "outcome_unknown" or HTTP_STATUS.get(error.code, 500) >= 500 else None
 
 
 def _in_doubt(action: Action, context: Context) -> bool:
@@ -63,9 +127,8 @@ def _late(action: Action, call: Call) -> ReachError:
 def _failure(action: Action, cause: Exception) -> ReachError:
     if isinstance(cause, ReachError):
         return cause
-    return ReachError(
-        "upstream_failed", f"The connector {action.connector.name} failed: {type(cause).__name__}: {cause}"
-    )
+    message = f"The connector {action.connector.name} failed: {type(cause).__name__}: {cause}"
+    return ReachError("upstream_failed", message, retryable=isinstance(cause, ConnectionError | TimeoutError))
 
 
 def _unknown(action: Action, error: ReachError) -> ReachError:

@@ -63,6 +63,9 @@ async def write_state(resources: Resources, caller: Caller, request_id: str) -> 
 
 
 class Ledger:
+    closes_first = True
+    """The writes that it waits for still use everything else."""
+
     def __init__(self, resources: Resources) -> None:
         self._store = resources.store
         self._tasks: set[asyncio.Task[Any]] = set()

@@ -1,17 +1,22 @@
 """Sends an action's request, and follows redirects itself so that no credential or body leaves the system's origin."""
 
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 from yarl import URL
 
+from seamreach.errors import SeamreachError
 from seamreach.net import NetworkError, Response, base_url, read_at_most
 from seamreach.reach.connector import OVERSIZED, BaseConnector, Context, Declarations
 from seamreach.reach.connectors.http.request import RequestPlan
 from seamreach.reach.connectors.http.response import CREDENTIAL_REFUSED, MAX_ERROR_BYTES, as_error, as_result
-from seamreach.reach.connectors.http.settings import HttpSettings
+from seamreach.reach.connectors.http.settings import HttpSettings, InstanceSettings
 from seamreach.reach.errors import ReachError
+from seamreach.reach.health.reports import HealthReport
 from seamreach.reach.resources import Resources
 from seamreach.secrets import SecretError
 
@@ -26,16 +31,40 @@ class HttpConnector(BaseConnector):
 
     def __init__(self, name: str, settings: HttpSettings, resources: Resources) -> None:
         super().__init__(name, settings, resources)
-        base = base_url(settings.base_url, (*self.path, "base_url"))
-        self._origin = _origin(base)
+        listed = [InstanceSettings(entry) if isinstance(entry, str) else entry for entry in settings.base_url]
+        bases = [base_url(entry.url, (*self.path, "base_url")) for entry in listed]
+        # An instance's name goes into records, so it leaves out the query, which may hold a key.
+        self._bases = {str(base.with_query(None)).rstrip("/"): base for base in bases}
+        self._weights = {
+            str(base.with_query(None)).rstrip("/"): e.weight for base, e in zip(bases, listed, strict=True)
+        }
         self._redirect_origins = {
             _origin(base_url(text, (*self.path, "redirect_origins", position)))
             for position, text in enumerate(settings.redirect_origins)
         }
-        self._plans = {
-            action: RequestPlan(base, declared, (*self.path, "actions", action))
-            for action, declared in settings.actions.items()
-        }
+        self._plan = cache(self._make_plan)
+        self._plans = {action: self._plan(next(iter(self._bases)), action) for action in settings.actions}
+
+    def instances(self) -> Mapping[str, float]:
+        return self._weights
+
+    @property
+    def has_probe(self) -> bool:
+        return self.settings.health.path is not None
+
+    async def probe(self, instance: str) -> HealthReport | None:
+        url = URL(f"{instance}/{(self.settings.health.path or '').lstrip('/')}")
+        response = await self.resources.http.send("GET", url, headers=_ACCEPT)
+        try:
+            body, _ = await read_at_most(response, MAX_ERROR_BYTES)
+        finally:
+            response.close()
+        if not 200 <= response.status < 300:
+            raise SeamreachError(f"HTTP {response.status}")
+        try:
+            return msgspec.json.decode(body, type=HealthReport)
+        except (ValueError, RecursionError):
+            return None
 
     def declare_actions(self) -> Declarations:
         return {
@@ -49,7 +78,7 @@ class HttpConnector(BaseConnector):
     async def invoke(self, action: str, params: dict[str, Any], context: Context) -> Any:
         context.may_have_run = False
         try:
-            return await self._exchange(self._plans[action], params, context)
+            return await self._exchange(self._plan(context.instance, action), params, context)
         except NetworkError as error:
             context.may_have_run = error.sent
             advice = "" if error.sent else " Nothing was sent. Check that it is running, and its base_url."
@@ -57,14 +86,21 @@ class HttpConnector(BaseConnector):
         except SecretError as error:
             raise ReachError("upstream_failed", f"The credential for {self.name} is not available: {error}") from error
 
+    def _make_plan(self, instance: str, action: str) -> RequestPlan:
+        return RequestPlan(self._bases[instance], self.settings.actions[action], (*self.path, "actions", action))
+
     async def _exchange(self, plan: RequestPlan, params: dict[str, Any], context: Context) -> Any:
         method, (url, body) = plan.method, plan.build(params)
         client = self.resources.http if plan.effect == "read" else self.resources.write_http
+        home, own, may_renew = self._bases[context.instance], _ACCEPT | context.headers(), True
+        if plan.effect != "read" and self.settings.idempotency_header:
+            own[self.settings.idempotency_header] = context.idempotency_key
+        at_home = True
         for _ in range(MAX_REDIRECTS + 1):
             # Connecting gives up before the deadline does, which proves that a write never left.
             connect_s = max(0.001, round(context.remaining_s * 0.8, 2)) if plan.effect == "write" else None
-            sent = _ACCEPT | ({} if body is None else {"Content-Type": "application/json"})
-            identity = context.identity if _origin(url) == self._origin else None
+            sent = (own if at_home else _ACCEPT) | ({} if body is None else {"Content-Type": "application/json"})
+            identity = context.identity if at_home else None
             target = await identity.authorize(method, url, sent, body) if identity else url
             context.may_have_run = True
             response = await client.send(method, target, headers=sent, body=body, connect_timeout_s=connect_s)
@@ -73,6 +109,10 @@ class HttpConnector(BaseConnector):
                 if 200 <= status < 300:
                     content, whole = await read_at_most(response, self.settings.max_result_bytes)
                     return as_result(response, content) if whole else OVERSIZED
+                if status == 401 and identity and may_renew:  # the system has not acted, whatever the effect
+                    context.may_have_run = may_renew = False
+                    if await identity.renew(sent):
+                        continue
                 if status not in _REDIRECTS or "Location" not in response.headers:
                     raise await self._error(response, context)
             finally:
@@ -85,16 +125,17 @@ class HttpConnector(BaseConnector):
             context.may_have_run = False
             if status == 303:
                 method, body = "GET", None
-            url = self._redirect_target(url, location, may_leave=plan.effect == "read" and body is None)
+            url = self._redirect_target(url, location, home, may_leave=plan.effect == "read" and body is None)
+            at_home = _origin(url) == _origin(home)
         raise ReachError("upstream_failed", f"{self.name} redirected more than {MAX_REDIRECTS} times.")
 
-    def _redirect_target(self, url: URL, location: str, *, may_leave: bool) -> URL:
+    def _redirect_target(self, url: URL, location: str, home: URL, *, may_leave: bool) -> URL:
         try:
             target = url.join(URL(location)).with_user(None)
             origin = _origin(target)
         except ValueError:
             raise ReachError("upstream_failed", f"{self.name} redirected to an address that is not valid.") from None
-        if origin == self._origin or (may_leave and origin in self._redirect_origins):
+        if origin == _origin(home) or (may_leave and origin in self._redirect_origins):
             return target
         fix = "correct base_url, or add that to redirect_origins" if may_leave else "correct base_url"
         raise ReachError(

@@ -1,0 +1,68 @@
+"""Asks the connectors whose systems name their own actions. One that is down hides nothing of the others."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from seamreach.limits.backoff import backoff_s
+from seamreach.reach.catalog import Catalog
+from seamreach.reach.connector import BaseConnector, called
+from seamreach.reach.resources import Resources
+
+FIRST_WAIT_S = 10.0
+"""How long a start or a reload waits for the systems' first answers."""
+TIMEOUT_S = 60.0
+EVERY_S = 60.0
+
+_logger = logging.getLogger("seamreach.reach")
+
+
+class Discovery:
+    def __init__(self, resources: Resources) -> None:
+        self.problems: dict[str, str] = {}
+        """For each connector whose actions could not be had, why."""
+        self._redact = resources.secrets.redactor.redact
+        self._catalog = Catalog()
+        self._following: dict[BaseConnector, asyncio.Task[None]] = {}
+
+    async def apply(self, catalog: Catalog) -> None:
+        self._catalog, wanted = catalog, {each for each in catalog.connectors.values() if each.discovers}
+        for connector in self._following.keys() - wanted:
+            self._following.pop(connector).cancel()
+            self.problems.pop(connector.name, None)
+        answered = {connector: asyncio.Event() for connector in wanted - self._following.keys()}
+        for connector, event in answered.items():
+            self._following[connector] = asyncio.create_task(self._follow(connector, event))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FIRST_WAIT_S):
+                for event in answered.values():
+                    await event.wait()
+
+    async def refresh(self, connector: BaseConnector) -> bool:
+        """Asks now, and returns whether that worked."""
+        try:
+            async with asyncio.timeout(TIMEOUT_S):
+                declarations = await called(connector.discover)
+            left_out = self._catalog.set_discovered(connector, declarations)
+        except Exception as error:
+            problem = self._redact(str(error) or type(error).__name__)[:500]
+            if self.problems.get(connector.name) != problem:
+                _logger.warning("the actions of connector %s cannot be listed: %s", connector.name, problem)
+            self.problems[connector.name] = problem
+            return False
+        for problem in left_out:
+            _logger.warning("an action was left out: %s", problem)
+        self.problems.pop(connector.name, None)
+        return True
+
+    async def aclose(self) -> None:
+        for task in self._following.values():
+            task.cancel()
+        await asyncio.gather(*self._following.values(), return_exceptions=True)
+
+    async def _follow(self, connector: BaseConnector, answered: asyncio.Event) -> None:
+        failures = 0
+        while True:
+            failures = 0 if await self.refresh(connector) else failures + 1
+            answered.set()
+            await asyncio.sleep(backoff_s(failures, base_s=0.5, cap_s=30.0) if failures else EVERY_S)
