@@ -1,14 +1,22 @@
-"""The models endpoints."""
+"""The model endpoints: unmodified OpenAI and Anthropic clients, through the same seam as the library."""
 
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from seamreach.runtime.gateway import Gateway
+from seamreach.server.models.endpoint import ModelEndpoint
+from seamreach.server.models.listing import CountTokens, ListModels
+from seamreach.server.models.protocols import CHAT, MESSAGES, RESPONSES
 
 
 def hot(gateway: Gateway) -> dict[str, ASGIApp]:
-    return {}
+    return {
+        "/v1/chat/completions": ModelEndpoint(gateway, CHAT),
+        "/v1/responses": ModelEndpoint(gateway, RESPONSES),
+        "/v1/messages": ModelEndpoint(gateway, MESSAGES),
+        "/v1/messages/count_tokens": CountTokens(gateway),
+    }
 
 
 def routes(gateway: Gateway) -> list[Route]:
-    return []
+    return [Route(path, ListModels(gateway), methods=["GET"]) for path in ("/v1/models", "/v1/models/{name:path}")]

@@ -1,0 +1,108 @@
+"""From a client's bytes to a request under its agent's name, or to a refusal that has left its record."""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from starlette.types import Receive, Scope
+
+from seamreach.access.callers import Caller
+from seamreach.audit import Decision, ModelUse, Record
+from seamreach.errors import SeamreachError
+from seamreach.llm.chunks import Failure, FailureKind
+from seamreach.llm.request import ChatRequest
+from seamreach.llm.wire.answering import Incoming
+from seamreach.reach.errors import ReachError
+from seamreach.reach.policy.redaction import redaction
+from seamreach.runtime.gateway import Gateway
+from seamreach.server.invoke import caller_and_body
+from seamreach.server.models.protocols import ClientProtocol
+
+MAX_BYTES = 32 << 20
+MAX_DEPTH = 100
+MAX_MESSAGE_LENGTH = 1000
+
+# Ours, then those that Claude Code and Codex send by themselves.
+_SESSION_HEADERS = (b"x-seamreach-session", b"x-claude-code-session-id", b"session-id", b"session_id")
+_TRACEPARENT = re.compile(rb"[0-9a-f]{2}-([0-9a-f]{32})-")
+_KINDS: dict[str, FailureKind] = {"unauthenticated": "auth", "overloaded": "overloaded"}
+
+
+class Refusal(Exception):  # noqa: N818
+    def __init__(self, failure: Failure, *, too_large: bool = False, request_id: str | None = None) -> None:
+        self.failure = failure
+        self.too_large = too_large
+        self.request_id = request_id
+
+    @classmethod
+    def of(cls, error: ReachError) -> "Refusal":
+        failure = Failure(_KINDS.get(error.code, "invalid_request"), error.message)
+        return cls(failure, too_large=error.code == "too_large", request_id=error.request_id)
+
+
+async def admit(
+    gateway: Gateway, protocol: ClientProtocol, scope: Scope, receive: Receive, request_id: str
+) -> tuple[Caller, Incoming, str | None]:
+    """The caller, its request and its trace id. Raises `Refusal`."""
+    try:
+        caller, body = await caller_and_body(gateway, scope, receive, limit=MAX_BYTES, via=protocol.name)
+    except ReachError as error:
+        raise Refusal.of(error) from None
+    headers: dict[bytes, bytes] = dict(scope["headers"])
+    traced = _TRACEPARENT.match(headers[b"traceparent"]) if b"traceparent" in headers else None
+    trace_id, too_large = traced[1].decode() if traced else None, len(body) > MAX_BYTES
+    try:
+        if too_large:
+            raise SeamreachError(f"the request is over {MAX_BYTES >> 20} MiB. Send fewer or smaller images and files.")
+        if headers.get(b"content-encoding", b"identity") != b"identity":
+            raise SeamreachError("the request body is compressed. Turn request compression off in the client.")
+        incoming = protocol.read(body)
+        _check_depth(incoming.request)
+        _read_headers(headers, incoming.request)
+    except SeamreachError as error:
+        failure = Failure("invalid_request", str(error)[:MAX_MESSAGE_LENGTH])
+        record_refusal(gateway, caller, failure, via=protocol.name, request_id=request_id, trace_id=trace_id)
+        raise Refusal(failure, too_large=too_large) from None
+    return caller, incoming, trace_id
+
+
+def record_refusal(
+    gateway: Gateway, caller: Caller, failure: Failure, *, via: str, request_id: str, trace_id: str | None
+) -> None:
+    """For a request that never reached the meter."""
+    record = Record(
+        request_id=request_id,
+        trace_id=trace_id,
+        kind="model",
+        via=via,
+        started_at=datetime.now(UTC),
+        agent=caller.name,
+        tenant=caller.tenant,
+        decisions=[Decision("request", "refused", 0.0)],
+        model=ModelUse(),
+        outcome=failure.kind,
+        message=failure.message,
+    )
+    gateway.resources.audit.add(record, redaction(caller, gateway.resources))
+
+
+def _read_headers(headers: Mapping[bytes, bytes], request: ChatRequest) -> None:
+    if task := headers.get(b"x-seamreach-task"):
+        request.task = task.decode(errors="replace")
+    for name in _SESSION_HEADERS:
+        if session := headers.get(name):
+            request.session = session.decode(errors="replace")
+            break
+
+
+def _check_depth(request: ChatRequest) -> None:
+    """Of the parts whose shape is the client's to choose, and which later steps walk."""
+    if not (request.tools or request.output or request.extra):
+        return
+    level: list[Any] = [request.output, request.extra, *[tool.parameters for tool in request.tools]]
+    for _ in range(MAX_DEPTH):
+        members = (node.values() if isinstance(node, dict) else node or () for node in level)
+        if not (level := [child for children in members for child in children if isinstance(child, dict | list)]):
+            return
+    raise SeamreachError(f"a schema or field of the request nests over {MAX_DEPTH} deep. Flatten it.")

@@ -1,0 +1,135 @@
+"""One model call over HTTP, in plain ASGI: one write for each read of the provider, and no task or timer for one."""
+
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from seamreach.audit import new_request_id
+from seamreach.llm.chunks import Batch, Failure, Finish, Usage
+from seamreach.llm.stream import Stream
+from seamreach.llm.wire.answering import Encoder, Incoming
+from seamreach.runtime.gateway import Gateway
+from seamreach.server.departure import Departure
+from seamreach.server.models.admission import Refusal, admit, record_refusal
+from seamreach.server.models.answers import call_headers, failed, refused, send_answer
+from seamreach.server.models.keepalive import Headers, LiveResponse
+from seamreach.server.models.protocols import ClientProtocol
+from seamreach.server.models.reasoning.carrier import Carrier
+from seamreach.server.models.reasoning.shelf import Shelf
+from seamreach.store import StoreError
+
+_UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+_NO_STORE = Failure("overloaded", "the gateway cannot read its store, so it sent nothing. Try again shortly.")
+
+
+class ModelEndpoint:
+    def __init__(self, gateway: Gateway, protocol: ClientProtocol) -> None:
+        self._gateway = gateway
+        self._protocol = protocol
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request_id = new_request_id()
+        try:
+            call = await self._begin(scope, receive, request_id)
+            with Departure(receive):
+                await (call.relay(send) if call.incoming.stream else call.collect(send))
+        except Refusal as refusal:
+            answer = refused(self._protocol.encoder, refusal)
+            await send_answer(send, answer, call_headers(scope, refusal.request_id or request_id))
+        except ClientDisconnect:
+            pass
+
+    async def _begin(self, scope: Scope, receive: Receive, request_id: str) -> "_Call":
+        gateway, protocol = self._gateway, self._protocol
+        caller, incoming, trace_id = await admit(gateway, protocol, scope, receive, request_id)
+        meter, via = gateway.snapshot.meter, protocol.name
+        carrier = Carrier(gateway.resources.shared(Shelf), caller, incoming.request)
+        try:
+            request = await carrier.restored()
+        except StoreError:
+            record_refusal(gateway, caller, _NO_STORE, via=via, request_id=request_id, trace_id=trace_id)
+            raise Refusal(_NO_STORE) from None
+        stream = meter.stream(caller, request, via=via, request_id=request_id, trace_id=trace_id)
+        return _Call(scope, request_id, protocol, incoming, stream, carrier)
+
+
+class _Call:
+    __slots__ = ("_carrier", "_finish", "_protocol", "_request_id", "_scope", "_stream", "incoming")
+
+    def __init__(
+        self,
+        scope: Scope,
+        request_id: str,
+        protocol: ClientProtocol,
+        incoming: Incoming,
+        stream: Stream,
+        carrier: Carrier,
+    ) -> None:
+        self.incoming = incoming
+        self._scope = scope
+        self._request_id = request_id
+        self._protocol = protocol
+        self._stream = stream
+        self._carrier = carrier
+        self._finish: Finish | None = None
+
+    async def collect(self, send: Send) -> None:
+        chunks: Batch = []
+        batches = self._stream.batches()
+        try:
+            async for batch in batches:
+                chunks += batch
+        finally:
+            await batches.aclose()
+        finish = self._finish = chunks[-1]  # type: ignore[assignment]
+        assert isinstance(finish, Finish)
+        if finish.failure:
+            answer = failed(self._protocol.encoder, finish.failure, finish.attempts)
+        else:
+            if self._protocol.has_signatures:
+                await self._carrier.sign(chunks, self._stream)
+            if finish.replay_state:
+                await self._carrier.keep(self._stream)
+            answer = self._encoder().whole(chunks)
+        await send_answer(send, answer, self._headers())
+
+    async def relay(self, send: Send) -> None:
+        protocol, stream, carrier = self._protocol, self._stream, self._carrier
+        response = LiveResponse(send, self._stream_headers, protocol.encoder.heartbeat)
+        batches, encoder = stream.batches(), None
+        try:
+            async for batch in batches:
+                if protocol.has_signatures:
+                    await carrier.sign(batch, stream)
+                if type(finish := batch[-1]) is Finish:
+                    self._finish = finish
+                    if finish.failure and not response.started and isinstance(batch[0], Usage | Finish):
+                        response.stop()
+                        answer = failed(protocol.encoder, finish.failure, finish.attempts)
+                        return await send_answer(send, answer, self._headers())
+                    if finish.replay_state:  # before the client can begin its next turn
+                        await carrier.keep(stream)
+                encoder = encoder or self._encoder()
+                if data := encoder.feed(batch):
+                    await response.write(data, last=self._finish is not None)
+        finally:
+            response.stop()
+            await batches.aclose()
+
+    def _encoder(self) -> Encoder:
+        incoming = self.incoming
+        return self._protocol.encoder(
+            model=self._model() or incoming.request.model or "",
+            stream_usage=incoming.stream_usage,
+            signatures=self._carrier.signatures,
+            tool_forms=incoming.tool_forms,
+        )
+
+    def _model(self) -> str | None:
+        return self._finish.model if self._finish else self._stream.progress.innermost.model
+
+    def _headers(self) -> Headers:
+        notices = self._finish.notices if self._finish else ()
+        return call_headers(self._scope, self._request_id, self._model(), notices)
+
+    def _stream_headers(self) -> Headers:
+        return [(b"content-type", self._protocol.encoder.content_type.encode()), *_UNBUFFERED, *self._headers()]

@@ -1,0 +1,109 @@
+"""The store's part: the sealing key, and sealed state that waits a few hours for its conversation's next turn."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Sequence
+from secrets import token_hex
+from time import monotonic, time
+from typing import NamedTuple
+
+from seamreach.reach.resources import Resources
+from seamreach.store import StoreError
+from seamreach.store.interface import Transaction
+from seamreach.store.pruning import prune
+
+KEPT_S = 6 * 3600
+SWEEP_S = 600
+EMPTY_FOR_S = 0.1
+"""How long a worker trusts that an owner has nothing here. An owner's first entry waits this out."""
+MAX_OWNERS = 10_000
+DIGESTS_A_QUERY = 500
+
+_logger = logging.getLogger("seamreach.server")
+
+
+class _Seen(NamedTuple):
+    at: float
+    """On the monotonic clock."""
+    stocked_until: float
+
+
+class Shelf:
+    """One for a gateway. An owner with no state costs a few reads a second, and none for each call."""
+
+    def __init__(self, resources: Resources) -> None:
+        self._store = resources.store
+        self._secret: bytes | None = None
+        self._seen: dict[str, _Seen] = {}
+        self._sweeping: asyncio.Task[None] | None = None
+
+    async def secret(self) -> bytes:
+        if self._secret is None:
+            self._secret = await self._store.transact(_shared_secret())
+        return self._secret
+
+    async def has_any(self, owner: str) -> bool:
+        seen, now = self._seen.get(owner), monotonic()
+        if seen is None or (seen.stocked_until < time() and now - seen.at > EMPTY_FOR_S):
+            self._sweeping = self._sweeping or asyncio.create_task(self._sweep())
+            rows = await self._store.fetch("SELECT max(expires_at) FROM reasoning WHERE owner = $1", (owner,))
+            until = rows[0][0] or -math.inf
+            # Emptiness is known as of the question, and stock as of the answer. An entry may have come meanwhile.
+            seen = self._seen.get(owner)
+            if seen is None or seen.stocked_until < time():
+                seen = self._note(owner, _Seen(now if until < time() else monotonic(), until))
+        return seen.stocked_until >= time()
+
+    async def get(self, digests: Sequence[str]) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for start in range(0, len(digests), DIGESTS_A_QUERY):
+            some = digests[start : start + DIGESTS_A_QUERY]
+            places = ", ".join([f"${number}" for number in range(2, len(some) + 2)])
+            query = f"SELECT digest, sealed FROM reasoning WHERE expires_at > $1 AND digest IN ({places})"
+            found.update(await self._store.fetch(query, (time(), *some)))
+        return found
+
+    async def put(self, owner: str, digest: str, sealed: str) -> None:
+        """Returns once every worker would find it."""
+        self._sweeping = self._sweeping or asyncio.create_task(self._sweep())
+        expires_at = time() + KEPT_S
+        await self._store.transact(_put(digest, owner, sealed, expires_at))
+        seen = self._seen.get(owner)
+        since = seen.at if seen and seen.stocked_until >= time() else monotonic()
+        self._note(owner, _Seen(since, expires_at))
+        if (left_s := since + EMPTY_FOR_S - monotonic()) > 0:
+            await asyncio.sleep(left_s)
+
+    async def aclose(self) -> None:
+        if self._sweeping:
+            self._sweeping.cancel()
+            await asyncio.wait([self._sweeping])
+
+    def _note(self, owner: str, seen: _Seen) -> _Seen:
+        if len(self._seen) >= MAX_OWNERS:  # callers with a token come and go without end
+            self._seen.clear()
+        self._seen[owner] = seen
+        return seen
+
+    async def _sweep(self) -> None:
+        while True:
+            try:
+                await prune(self._store, "reasoning", "expires_at", before=time())
+            except StoreError as error:
+                _logger.error("expired reasoning could not be removed, and will be tried again: %s", error)
+            await asyncio.sleep(SWEEP_S)
+
+
+def _shared_secret() -> Transaction[bytes]:
+    yield "INSERT INTO sealing_keys (purpose, secret) VALUES ('reasoning', $1) ON CONFLICT DO NOTHING", (token_hex(32),)
+    rows = yield "SELECT secret FROM sealing_keys WHERE purpose = 'reasoning'", ()
+    return bytes.fromhex(rows[0][0])
+
+
+def _put(*row: object) -> Transaction[None]:
+    yield (
+        "INSERT INTO reasoning (digest, owner, sealed, expires_at) VALUES ($1, $2, $3, $4) "
+        "ON CONFLICT (digest) DO UPDATE SET sealed = excluded.sealed, expires_at = excluded.expires_at",
+        row,
+    )
