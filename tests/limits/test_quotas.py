@@ -25,7 +25,7 @@ class Worker:
 
     def meter(self, *budgets, agent="support"):
         settings = [parse({"models": "*", "per": "day", **budget}, BudgetSettings) for budget in budgets]
-        return self.quotas.meter(agent, "default", settings, model="fast")
+        return self.quotas.meter(agent, "default", settings, models=["fast"])
 
     def lose_store(self):
         async def fail(*_):

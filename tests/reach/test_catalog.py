@@ -33,9 +33,9 @@ def mail_config(kind=f"{__name__}:Mail"):
 async def test_an_outside_connector_is_found_by_entry_point_and_governed(tmp_path, monkeypatch):
     (info := tmp_path / "mailer-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: mailer\nVersion: 1\n")
-    (info / "entry_points.txt").write_text(f"[seamreach.connectors]\nmail = {__name__}:Mail\n")
+    (info / "entry_points.txt").write_text(f"[seamreach.connectors]\ncourier = {__name__}:Mail\n")
     monkeypatch.syspath_prepend(tmp_path)
-    async with Reach.local(mail_config("mail"), agent="support", data=tmp_path) as reach:
+    async with Reach.local(mail_config("courier"), agent="support", data=tmp_path) as reach:
         assert [(action.name, action.effect) for action in await reach.actions()] == [("mail.send", "write")]
         assert await reach.invoke("mail.send", {"to": "a@example.com"}) == {"from": "support"}
         for params, code in [({"to": "a"}, "invalid_params"), ({"to": "a@b", "cc": 1}, "invalid_params"),

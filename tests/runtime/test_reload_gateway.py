@@ -2,7 +2,8 @@ import asyncio
 import json
 import signal
 
-from seamreach import Reach
+from seamreach import BaseConnector, Gateway, Reach
+from tests.support.clock import on_fake_clock
 from tests.support.downstream import Answer, downstream, until
 from tests.support.gateway import crm_config, gateway_process, refusal, running_gateway
 
@@ -61,3 +62,35 @@ async def test_the_server_survives_a_bad_edit_and_reloads_on_sighup(tmp_path):
             (tmp_path / "late").write_text("a-late-token")  # the config itself does not change
             served.process.send_signal(signal.SIGHUP)
             await goes_to(served.reach, system, "/v2/C-1")
+
+
+class Counted(BaseConnector):
+    live = 0
+
+    def declare_actions(self):
+        return {}
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        Counted.live += 1
+
+    def invoke(self, action, params, context):
+        raise NotImplementedError
+
+    def close(self):
+        Counted.live -= 1
+
+
+@on_fake_clock
+async def test_an_unchanged_connector_is_kept_and_a_replaced_one_is_closed(tmp_path):
+    config = {"connectors": {name: {"type": f"{__name__}:Counted"} for name in ("kept", "edited")}}
+    async with Gateway(config, data=tmp_path) as gateway:
+        kept = gateway.snapshot.catalog.connectors["kept"]
+        for timeout_ms in range(1, 4):
+            config["connectors"]["edited"]["timeout_ms"] = timeout_ms
+            await gateway.reload()
+        config["connectors"] |= {"new": {"type": f"{__name__}:Counted"}, "bad": {"type": "nothing"}}
+        await gateway.reload(quietly=True)
+        await asyncio.sleep(10)
+        assert (gateway.snapshot.catalog.connectors["kept"], Counted.live, gateway.source.version) == (kept, 2, 4)
+    assert Counted.live == 0

@@ -74,9 +74,9 @@ async def test_no_secret_reaches_a_record(served, crm):
 
 
 async def test_the_client_raises_the_gateways_error_whole(served, crm):
-    crm.script(Answer({"why": "slow down"}, 429, {"Retry-After": "2"}))
+    crm.script(Answer({"why": "slow down"}, 429, {"Retry-After": "20"}))
     error = await refusal(served.reach.invoke("crm.contact.read", {"id": "C-1"}, request_id="r"))
-    assert (error.code, error.upstream_status, error.retry_after_ms) == ("upstream_rejected", 429, 2000)
+    assert (error.code, error.upstream_status, error.retry_after_ms) == ("upstream_rejected", 429, 20_000)
     assert (error.request_id, error.retryable, "slow down" in error.message) == ("r", True, True)
 
 

@@ -21,7 +21,8 @@ async def test_schemathesis_finds_no_server_error(tmp_path, key, paths):
         async with gateway_process(crm_config(system.url, models), tmp_path) as served:
             complaints = asyncio.create_task(served.process.stderr.read())
             fuzzer = await asyncio.create_subprocess_exec(
-                Path(sys.executable).with_name("schemathesis"), "run", f"{served.url}/openapi.json", "--url", served.url,
+                Path(sys.executable).with_name("schemathesis"), "run",
+                f"{served.url}/openapi.json", "--url", served.url,
                 "--header", f"Authorization: Bearer {key}", "--checks", "not_a_server_error", "--seed", "7",
                 "--max-examples", "40", "--phases", "coverage,fuzzing", "--include-path-regex", paths, "--no-color",
                 cwd=tmp_path, stdout=PIPE, stderr=STDOUT,

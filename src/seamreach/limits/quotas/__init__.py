@@ -1,6 +1,6 @@
 """Budgets that hold across concurrent calls, workers and crashes.
 
-meter = quotas.meter(agent, tenant, budgets, model="fast")    # None if no budget covers it
+meter = quotas.meter(agent, tenant, budgets, models=["fast"]) # None if no budget covers it
 hold = await meter.reserve(user=user, usd=worst_case)         # or BudgetExhausted, Unpriced, StoreError
 hold.settle(usd=cost)                                         # or hold.release(), if nothing was sent
 """

@@ -1,7 +1,7 @@
 """Reserves a call in every budget that covers it, or in none, and settles it when it ends."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from time import monotonic, time
 from typing import Any
 
@@ -101,18 +101,18 @@ class Quotas:
         budgets: Iterable[BudgetSettings],
         *,
         action: str | None = None,
-        model: str | None = None,
+        models: Sequence[str] = (),
     ) -> Meter | None:
-        """Give `action` or `model`. Returns None if no budget covers it. A meter holds no count, and may be kept."""
+        """Give `action`, or the names of `models`. Returns None if no budget covers it. A meter holds no count, and may be kept."""
         covering = [
             budget
             for budget in budgets
             if (action is not None and action in Patterns(budget.actions))
-            or (model is not None and model in Patterns(budget.models))
+            or any(model in Patterns(budget.models) for model in models)
         ]
         if not covering:
             return None
-        return Meter(budgets_of(agent, tenant, covering), self._keeper, estimates=model is not None)
+        return Meter(budgets_of(agent, tenant, covering), self._keeper, estimates=bool(models))
 
     async def aclose(self) -> None:
         """Gives back every idle slice. Close the store after this."""

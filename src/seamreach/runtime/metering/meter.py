@@ -6,8 +6,7 @@ from time import monotonic
 
 from seamreach.access.callers import Caller
 from seamreach.audit import Decision, ModelUse, Record, new_request_id
-from seamreach.config import Patterns
-from seamreach.limits.quotas import Hold, Meter, Quotas
+from seamreach.limits.quotas import Hold, Meter
 from seamreach.llm.chunks import Finish, ModelError
 from seamreach.llm.models import Models
 from seamreach.llm.request import ChatRequest
@@ -15,6 +14,7 @@ from seamreach.llm.routing.router import AUTO
 from seamreach.llm.stream import Batches, Progress, Stream
 from seamreach.reach.policy.redaction import redaction
 from seamreach.reach.resources import Resources
+from seamreach.reach.stages.budget import quotas
 from seamreach.runtime.metering.bill import add_usage, attempts_of, milliseconds, was_sent
 from seamreach.runtime.metering.reservation import check_extra, reserve
 from seamreach.store import StoreError
@@ -116,8 +116,7 @@ class ModelMeter:
                     f"To allow this one, an operator can add it to {caller.place}.models.",
                 )
         covered = (*names, AUTO) if by_rule else names
-        budgets = [budget for budget in caller.budgets if any(name in Patterns(budget.models) for name in covered)]
-        return self._resources.shared(_quotas).meter(caller.name, caller.tenant, budgets, model=names[0])
+        return self._resources.shared(quotas).meter(caller.name, caller.tenant, caller.budgets, models=covered)
 
     async def _catch_up(self) -> None:
         try:
@@ -158,7 +157,3 @@ class ModelMeter:
 
 def _label(text: str | None) -> str | None:
     return text and text[:MAX_LABEL_LENGTH].encode(errors="replace").decode().replace("\0", "")
-
-
-def _quotas(resources: Resources) -> Quotas:
-    return Quotas(resources.store)
