@@ -9,7 +9,23 @@ import typer
 
 from seamreach.errors import SeamreachError
 
-COMMANDS = ("demo", "init", "check", "ask", "chat", "serve", "mcp", "call", "trace", "keys", "pending", "import")
+COMMANDS = (
+    "demo",
+    "init",
+    "check",
+    "ask",
+    "chat",
+    "serve",
+    "mcp",
+    "call",
+    "trace",
+    "keys",
+    "pending",
+    "import",
+    "connector",
+    "replay",
+    "drill",
+)
 """In the order that the help lists them. Each is a function, or a group of them, in the module of the same name."""
 
 

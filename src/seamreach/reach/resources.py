@@ -10,6 +10,7 @@ from seamreach.audit import AuditLog
 from seamreach.net import HttpClient
 from seamreach.secrets import Secrets
 from seamreach.store import Store
+from seamreach.store.board import Board
 
 T = TypeVar("T")
 
@@ -25,6 +26,7 @@ class Resources:
     """The folder for what the gateway writes."""
     secrets: Secrets
     store: Store
+    board: Board
     audit: AuditLog
     http: HttpClient = field(default_factory=lambda: HttpClient(keepalive_s=4.0))  # many servers close at 5 s
     write_http: HttpClient = field(default_factory=lambda: HttpClient(keepalive_s=WRITE_KEEPALIVE_S))
@@ -41,6 +43,6 @@ class Resources:
         """Closes the latest first, and the store last: the others may have something left to write."""
         async with AsyncExitStack() as stack:
             shared = sorted(self._shared.values(), key=lambda part: getattr(part, "closes_first", False))
-            for part in (self.store, self.audit, self.http, self.write_http, *shared):
+            for part in (self.store, self.board, self.audit, self.http, self.write_http, *shared):
                 if hasattr(part, "aclose"):
                     stack.push_async_callback(part.aclose)

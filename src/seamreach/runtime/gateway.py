@@ -24,6 +24,7 @@ from seamreach.runtime.metering.meter import ModelMeter
 from seamreach.runtime.reloading import Source
 from seamreach.secrets import Secrets
 from seamreach.secrets.logs import scrubbing_logs
+from seamreach.store.polled_board import PolledBoard
 from seamreach.store.sqlite import SqliteStore
 
 DATA_FOLDER = ".seamreach"
@@ -150,7 +151,9 @@ async def check_config(source: ConfigSource) -> Config:
 def _resources(config: Config, data: Path) -> Resources:
     folder, store = config.document.folder, SqliteStore(data)
     secrets = Secrets(folder, vault=config.access.vault)
-    return Resources(folder=folder, data=data, secrets=secrets, store=store, audit=AuditLog(store))
+    return Resources(
+        folder=folder, data=data, secrets=secrets, store=store, board=PolledBoard(store), audit=AuditLog(store)
+    )
 
 
 async def _build_snapshot(

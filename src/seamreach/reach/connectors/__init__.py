@@ -12,6 +12,8 @@ BUILT_IN = {
     **dict.fromkeys(
         ["wecom", "feishu", "dingtalk", "slack"], "seamreach.reach.connectors.chat.connector:ChatConnector"
     ),
+    "service": "seamreach.reach.connectors.service.connector:ServiceConnector",
+    "snapshots": "seamreach.reach.connectors.snapshots:SnapshotConnector",
     "web": "seamreach.reach.connectors.web.connector:WebConnector",
     "grpc": "seamreach.reach.connectors.grpc.connector:GrpcConnector",
     "mcp": "seamreach.reach.connectors.mcp.connector:McpConnector",

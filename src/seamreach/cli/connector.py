@@ -1,0 +1,5 @@
+"""`seamreach connector`."""
+
+import typer
+
+connector = typer.Typer(help="Write and run a connector of your own.")

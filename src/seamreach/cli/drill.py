@@ -1,0 +1,5 @@
+"""`seamreach drill`."""
+
+
+def drill() -> None:
+    """drill."""

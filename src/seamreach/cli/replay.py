@@ -1,0 +1,5 @@
+"""`seamreach replay`."""
+
+
+def replay() -> None:
+    """replay."""
