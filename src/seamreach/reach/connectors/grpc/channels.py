@@ -1,0 +1,99 @@
+"""One identity's connection to a server. It sends each call once, and knows whether a call can have left."""
+
+from contextlib import suppress
+from typing import Any
+
+import grpc
+from yarl import URL
+
+from seamreach.reach.connector import Context
+from seamreach.reach.errors import ReachError
+from seamreach.reach.identities.identity import Identity
+
+HEALTH_CHECK = "grpc.health.v1.Health/Check"
+MIN_MESSAGE_BYTES = 16 * 2**20  # descriptors are messages too
+_OPTIONS = (
+    ("grpc.enable_retries", 0),
+    ("grpc.service_config_disable_resolution", 1),
+    ("grpc.use_local_subchannel_pool", 1),  # otherwise every channel to an address shares one connection
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1_000),  # by default, a server that is back may go unnoticed for two minutes
+    ("grpc.primary_user_agent", "seamreach"),
+)
+
+
+class Channel:
+    def __init__(self, url: URL, identity: Identity | None, *, roots: bytes | None, max_bytes: int) -> None:
+        self._url, self._identity = url, identity
+        target = f"dns:///{url.host_subcomponent}:{url.port}"
+        options = (*_OPTIONS, ("grpc.max_receive_message_length", min(max(max_bytes, MIN_MESSAGE_BYTES), 2**31 - 1)))
+        self._channel: Any  # its stubs cannot describe calls that take and give bytes
+        if url.scheme == "https":
+            self._channel = grpc.aio.secure_channel(target, grpc.ssl_channel_credentials(roots), options)
+        else:
+            self._channel = grpc.aio.insecure_channel(target, options)
+
+    async def call(self, method: str, request: bytes, context: Context | None = None) -> bytes:
+        """Raises `AioRpcError`, or `ReachError` if nothing was sent. Cancelling this cancels the call at the server."""
+        await self._connect()
+        headers = await self._headers(method, request)
+        if context:
+            context.may_have_run = True
+        try:
+            answer: bytes = await self._channel.unary_unary(f"/{method}")(
+                request,
+                metadata=_metadata((context.headers() if context else {}) | headers),
+                timeout=context.remaining_s if context else None,
+            )
+        except grpc.aio.AioRpcError as error:
+            if error.code() == grpc.StatusCode.UNAUTHENTICATED:
+                if context:
+                    context.may_have_run = False
+                if self._identity and await self._identity.renew(headers):
+                    message = f"{self._url.authority} refused a credential, which has now been renewed."
+                    raise ReachError("upstream_failed", message, retryable=True) from error
+            raise
+        return answer
+
+    async def stream(self, method: str, requests: list[bytes]) -> list[bytes]:
+        await self._connect()
+        metadata = _metadata(await self._headers(method, None))
+        call = self._channel.stream_stream(f"/{method}")(iter(requests), metadata=metadata)
+        try:
+            return [answer async for answer in call]
+        finally:
+            call.cancel()
+
+    async def aclose(self) -> None:
+        await self._channel.close(None)
+
+    async def _connect(self) -> None:
+        """UNAVAILABLE does not say whether a call left, so none is started until there is a connection."""
+        while (state := self._channel.get_state(try_to_connect=True)) != grpc.ChannelConnectivity.READY:
+            if state == grpc.ChannelConnectivity.TRANSIENT_FAILURE:
+                raise ReachError(
+                    "upstream_failed",
+                    f"Cannot connect to {self._url.authority}: {await self._why_unreachable()}. Nothing was sent. "
+                    "Check that it is running, and whether its url needs grpc:// or grpcs://.",
+                    retryable=True,
+                )
+            await self._channel.wait_for_state_change(state)
+
+    async def _why_unreachable(self) -> str:
+        # Only a failed call is told the reason.
+        with suppress(grpc.aio.UsageError):
+            try:
+                await self._channel.unary_unary(f"/{HEALTH_CHECK}")(b"", timeout=0.2)
+            except grpc.aio.AioRpcError as error:
+                return (error.details() or "").rpartition("last error: ")[2].rstrip(".")
+        return "no connection"
+
+    async def _headers(self, method: str, request: bytes | None) -> dict[str, str]:
+        headers: dict[str, str] = {}
+        if self._identity:
+            await self._identity.authorize("POST", self._url / method, headers, request)
+        return headers
+
+
+def _metadata(headers: dict[str, str]) -> tuple[tuple[str, str], ...]:
+    return tuple((name.lower(), value) for name, value in headers.items())
