@@ -12,6 +12,7 @@ import aiohttp
 from aiohttp.abc import AbstractResolver
 from yarl import URL
 
+from seamreach.net.addresses import AddressGuard
 from seamreach.net.failures import READ_ERRORS, interrupted, translate
 
 Response = aiohttp.ClientResponse
@@ -27,13 +28,16 @@ class HttpClient:
     """Opens its pool on first use, in whichever event loop is running. The pool closes when that loop ends.
 
     A connection is reused for `keepalive_s` after its last request. `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`
-    are read once, here.
+    are read once, here. A client with a `guard` ignores them, as a proxy would choose the address itself.
     """
 
-    def __init__(self, *, keepalive_s: float = 15.0, resolver: AbstractResolver | None = None) -> None:
+    def __init__(
+        self, *, keepalive_s: float = 15.0, resolver: AbstractResolver | None = None, guard: AddressGuard | None = None
+    ) -> None:
         self._keepalive_s = keepalive_s
         self._resolver = resolver
-        self._proxies = getproxies_environment()
+        self._open_socket = guard.open_socket if guard else None
+        self._proxies = {} if guard else getproxies_environment()
         self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
 
     async def send(
@@ -78,7 +82,9 @@ class HttpClient:
 
     async def _open_pool(self) -> aiohttp.ClientSession:
         session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=self._keepalive_s, resolver=self._resolver),
+            connector=aiohttp.TCPConnector(
+                limit=0, keepalive_timeout=self._keepalive_s, resolver=self._resolver, socket_factory=self._open_socket
+            ),
             cookie_jar=aiohttp.DummyCookieJar(),
             middlewares=[_send_once],
             headers={"User-Agent": "seamreach"},

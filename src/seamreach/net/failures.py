@@ -7,6 +7,7 @@ from aiohttp.http_exceptions import HttpProcessingError
 from yarl import URL
 
 from seamreach.errors import SeamreachError
+from seamreach.net.addresses import AddressRefused
 
 READ_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
 """What reading a response's body can raise. Pass it to `interrupted`."""
@@ -22,12 +23,20 @@ class NetworkError(SeamreachError):
         self.timed_out = timed_out
 
 
+class GuardError(NetworkError):
+    """The client's `AddressGuard` refused every address of the host."""
+
+
 def translate(error: Exception, url: URL) -> NetworkError:
     """For an exception from sending a request and waiting for its status line."""
     if isinstance(error, aiohttp.ConnectionTimeoutError):
         return NetworkError(f"connecting to {url.origin()} timed out", sent=False, timed_out=True)
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return NetworkError(f"the proxy refused to connect to {url.origin()} (HTTP {error.status})", sent=False)
+    if isinstance(error, aiohttp.InvalidURL):
+        return NetworkError(f"{url.origin()} is not a valid address", sent=False)
+    if isinstance(error, aiohttp.ClientConnectorError) and isinstance(error.__cause__, AddressRefused):
+        return GuardError(f"{url.origin()} is refused: {error.strerror}", sent=False)
     if isinstance(error, aiohttp.ClientConnectorError):
         return NetworkError(f"cannot connect to {url.origin()}: {_connect_reason(error)}", sent=False)
     return interrupted(error, url)
