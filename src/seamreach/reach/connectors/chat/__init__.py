@@ -1,0 +1,1 @@
+"""Group chats, through their incoming webhooks."""

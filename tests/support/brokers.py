@@ -1,0 +1,81 @@
+"""A real RabbitMQ on loopback, with an epmd of its own."""
+
+import os
+import signal
+import socket
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import aio_pika
+
+from tests.support.ports import free_port
+from tests.support.servers import environment, program, running
+
+USER, PASSWORD = "publisher", "amqp/p@ss-0123456789"
+
+
+@dataclass
+class Broker:
+    port: int
+    process: object
+
+    @property
+    def config(self):
+        """A connector's section, less its actions. Its identity is `publisher`."""
+        identities = {"publisher": {"basic": {"username": USER, "password": PASSWORD}}}
+        return {"type": "rabbitmq", "url": f"amqp://127.0.0.1:{self.port}/", "identities": identities}
+
+    @asynccontextmanager
+    async def channel(self):
+        """For declaring queues and reading them."""
+        async with await aio_pika.connect(host="127.0.0.1", port=self.port, login=USER, password=PASSWORD) as link:
+            yield await link.channel()
+
+    @contextmanager
+    def frozen(self):
+        os.killpg(self.process.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.killpg(self.process.pid, signal.SIGCONT)
+
+
+async def drain(queue):
+    """Takes every message that is in the queue."""
+    messages = []
+    while message := await queue.get(no_ack=True, fail=False):
+        messages.append(message)
+    return messages
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def rabbitmq(folder):
+    port, epmd_port = free_port(), free_port()
+    (folder / "rabbitmq.conf").write_text(
+        f"listeners.tcp.1 = 127.0.0.1:{port}\ndistribution.listener.interface = 127.0.0.1\n"
+        f"default_user = {USER}\ndefault_pass = {PASSWORD}\n"
+    )
+    (folder / "plugins").write_text("[].")
+    env = environment(
+        folder,
+        ERL_EPMD_ADDRESS="127.0.0.1",
+        ERL_EPMD_PORT=epmd_port,
+        RABBITMQ_NODENAME="test@localhost",
+        RABBITMQ_DIST_PORT=free_port(),
+        RABBITMQ_CONFIG_FILE=folder / "rabbitmq.conf",
+        RABBITMQ_ENABLED_PLUGINS_FILE=folder / "plugins",
+        RABBITMQ_MNESIA_BASE=folder / "db",
+        RABBITMQ_LOG_BASE=folder / "log",
+    )
+    script = Path(program("rabbitmq-server")).resolve()  # it looks for its other scripts beside the name it ran as
+    with (
+        running("epmd", "-port", epmd_port, folder=folder, env=env, ready=lambda: _listens(epmd_port)),
+        running(str(script), folder=folder, env=env, ready=lambda: _listens(port), timeout_s=100) as process,
+    ):
+        yield Broker(port, process)
