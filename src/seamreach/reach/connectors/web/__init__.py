@@ -1,0 +1,1 @@
+"""Feeds and pages on the public web."""
