@@ -2,19 +2,23 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from secrets import token_hex
 
 import msgspec
 
 from seamreach.audit.records import Record
 from seamreach.audit.redaction import redact_json
-from seamreach.store import Row, Statement, Store, StoreError
+from seamreach.store import Row, Statement, Store, StoreError, Transaction
+from seamreach.store.statements import insert
 
 BATCH_S = 0.05
 RETRY_S = 1.0
 MAX_BACKLOG_CHARS = 16_000_000
 MAX_PARAMS_CHARS = 16_000
+MAX_BATCH = 2_048
 MAX_FOUND = 1_000
 
 _COLUMNS = ("started_at", "request_id", "trace_id", "kind", "tenant", "agent", "action", "outcome", "record")
@@ -27,6 +31,10 @@ class AuditLog:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._pending: list[Row] = []
+        self._batch: list[Row] = []
+        self._batches = 0
+        self._name = token_hex(8)
+        self._flushing = asyncio.Lock()
         self._backlog_chars = 0
         self._writer: asyncio.Task[None] | None = None
 
@@ -55,15 +63,16 @@ class AuditLog:
         """Returns once every record so far is stored. On `StoreError` they are kept for the next try."""
         if not self._backlog_chars:
             return
-        rows, self._pending = self._pending, []
-        try:
-            await self._store.insert("calls", _COLUMNS, rows)  # with no rows, this waits for earlier batches
-        except StoreError:
-            self._pending[:0] = rows
-            rows = []
-            raise
-        finally:
-            self._backlog_chars -= sum(len(row[-1]) for row in rows)
+        async with self._flushing:
+            waiting = len(self._batch) + len(self._pending)
+            while waiting > 0:
+                if not self._batch:  # or else it is sent again as it was, since it may have been stored
+                    self._batch, self._pending = self._pending[:MAX_BATCH], self._pending[MAX_BATCH:]
+                    self._batches += 1
+                await self._store.transact(_store_once(self._name, self._batches, self._batch))
+                self._backlog_chars -= sum(len(row[-1]) for row in self._batch)
+                waiting -= len(self._batch)
+                self._batch = []
 
     async def by_request(self, request_id: str) -> list[Record]:
         return await self._find("request_id = $1", request_id)
@@ -86,6 +95,8 @@ class AuditLog:
 
     async def _find(self, condition: str, *values: str) -> list[Record]:
         """The latest `MAX_FOUND` matches, oldest first."""
+        if any("\0" in value for value in values):
+            return []
         with suppress(StoreError):  # what is stored can still be read
             await self.flush()
         sql = f"SELECT record FROM calls WHERE {condition} ORDER BY started_at DESC LIMIT {MAX_FOUND}"
@@ -93,7 +104,7 @@ class AuditLog:
 
     async def _write_behind(self) -> None:
         try:
-            while self._pending:
+            while self._backlog_chars:
                 await asyncio.sleep(BATCH_S)
                 if not await self._try_flush():
                     await asyncio.sleep(RETRY_S)
@@ -105,7 +116,7 @@ class AuditLog:
         try:
             await self.flush()
         except StoreError as error:
-            _logger.error("%d audit records are waiting: %s", len(self._pending), error)
+            _logger.error("%d audit records are waiting: %s", len(self._batch) + len(self._pending), error)
             return False
         return True
 
@@ -117,9 +128,21 @@ def insertion(record: Record) -> Statement:
     return f"INSERT INTO calls ({', '.join(_COLUMNS)}) VALUES ({marks})", row
 
 
+def _store_once(writer: str, batch: int, rows: list[Row]) -> Transaction[None]:
+    is_new = yield (
+        "INSERT INTO call_batches (writer, batch, written_at) VALUES ($1, $2, $3) ON CONFLICT (writer) DO UPDATE SET "
+        "batch = excluded.batch, written_at = excluded.written_at WHERE call_batches.batch < excluded.batch RETURNING 1",
+        (writer, batch, time.time()),
+    )
+    if is_new:
+        yield from insert("calls", _COLUMNS, rows)
+
+
 def _row(record: Record, text: str) -> Row:
+    # A caller chooses this name, and PostgreSQL would refuse the whole batch over one NUL.
+    action = record.action and record.action.replace("\0", "")
     return (record.started_at.timestamp(), record.request_id, record.trace_id, record.kind, record.tenant,
-            record.agent, record.action, record.outcome, text)  # fmt: skip
+            record.agent, action, record.outcome, text)  # fmt: skip
 
 
 def _shortened(record: Record) -> Record:

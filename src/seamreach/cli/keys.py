@@ -1,16 +1,16 @@
 """`seamreach keys`: makes, lists and revokes named keys, in the local store or through a running gateway."""
 
-import os
 import re
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 from urllib.parse import quote
 
 import typer
 
-from seamreach.cli.options import DEFAULT_DATA, ConfigOption, DataOption, JsonOption, config_files
+from seamreach.cli.operating import KeyOption, UrlOption, local_store, remote_gateway
+from seamreach.cli.options import ConfigOption, DataOption, JsonOption, config_files
 from seamreach.errors import SeamreachError
 
 if TYPE_CHECKING:
@@ -22,10 +22,6 @@ UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400, "y": 365 * 8
 LOCAL_OPERATOR = "command line"
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The key's name.")]
-UrlOption = Annotated[str | None, typer.Option("--url", metavar="URL", help="Ask a running gateway.")]
-KeyOption = Annotated[
-    str | None, typer.Option("--key", metavar="KEY", help="An admin's key, for --url. Or set SEAMREACH_ADMIN_KEY.")
-]
 
 keys = typer.Typer(help="Make, list and revoke keys for agents, roles and operators.", no_args_is_help=True)
 
@@ -129,22 +125,13 @@ async def _create(wanted: "KeyRequest", config: list[Path] | None, data: Path | 
 @asynccontextmanager
 async def _local(config: list[Path] | None, data: Path | None, *, make: bool = False) -> AsyncIterator["KeyStore"]:
     from seamreach.access.keys import KeyStore
-    from seamreach.store.sqlite import SqliteStore
 
-    folder = data or config_files(config)[0].expanduser().parent / DEFAULT_DATA
-    store = SqliteStore(folder)
-    if not make and not store.path.exists():
-        raise SeamreachError(f"{folder} holds no keys. Name their folder with --data, or a gateway with --url.")
-    await store.open()
-    async with aclosing(store):
+    async with local_store(config, data, make=make) as store:
         yield KeyStore(store)
 
 
 async def _ask(url: str, key: str | None, path: str, kind: type[T], body: bytes | None = None) -> T:
-    from seamreach.reach.remote import RemoteGateway
-
-    key = key or os.environ.get("SEAMREACH_ADMIN_KEY") or os.environ.get("SEAMREACH_KEY")
-    async with aclosing(RemoteGateway(url, key=key)) as gateway:
+    async with remote_gateway(url, key) as gateway:
         return await gateway.request(f"/admin/keys{path}", kind, body=body)
 
 

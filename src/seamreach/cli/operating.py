@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,10 +21,6 @@ KeyOption = Annotated[
 ]
 
 
-def data_folder(config: list[Path] | None, data: Path | None) -> Path:
-    return data or config_files(config)[0].expanduser().parent / DEFAULT_DATA
-
-
 def remote_gateway(url: str, key: str | None) -> "aclosing[RemoteGateway]":
     from seamreach.reach.remote import RemoteGateway
 
@@ -33,12 +29,19 @@ def remote_gateway(url: str, key: str | None) -> "aclosing[RemoteGateway]":
 
 
 @asynccontextmanager
-async def local_store(folder: Path) -> AsyncIterator["Store"]:
-    from seamreach.store.sqlite import SqliteStore
+async def local_store(config: list[Path] | None, data: Path | None, *, make: bool = False) -> AsyncIterator["Store"]:
+    """The config's cluster, if it names one, or else the data folder."""
+    from seamreach.runtime.config import read_config
+    from seamreach.secrets import Secrets
+    from seamreach.store.opening import make_store
+    from seamreach.store.sqlite import FILE_NAME
 
-    store = SqliteStore(folder)
-    if not store.path.exists():
+    folder = data or config_files(config)[0].expanduser().parent / DEFAULT_DATA
+    loaded = read_config(config if data else config_files(config, required=False))
+    if not (make or loaded.runtime.cluster or (folder / FILE_NAME).exists()):
         raise SeamreachError(f"{folder} holds no records. Name their folder with --data, or a gateway with --url.")
-    await store.open()
-    async with aclosing(store):
-        yield store
+    with closing(Secrets(loaded.document.folder, vault=loaded.access.vault)) as secrets:
+        store = make_store(loaded.runtime.cluster, secrets, folder)
+        await store.open()
+        async with aclosing(store):
+            yield store

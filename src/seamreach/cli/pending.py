@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import typer
 
-from seamreach.cli.operating import KeyOption, UrlOption, data_folder, local_store, remote_gateway
+from seamreach.cli.operating import KeyOption, UrlOption, local_store, remote_gateway
 from seamreach.cli.options import ConfigOption, DataOption, JsonOption
 from seamreach.errors import SeamreachError
 
@@ -184,5 +184,5 @@ async def _inbox(options: _Options) -> AsyncIterator["Inbox | _RemoteInbox"]:
         async with remote_gateway(options.url, options.key) as gateway:
             yield _RemoteInbox(gateway)
     else:
-        async with local_store(data_folder(options.config, options.data)) as store:
+        async with local_store(options.config, options.data) as store:
             yield Inbox(store)

@@ -1,12 +1,14 @@
 """`seamreach serve`: runs the gateway until it is told to stop."""
 
+import socket
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from seamreach.cli.options import ConfigOption, DataOption, config_files
-from seamreach.errors import SeamreachError
 
 
 def serve(
@@ -14,28 +16,47 @@ def serve(
     data: DataOption = None,
     host: Annotated[str, typer.Option("--host", metavar="HOST", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="The port; 0 takes a free one.")] = 8080,
-    workers: Annotated[int, typer.Option(min=1, metavar="N", help="Processes. Only 1 is supported.")] = 1,
+    workers: Annotated[int, typer.Option(min=1, max=256, metavar="N", help="Processes, which act as one.")] = 1,
 ) -> None:
-    """Serve the config's actions over HTTP."""
-    from seamreach.cli.terminal import run
+    """Serve the config's actions and models over HTTP."""
+    from seamreach.server.listening import listen, url_of
 
-    if workers != 1:
-        raise SeamreachError("the gateway runs as one process. Use --workers 1, or leave the option out.")
-    run(_serve(config_files(config), data=data, host=host, port=port))
+    work = partial(_work, config_files(config), data, workers > 1)
+    with listen(host, port) as listener:
+        url = url_of(listener, host)
+
+        def announce(facts: str) -> None:
+            print(f"Serving on {url} ({facts}{f', workers: {workers}' if workers > 1 else ''})", flush=True)
+
+        if workers == 1:
+            work(listener, announce)
+        else:
+            from seamreach.cli.terminal import print_error
+            from seamreach.server.workers import Supervisor
+
+            Supervisor(work, listener, workers).run(announce, print_error)
 
 
-async def _serve(files: list[Path], *, data: Path | None, host: str, port: int) -> None:
+def _work(
+    files: list[Path], data: Path | None, is_shared: bool, listener: socket.socket, announce: Callable[[str], None]
+) -> None:
     import gc
 
+    from seamreach.cli.terminal import run
     from seamreach.runtime.gateway import Gateway
     from seamreach.server.run import reloading_on_sighup, serving, stop_signal
 
-    async with Gateway(files, data=data) as gateway, serving(gateway, host=host, port=port) as url:
-        # What exists now lives as long as the process, and calls make little garbage that needs the collector.
-        gc.freeze()
-        gc.set_threshold(20_000)
-        # Once this block ends, a second signal stops the process without waiting for running calls.
-        with stop_signal() as stop, reloading_on_sighup(gateway):
-            actions, agents = len(gateway.snapshot.catalog.actions), len(gateway.snapshot.directory.callers)
-            print(f"Serving on {url} (actions: {actions}, agents: {agents}, records: {gateway.data})", flush=True)
-            await stop.wait()
+    async def serve_until_stopped() -> None:
+        async with Gateway(files, data=data, shared=is_shared) as gateway, serving(gateway, listener=listener):
+            # What exists now lives as long as the process, and calls make little garbage that needs the collector.
+            gc.freeze()
+            gc.set_threshold(20_000)
+            # Once this block ends, a second signal stops the process without waiting for running calls.
+            with stop_signal() as stop, reloading_on_sighup(gateway):
+                snapshot = gateway.snapshot
+                records = "PostgreSQL" if snapshot.config.runtime.cluster else gateway.data
+                actions, agents = len(snapshot.catalog.actions), len(snapshot.directory.callers)
+                announce(f"actions: {actions}, agents: {agents}, records: {records}")
+                await stop.wait()
+
+    run(serve_until_stopped())

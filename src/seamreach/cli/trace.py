@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from seamreach.cli.operating import KeyOption, UrlOption, data_folder, local_store, remote_gateway
+from seamreach.cli.operating import KeyOption, UrlOption, local_store, remote_gateway
 from seamreach.cli.options import ConfigOption, DataOption, JsonOption
 from seamreach.errors import SeamreachError
 
@@ -28,10 +28,11 @@ def trace(
     """Show each decision and attempt of a call, or of every call in a trace."""
     from seamreach.cli.terminal import print_json, run
 
-    folder = data_folder(config, data)
-    records = run(_from_gateway(identifier, url, key) if url else _from_store(identifier, folder))
+    records = run(_from_gateway(identifier, url, key) if url else _from_store(identifier, config, data))
     if not records:
-        raise SeamreachError(f'no call in {url or folder} has the request id or trace id "{identifier}". Check the id.')
+        raise SeamreachError(
+            f'no call in {url or "the store"} has the request id or trace id "{identifier}". Check the id.'
+        )
     if json:
         print_json(records)
     else:
@@ -101,8 +102,8 @@ async def _from_gateway(identifier: str, url: str, key: str | None) -> list["Rec
         return await gateway.records("calls", identifier) or await gateway.records("traces", identifier)
 
 
-async def _from_store(identifier: str, folder: Path) -> list["Record"]:
+async def _from_store(identifier: str, config: list[Path] | None, data: Path | None) -> list["Record"]:
     from seamreach.audit import AuditLog
 
-    async with local_store(folder) as store:
+    async with local_store(config, data) as store:
         return await AuditLog(store).by_request_or_trace(identifier)

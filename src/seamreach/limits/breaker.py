@@ -4,6 +4,7 @@ Report a call's final outcome, never each attempt: counting attempts turns a fla
 """
 
 from collections import deque
+from collections.abc import Callable
 from time import monotonic
 from typing import Literal, NamedTuple
 
@@ -26,12 +27,14 @@ class Breaker:
         self.is_open = False
         self.reason = ""
         """Why it last opened."""
+        self.on_change: Callable[[Breaker], None] = lambda breaker: None
+        """Hears when its own calls open it, keep it open, or close it."""
         self._ticket = Ticket(0, False)
         self._buckets: deque[list[float]] = deque()  # each holds its end, its calls and its failures
         self._failures_in_a_row = 0
         self._probes = 0
         self._probe_at = 0.0
-        self._cooldown_s = 0.0
+        self.cooldown_s = 0.0
         self._calm_at = 0.0
 
     @property
@@ -43,14 +46,14 @@ class Breaker:
         """How long until a call may be admitted: 0 if one would be now."""
         if not self.is_open:
             return 0.0
-        return self._cooldown_s if self._probes >= MAX_PROBES else max(0.0, self._probe_at - monotonic())
+        return self.cooldown_s if self._probes >= MAX_PROBES else max(0.0, self._probe_at - monotonic())
 
     def admit(self) -> Ticket | None:
         if self.is_open:
             if self.wait_s:
                 return None
             self._probes += 1
-            self._probe_at = monotonic() + self._cooldown_s  # a probe that hangs does not hold up the next
+            self._probe_at = monotonic() + self.cooldown_s  # a probe that hangs does not hold up the next
         return self._ticket
 
     def report(self, ticket: Ticket, succeeded: bool | None) -> None:
@@ -68,6 +71,17 @@ class Breaker:
                 self._failures_in_a_row = 0
             else:
                 self._count_failure()
+
+    def follow_opening(self, reason: str, cooldown_s: float) -> None:
+        """Another worker's calls have opened it, or kept it open."""
+        if not self.is_open:
+            self._switch(is_open=True)
+        self.reason, self.cooldown_s, self._probe_at = reason, cooldown_s, monotonic() + cooldown_s
+
+    def follow_closing(self) -> None:
+        if self.is_open:
+            self._calm_at = monotonic() + self.cooldown_s
+            self._switch(is_open=False)
 
     def recent(self) -> tuple[int, int]:
         """The calls in the window, and the failures among them."""
@@ -91,7 +105,7 @@ class Breaker:
 
     def _open(self, reason: str) -> None:
         if monotonic() >= self._calm_at:  # otherwise it has only just closed, and the wait goes on growing
-            self._cooldown_s = 0.0
+            self.cooldown_s = 0.0
         self.reason = reason
         self._switch(is_open=True)
         self._cool_down()
@@ -99,8 +113,8 @@ class Breaker:
     def _end_probe(self, succeeded: bool | None) -> None:
         self._probes -= 1
         if succeeded:
-            self._calm_at = monotonic() + self._cooldown_s
-            self._switch(is_open=False)
+            self.follow_closing()
+            self.on_change(self)
         elif succeeded is None:
             self._probe_at = 0.0
         else:
@@ -108,8 +122,9 @@ class Breaker:
 
     def _cool_down(self) -> None:
         least_s, most_s = self.settings.cooldown_ms / 1000, self.settings.max_cooldown_ms / 1000
-        self._cooldown_s = max(least_s, min(most_s, self._cooldown_s * 2))
-        self._probe_at = monotonic() + self._cooldown_s
+        self.cooldown_s = max(least_s, min(most_s, self.cooldown_s * 2))
+        self._probe_at = monotonic() + self.cooldown_s
+        self.on_change(self)
 
     def _switch(self, *, is_open: bool) -> None:
         self.is_open = is_open

@@ -14,6 +14,8 @@ class Rate:
 
     def __init__(self, settings: RateSettings) -> None:
         self.settings = settings
+        self.nodes = 1
+        """Among how many workers the limit is divided."""
         self._tokens = float(settings.burst or settings.calls)
         self._filled_at = monotonic()
         self._parts: OrderedDict[str, tuple[float, float]] = OrderedDict()  # tokens and time, the stalest first
@@ -21,7 +23,8 @@ class Rate:
     def take(self, caller: str, *, dry_run: bool = False) -> float:
         """Takes one call and returns 0, or else returns the seconds until the caller could."""
         settings, now, parts = self.settings, monotonic(), self._parts
-        each_second, burst = settings.calls / _SECONDS[settings.per], settings.burst or settings.calls
+        each_second = settings.calls / _SECONDS[settings.per] / self.nodes
+        burst = max(1.0, (settings.burst or settings.calls) / self.nodes)
         self._tokens = min(burst, self._tokens + (now - self._filled_at) * each_second)
         self._filled_at = now
         forgotten = now - 2 * max(1.0, burst / each_second)

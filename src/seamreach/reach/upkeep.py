@@ -39,6 +39,7 @@ class Upkeep:
         store, settings, now = self._resources.store, self._settings, time.time()
         await prune(store, "calls", "started_at", before=now - settings.records_days * DAY_S, only=_UNLESS_UNKNOWN)
         await prune(store, "writes", "ended_at", before=now - settings.writes_days * DAY_S)  # unknown ones have no end
+        await prune(store, "call_batches", "written_at", before=now - 30 * DAY_S)
         await prune(store, "approvals", "expires_at", before=now - DAY_S)
 
     async def aclose(self) -> None:

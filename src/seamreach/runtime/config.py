@@ -6,6 +6,7 @@ from seamreach.access.settings import AccessSettings
 from seamreach.config import ConfigSource, Document, load, parse_parts
 from seamreach.llm.settings import SeamSettings
 from seamreach.reach.settings import ReachSettings
+from seamreach.runtime.settings import RuntimeSettings
 
 
 @dataclass(frozen=True)
@@ -14,10 +15,13 @@ class Config:
     seam: SeamSettings
     access: AccessSettings
     reach: ReachSettings
+    runtime: RuntimeSettings
 
 
 def read_config(source: ConfigSource) -> Config:
     """Loads and checks the shape of the config. Build from it inside `config.document.locating()`."""
     document = load(source)
     with document.locating():
-        return Config(document, *parse_parts(document.data, SeamSettings, AccessSettings, ReachSettings))
+        return Config(
+            document, *parse_parts(document.data, SeamSettings, AccessSettings, ReachSettings, RuntimeSettings)
+        )

@@ -20,12 +20,12 @@ from seamreach.reach.pipeline import Pipeline
 from seamreach.reach.resources import Resources
 from seamreach.reach.upkeep import Upkeep
 from seamreach.runtime.config import Config, read_config
+from seamreach.runtime.membership import Membership
 from seamreach.runtime.metering.meter import ModelMeter
 from seamreach.runtime.reloading import Source
 from seamreach.secrets import Secrets
 from seamreach.secrets.logs import scrubbing_logs
-from seamreach.store.polled_board import PolledBoard
-from seamreach.store.sqlite import SqliteStore
+from seamreach.store.opening import make_board, make_store
 
 DATA_FOLDER = ".seamreach"
 RETIRE_GRACE_S = 5.0
@@ -47,7 +47,8 @@ class Gateway:
     """`data` is the store's folder: by default `.seamreach`, beside the config. Config files are watched.
 
     With `strict`, every key and credential must be readable when a config is taken in. Without it, one that is
-    missing fails only the calls that need it.
+    missing fails only the calls that need it. `shared` says that other processes serve from the same store, as
+    those of a cluster always do.
     """
 
     snapshot: Snapshot
@@ -58,12 +59,15 @@ class Gateway:
         *,
         data: Path | None = None,
         strict: bool = True,
+        shared: bool = False,
         equipment: Equipment | None = None,
     ) -> None:
         self.source = Source(config_source)
         self.equipment = equipment or Equipment()
         self._first = self.source.read()
+        self.draining = False
         self._strict = strict
+        self._shared = shared or self._first.runtime.cluster is not None
         self._closing = AsyncExitStack()
         self._reloading = asyncio.Lock()
         self._background: set[asyncio.Task[None]] = set()
@@ -81,6 +85,8 @@ class Gateway:
             await resources.store.open()
             stack.push_async_callback(resources.aclose)
             stack.push_async_callback(self._end_background)
+            if self._shared:
+                await resources.shared(Membership).join(self.equipment.health)
             await self._apply(self.snapshot)
             if self.source.files:
                 self._background.add(asyncio.create_task(self._follow_files()))
@@ -105,9 +111,14 @@ class Gateway:
         await self._closing.aclose()
 
     async def _adopt(self, config: Config) -> None:
-        if config.access.vault != self._first.access.vault:
-            with config.document.locating():
-                raise ConfigError("this section is read only at the start. Restart to change it.", ("vault",))
+        for section, now, then in (
+            ("vault", config.access.vault, self._first.access.vault),
+            ("cluster", config.runtime.cluster, self._first.runtime.cluster),
+            ("server", config.runtime.server, self._first.runtime.server),
+        ):
+            if now != then:
+                with config.document.locating():
+                    raise ConfigError("this section is read only at the start. Restart to change it.", (section,))
         old = self.snapshot.catalog
         self.snapshot = await _build_snapshot(config, self.resources, self.equipment, strict=self._strict, previous=old)
         self.source.applied()
@@ -149,11 +160,12 @@ async def check_config(source: ConfigSource) -> Config:
 
 
 def _resources(config: Config, data: Path) -> Resources:
-    folder, store = config.document.folder, SqliteStore(data)
+    folder, cluster = config.document.folder, config.runtime.cluster
     secrets = Secrets(folder, vault=config.access.vault)
-    return Resources(
-        folder=folder, data=data, secrets=secrets, store=store, board=PolledBoard(store), audit=AuditLog(store)
-    )
+    with config.document.locating():
+        store = make_store(cluster, secrets, data)
+        board = make_board(cluster, store, secrets, folder)
+    return Resources(folder=folder, data=data, secrets=secrets, store=store, board=board, audit=AuditLog(store))
 
 
 async def _build_snapshot(

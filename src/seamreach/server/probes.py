@@ -4,15 +4,31 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from seamreach.reach.health.systems import Systems
 from seamreach.runtime.gateway import Gateway
 
 
 def routes(gateway: Gateway) -> list[Route]:
     async def alive(request: Request) -> Response:
+        """Whether the process is running."""
         return JSONResponse({"ok": True})
 
     async def ready(request: Request) -> Response:
-        down = ["store"] if gateway.resources.audit.behind else []
-        return JSONResponse({"ok": not down, "down": down}, 503 if down else 200)
+        """Whether this node can serve anything, and what is down."""
+        resources, cluster = gateway.resources, gateway.snapshot.config.runtime.cluster
+        store = "postgres" if cluster else "sqlite"
+        problems = {store: resources.store.problem or resources.audit.behind}
+        if cluster and cluster.etcd:
+            problems["etcd"] = resources.board.problem or False
+        # Anybody may ask, so connectors are counted and not named.
+        unavailable = sum(not system.is_available for system in resources.shared(Systems).by_name.values())
+        is_ready = not (resources.audit.behind or gateway.draining)
+        body = {
+            "ok": is_ready,
+            "down": [name for name, problem in problems.items() if problem],
+            "connectors_down": unavailable,
+            "draining": gateway.draining,
+        }
+        return JSONResponse(body, 200 if is_ready else 503)
 
     return [Route("/healthz", alive), Route("/readyz", ready)]

@@ -1,8 +1,7 @@
 """Serves a gateway on a socket, inside the caller's event loop."""
 
 import asyncio
-import errno
-import os
+import math
 import signal
 import socket
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -10,11 +9,12 @@ from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
 
-from seamreach.errors import SeamreachError
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.app import create_app
+from seamreach.server.listening import BACKLOG, listen, url_of
 
-DRAIN_S = 30
+CLUSTER_NOTICE_MS = 2000
+LAST_ARRIVALS_S = 0.25
 # Longer than clients and load balancers keep an idle connection, so that they close it and never race with us.
 KEEPALIVE_S = 75
 
@@ -32,10 +32,21 @@ class _Server(uvicorn.Server):
         await super().startup(sockets)
         self.listening.set_result(None)
 
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # uvicorn closes a connection whose request it has not read yet, so the last ones get a moment to send it.
+        if notice_s := self.config.timeout_lame_duck:
+            for server in self.servers:
+                asyncio.get_running_loop().call_later(notice_s - LAST_ARRIVALS_S, server.close)
+        await super().shutdown(sockets)
+
 
 @asynccontextmanager
-async def serving(gateway: Gateway, *, host: str = "127.0.0.1", port: int = 0) -> AsyncIterator[str]:
+async def serving(
+    gateway: Gateway, *, host: str = "127.0.0.1", port: int = 0, listener: socket.socket | None = None
+) -> AsyncIterator[str]:
     """Yields the URL of an open `gateway`; port 0 takes a free one. On leaving, running calls get time to finish."""
+    runtime = gateway.snapshot.config.runtime
+    settings, notice_ms = runtime.server, CLUSTER_NOTICE_MS if runtime.cluster else 0
     config = uvicorn.Config(
         create_app(gateway),
         http="httptools",
@@ -43,13 +54,18 @@ async def serving(gateway: Gateway, *, host: str = "127.0.0.1", port: int = 0) -
         lifespan="off",
         log_config=None,
         access_log=False,
-        proxy_headers=False,
+        proxy_headers=bool(settings.trusted_proxies),
+        forwarded_allow_ips=settings.trusted_proxies,
+        backlog=BACKLOG,
         server_header=False,
         timeout_keep_alive=KEEPALIVE_S,
-        timeout_graceful_shutdown=DRAIN_S,
+        timeout_lame_duck=math.ceil(
+            (notice_ms if settings.drain_notice_ms is None else settings.drain_notice_ms) / 1000
+        ),
+        timeout_graceful_shutdown=math.ceil(settings.drain_ms / 1000),
     )
-    with _listen(host, port) as listener:
-        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    with listener or listen(host, port) as listener:
+        url = url_of(listener)
         server = _Server(config)
         running = asyncio.create_task(server.serve([listener]))
         try:
@@ -58,7 +74,7 @@ async def serving(gateway: Gateway, *, host: str = "127.0.0.1", port: int = 0) -
                 running.result()
             yield url
         finally:
-            server.should_exit = True
+            gateway.draining = server.should_exit = True
             await running
             if cancelled := list(server.server_state.tasks):  # let them leave their records
                 await asyncio.wait(cancelled)
@@ -89,18 +105,3 @@ def reloading_on_sighup(gateway: Gateway) -> Iterator[None]:
             yield
         finally:
             following.cancel()
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            problem = f"port {port} on {host} is in use. Stop what is using it, or choose another with --port."
-        else:
-            reason = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else "the host is not known"
-            problem = f"cannot listen on {host}:{port}: {reason}. Check --host and --port."
-        raise SeamreachError(problem) from None
-    # Connections inherit this. asyncio's own loop would not set it, as this socket names no protocol.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener

@@ -44,6 +44,7 @@ class Board:
         self._written = asyncio.Event()
         self._loaded = asyncio.Event()
         self._keep_until = 0.0
+        self._has_kept = self._cannot_send = False
         self._tasks: list[asyncio.Task[None]] = []
 
     def get(self, key: str) -> str | None:
@@ -95,26 +96,34 @@ class Board:
         raise NotImplementedError
 
     async def _receive(self) -> None:
-        """Passes on what it reads to `_replace` and `_hear`. It may return to be called again, or raise `StoreError`."""
+        """Passes on what it reads to `_replace` and `_hear`. It is called again whenever it ends."""
         raise NotImplementedError
 
     def _replace(self, values: dict[str, str]) -> None:
-        if self.problem is not None:
+        if self.problem is not None and not self._cannot_send:
             _logger.warning("the shared table is back")
             self.problem, self._keep_until = None, monotonic() + RECOVERY_S
             self._unsent = self._own | self._unsent
             self._written.set()
+        self._has_kept = False
         for key in self._values.keys() | values.keys():
             self._hear(key, values.get(key))
         self._loaded.set()
 
     def _hear(self, key: str, value: str | None) -> None:
-        if key not in self._unsent and (value is not None or not self._is_recovering):
+        if value is None and monotonic() < self._keep_until:
+            self._has_kept = True
+        elif key not in self._unsent:
             self._set(key, value)
 
     @property
-    def _is_recovering(self) -> bool:
-        return monotonic() < self._keep_until
+    def _must_read_again(self) -> bool:
+        return bool(self.problem and not self._cannot_send) or (self._has_kept and monotonic() >= self._keep_until)
+
+    def _note(self, error: StoreError) -> None:
+        if self.problem is None:
+            _logger.warning("the shared table is out of reach, so its last state stays in use: %s", error)
+        self.problem, self._keep_until = str(error), inf
 
     def _set(self, key: str, value: str | None) -> None:
         if self._values.get(key) == value:
@@ -140,7 +149,10 @@ class Board:
             self._written.clear()
             try:
                 await self.flush()
-            except StoreError:
+                self._cannot_send = False
+            except StoreError as error:
+                self._cannot_send = True
+                self._note(error)
                 self._written.set()
                 await asyncio.sleep(RETRY_S)
 
@@ -149,8 +161,6 @@ class Board:
             try:
                 await self._receive()
             except StoreError as error:
-                if self.problem is None:
-                    _logger.warning("the shared table is out of reach, so its last state stays in use: %s", error)
-                self.problem = str(error)
+                self._note(error)
                 self._loaded.set()
                 await asyncio.sleep(RETRY_S)

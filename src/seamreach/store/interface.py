@@ -20,15 +20,22 @@ class StoreError(SeamreachError):
     """The store cannot be opened, read or written."""
 
 
+class CommitInDoubt(StoreError):
+    """The connection broke, and the transaction may have been committed all the same."""
+
+
 class Store(Protocol):
-    """Writes are applied in order, and return once they are durable. Cancelling the caller does not undo one."""
+    """A transaction returns once it is durable, and cancelling its caller does not undo it.
+
+    Others may run beside it, in any process: rely on unique indexes, row locks and compare-and-set.
+    """
+
+    problem: str | None
+    """Why the store cannot be used, while that lasts."""
 
     async def open(self) -> None: ...
 
     async def fetch(self, sql: str, values: Sequence[Any] = ()) -> list[Row]: ...
-
-    async def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
-        """Adds all of the rows, or none."""
 
     async def transact(self, transaction: Transaction[T]) -> T: ...
 

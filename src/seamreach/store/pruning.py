@@ -3,7 +3,8 @@
 import asyncio
 import time
 
-from seamreach.store.interface import Statement, Store, Transaction
+from seamreach.store.interface import Store
+from seamreach.store.statements import one
 
 STEP_ROWS = 250
 
@@ -16,10 +17,6 @@ async def prune(store: Store, table: str, column: str, *, before: float, only: s
         last := (await store.fetch(f"SELECT max({column}) FROM ({step}) AS step", (after, before)))[0][0]
     ) is not None:
         started = time.monotonic()
-        await store.transact(_run((f"DELETE FROM {table} WHERE {between} AND {only}", (after, last))))
+        await store.transact(one(f"DELETE FROM {table} WHERE {between} AND {only}", (after, last)))
         await asyncio.sleep(time.monotonic() - started)  # at most half of the writer's time
         after = last
-
-
-def _run(statement: Statement) -> Transaction[None]:
-    yield statement

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,7 +19,6 @@ T = TypeVar("T")
 
 FILE_NAME = "seamreach.db"
 LOCK_WAIT_S = 10.0
-MAX_ROWS_PER_INSERT = 256
 
 
 class SqliteStore:
@@ -31,6 +29,7 @@ class SqliteStore:
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE_NAME
+        self.problem: str | None = None
         self._writer = ThreadPoolExecutor(1, "seamreach-store-writer")
         self._reader = ThreadPoolExecutor(1, "seamreach-store-reader")
         self._waiting: deque[tuple[Transaction[Any], Future[Any]]] = deque()
@@ -55,9 +54,6 @@ class SqliteStore:
         except sqlite3.Error as error:
             raise StoreError(f"{self.path} cannot be read: {error}.") from error
 
-    async def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
-        await self.transact(_insert(table, columns, rows))
-
     async def transact(self, transaction: Transaction[T]) -> T:
         outcome: Future[T] = Future()
         outcome.set_running_or_notify_cancel()  # from here on it cannot be cancelled
@@ -70,9 +66,14 @@ class SqliteStore:
                 self._commit_due = False
                 raise StoreError(f"{self.path} has been closed.") from None
         try:
-            return await asyncio.wrap_future(outcome)
+            result = await asyncio.wrap_future(outcome)
         except sqlite3.Error as error:
-            raise StoreError(f"{self.path} cannot be written: {error}.") from error
+            message = f"{self.path} cannot be written: {error}."
+            if isinstance(error, sqlite3.OperationalError):  # the others are about one statement
+                self.problem = message
+            raise StoreError(message) from error
+        self.problem = None
+        return result
 
     async def aclose(self) -> None:
         await asyncio.wrap_future(self._writer.submit(self._close))
@@ -151,18 +152,10 @@ def _execute(connection: sqlite3.Connection, sql: str, values: Sequence[Any]) ->
 
 @lru_cache(maxsize=512)
 def _in_dialect(sql: str) -> str:
+    numbers = list(map(int, re.findall(r"\$(\d+)", sql)))
+    if numbers == list(range(1, len(numbers) + 1)):  # binding numbered marks takes quadratic time
+        return re.sub(r"\$\d+", "?", sql)
     return re.sub(r"\$(?=\d)", "?", sql)
-
-
-def _insert(table: str, columns: Sequence[str], rows: Sequence[Row]) -> Transaction[None]:
-    # `executemany` would fight the event loop for the GIL once per row. Sizes are powers of two, so that few
-    # statements are ever prepared.
-    marks, start = f"({','.join('?' * len(columns))})", 0
-    while left := len(rows) - start:
-        count = min(MAX_ROWS_PER_INSERT, 1 << (left.bit_length() - 1))
-        values = list(chain.from_iterable(rows[start : start + count]))
-        yield f"INSERT INTO {table} ({','.join(columns)}) VALUES {','.join([marks] * count)}", values
-        start += count
 
 
 def _switch_to_wal(connection: sqlite3.Connection) -> None:

@@ -1,6 +1,7 @@
 """What recent calls have shown about each target. It outlives a change of config."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from time import monotonic
 
 from seamreach.limits.breaker import Breaker, Ticket
@@ -46,6 +47,7 @@ class TargetHealth:
 class Health:
     def __init__(self) -> None:
         self.targets: OrderedDict[str, TargetHealth] = OrderedDict()
+        self.on_new: Callable[[str, Breaker], None] = lambda key, breaker: None
         self._settings = BreakerSettings()
 
     def apply(self, settings: BreakerSettings) -> None:
@@ -61,6 +63,7 @@ class Health:
         health = self.targets.get(key)
         if health is None:
             health = self.targets[key] = TargetHealth(option.name, self._settings)
+            self.on_new(f"models/{key}", health.breaker)
             if len(self.targets) > MAX_TARGETS:
                 self.targets.popitem(last=False)
         self.targets.move_to_end(key)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from time import monotonic
 
 from seamreach.limits.breaker import Breaker
@@ -26,6 +26,9 @@ class System:
         self.retries = RetryBudget()
         self.slots = Slots(connector.settings.max_concurrency)
         self.rate: Rate | None = None
+        self.nodes = 1
+        """Among how many workers the rate and the concurrency are divided."""
+        self.on_verdict: Callable[[System, Instance], None] = lambda system, instance: None
         self.instances: dict[str, Instance] = {}
         self._in_service: list[Instance] = []
         self._redactor = redactor
@@ -35,20 +38,29 @@ class System:
         """Takes in a connector's new settings or instances. What has been learned about those that stay is kept."""
         self.connector, settings = connector, connector.settings
         self.breaker.settings = settings.breaker
-        self.slots.resize(settings.max_concurrency)
         if self.rate and settings.rate:
             self.rate.settings = settings.rate
         else:
             self.rate = Rate(settings.rate) if settings.rate else None
+        self.divide_among(self.nodes)
         weights = connector.instances()
         if self.instances and self.instances.keys().isdisjoint(weights):  # it is another system now
-            self.breaker, self.retries = Breaker(settings.breaker), RetryBudget()
+            self.retries = RetryBudget()
+            if self.breaker.is_open:
+                self.breaker.follow_closing()
+                self.breaker.on_change(self.breaker)
         self.instances = {name: self.instances.get(name) or Instance(name) for name in weights}
         for name, instance in self.instances.items():
             instance.weight = weights[name]
             if not connector.has_probe and instance.probe_problem:
                 instance.probe_problem, instance.failed_checks, instance.ejected = None, 0, False
         self.refresh()
+
+    def divide_among(self, nodes: int) -> None:
+        self.nodes = nodes
+        self.slots.resize(max(1, self.connector.settings.max_concurrency // nodes))
+        if self.rate:
+            self.rate.nodes = nodes
 
     def refresh(self) -> None:
         """Call this after changing whether an instance is in service."""
@@ -76,7 +88,7 @@ class System:
             self.judge(instance, counting=False)
 
     async def check(self) -> None:
-        await asyncio.gather(*map(self._check, list(self.instances.values())))
+        await asyncio.gather(*map(self.check_one, list(self.instances.values())))
 
     def judge(self, instance: Instance, *, counting: bool = True) -> None:
         """Both layers must pass. Enough failures in a row take the instance out, and one pass brings it back."""
@@ -91,6 +103,7 @@ class System:
             fate = f"is out of service: {failed}" if ejected else "is back in service"
             _logger.warning("%s of connector %s %s", instance.name, self.connector.name, fate)
             self.refresh()
+            self.on_verdict(self, instance)
 
     def _due_for_trial(self) -> Instance | None:
         """With all out on a probe's word alone, a real call now and then gets to prove it wrong."""
@@ -101,7 +114,7 @@ class System:
                 return instance
         return None
 
-    async def _check(self, instance: Instance) -> None:
+    async def check_one(self, instance: Instance) -> None:
         limits, started = self.connector.settings.health, monotonic()
         try:
             async with asyncio.timeout(limits.max_latency_ms / 1000):

@@ -2,17 +2,27 @@
 
 import asyncio
 
+import msgspec
+
+from seamreach.limits.sharing import SharedBreakers
 from seamreach.reach.catalog import Catalog
 from seamreach.reach.connector import BaseConnector
+from seamreach.reach.health.instance import Instance
 from seamreach.reach.health.system import System
 from seamreach.reach.resources import Resources
+
+HEALTH = "health/"
 
 
 class Systems:
     def __init__(self, resources: Resources) -> None:
         self.by_name: dict[str, System] = {}
+        self._board = resources.board
         self._redactor = resources.secrets.redactor
         self._checking: dict[BaseConnector, asyncio.Task[None]] = {}
+        self._rechecking: set[asyncio.Task[None]] = set()
+        self._breakers: SharedBreakers | None = None
+        self._nodes = 1
 
     def of(self, connector: BaseConnector) -> System:
         # A call that is finishing on an earlier config may name a connector that has gone.
@@ -23,14 +33,46 @@ class Systems:
         for connector in self._checking.keys() - set(catalog.connectors.values()):
             self._checking.pop(connector).cancel()
         for name, connector in catalog.connectors.items():
-            self.by_name[name].adopt(connector)
+            system = self.by_name[name]
+            system.adopt(connector)
+            system.divide_among(self._nodes)
+            if self._breakers:
+                self._breakers.add(f"connectors/{name}", system.breaker)
+                system.on_verdict = self._tell_verdict
             if connector.has_probe and connector not in self._checking:
-                self._checking[connector] = asyncio.create_task(_keep_checking(self.by_name[name]))
+                self._checking[connector] = asyncio.create_task(_keep_checking(system))
+
+    def share(self, breakers: SharedBreakers) -> None:
+        """From the next `apply`, with the other workers and nodes."""
+        self._breakers = breakers
+        self._board.follow(HEALTH, self._hear_verdict)
+
+    def divide_among(self, nodes: int) -> None:
+        self._nodes = nodes
+        for system in self.by_name.values():
+            system.divide_among(nodes)
 
     async def aclose(self) -> None:
-        for task in self._checking.values():
+        tasks = [*self._checking.values(), *self._rechecking]
+        for task in tasks:
             task.cancel()
-        await asyncio.gather(*self._checking.values(), return_exceptions=True)
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _tell_verdict(self, system: System, instance: Instance) -> None:
+        key = HEALTH + msgspec.json.encode([system.connector.name, instance.name]).decode()
+        ttl_s = max(5.0, system.connector.settings.health.interval_ms / 1000 * 2)
+        self._board.put(key, "out" if instance.ejected else None, ttl_s=ttl_s)
+
+    def _hear_verdict(self, key: str, value: str | None) -> None:
+        """One check here confirms another node's verdict, so that a node with a bad network cannot speak for all."""
+        connector, name = msgspec.json.decode(key.removeprefix(HEALTH), type=tuple[str, str])
+        system = self.by_name.get(connector)
+        if system and system.connector.has_probe and (instance := system.instances.get(name)):
+            if instance.ejected == (value is not None):
+                return
+            instance.failed_checks = max(instance.failed_checks, system.connector.settings.health.failures - 1)
+            self._rechecking.add(task := asyncio.create_task(system.check_one(instance)))
+            task.add_done_callback(self._rechecking.discard)
 
 
 async def _keep_checking(system: System) -> None:

@@ -21,7 +21,7 @@ from seamreach.reach.writes.claims import Claim, NotApproved, Write
 from seamreach.reach.writes.inbox import announce_unknown
 from seamreach.reach.writes.intent import describe, key_of
 from seamreach.reach.writes.ledger import Ledger, problem_of, unavailable, unsettled
-from seamreach.store import StoreError
+from seamreach.store import CommitInDoubt, StoreError
 
 
 def stage(route: Route, rest: Handler) -> Handler:
@@ -75,6 +75,10 @@ class _Write:
                     return answer
         except StoreError as error:
             call.decide("claim", "refused")
+            if isinstance(
+                error, CommitInDoubt
+            ):  # nothing was sent, so a claim that did land must not wait for a person
+                ledger.start(ledger.record(partial(claims.give_back, claim, None)))
             raise unavailable(error) from None
         except NotApproved:
             raise await refusal(self._route, call, claim.key) from None

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import re
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -93,7 +94,6 @@ class Ledger:
             raise _held(write)
         if time.time() < write.busy_until:  # it is about to be known whether the first caller got its result
             await asyncio.sleep(POLL_S)
-            await self._store.transact(claims.release(()))  # queues behind this process's own releases
             return None
         if not call.context.dry_run:
             await self._store.transact(claims.adopt(key, write))
@@ -143,9 +143,9 @@ class Ledger:
 
 def unavailable(cause: StoreError) -> ReachError:
     _logger.error("a call was refused: %s", cause)
-    return ReachError(
-        "overloaded", "The gateway cannot use its store, so it sent nothing. Try again later.", retryable=True
-    )
+    why = ", as its disk is full" if re.search("disk is full|No space left", str(cause)) else ""
+    message = f"The gateway cannot use its store{why}, so it sent nothing. Try again later."
+    return ReachError("overloaded", message, retryable=True)
 
 
 def problem_of(error: ReachError) -> Problem:

@@ -18,7 +18,7 @@ def migrate() -> Transaction[None]:
     if unknown := applied - MIGRATIONS.keys():
         raise StoreError(
             f"the store was written by a newer seamreach (it has migration {max(unknown)}), and was left as it is. "
-            "Upgrade seamreach, or choose another folder with --data."
+            "Upgrade seamreach, or use another store."
         )
     for version, statements in MIGRATIONS.items():
         if version not in applied:

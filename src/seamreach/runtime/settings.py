@@ -1,0 +1,39 @@
+"""The `cluster` and `server` sections of the config."""
+
+from ipaddress import ip_network
+from typing import Annotated
+
+from msgspec import Meta, field
+
+from seamreach.config import Section
+from seamreach.errors import ConfigError
+from seamreach.net import base_url
+from seamreach.store.settings import ClusterSettings
+
+Milliseconds = Annotated[int, Meta(ge=0, le=86_400_000)]
+
+
+class ServerSettings(Section, frozen=True):
+    public_url: str | None = None
+    """Where callers reach the gateway, if a proxy stands in front."""
+    trusted_proxies: list[str] = field(default_factory=list)
+    """Addresses or networks whose `X-Forwarded-For` and `X-Forwarded-Proto` are believed."""
+    drain_notice_ms: Milliseconds | None = None
+    """How long after SIGTERM new calls are still served, for a load balancer to notice."""
+    drain_ms: Milliseconds = 30_000
+    """How long running calls then get to finish."""
+
+    def __post_init__(self) -> None:
+        if self.public_url:
+            base_url(self.public_url, ("public_url",))
+        for position, proxy in enumerate(self.trusted_proxies):
+            try:
+                ip_network(proxy)
+            except ValueError as error:
+                problem = f"{error}. Give an address, or a network such as 192.0.2.0/24."
+                raise ConfigError(problem, ("trusted_proxies", position)) from None
+
+
+class RuntimeSettings(Section, frozen=True):
+    cluster: ClusterSettings | None = None
+    server: ServerSettings = field(default_factory=ServerSettings)

@@ -1,0 +1,138 @@
+"""One contract for the board on SQLite, PostgreSQL and etcd."""
+
+import asyncio
+import ssl
+import urllib.request
+from base64 import b64encode
+from contextlib import AsyncExitStack, aclosing
+
+import aiohttp
+import pytest
+import trustme
+
+from seamreach.secrets import Secrets
+from seamreach.store import board as boards
+from seamreach.store.etcd import EtcdBoard
+from seamreach.store.polled_board import PolledBoard
+from seamreach.store.settings import EtcdSettings
+from tests.support.cluster import Server, running_etcd
+from tests.support.downstream import until
+from tests.support.ports import free_port
+from tests.support.stores import make_store, postgres_server  # noqa: F401
+
+
+@pytest.fixture
+async def etcd(tmp_path):
+    port = free_port()
+    server = Server(lambda: running_etcd(tmp_path, port))
+    server.url = f"http://127.0.0.1:{port}"
+    await server.start()
+    yield server
+    await server.stop()
+
+
+@pytest.fixture
+async def closing():
+    async with AsyncExitStack() as stack:
+        yield lambda board: stack.push_async_callback(board.aclose) and board
+
+
+def on_etcd(folder, *endpoints, **settings):
+    return EtcdBoard(EtcdSettings(list(endpoints), **settings), Secrets(folder), folder)
+
+
+async def keeps_the_contract(ours, theirs):
+    heard = []
+    ours.put("a/early", "1")
+    assert ours.get("a/early") == "1"
+    await ours.flush()
+    await theirs.loaded()
+    theirs.follow("a/", lambda key, value: heard.append((key, value)))
+    ours.put("a/brief", "两", ttl_s=2)
+    ours.put("b/other", "x")
+    await until(lambda: len(heard) == 2)
+    for _ in range(5):  # renewing is no news, and keeps it beyond its first life
+        await asyncio.sleep(0.5)
+        ours.put("a/brief", "两", ttl_s=2)
+    theirs.put("a/early", None)
+    await until(lambda: not ours.under("a/") and not theirs.under("a/"))
+    assert heard == [("a/early", "1"), ("a/brief", "两"), ("a/early", None), ("a/brief", None)]
+
+
+async def test_the_polled_board(make_store):  # noqa: F811
+    async with aclosing(PolledBoard(await make_store())) as ours, aclosing(PolledBoard(await make_store())) as theirs:
+        await keeps_the_contract(ours, theirs)
+
+
+@pytest.mark.services
+async def test_the_board_on_etcd_with_one_endpoint_down(etcd, tmp_path, closing):
+    ours, theirs = closing(on_etcd(tmp_path, etcd.url)), closing(on_etcd(tmp_path, "http://127.0.0.1:9", etcd.url))
+    await theirs.loaded()
+    await until(lambda: theirs.problem is None)
+    await asyncio.sleep(boards.RECOVERY_S)
+    await keeps_the_contract(ours, theirs)
+
+
+@pytest.mark.services
+async def test_entries_outlive_an_outage_and_return_to_an_etcd_that_has_lost_them(etcd, tmp_path, closing):
+    ours, theirs, heard = closing(on_etcd(tmp_path, etcd.url)), closing(on_etcd(tmp_path, etcd.url)), []
+    theirs.follow("", lambda key, value: heard.append((key, value)))
+    ours.put("node", "up", ttl_s=60)
+    await until(lambda: heard)
+    await etcd.stop()
+    await until(lambda: ours.problem and theirs.problem)
+    ours.put("meanwhile", "written", ttl_s=60)
+    (tmp_path / "etcd").rename(tmp_path / "lost")
+    await etcd.start()
+    await until(lambda: theirs.get("meanwhile"))
+    await asyncio.sleep(boards.RECOVERY_S + 1)
+    assert heard == [("node", "up"), ("meanwhile", "written")]
+
+
+@pytest.mark.services
+async def test_a_watch_that_compaction_overtakes_reads_everything_again(etcd, tmp_path, closing):
+    board = closing(on_etcd(tmp_path, etcd.url))
+    ask, overtaken = board._ask, []
+
+    async def overtake_after_the_first_read(path, request):
+        answer = await ask(path, request)
+        if path == "kv/range" and not overtaken:
+            for value in (b"1", b"2", b"3"):
+                pair = {"key": b64encode(b"/seamreach/k").decode(), "value": b64encode(value).decode()}
+                revision = (await ask("kv/put", pair))["header"]["revision"]
+            overtaken.append(await ask("kv/compaction", {"revision": revision, "physical": True}))
+        return answer
+
+    board._ask = overtake_after_the_first_read
+    await board.loaded()
+    await until(lambda: board.get("k") == "3")
+    assert board.problem is None
+
+
+@pytest.mark.services
+async def test_etcd_with_tls_and_a_password(tmp_path, closing):
+    authority, port = trustme.CA(), free_port()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "etcd.pem")
+    url, tls = f"https://127.0.0.1:{port}", ssl.create_default_context(cafile=tmp_path / "ca.pem")
+
+    def ready():
+        try:
+            return urllib.request.urlopen(f"{url}/health", context=tls, timeout=2).status == 200
+        except OSError:
+            return False
+
+    with running_etcd(tmp_path, port, "--cert-file", "etcd.pem", "--key-file", "etcd.pem", scheme="https", ready=ready):
+        async with aiohttp.ClientSession(raise_for_status=True) as http:
+            for path, body in (
+                ("user/add", {"name": "root", "password": "a-password"}),
+                ("role/add", {"name": "root"}),
+                ("user/grant", {"user": "root", "role": "root"}),
+                ("enable", {}),
+            ):
+                await http.post(f"{url}/v3/auth/{path}", json=body, ssl=tls)
+        good = {"ca_file": "ca.pem", "user": "root", "password": "a-password"}
+        for wrong, problem in (({"password": "mistyped"}, "authentication failed"), ({"ca_file": None}, "not trusted")):
+            await (board := closing(on_etcd(tmp_path, url, **good | wrong))).loaded()
+            assert problem in board.problem
+        await keeps_the_contract(closing(on_etcd(tmp_path, url, **good)), closing(on_etcd(tmp_path, url, **good)))
