@@ -79,7 +79,9 @@ async def _propose_all(servers: list["Translation"], workspace: Path) -> None:
             async with slots:
                 tools = await _list_tools(server, workspace)
         except SeamreachError as error:
-            server.notes.append(f"its tools could not be listed, so each will be a write. {str(error).rstrip('.')}")
+            server.notes.append(
+                f"its tools could not be listed, so each will be a write. {str(error).removeprefix('upstream_failed: ').rstrip('.')}"
+            )
             return
         actions = server.section["actions"] = {}
         for tool in tools:

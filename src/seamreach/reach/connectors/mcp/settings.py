@@ -9,7 +9,7 @@ from seamreach.errors import ConfigError, suggest
 from seamreach.net import is_header_value
 from seamreach.reach.settings import ActionSettings, ConnectorSettings, Positive
 
-_REFERENCE = re.compile(r"(env|vault)://|file://")
+_REFERENCE = re.compile(r"(env|file|vault)://")
 _SECRET_NAME = re.compile(
     r"key|token|secret|passw|pwd|auth|credential|cookie|dsn|(\b|_)(pat|pass)(\b|_)", re.IGNORECASE
 )

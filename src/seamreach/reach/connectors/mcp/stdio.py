@@ -83,7 +83,7 @@ class Child:
                     else:
                         await deliver.send(SessionMessage(message))
             except anyio.DelimiterNotFound:
-                self._note(f"(stopped for a message of over {self._max_message_bytes} bytes)")
+                log.warning("%s was stopped: it sent over %d bytes at once", self._command[0], self._max_message_bytes)
             finally:
                 self._on_end()
 
