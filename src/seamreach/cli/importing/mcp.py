@@ -79,9 +79,8 @@ async def _propose_all(servers: list["Translation"], workspace: Path) -> None:
             async with slots:
                 tools = await _list_tools(server, workspace)
         except SeamreachError as error:
-            server.notes.append(
-                f"its tools could not be listed, so each will be a write. {str(error).removeprefix('upstream_failed: ').rstrip('.')}"
-            )
+            reason = str(error).removeprefix("upstream_failed: ").rstrip(".")
+            server.notes.append(f"its tools could not be listed, so each will be a write. {reason}")
             return
         actions = server.section["actions"] = {}
         for tool in tools:
