@@ -195,7 +195,8 @@ http {
   upstream gateway { %s keepalive 32; }
   server {
     listen 127.0.0.1:%d;
-    location / { proxy_pass http://gateway; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_buffering off; }
+    proxy_http_version 1.1; proxy_set_header Connection ""; proxy_buffering off;
+    location / { proxy_pass http://gateway; }
   }
 }
 """

@@ -10,11 +10,11 @@ import aiohttp
 import pytest
 import trustme
 
+from seamreach.runtime.storage import make_board
 from seamreach.secrets import Secrets
 from seamreach.store import board as boards
-from seamreach.store.etcd import EtcdBoard
 from seamreach.store.polled_board import PolledBoard
-from seamreach.store.settings import EtcdSettings
+from seamreach.store.settings import ClusterSettings, EtcdSettings
 from tests.support.cluster import Server, running_etcd
 from tests.support.downstream import until
 from tests.support.ports import free_port
@@ -38,7 +38,7 @@ async def closing():
 
 
 def on_etcd(folder, *endpoints, **settings):
-    return EtcdBoard(EtcdSettings(list(endpoints), **settings), Secrets(folder), folder)
+    return make_board(ClusterSettings("", EtcdSettings(list(endpoints), **settings)), None, Secrets(folder), folder)
 
 
 async def keeps_the_contract(ours, theirs):

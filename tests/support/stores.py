@@ -4,8 +4,8 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from seamreach.runtime import storage
 from seamreach.secrets import Secrets
-from seamreach.store import opening
 from seamreach.store.settings import ClusterSettings
 from tests.support.databases import postgres_server  # noqa: F401
 
@@ -21,7 +21,7 @@ async def make_store(request, tmp_path):
     async with AsyncExitStack() as stack:
 
         async def make():
-            store = opening.make_store(cluster, Secrets(tmp_path), tmp_path)
+            store = storage.make_store(cluster, Secrets(tmp_path), tmp_path)
             await store.open()
             stack.push_async_callback(store.aclose)
             return store

@@ -131,7 +131,7 @@ def insertion(record: Record) -> Statement:
 def _store_once(writer: str, batch: int, rows: list[Row]) -> Transaction[None]:
     is_new = yield (
         "INSERT INTO call_batches (writer, batch, written_at) VALUES ($1, $2, $3) ON CONFLICT (writer) DO UPDATE SET "
-        "batch = excluded.batch, written_at = excluded.written_at WHERE call_batches.batch < excluded.batch RETURNING 1",
+        "batch = $2, written_at = $3 WHERE call_batches.batch < $2 RETURNING 1",
         (writer, batch, time.time()),
     )
     if is_new:

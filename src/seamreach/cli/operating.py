@@ -32,8 +32,8 @@ def remote_gateway(url: str, key: str | None) -> "aclosing[RemoteGateway]":
 async def local_store(config: list[Path] | None, data: Path | None, *, make: bool = False) -> AsyncIterator["Store"]:
     """The config's cluster, if it names one, or else the data folder."""
     from seamreach.runtime.config import read_config
+    from seamreach.runtime.storage import make_store
     from seamreach.secrets import Secrets
-    from seamreach.store.opening import make_store
     from seamreach.store.sqlite import FILE_NAME
 
     folder = data or config_files(config)[0].expanduser().parent / DEFAULT_DATA

@@ -23,9 +23,9 @@ from seamreach.runtime.config import Config, read_config
 from seamreach.runtime.membership import Membership
 from seamreach.runtime.metering.meter import ModelMeter
 from seamreach.runtime.reloading import Source
+from seamreach.runtime.storage import make_board, make_store
 from seamreach.secrets import Secrets
 from seamreach.secrets.logs import scrubbing_logs
-from seamreach.store.opening import make_board, make_store
 
 DATA_FOLDER = ".seamreach"
 RETIRE_GRACE_S = 5.0

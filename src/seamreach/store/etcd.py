@@ -12,11 +12,10 @@ from typing import Any
 
 import msgspec
 
-from seamreach.errors import ConfigError
-from seamreach.net import READ_ERRORS, HttpClient, NetworkError, Response, base_url, read_at_most
-from seamreach.secrets import SecretError, Secrets
+from seamreach.errors import ConfigError, SeamreachError
+from seamreach.net import READ_ERRORS, HttpClient, Response, base_url, read_at_most
 from seamreach.store.board import Board, Entry
-from seamreach.store.interface import StoreError
+from seamreach.store.interface import ReadSecret, StoreError
 from seamreach.store.settings import EtcdSettings
 
 ANSWER_S = 2.0
@@ -28,12 +27,12 @@ _PATH = ("cluster", "etcd")
 
 
 class EtcdBoard(Board):
-    def __init__(self, settings: EtcdSettings, secrets: Secrets, folder: Path) -> None:
+    def __init__(self, settings: EtcdSettings, folder: Path, read_password: ReadSecret | None) -> None:
         super().__init__()
         self._urls = [base_url(url, _PATH) for url in settings.endpoints]
         self._prefix = settings.prefix
         self._user = settings.user
-        self._password = secrets.resolve(settings.password, (*_PATH, "password")) if settings.password else None
+        self._read_password = read_password
         self._tls = _tls(settings, folder)
         self._http = HttpClient()
         self._token: str | None = None
@@ -112,8 +111,8 @@ class EtcdBoard(Board):
     async def _posting(self, path: str, request: dict[str, Any]) -> AsyncIterator[Response]:
         url, is_login = self._urls[0], path == "auth/authenticate"
         try:
-            if self._password and not self._token and not is_login:
-                login = {"name": self._user, "password": await self._password.read()}
+            if self._read_password and not self._token and not is_login:
+                login = {"name": self._user, "password": await self._read_password()}
                 self._token = (await self._ask("auth/authenticate", login))["token"]
             headers = {"Authorization": self._token} if self._token and not is_login else {}
             async with asyncio.timeout(ANSWER_S):
@@ -127,7 +126,9 @@ class EtcdBoard(Board):
                 yield response
             finally:
                 response.close()
-        except (NetworkError, SecretError, ValueError, KeyError, *READ_ERRORS) as error:
+        except StoreError:
+            raise
+        except (SeamreachError, ValueError, KeyError, *READ_ERRORS) as error:
             self._token = None  # it may have expired
             if url is self._urls[0]:
                 self._urls.append(self._urls.pop(0))

@@ -1,12 +1,14 @@
 """The store's contract. Write SQL that SQLite and PostgreSQL both take, with `$1`, `$2`… for values."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Awaitable, Callable, Generator, Sequence
 from typing import Any, Protocol, TypeVar
 
 from seamreach.errors import SeamreachError
 
 T = TypeVar("T")
 
+ReadSecret = Callable[[], Awaitable[str]]
+"""Raises `SeamreachError` while the secret cannot be had."""
 Row = tuple[Any, ...]
 Statement = tuple[str, Sequence[Any]]
 Transaction = Generator[Statement, list[Row], T]

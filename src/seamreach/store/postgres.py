@@ -6,9 +6,8 @@ from contextlib import asynccontextmanager, suppress
 from time import monotonic
 from typing import Any, TypeVar
 
-from seamreach.errors import import_extra
-from seamreach.secrets import Secret, SecretError
-from seamreach.store.interface import CommitInDoubt, Row, StoreError, Transaction
+from seamreach.errors import SeamreachError, import_extra
+from seamreach.store.interface import CommitInDoubt, ReadSecret, Row, StoreError, Transaction
 from seamreach.store.migrations import migrate
 
 T = TypeVar("T")
@@ -30,18 +29,12 @@ _SESSION = {
 
 
 class PostgresStore:
-    def __init__(self, url: Secret, *, max_connections: int) -> None:
+    def __init__(self, read_url: ReadSecret, *, max_connections: int) -> None:
         self.problem: str | None = None
-        self._url = url
+        self._read_url = read_url
         self._max_connections = max_connections
         self._asyncpg = asyncpg = import_extra("asyncpg", extra="postgres")
-        self._errors = (
-            asyncpg.PostgresError,
-            asyncpg.InterfaceError,
-            asyncpg.InternalClientError,
-            OSError,
-            SecretError,
-        )
+        self._errors = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
         self._pool: Any = None
         self._rest_until = 0.0
         self._writing: set[asyncio.Task[Any]] = set()
@@ -118,10 +111,12 @@ class PostgresStore:
         try:
             # The URL is read for each connection, so that its password can be rotated.
             connection = await self._asyncpg.connect(
-                await self._url.read(), timeout=CONNECT_S, server_settings=_SESSION, **options
+                await self._read_url(), timeout=CONNECT_S, server_settings=_SESSION, **options
             )
         except ValueError:
-            raise SecretError("its URL must look like postgresql://user:password@host/database") from None
+            raise ConnectionError("its URL must look like postgresql://user:password@host/database") from None
+        except SeamreachError as error:
+            raise ConnectionError(str(error)) from error
         except self._errors:
             self._rest_until = monotonic() + REST_S
             raise

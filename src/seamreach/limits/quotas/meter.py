@@ -103,7 +103,7 @@ class Quotas:
         action: str | None = None,
         models: Sequence[str] = (),
     ) -> Meter | None:
-        """Give `action`, or the names of `models`. Returns None if no budget covers it. A meter holds no count, and may be kept."""
+        """Give `action`, or the names of `models`. Returns None if no budget covers it."""
         covering = [
             budget
             for budget in budgets

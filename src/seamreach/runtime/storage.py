@@ -17,7 +17,7 @@ def make_store(cluster: ClusterSettings | None, secrets: Secrets, data: Path) ->
     from seamreach.store.postgres import PostgresStore
 
     url = secrets.resolve(cluster.postgres, ("cluster", "postgres"))
-    return PostgresStore(url, max_connections=cluster.max_connections)
+    return PostgresStore(url.read, max_connections=cluster.max_connections)
 
 
 def make_board(cluster: ClusterSettings | None, store: Store, secrets: Secrets, folder: Path) -> Board:
@@ -28,4 +28,5 @@ def make_board(cluster: ClusterSettings | None, store: Store, secrets: Secrets, 
     from seamreach.store.etcd import EtcdBoard
 
     etcd = cluster.etcd if isinstance(cluster.etcd, EtcdSettings) else EtcdSettings(cluster.etcd)
-    return EtcdBoard(etcd, secrets, folder)
+    password = secrets.resolve(etcd.password, ("cluster", "etcd", "password")).read if etcd.password else None
+    return EtcdBoard(etcd, folder, password)
