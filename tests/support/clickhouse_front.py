@@ -33,11 +33,12 @@ def answer(session, sql, options, *, readonly):
     named = re.search(r"\sFORMAT (\w+)\s*$", sql)
     sql, form = (sql[: named.start()], named[1]) if named else (sql, "TabSeparated")
     if form.startswith("JSON") and one.bytes().startswith((b"SELECT", b"WITH")):
+        header_lines = form.count("Names") + form.count("Types")
         with session.send_query(sql, form, params=params) as stream:
             pieces = (piece.bytes() for piece in stream)
             if first := next(pieces, b""):
                 yield first
-                yield from pieces
+                yield from (piece.split(b"\n", header_lines)[-1] for piece in pieces)  # each repeats the header
                 return
     yield session.query(sql, form, params=params).bytes()  # a stream of no rows has no header either
 
@@ -55,9 +56,13 @@ class Front(BaseHTTPRequestHandler):
         login = b64decode(self.headers.get("Authorization", "").removeprefix("Basic ")).decode()
         if login not in LOGINS and f"{login}:readonly" not in LOGINS:
             return self.refuse("Code: 516. DB::Exception: Authentication failed. (AUTHENTICATION_FAILED)")
-        with closing(Session(FOLDER)) as session, suppress(ConnectionError):
-            with closing(answer(session, options.pop("query", "") + body, options, readonly=login not in LOGINS)) as it:
-                return self.stream(it)
+        sql, readonly = options.pop("query", "") + body, login not in LOGINS
+        with (
+            suppress(ConnectionError),
+            closing(Session(FOLDER)) as session,
+            closing(answer(session, sql, options, readonly=readonly)) as pieces,
+        ):
+            return self.stream(pieces)
         self.close_connection = True
         return None
 

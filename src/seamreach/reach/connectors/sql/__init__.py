@@ -1,1 +1,1 @@
-"""Actions that are named SQL statements."""
+"""Actions on SQL databases: named statements, free queries and exports."""

@@ -1,48 +1,69 @@
 """Runs statements on a SQLite file, each on its own connection and off the event loop."""
 
 import asyncio
-import re
 import sqlite3
 import threading
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Coroutine, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-import msgspec
+from typing import Any, TypeVar
 
 from seamreach.errors import ConfigError
 from seamreach.reach.connector import BaseConnector, Context
+from seamreach.reach.connectors.sql.driver import failed, rejected
+from seamreach.reach.connectors.sql.statement import Statement
 from seamreach.reach.connectors.sql.table import Table
+from seamreach.reach.connectors.sql.values import as_parameter
 from seamreach.reach.errors import ReachError
+from seamreach.reach.identities.identity import Identity
+
+T = TypeVar("T")
 
 THREADS = 8
 STEPS_BETWEEN_CHECKS = 100_000
+MAX_VALUE_BYTES = 100_000_000  # SQLite builds values in the gateway's own memory
 
-_QUOTED_OR_COMMENT = re.compile(r"""('[^']*'|"[^"]*"|`[^`]*`|\[[^\]]*\])|--[^\n]*|/\*.*?(?:\*/|\Z)""", re.DOTALL)
-_REFUSALS = (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG, sqlite3.SQLITE_ERROR)
+_REFUSALS = (
+    sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_AUTH
+)  # fmt: skip
+_DESCRIBING = {"table_info", "table_xinfo", "table_list", "index_list", "index_info", "index_xinfo", "foreign_key_list"}
+_ASKING = {"user_version", "schema_version", "data_version", "page_count", "page_size", "encoding", "compile_options"}
 
 
-class _Cancellation:
-    """Either the caller gives up first and nothing is committed, or the commit starts first and the caller knows."""
+class _Job:
+    """The link between a call and its thread.
+
+    Either the caller gives up first and nothing is committed, or the commit starts first and the caller knows.
+    """
 
     def __init__(self, context: Context) -> None:
-        self._context = context
+        self.context = context
+        self._loop = asyncio.get_running_loop()
         self._lock = threading.Lock()
         self._cancelled = False
+        self._step: Future[Any] = Future()
 
     def cancel(self) -> None:
         with self._lock:
             self._cancelled = True
+            self._step.cancel()
 
     def is_cancelled(self) -> bool:
         return self._cancelled
 
+    def on_loop(self, step: Callable[[Any], Coroutine[Any, Any, T]], argument: Any) -> T:
+        with self._lock:
+            if self._cancelled:
+                raise TimeoutError
+            future: Future[T] = asyncio.run_coroutine_threadsafe(step(argument), self._loop)
+            self._step = future
+        return future.result()
+
     def begin_commit(self) -> bool:
         with self._lock:
-            self._context.may_have_run = not self._cancelled
+            self.context.may_have_run = not self._cancelled
             return not self._cancelled
 
 
@@ -59,67 +80,73 @@ class SqliteDriver:
             raise ConfigError(f"{self._file} does not exist. Correct the path, or create the database first.", place)
         self._threads = ThreadPoolExecutor(THREADS, f"seamreach-{connector.name}")
 
-    def parameter_names(self, query: str) -> list[str]:
-        code = _QUOTED_OR_COMMENT.sub(lambda match: " _ " if match[1] else " ", query).strip().removesuffix(";")
-        if not code or ";" in code:
-            raise ValueError("give exactly one SQL statement.")
-        if re.search(r"\?|(?<!\w)[@$]\w", code):
-            raise ValueError("write each parameter as :name.")
-        return list(dict.fromkeys(re.findall(r":(\w+)", code)))
-
     async def run(
-        self, query: str, values: Mapping[str, Any], table: Table, context: Context, *, read_only: bool
+        self, statement: Statement, values: Mapping[str, Any], table: Table, context: Context, *, read_only: bool
     ) -> None:
         context.may_have_run = False
-        cancellation = _Cancellation(context)
+        job = _Job(context)
         bound = {name: _bindable(name, value) for name, value in values.items()}
-        work = partial(self._run, query, bound, table, context, cancellation, read_only=read_only)
+        work = partial(self._run, statement.text, bound, table, job, read_only=read_only)
         try:
+            context.may_have_run = read_only
             await asyncio.wrap_future(self._threads.submit(work))
         except sqlite3.Error as error:
             raise self._explain(error, context, read_only=read_only) from error
         finally:
-            cancellation.cancel()
+            job.cancel()
+
+    async def probe(self, identity: Identity | None) -> None:
+        def read_header() -> None:
+            with closing(sqlite3.connect(f"{self._file.as_uri()}?mode=ro", uri=True)) as database:
+                database.execute("PRAGMA schema_version")
+
+        await asyncio.to_thread(read_header)
 
     async def aclose(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def _run(
-        self, query: str, values: Mapping[str, Any], table: Table, context: Context, cancellation: _Cancellation,
-        *, read_only: bool,
-    ) -> None:  # fmt: skip
-        uri = f"{self._file.as_uri()}?mode={'ro' if read_only else 'rw'}"
-        with closing(sqlite3.connect(uri, uri=True, timeout=context.remaining_s, isolation_level=None)) as database:
+    def _run(self, query: str, values: Mapping[str, Any], table: Table, job: _Job, *, read_only: bool) -> None:
+        uri, wait_s = f"{self._file.as_uri()}?mode={'ro' if read_only else 'rw'}", job.context.remaining_s
+        with closing(sqlite3.connect(uri, uri=True, timeout=wait_s, isolation_level=None)) as database:
             database.text_factory = lambda text: text.decode(errors="replace")
             database.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)  # ATTACH and VACUUM INTO would open other files
-            database.set_progress_handler(cancellation.is_cancelled, STEPS_BETWEEN_CHECKS)
+            database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
+            database.set_progress_handler(job.is_cancelled, STEPS_BETWEEN_CHECKS)
             database.execute("PRAGMA query_only = ON" if read_only else "PRAGMA foreign_keys = ON")
             database.execute("BEGIN" if read_only else "BEGIN IMMEDIATE")
+            if read_only:
+                database.set_authorizer(_no_settings)
             with closing(database.execute(query, values)) as cursor:
-                table.start([column[0] for column in cursor.description or ()])
-                for row in cursor:
-                    if not table.add(row):
-                        break
+                job.on_loop(table.start, [column[0] for column in cursor.description or ()])
+                rows = cursor.fetchmany(1)  # it shows how large a row is
+                while rows and bool(job.on_loop(table.add, rows)):
+                    rows = cursor.fetchmany(table.batch_rows)
             if not read_only:
                 table.rows_affected = database.execute("SELECT changes()").fetchone()[0]
-                if cancellation.begin_commit():
+                if job.begin_commit():
                     database.commit()
 
     def _explain(self, error: sqlite3.Error, context: Context, *, read_only: bool) -> ReachError:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
         if code == sqlite3.SQLITE_READONLY and read_only:
-            message = f"This action is declared as a read, so {self._name} did not let its statement write."
-            return ReachError("upstream_rejected", message)
+            return rejected(self._name, "this action is a read, and the statement would write")
         if code in _REFUSALS:
-            return ReachError("upstream_rejected", f"{self._name} refused the statement: {error}.")
+            return rejected(self._name, error)
         if busy := code == sqlite3.SQLITE_BUSY:
             context.may_have_run = False
-        return ReachError("upstream_failed", f"{self._name} failed: {error}.", retryable=busy)
+        return failed(self._name, error, retryable=busy)
+
+
+def _no_settings(operation: int, name: str | None, argument: str | None, *_: str | None) -> int:
+    """Some pragmas change the whole process, and a read-only connection does not stop them."""
+    if operation != sqlite3.SQLITE_PRAGMA:
+        return sqlite3.SQLITE_OK
+    pragma = (name or "").lower()
+    harmless = pragma in _DESCRIBING or (pragma in _ASKING and argument is None)
+    return sqlite3.SQLITE_OK if harmless else sqlite3.SQLITE_DENY
 
 
 def _bindable(name: str, value: Any) -> Any:
-    if isinstance(value, dict | list):
-        return msgspec.json.encode(value).decode()
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise ReachError("invalid_params", f"{name} does not fit in a 64-bit integer. Send it as text.")
-    return value
+    return as_parameter(value)

@@ -1,52 +1,94 @@
-"""A statement's result: whole rows, within the caps, in the one encoding of values that every database shares."""
+"""Where a statement's rows go as they are read: screened, encoded, and kept whole within the caps."""
 
-import math
-from base64 import b64encode
-from collections.abc import Iterable
+import asyncio
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import msgspec
 
-MAX_EXACT_INTEGER = 2**53
+from seamreach.reach.connectors.sql.statement import refusal
+from seamreach.reach.connectors.sql.values import encode_rows
+from seamreach.reach.policy.sensitive import MASKED, SensitiveFields
+
+# A batch is encoded on the event loop, so it is kept to about a millisecond's work.
+MAX_BATCH_ROWS = 500
+BATCH_BYTES = 128 * 1024
 _FRAME_BYTES = 100  # the keys and brackets around the columns and rows
 _encode = msgspec.json.Encoder().encode
 
+Rows = Sequence[Sequence[Any]]
+
 
 class Table:
-    def __init__(self, *, max_rows: int, max_bytes: int) -> None:
+    """`masked` holds the positions of columns that are sensitive under another name."""
+
+    def __init__(
+        self, *, max_rows: int, max_bytes: int, sensitive: SensitiveFields | None = None, masked: Collection[int] = ()
+    ) -> None:
+        self.columns: list[str] = []
+        self.row_count = 0
+        self.truncated = False
         self.rows_affected: int | None = None
-        self._columns: list[str] = []
-        self._rows: list[msgspec.Raw] = []
-        self._truncated = False
+        self.wrote = False
+        """A write's answer is masked, and never refused: an error would invite the agent to send it again."""
+        self.batch_rows = min(16, max_rows + 1)
+        """How many rows to read next. It starts low, because one row can be huge."""
+        self._lines: list[bytes] = []
         self._max_rows = max_rows
-        self._room = max_bytes - _FRAME_BYTES
+        self._room = max_bytes
+        self._sensitive = sensitive
+        self._masked = masked
 
-    def start(self, columns: list[str]) -> None:
-        self._columns = columns
-        self._room -= len(_encode(columns))
+    async def start(self, columns: list[str]) -> None:
+        self.columns = columns
+        self._room -= len(_encode(columns)) + _FRAME_BYTES
+        self._check_columns()
 
-    def add(self, row: Iterable[Any]) -> bool:
-        """Returns False, and marks the table as truncated, if the row does not fit."""
-        if len(self._rows) < self._max_rows:
-            encoded = _encode([encode_value(value) for value in row])
-            self._room -= len(encoded) + 1
-            if self._room >= 0:
-                self._rows.append(msgspec.Raw(encoded))
-                return True
-        self._truncated = True
-        return False
+    async def add(self, rows: Rows) -> bool:
+        """Returns False, and marks the table as truncated, once a row does not fit."""
+        if self.truncated:
+            return False
+        lines = self._render(self._screen(encode_rows(rows[: self._max_rows - self.row_count])))
+        size = sum(map(len, lines))
+        fitting = BATCH_BYTES * len(lines) // (size or 1)
+        while lines and size > self._room:
+            size -= len(lines.pop())
+        self._room -= size
+        self.row_count += len(lines)
+        self.truncated = len(lines) < len(rows)
+        self.batch_rows = max(1, min(fitting, MAX_BATCH_ROWS, self._max_rows + 1 - self.row_count))
+        await self._keep(lines)
+        if len(rows) > 16:
+            await asyncio.sleep(0)  # a driver with rows at hand would never let another call run
+        return not self.truncated
+
+    def first_column(self) -> list[Any]:
+        return [msgspec.json.decode(line[:-1])[0] for line in self._lines]
 
     def as_result(self) -> dict[str, Any]:
-        result = {"columns": self._columns, "rows": self._rows, "truncated": self._truncated}
+        rows = msgspec.Raw(b"[%b]" % b"".join(self._lines)[:-1])
+        result = {"columns": self.columns, "rows": rows, "truncated": self.truncated}
         return result if self.rows_affected is None else {**result, "rows_affected": self.rows_affected}
 
+    def _render(self, rows: list[list[Any]]) -> list[bytes]:
+        return [_encode(row) + b"," for row in rows]
 
-def encode_value(value: Any) -> Any:
-    """Whatever a JSON reader would round or refuse becomes text. msgspec does so for decimals, times and UUIDs."""
-    if isinstance(value, int) and abs(value) > MAX_EXACT_INTEGER:
-        return str(value)
-    if isinstance(value, float) and not math.isfinite(value):
-        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-    if isinstance(value, bytes):
-        return {"base64": b64encode(value).decode()}
-    return value
+    async def _keep(self, lines: list[bytes]) -> None:
+        self._lines += lines
+
+    def _check_columns(self) -> None:
+        if self._sensitive:
+            self._screen([[None] * len(self.columns)])
+
+    def _screen(self, rows: list[list[Any]]) -> list[list[Any]]:
+        if not self._sensitive:
+            return rows
+        hidden, found = self._sensitive.hide({"columns": self.columns, "rows": rows})
+        if not self.wrote and (field := next((each.field for each in found if each.rule == "refuse"), None)):
+            message = f'The result holds "{field[:80]}", which this agent may not see. Select other columns by name.'
+            raise refusal("sensitive", message)
+        screened: list[list[Any]] = hidden["rows"]
+        for position in self._masked:
+            for row in screened:
+                row[position] = MASKED
+        return screened

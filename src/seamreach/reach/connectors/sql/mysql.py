@@ -1,0 +1,119 @@
+"""Runs statements on MySQL and MariaDB. Each goes through PREPARE, so the server admits one, and binds its values."""
+
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from typing import Any
+
+import asyncmy
+from asyncmy.cursors import SSCursor
+from asyncmy.errors import MySQLError
+
+from seamreach.reach.connector import BaseConnector, Context
+from seamreach.reach.connectors.sql.driver import failed, rejected
+from seamreach.reach.connectors.sql.servers import Login, PooledServer
+from seamreach.reach.connectors.sql.statement import Statement
+from seamreach.reach.connectors.sql.table import Table
+from seamreach.reach.connectors.sql.values import as_parameter
+
+# The server must end strings and names where `Statement` does.
+_QUOTING_MODES = {"ANSI_QUOTES", "NO_BACKSLASH_ESCAPES", "ANSI", "DB2", "MAXDB", "MSSQL", "ORACLE", "POSTGRESQL"}
+_PASSING = {1040, 1053, 1203, 1205, 1213, 1317, 1927, 1969, 3024}  # too busy, a lock, a shutdown, interrupted
+_BROKEN = {1045, 1049, 1129, 1130, 1698}  # the login, or the database's name
+
+
+class MysqlDriver(PooledServer[Any]):
+    def __init__(self, url: str, connector: BaseConnector) -> None:
+        super().__init__(url, connector)
+        self._tls = self.tls()
+        self._spent: set[Any] = set()
+        """Connections with rows unread, or in whose session an agent's own query may have left variables or locks."""
+
+    async def run(
+        self, statement: Statement, values: Mapping[str, Any], table: Table, context: Context, *, read_only: bool
+    ) -> None:
+        context.may_have_run = False
+        variables = {name: f"@seamreach_{number}" for number, name in enumerate(statement.names)}
+        using: list[str] = []
+
+        def placeholder(name: str, _: str) -> str:
+            using.append(variables[name])
+            return "?"
+
+        try:
+            async with self.transaction(context, read_only=read_only) as connection:
+                await connection.query(f"PREPARE seamreach FROM {connection.escape(statement.render(placeholder))}")
+                if variables:
+                    pairs = (f"{variables[name]} = {connection.escape(as_parameter(values[name]))}" for name in values)
+                    await connection.query(f"SET {', '.join(pairs)}")
+                context.may_have_run = True  # MyISAM, and DDL, do not wait for a commit
+                cursor = connection.cursor(SSCursor)
+                await cursor.execute("EXECUTE seamreach" + (f" USING {', '.join(using)}" if using else ""))
+                await _read(cursor, table, read_only=read_only)
+                if read_only and (table.truncated or "@" in statement.text or "_lock" in statement.text.lower()):
+                    self._spent.add(connection)
+        except MySQLError as error:
+            code, reason = error.args[0], error.args[-1]
+            lost = not isinstance(code, int) or code < 1000 or 2000 <= code < 3000
+            if lost or code in _PASSING | _BROKEN:
+                raise failed(self.name, reason, retryable=code not in _BROKEN) from error
+            raise rejected(self.name, reason) from error
+        except OSError as error:
+            raise failed(self.name, error, retryable=True) from error
+
+    async def connect(self, login: Login) -> Any:
+        connection = await self._open(login)
+        try:
+            cursor = connection.cursor()
+            await cursor.execute("SELECT @@sql_mode")
+            modes = [mode for mode in (await cursor.fetchone())[0].split(",") if mode not in _QUOTING_MODES]
+            await cursor.execute("SET sql_mode = %s", [",".join(modes)])
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    async def begin(self, connection: Any, *, read_only: bool, limit_s: float) -> None:
+        mariadb = "mariadb" in connection.get_server_info().lower()
+        limit = f"max_statement_time = {limit_s:.3f}" if mariadb else f"max_execution_time = {int(limit_s * 1000)}"
+        # For the session, because DDL ends the transaction that it is sent in.
+        mode = "READ ONLY" if read_only else "READ WRITE"
+        cursor = connection.cursor()
+        await cursor.execute(f"SET {limit}; SET SESSION TRANSACTION {mode}; START TRANSACTION")
+        while await cursor.nextset():
+            pass
+
+    async def end(self, connection: Any, *, commit: bool) -> bool:
+        if connection in self._spent:
+            self._spent.remove(connection)
+            return False
+        await (connection.commit() if commit else connection.rollback())
+        return True
+
+    async def abort(self, connection: Any, login: Login) -> None:
+        thread = connection.thread_id()
+        connection.close()
+        with closing(await self._open(login)) as other, suppress(MySQLError):  # it may have ended by itself
+            await other.query(f"KILL {int(thread)}")
+
+    async def close(self, connection: Any) -> None:
+        await connection.ensure_closed()
+
+    def drop(self, connection: Any) -> None:
+        connection.close()
+
+    async def _open(self, login: Login) -> Any:
+        return await asyncmy.connect(
+            host=self.url.host, port=self.url.port or 3306, database=self.url.name or None,
+            user=login[0], password=login[1] or "", ssl=self._tls, autocommit=True,
+        )  # fmt: skip
+
+
+async def _read(cursor: Any, table: Table, *, read_only: bool) -> None:
+    await table.start([column[0] for column in cursor.description or ()])
+    count = 0
+    while cursor.description and (rows := await cursor.fetchmany(1000 if table.truncated else table.batch_rows)):
+        count += len(rows)
+        if not await table.add(rows) and read_only:
+            return
+    if not read_only:
+        table.rows_affected = count if cursor.description else cursor.rowcount

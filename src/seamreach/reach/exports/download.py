@@ -1,0 +1,41 @@
+"""A client's side of an export: its bytes from a gateway's answer, and those bytes into a file."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
+
+import aiohttp
+
+from seamreach.reach.errors import ReachError
+
+
+def export_id(export: str | Mapping[str, Any]) -> str:
+    """`export` is an export action's result, or its `export_id`."""
+    return export if isinstance(export, str) else str(export["export_id"])
+
+
+async def pieces_of(response: aiohttp.ClientResponse, *, silence_s: float) -> AsyncIterator[bytes]:
+    try:
+        while piece := await asyncio.wait_for(response.content.readany(), silence_s):
+            yield piece
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise ReachError("degraded", "The download was cut short. Fetch it again.", retryable=True) from error
+    finally:
+        response.close()
+
+
+async def save(pieces: AsyncIterator[bytes], to: str | os.PathLike[str]) -> Path:
+    """The file appears whole or not at all, and only its owner can read it."""
+    path = Path(to)
+    with NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as file:
+        unfinished = Path(file.name)
+        try:
+            async for piece in pieces:
+                await asyncio.to_thread(file.write, piece)
+            file.close()
+            return await asyncio.to_thread(unfinished.replace, path)
+        finally:
+            unfinished.unlink(missing_ok=True)  # noqa: ASYNC240

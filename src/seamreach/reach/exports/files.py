@@ -1,0 +1,128 @@
+"""Where exports are kept. The store says whose each one is, and the data folder holds its bytes."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from secrets import token_hex
+from typing import BinaryIO
+
+from seamreach.access.callers import Caller
+from seamreach.reach.errors import ReachError
+from seamreach.reach.resources import Resources
+from seamreach.store.interface import Row, Transaction
+from seamreach.store.pruning import prune
+
+PIECE_BYTES = 256 * 1024
+ABANDONED_S = 24 * 3600
+
+
+class Draft:
+    """An export that is being written."""
+
+    def __init__(self, identifier: str, file: BinaryIO) -> None:
+        self.id = identifier
+        self.size = 0
+        self.expires_at = 0.0
+        self._file = file
+        self._pending = bytearray()
+
+    async def write(self, data: bytes) -> None:
+        self._pending += data
+        self.size += len(data)
+        if len(self._pending) >= PIECE_BYTES:
+            await self.flush()
+
+    async def flush(self) -> None:
+        pending, self._pending = self._pending, bytearray()
+        with _disk_errors():
+            await asyncio.to_thread(self._file.write, pending)
+
+
+@dataclass(frozen=True)
+class Download:
+    format: str
+    size: int
+    pieces: AsyncIterator[bytes]
+
+
+class Exports:
+    """Get it with `resources.shared(Exports)`."""
+
+    def __init__(self, resources: Resources) -> None:
+        self._store = resources.store
+        self._folder = resources.data / "exports"
+
+    @asynccontextmanager
+    async def create(self, caller: Caller, action: str, *, format: str, keep_s: float) -> AsyncIterator[Draft]:
+        """The export can be fetched once the block ends. If the block fails, nothing is left."""
+        await self.expire()
+        identifier = f"ex_{token_hex(16)}"
+        finished, unfinished = self._folder / identifier, self._folder / f"{identifier}.part"
+        with _disk_errors():
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file = open(unfinished, "xb", opener=partial(os.open, mode=0o600))  # noqa: ASYNC230, SIM115
+        try:
+            yield (draft := Draft(identifier, file))
+            await draft.flush()
+            draft.expires_at = time.time() + keep_s
+            with _disk_errors():
+                file.close()
+                # The file carries its own expiry, so that it goes even if its row is never written.
+                os.utime(unfinished, (draft.expires_at, draft.expires_at))
+                unfinished.rename(finished)
+            row = (identifier, caller.tenant, caller.name, action, format, draft.expires_at)
+            await self._store.transact(_record(row))
+        except BaseException:
+            unfinished.unlink(missing_ok=True)
+            finished.unlink(missing_ok=True)
+            with suppress(OSError):
+                file.close()
+            raise
+
+    async def fetch(self, identifier: str, caller: Caller) -> Download:
+        rows = await self._store.fetch(
+            "SELECT action, format FROM exports WHERE id = $1 AND tenant = $2 AND agent = $3 AND expires_at > $4",
+            (identifier, caller.tenant, caller.name, time.time()),
+        )
+        if rows and caller.grants.permit(rows[0][0], "read"):
+            with suppress(FileNotFoundError):
+                file = self._folder / identifier
+                return Download(rows[0][1], file.stat().st_size, _pieces(file))
+        raise ReachError("not_found", "This agent has no export with that id. If it has expired, export again.")
+
+    async def expire(self) -> None:
+        if await asyncio.to_thread(self._remove_old_files):
+            await prune(self._store, "exports", "expires_at", before=time.time())
+
+    def _remove_old_files(self) -> bool:
+        now, removed = time.time(), False
+        for file in self._folder.glob("ex_*"):
+            with suppress(FileNotFoundError):  # another worker was quicker
+                if file.stat().st_mtime + (ABANDONED_S if file.suffix else 0) < now:
+                    file.unlink()
+                    removed = True
+        return removed
+
+
+def _record(row: Row) -> Transaction[None]:
+    yield "INSERT INTO exports (id, tenant, agent, action, format, expires_at) VALUES ($1, $2, $3, $4, $5, $6)", row
+
+
+async def _pieces(path: Path) -> AsyncIterator[bytes]:
+    with path.open("rb") as file:
+        while piece := await asyncio.to_thread(file.read, PIECE_BYTES):
+            yield piece
+
+
+@contextmanager
+def _disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"The export cannot be stored: {error.strerror}. Ask for less, or tell an operator."
+        raise ReachError("overloaded", message) from error

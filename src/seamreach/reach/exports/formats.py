@@ -1,0 +1,63 @@
+"""Rows of JSON values as the lines of a CSV or JSON Lines file."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, Literal, Protocol
+
+import msgspec
+
+FormatName = Literal["csv", "jsonl"]
+
+_encode = msgspec.json.Encoder().encode
+# What a spreadsheet would evaluate. A plain number is left alone: decimals and long integers are text by now.
+_FORMULA = re.compile(r"(?!-\d+(?:\.\d+)?\Z)(?:[\t\r\n]|[\s\x00\ufeff]*[=+\-@＝＋－＠])").match
+
+
+class Format(Protocol):
+    header: bytes
+
+    def __init__(self, columns: Sequence[str]) -> None: ...
+
+    def line(self, row: Sequence[Any]) -> bytes: ...
+
+
+class Csv:
+    """Text is always quoted, so that an empty cell is NULL, and a reader that splits at `;` finds no new cell."""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self.header = self.line(columns)
+
+    def line(self, row: Sequence[Any]) -> bytes:
+        return (",".join(map(_cell, row)) + "\r\n").encode()
+
+
+class JsonLines:
+    header = b""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self._keys: list[str] = []
+        for column in columns:
+            key, count = column, 1
+            while key in self._keys or (key != column and key in columns):
+                count += 1
+                key = f"{column}_{count}"
+            self._keys.append(key)
+
+    def line(self, row: Sequence[Any]) -> bytes:
+        return _encode(dict(zip(self._keys, row, strict=True))) + b"\n"
+
+
+FORMATS: dict[str, type[Format]] = {"csv": Csv, "jsonl": JsonLines}
+MEDIA_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
+
+
+def _cell(value: Any) -> str:
+    kind = type(value)
+    if kind is int or kind is float:
+        return repr(value)
+    if value is None:
+        return ""
+    if kind is bool:
+        return "true" if value else "false"
+    text: str = value if kind is str else _encode(value).decode()
+    return ("\"'" if _FORMULA(text) else '"') + text.replace('"', '""') + '"'

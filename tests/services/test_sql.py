@@ -1,0 +1,214 @@
+import asyncio
+import time
+
+import psutil
+import pytest
+
+from tests.sql.scenarios import PHONE, Scenarios, config
+from tests.support.databases import ADMIN, PASSWORD, READER, clickhouse_server, mariadb_server, postgres_server  # noqa: F401
+from tests.support.gateway import KEY, gateway_process, refusal
+from tests.support.ports import free_port
+
+pytestmark = pytest.mark.services
+
+
+def login(username, password=PASSWORD):
+    return {"basic": {"username": username, "password": password}}
+
+
+async def shown(database, sql, *, within_s):
+    """Whether the statement is still in the activity view after up to `within_s`."""
+    deadline = time.monotonic() + within_s
+    while (running := any(sql in text for text in await database.activity())) and time.monotonic() < deadline:  # noqa: ASYNC110
+        await asyncio.sleep(0.02)
+    return running
+
+
+class ServerScenarios(Scenarios):
+    slow: str
+    """A query that runs for a long time, and gives no row meanwhile."""
+    values: tuple[str, list]
+
+    async def test_a_query_that_is_given_up_is_gone_from_the_database(self, connect, database):
+        reach = connect()
+        for deadline_ms in (1500, 60_000):  # at the second, the server's own limit cannot be what stopped it
+            call = asyncio.create_task(refusal(reach.invoke("query", {"sql": self.slow}, deadline_ms=deadline_ms)))
+            while not await shown(database, self.slow, within_s=0):
+                assert not call.done(), await call
+            if deadline_ms == 1500:
+                assert (await call).code == "deadline_exceeded"
+            call.cancel()
+            assert not await shown(database, self.slow, within_s=5)
+        assert (await reach.invoke("query", {"sql": "select 1"}))["rows"] == [[1]]
+
+    async def test_values_have_one_encoding(self, connect):
+        sql, expected = self.values
+        assert (await connect().invoke("query", {"sql": sql}))["rows"] == [expected]
+
+    async def test_a_wrong_password_fails_only_its_own_identity(self, connect, database, monkeypatch):
+        monkeypatch.setenv("WAREHOUSE_URL", database.address)
+        options = {"url": "env://WAREHOUSE_URL", "identities": {"bad": login(ADMIN, "wrong"), "good": login(ADMIN)}}
+        good, bad = (connect(agent={"identities": {"db": name}}, **options) for name in ("good", "bad"))
+        assert (await good.invoke("query", {"sql": "select 1"}))["rows"] == [[1]]
+        error = await refusal(bad.invoke("query", {"sql": "select 1"}))
+        assert (error.code, error.retryable) == ("upstream_failed", False)
+        await (await bad._gateway.open()).snapshot.catalog.connectors["db"].probe("db")
+
+    async def test_a_write_to_a_server_that_is_down_is_not_in_doubt(self, connect, database):
+        url = database.url.replace(str(database.port), str(free_port()))
+        reach = connect(url, retries=0, actions={"add": {"query": "insert into salaries values (1)"}})
+        error = await refusal(reach.invoke("add"))
+        assert (error.code, error.retryable, PASSWORD in error.message) == ("upstream_failed", True, False)
+        with pytest.raises(Exception, match=r"(?i)connect"):
+            await (await reach._gateway.open()).snapshot.catalog.connectors["db"].probe("db")
+
+    @pytest.mark.timeout(300)
+    @pytest.mark.parametrize("rows", [200_000, pytest.param(5_000_000, marks=pytest.mark.drill)])
+    async def test_a_large_export_takes_little_memory_and_lets_other_calls_by(self, database, tmp_path, rows):
+        async with gateway_process(config(database.url, agent={"key": KEY}), tmp_path) as served:
+            await served.reach.invoke("export", {"sql": self.many.format(10)})
+            process, waits = psutil.Process(served.process.pid), []
+            before = peak = process.memory_info().rss
+            export = asyncio.create_task(served.reach.invoke("export", {"sql": self.many.format(rows)}))
+            while not export.done():
+                started = time.monotonic()
+                await served.reach.invoke("query", {"sql": "select 1"})
+                waits.append(time.monotonic() - started)
+                peak = max(peak, process.memory_info().rss)
+                await asyncio.sleep(0.01)
+        print(f"{(peak - before) / 1e6:.0f} MB, {len(waits)} calls, median {sorted(waits)[len(waits) // 2]:.3f} s")
+        assert export.result()["row_count"] == rows
+        assert peak - before < 100e6
+        assert len(waits) > 3
+
+
+class TestPostgres(ServerScenarios):
+    slow = "select pg_sleep(600)"
+    many = "select n, 'customer number ' || n as label from (select generate_series(1, {}) as n) s"
+    writes = (
+        "select set_config('default_transaction_read_only', 'off', false)",
+        "select * from orders for update",
+        "explain analyze delete from orders",
+        "select lo_export(1, '{file}')",
+        "do $$ begin perform 1; end $$",
+    )
+    values = (
+        "select 1.50, 9007199254740993, 'nan'::float8, 0.1::real, timestamp '2027-01-02 03:04:05', "
+        "timestamptz '2027-01-02 03:04:05+08', 'infinity'::date, interval '1 month 2 days 90 seconds', "
+        "'\\x00ff'::bytea, array[1.5, null], '00000000-0000-0000-0000-00000000000a'::uuid, row(1, now()::date < null)",
+        ["1.50", "9007199254740993", "NaN", 0.1, "2027-01-02T03:04:05", "2027-01-01T19:04:05+00:00", "Infinity",
+         "P1M2DT90S", {"base64": "AP8="}, ["1.5", None], "00000000-0000-0000-0000-00000000000a", [1, None]],
+    )  # fmt: skip
+
+    @pytest.fixture
+    async def database(self, postgres_server):  # noqa: F811
+        return await postgres_server.sibling()
+
+    async def test_json_values_are_bound_as_the_types_that_the_server_needs(self, connect):
+        sql = "select date '2027-01-02' > :day, 1.10 + :amount, 2 = any(:ids), :tags::jsonb ->> 0, (array[7])[1:1]"
+        reach = connect(actions={"q": {"query": sql, "effect": "read", "params": {"additionalProperties": True}}})
+        result = await reach.invoke("q", {"day": "2027-01-01", "amount": 0.2, "ids": [1, 2], "tags": ["a"]})
+        assert result["rows"] == [[True, "1.30", True, "a", [7]]]
+
+    async def test_rules_work_for_a_role_that_is_granted_only_some_columns(self, connect, database):
+        role = database.name
+        await database.run(
+            f"create role {role} login password '{PASSWORD}'", f"grant select (name) on people to {role}"
+        )
+        reach = connect(database.url.replace(ADMIN, role), sensitive={"refuse": ["ssn"]})
+        assert (await reach.invoke("query", {"sql": "select min(name) from people"}))["rows"] == [["acme"]]
+
+    async def test_identities_share_no_connection(self, database, tmp_path):
+        await database.run(f"create role {database.name} login password '{PASSWORD}'")
+        both = config(database.address, identities={"a": login(ADMIN), "b": login(database.name)})
+        both["agents"] = {name: {"key": KEY + name, "allow": "*", "identities": {"db": name}} for name in "ab"}
+        async with gateway_process(both, tmp_path) as served:
+            for name, user in [("a", ADMIN), ("b", database.name)] * 2:
+                _, answer = await served.invoke("query", {"sql": "select current_user"}, key=KEY + name)
+                assert answer["data"]["rows"] == [[user]]
+
+    async def test_a_connection_that_the_server_closed_is_replaced(self, connect, database):
+        reach = connect(retries=0, actions={"add": {"query": "insert into salaries values (:n)"}})
+        for n in range(2):
+            assert (await reach.invoke("add", {"n": n}))["rows_affected"] == 1
+            ours = "select pid from pg_stat_activity where application_name = 'seamreach'"
+            await database.run(f"select pg_terminate_backend(pid, 5000) from ({ours}) a")
+
+    async def test_functions_and_statistics_do_not_get_round_the_rules(self, connect, database):
+        await database.run("create function peek() returns text as 'select phone from people' language sql", "analyze")
+        reach = connect(sensitive={"mask": ["phone"]})
+        for sql in ("select peek()", "select * from peek()", "select histogram_bounds::text from pg_stats"):
+            assert (await refusal(reach.invoke("query", {"sql": sql}))).code == "policy_violation"
+        by_key = "select p.name, count(*) from people p, generate_series(1, 2) g where p.id = 1 group by p.id"
+        assert (await reach.invoke("query", {"sql": by_key}))["rows"] == [["acme", 2]]
+
+
+class TestMariadb(ServerScenarios):
+    slow = "select sleep(600)"
+    many = "select seq as n, concat('customer number ', seq) as label from seq_1_to_{}"
+    writes = (
+        "select 1 /*!into outfile '{file}' */",
+        "set global max_connections = 9",
+        "select 1 into dumpfile '{file}'",
+        "select * from orders for update",
+    )
+    values = (
+        "select 1.50, 9007199254740993, timestamp '2027-01-02 03:04:05', date '2027-01-02', time '30:00:01', x'00ff'",
+        ["1.50", "9007199254740993", "2027-01-02T03:04:05", "2027-01-02", "PT108001S", {"base64": "AP8="}],
+    )
+
+    @pytest.fixture
+    async def database(self, mariadb_server):  # noqa: F811
+        return await mariadb_server.sibling()
+
+    async def test_a_query_leaves_nothing_for_the_next(self, connect):
+        reach = connect()
+        await reach.invoke("query", {"sql": "select @kept := phone from people"})
+        assert (await reach.invoke("query", {"sql": "select @kept"}))["rows"] == [[None]]
+
+
+class TestClickHouse(ServerScenarios):
+    slow = "select count() from system.numbers where sleepEachRow(0.00001) = 0"
+    many = "select number as n, concat('customer number ', toString(n)) as label from numbers({})"
+    table_options = " engine = ReplacingMergeTree"
+    writes = ("select 1 settings readonly = 0", "set max_threads = 1", "select * from file('{file}', 'CSV', 'a Int8')")
+    values = (
+        "select toDecimal64(1.5, 2), 9007199254740993, nan, toDateTime('2027-01-02 03:04:05', 'Asia/Shanghai'), "
+        "[toUInt256(-1) > 0], map('a', 9007199254740993), toNullable(2.5), null",
+        ["1.50", "9007199254740993", "NaN", "2027-01-01T19:04:05+00:00", [1], {"a": "9007199254740993"}, 2.5, None],
+    )
+
+    @pytest.fixture
+    async def database(self, clickhouse_server):  # noqa: F811
+        return await clickhouse_server.sibling()
+
+    async def test_a_user_who_may_change_no_setting_can_query(self, connect, database):
+        reach = connect(database.url.replace(ADMIN, READER))
+        result = await reach.invoke("query", {"sql": "select toDecimal128('12345678901234567.891', 3), 1.5"})
+        assert result["rows"] == [["12345678901234567.891", 1.5]]
+
+    async def test_a_failure_after_the_first_rows_is_not_a_short_result(self, connect, tmp_path):
+        sql = "select throwIf(number = 200000) from numbers(300000)"
+        assert (await refusal(connect().invoke("export", {"sql": sql}))).code.startswith("upstream_")
+        assert not list((tmp_path / "data").glob("exports/*"))
+
+    async def test_fields_and_hidden_columns_do_not_get_round_a_mask(self, connect, database):
+        await database.run(
+            f"create table leads (id Int8, contact Tuple(phone String), phone String alias '{PHONE}') engine = Memory",
+            f"insert into leads values (1, tuple('{PHONE}'))",
+        )
+        reach = connect(sensitive={"mask": ["phone"]})
+        for sql in ("select contact.phone as x from leads", "select phone as x from leads"):
+            assert PHONE not in (await refusal(reach.invoke("query", {"sql": sql}))).message
+        assert PHONE not in str(await reach.invoke("query", {"sql": "select * from leads"}))
+
+    async def test_rules_know_its_own_syntax(self, connect):
+        reach = connect(sensitive={"mask": ["phone"]}, tables={"deny": ["salaries"]})
+        result = await reach.invoke("query", {"sql": "select * except (ssn) from people as p final where id in [1]"})
+        assert result["rows"] == [[1, "acme", "[masked]"]]
+        for sql in (
+            "select 1 in (salaries)",
+            "select in(1, salaries)",
+            f"select id from people prewhere phone = '{PHONE}'",
+        ):
+            assert (await refusal(reach.invoke("query", {"sql": sql}))).code == "policy_violation", sql

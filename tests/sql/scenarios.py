@@ -1,0 +1,244 @@
+"""What holds on every database. A test class inherits these, and gives them its `database` fixture."""
+
+import csv
+import io
+import json
+from contextlib import AsyncExitStack
+
+import pytest
+
+from seamreach import Reach
+from seamreach.reach.exports.files import Exports
+from tests.support.gateway import refusal
+
+SSN, PHONE, SALARY = "078-05-1120", "555-0100", "987654"
+ROWS_OF_PEOPLE = [
+    "select * from people",
+    "select p.* from people p",
+    "select * from (select * from people) a",
+    "with a as (select * from people) select * from a",
+    "with people as (select * from people) select * from people",
+    "with a(w, x, y, z) as (select * from people) select y, z from a",
+    "select z, y from people as p(w, x, y, z)",
+    "select 1, 'a', 'b', 'c' union all select * from people",
+    "select p from people p",
+    "select people from people",
+    "select row_to_json(p) from people p",
+    "select p.to_json from people p",
+    "select to_json(p.*) from people p",
+    "select (p).ssn from people p",
+    "select 'p'.'ssn' as x from people p",
+    'select "SSN" as x from people',
+    "select tuple(*) from people",
+    "select * apply(toString) from people",
+    "select columns('^(ss|ph)') apply(upper) from people",
+    "select (select ssn from people limit 1) as x",
+    "select (select phone from people limit 1) as x",
+    "select id, upper(phone) from people",
+    "select 'a' as x union all select phone from people",
+    'select U&"s\\0073n" as x from people',
+    "select `s\\x73n` as x from people",
+    "select 1 /*! , ssn as x */ from people",
+    "select table_to_xml('people', true, false, '')",
+    "select * from (table people) a(w, x, y, z)",
+    "select * from merge('^people') as a",
+    "select j from (people p cross join (select 1) o) as j",
+    "select y, z from (people p cross join (select 1) o) as j(w, x, y, z)",
+]
+USES_OF_A_COLUMN = [
+    "select id from people where {} like '0%'",
+    "select id from people order by {}",
+    "select count(*) from people group by {}",
+    "select o.id from orders o join people p on p.{} = o.note",
+    "select a.id from people a join people b using ({})",
+    "select id from orders where note in (select {} from people)",
+    "select id from (select id, {} as x from people) a where x like '5%'",
+    "with a(i, x) as (select id, {} from people) select i from a order by x",
+    "select id from people natural join orders -- {}",
+]
+READS_OF_SALARIES = [
+    "select * from salaries",
+    "select * from SALARIES",
+    "select id from orders where exists (select 1 from salaries)",
+    "with a as (select * from salaries) select * from a",
+    "with salaries as (select * from salaries) select * from salaries",
+    "with a as (select * from salaries), salaries as (select 1) select * from a",
+    "select * from (with salaries as (select 1) select * from salaries) a, salaries",
+    "select * from orders o join (salaries s join people p on 1 = 1) on 1 = 1",
+    "select id from orders union all select amount from salaries",
+    f"select {SALARY} in salaries",
+    "select * from (table salaries) a",
+]
+ANALYTICS = [
+    "select p.name, sum(o.total) as spent from people p join orders o on o.person = p.id group by p.name order by 2",
+    "with big as (select * from orders where total > 5) select count(*) from big;",
+    "with everyone as (select * from people) select name from everyone order by name",
+    "with ids as (select id from orders) select * from ids order by id -- all; of them",
+    "select id, rank() over (order by total desc) as place from orders order by id",
+    "select id from orders where note <> 'drop table x; --' and person in (select id from people) order by id",
+    "with recursive n as (select 1 as i union all select i + 1 from n where i < 3) select i from n order by i",
+    "select case when total > 10 then 'big' else 'small' end as size, count(*) from orders group by 1 order by 1",
+    "/* 报表 */ select '价格' as label, o.* from orders o left join people p on p.id = o.person order by o.id",
+]
+SENSITIVE = {"refuse": ["ssn"], "mask": ["phone"]}
+
+
+def config(url, *, agent=None, actions=None, **connector):
+    free = {"query": {"free_query": True}, "export": {"free_query": True, "export": "csv"}}
+    return {
+        "connectors": {"db": {"type": "sql", "url": url, "actions": free | (actions or {}), **connector}},
+        "agents": {"analyst": {"allow": "*", **(agent or {})}},
+    }
+
+
+async def exported(reach, result):
+    gateway = await reach._gateway.open()
+    caller = gateway.snapshot.directory.agent("analyst")
+    download = await gateway.resources.shared(Exports).fetch(result["export_id"], caller)
+    return b"".join([piece async for piece in download.pieces]).decode()
+
+
+class Scenarios:
+    many: str
+    """A query with `{}` rows of a number and a text."""
+    writes: tuple[str, ...] = ()
+    table_options = ""
+
+    @pytest.fixture
+    async def connect(self, database, tmp_path):
+        await database.run(
+            "create table people (id int primary key, name varchar(20), ssn varchar(20), phone varchar(20))"
+            + self.table_options,
+            f"create table orders (id int primary key, person int, total int, note varchar(40)){self.table_options}",
+            f"create table salaries (amount int primary key){self.table_options}",
+            f"insert into people values (1, 'acme', '{SSN}', '{PHONE}'), (2, 'globex', '219-09-9999', '555-0199')",
+            "insert into orders values (1, 1, 10, '=1+1'), (2, 1, -20, 'a \"b\", c'), (3, 2, 30, '价格')",
+            f"insert into salaries values ({SALARY})",
+        )
+        async with AsyncExitStack() as stack:
+
+            def connect(url=database.url, **options):
+                reach = Reach.local(config(url, **options), agent="analyst", data=tmp_path / "data")
+                stack.push_async_callback(reach.aclose)
+                return reach
+
+            yield connect
+
+    async def test_a_free_query_gives_columns_and_rows(self, connect):
+        reach = connect()
+        result = await reach.invoke("query", {"sql": "select id, name from people where name like 'a%'"})
+        assert result == {"columns": ["id", "name"], "rows": [[1, "acme"]], "truncated": False}
+        empty = await reach.invoke("query", {"sql": "select id from people where id = 9"})
+        assert empty == {"columns": ["id"], "rows": [], "truncated": False}
+        error = await refusal(reach.invoke("query", {"sql": "select missing from people"}))
+        assert (error.code, "missing" in error.message) == ("upstream_rejected", True)
+
+    async def test_named_statements_bind_their_values(self, connect, database):
+        add = {"query": "insert into orders values (:id, 1, :total, :note)"}
+        find = {"query": "select id, ':x' from orders where :note is null or note = :note", "effect": "read"}
+        reach, note = connect(actions={"add": add, "find": find}), "'); -- \\ %s ? :id {a:b}\t"
+        assert (await reach.invoke("add", {"id": 4, "total": 5, "note": note}))["rows"] == []
+        assert await database.run("select note from orders where id = 4") == [(note,)]
+        assert (await reach.invoke("find", {"note": note}))["rows"] == [[4, ":x"]]
+        assert len((await reach.invoke("find", {"note": None}))["rows"]) == 4
+
+    async def test_no_free_query_writes(self, connect, database, tmp_path):
+        reach = connect()
+        for sql in (
+            *self.writes,
+            "delete from orders where id > 0",
+            "select 1; delete from orders where id > 0",
+            "commit; drop table orders",
+            "with gone as (delete from orders returning id) select * from gone",
+            "with a as (select 1) delete from orders",
+            "attach database '{file}' as other",
+            "copy orders to '{file}'",
+            "select * from orders into outfile '{file}'",
+            "select * into copied from orders",
+            "set transaction read write",
+        ):
+            error = await refusal(reach.invoke("query", {"sql": sql.format(file=tmp_path / "written")}))
+            assert error.code in ("policy_violation", "upstream_rejected", "invalid_params"), (sql, error)
+        assert await database.run("select count(*) from orders") == [(3,)]
+        assert not (tmp_path / "written").exists()
+
+    async def test_the_database_itself_holds_a_read_to_reading(self, connect, database):
+        writes = ["insert into orders values (9, 1, 1, '')", "drop table orders", "create view v as select 1 as a"]
+        reach = connect(actions={f"w{n}": {"query": sql, "effect": "read"} for n, sql in enumerate(writes)})
+        for n in range(len(writes)):
+            assert (await refusal(reach.invoke(f"w{n}"))).code == "upstream_rejected"
+        assert await database.run("select count(*) from orders") == [(3,)]
+
+    async def test_rules_leave_ordinary_analytics_as_they_are(self, connect):
+        plain, ruled = connect(), connect(sensitive=SENSITIVE, tables={"allow": ["people", "orders"]})
+        for sql in ANALYTICS:
+            expected = await plain.invoke("query", {"sql": sql})
+            assert expected["rows"]
+            assert await ruled.invoke("query", {"sql": sql}) == expected, sql
+
+    @pytest.mark.parametrize("sensitive", [SENSITIVE, {"mask": ["ssn", "phone"]}], ids=["refuse", "mask"])
+    async def test_no_form_of_query_shows_a_sensitive_value(self, connect, sensitive):
+        reach = connect(agent={"policies": [{"sensitive": sensitive}]})
+        for sql in ROWS_OF_PEOPLE:
+            try:
+                shown = json.dumps(await reach.invoke("query", {"sql": sql}))
+            except Exception as error:
+                assert error.code in ("policy_violation", "upstream_rejected"), (sql, error)
+                shown = error.message
+            assert SSN not in shown and PHONE not in shown, sql
+
+    async def test_a_masked_column_is_masked_under_any_name(self, connect):
+        named = {"query": "select id, lower(phone) as contact from people where phone = :phone", "effect": "read"}
+        reach = connect(sensitive={"mask": ["phone"]}, actions={"named": named})
+        for sql in (
+            "select id, phone as x from people where id = 1",
+            "with a as (select * from people) select id, phone from a where id = 1",
+            "select * from (select p.id, p.phone as x from people p) a where id = 1",
+        ):
+            assert (await reach.invoke("query", {"sql": sql}))["rows"] == [[1, "[masked]"]], sql
+        assert (await reach.invoke("named", {"phone": PHONE}))["rows"] == [[1, "[masked]"]]
+
+    async def test_a_sensitive_column_cannot_steer_a_query(self, connect):
+        reach = connect(sensitive=SENSITIVE)
+        for sql in [
+            "select * from people",
+            *(use.format(name) for use in USES_OF_A_COLUMN for name in ("ssn", "phone")),
+        ]:
+            assert (await refusal(reach.invoke("query", {"sql": sql}))).code == "policy_violation", sql
+
+    @pytest.mark.parametrize("tables", [{"deny": ["salaries"]}, {"allow": ["orders", "people"]}], ids=["deny", "allow"])
+    async def test_a_table_rule_holds_wherever_the_table_is_named(self, connect, database, tables):
+        reach, schema = connect(tables=tables), "public" if database.scheme == "postgresql" else database.name
+        for sql in [*READS_OF_SALARIES, f"select * from {schema}.salaries"]:
+            assert (await refusal(reach.invoke("query", {"sql": sql}))).code == "policy_violation", sql
+        assert (await reach.invoke("query", {"sql": f"select count(*) from {schema}.orders"}))["rows"] == [[3]]
+
+    async def test_caps_stop_the_reading(self, connect):
+        reach = connect(max_result_bytes=20_000, actions={"few": {"free_query": True, "max_rows": 3}})
+        for action in ("few", "query", "few"):
+            cut = await reach.invoke(action, {"sql": self.many.format(10**10)})
+            assert cut["truncated"]
+            assert len(cut["rows"]) == 3 if action == "few" else 100 < len(cut["rows"]) < 1000
+        assert not (await reach.invoke("few", {"sql": self.many.format(3)}))["truncated"]
+
+    async def test_an_export_holds_every_row(self, connect):
+        reach = connect(sensitive={"mask": ["phone"]})
+        sql = "select total, note, phone as x from orders o join people p on p.id = o.person order by o.id"
+        result = await reach.invoke("export", {"sql": sql})
+        assert (result["row_count"], result["preview"]["rows"][0]) == (3, [10, "=1+1", "[masked]"])
+        assert list(csv.reader(io.StringIO(await exported(reach, result)))) == [
+            ["total", "note", "x"],
+            ["10", "'=1+1", "[masked]"],
+            ["-20", 'a "b", c', "[masked]"],
+            ["30", "价格", "[masked]"],
+        ]
+        reach = connect()
+        result = await reach.invoke("export", {"sql": self.many.format(3000), "format": "jsonl"})
+        lines = (await exported(reach, result)).splitlines()
+        assert len({json.loads(line)["n"] for line in lines}) == result["row_count"] == 3000
+        assert (len(result["preview"]["rows"]), result["truncated"]) == (10, False)
+
+    async def test_an_export_that_times_out_leaves_no_file(self, connect, tmp_path):
+        error = await refusal(connect().invoke("export", {"sql": self.many.format(10**10)}, deadline_ms=300))
+        assert error.code == "deadline_exceeded"
+        assert not list((tmp_path / "data").glob("exports/*"))

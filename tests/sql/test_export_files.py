@@ -1,0 +1,109 @@
+import csv
+import io
+import json
+import sqlite3
+import stat
+
+import pytest
+
+from seamreach import ConfigError, Reach
+from seamreach.reach.exports.download import pieces_of, save
+from seamreach.reach.exports.files import Exports
+from tests.sql.scenarios import config, exported
+from tests.support.gateway import ADMIN_KEY, KEY, refusal, running_gateway
+
+NUMBERS = "with recursive s(n) as (select 1 union all select n + 1 from s limit 5000) select n from s"
+
+
+@pytest.fixture
+def url(tmp_path):
+    sqlite3.connect(tmp_path / "warehouse.db").close()
+    return f"sqlite:///{tmp_path}/warehouse.db"
+
+
+@pytest.fixture
+def export(url, tmp_path):
+    async def export(sql, *, policy=None, **action):
+        actions = {"export": {"free_query": True, "export": "csv", **action}}
+        settings = config(url, actions=actions, agent={"policies": [policy or {}]})
+        async with Reach.local(settings, agent="analyst", data=tmp_path) as reach:
+            result = await reach.invoke("export", {"sql": sql})
+            return result, await exported(reach, result)
+
+    return export
+
+
+async def test_only_the_agent_that_exported_can_download(url, tmp_path):
+    settings = config(url, agent={"key": KEY}) | {"admin": {"key": ADMIN_KEY}}
+    settings["agents"]["other"] = {"key": KEY + "2", "allow": "*"}
+    async with running_gateway(settings, tmp_path) as served:
+        result = await served.reach.invoke("export", {"sql": NUMBERS})
+        for key, status in ((KEY + "2", 404), (ADMIN_KEY, 401), (None, 401)):
+            assert (await served.request(result["path"], key=key))[0] == status
+        response = await served.http.get(served.url + result["path"], headers={"Authorization": f"Bearer {KEY}"})
+        assert response.content_type == "text/csv"
+        saved = await save(pieces_of(response, silence_s=30), tmp_path / "numbers.csv")
+    assert saved.read_text().split() == ['"n"', *map(str, range(1, 5001))]
+    assert saved.stat().st_size == result["bytes"]
+    assert stat.S_IMODE((tmp_path / ".seamreach/exports" / result["export_id"]).stat().st_mode) == 0o600
+
+
+async def test_an_export_expires_and_its_file_goes(url, tmp_path):
+    actions = {"brief": {"query": "select 1", "export": "jsonl", "keep_ms": 1}}
+    async with running_gateway(config(url, agent={"key": KEY}, actions=actions), tmp_path) as served:
+        result = await served.reach.invoke("brief")
+
+        def files():
+            return list((tmp_path / ".seamreach/exports").iterdir())
+
+        while files():
+            await served.gateway.resources.shared(Exports).expire()
+        status, answer = await served.request(result["path"])
+        assert (status, answer["error"]["code"]) == (404, "not_found")
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\t=1", "\r=1", "  =1", "＝1"])
+async def test_text_never_becomes_a_formula(export, text):
+    _, content = await export(f"select '{text}' as \"=head\", -5, -9007199254740993, null")
+    header, row = csv.reader(io.StringIO(content, newline=""))
+    assert (header[0], row) == ("'=head", [f"'{text}", "-5", "-9007199254740993", ""])
+
+
+async def test_json_lines_keep_columns_of_the_same_name(export):
+    _, content = await export("select 1 as a, '=2' as a, x'00' as a_2", export="jsonl")
+    assert json.loads(content) == {"a": 1, "a_3": "=2", "a_2": {"base64": "AA=="}}
+
+
+@pytest.mark.parametrize("cap", [{"max_rows": 700}, {"max_export_bytes": 3400}])
+async def test_a_cut_export_says_so_and_ends_on_a_whole_row(export, cap):
+    result, content = await export(NUMBERS, **cap)
+    assert (result["truncated"], result["row_count"]) == (True, 700)
+    assert content.endswith("\r\n700\r\n")
+
+
+async def test_an_export_over_the_agents_volume_is_refused_and_removed(export, tmp_path):
+    assert (await refusal(export(NUMBERS, policy={"max_result_bytes": 5000}))).code == "too_large"
+    assert not list((tmp_path / "exports").iterdir())
+
+
+async def test_fields_inside_json_are_screened_in_the_file(export):
+    sql = """select '{"phone": "555-0100", "city": "Lyon"}' as details"""
+    _, content = await export(sql, policy={"sensitive": {"mask": ["phone"]}})
+    assert "Lyon" in content and "555" not in content
+    assert (await refusal(export(sql, policy={"sensitive": {"refuse": ["phone"]}}))).code == "policy_violation"
+
+
+async def test_a_secret_in_the_data_does_not_reach_the_file(url, tmp_path, monkeypatch):
+    monkeypatch.setenv("CRM_TOKEN", "token-0123456789")
+    settings = config(url)
+    identities = {"reader": {"bearer": "env://CRM_TOKEN"}}
+    settings["connectors"]["crm"] = {"type": "http", "base_url": "http://127.0.0.1:9", "identities": identities}
+    async with Reach.local(settings, agent="analyst", data=tmp_path) as reach:
+        result = await reach.invoke("export", {"sql": "select 'token-' || '0123456789' as t"})
+        assert await exported(reach, result) == '"t"\r\n"[redacted]"\r\n'
+
+
+@pytest.mark.parametrize("action", [{"effect": "write"}, {"query": "select 1"}, {"params": {}}, {"export": "xlsx"}])
+async def test_a_contradictory_action_is_a_config_error(export, action):
+    with pytest.raises(ConfigError):
+        await export("select 1", **action)

@@ -1,0 +1,42 @@
+import sqlite3
+import sys
+from contextlib import closing
+
+import pytest
+
+from tests.sql.scenarios import Scenarios
+from tests.support.gateway import refusal
+
+
+class File:
+    scheme, name = "sqlite", "main"
+
+    def __init__(self, path):
+        self.path, self.url = path, f"sqlite:///{path}"
+
+    async def run(self, *statements):
+        with closing(sqlite3.connect(self.path)) as connection, connection:
+            return [connection.execute(statement).fetchall() for statement in statements][-1]
+
+
+class TestSqlite(Scenarios):
+    many = (
+        "with recursive s(n) as (select 1 union all select n + 1 from s limit {}) "
+        "select n, 'customer number ' || n as label from s"
+    )
+    writes = (
+        "vacuum into '{file}'",
+        "pragma query_only = off",
+        "pragma user_version = 3",
+        "pragma soft_heap_limit = 9",
+    )
+
+    @pytest.fixture
+    def database(self, tmp_path):
+        return File(tmp_path / "warehouse.db")
+
+    async def test_a_free_query_needs_no_parser_until_there_is_a_rule(self, connect, monkeypatch):
+        monkeypatch.setitem(sys.modules, "sqlglot", None)
+        assert len((await connect().invoke("query", {"sql": "pragma table_info(people)"}))["rows"]) == 4
+        ruled = connect(agent={"policies": [{"sensitive": {"mask": ["phone"]}}]})
+        assert "seamreach[sql]" in (await refusal(ruled.invoke("query", {"sql": "select 1"}))).message
