@@ -5,7 +5,7 @@ import pytest
 
 from seamreach import ModelError, Seam, Usage
 from seamreach.runtime.gateway import Gateway
-from seamreach.testing import Fail, Say, ScriptedProvider
+from seamreach.testing import Call, Fail, Say, ScriptedProvider
 
 PRICE = {"input": 1000, "output": 1000}  # a tenth of a cent for each token
 USED = Usage(20, 80)
@@ -106,3 +106,24 @@ async def test_a_dollar_budget_caps_the_output_to_what_is_left_and_refuses_an_un
         with pytest.raises(ModelError, match=r'budget: p/free has no known price.*providers\.p\.models: \{"free"'):
             await seam.complete("hi", model="p/free")
     assert [request.body["max_tokens"] // 10 for request in provider.requests] == [49, 39, 49]
+
+
+async def test_a_call_left_in_its_arguments_is_billed_for_them(tmp_path):
+    async with metered(tmp_path, [Say(calls=[Call("write", {"text": "word " * 2000})], pace_s=0.001)]) as (seam, _):
+        seen = 0
+        async for chunk in seam.stream("hi"):
+            if (seen := seen + len(getattr(chunk, "delta", ""))) >= 400:
+                break
+    [record] = await records(tmp_path)
+    assert record.model.output_tokens >= 100
+
+
+async def test_a_dollar_budgets_cap_fits_a_small_window(tmp_path):
+    async with ScriptedProvider(["ok"]) as provider:
+        config = {
+            "providers": {"p": provider.config() | {"dialect": {"price": PRICE, "context_window": 4096}}},
+            "agents": {"analyst": {"models": ["*"], "budgets": [{"models": "*", "usd": 500, "per": "month"}]}},
+        }
+        async with Seam(config, agent="analyst", data=tmp_path) as seam:
+            await seam.complete("word " * 800, model="p/small")
+    assert 2000 < provider.requests[0].body["max_tokens"] <= 4096 - 1000

@@ -99,3 +99,11 @@ async def test_edits_under_load_fail_no_call(tmp_path, streams, edits):
                     assert (await seam.explain("hi"))[0].model == f"p/v{edit}"
             running = False
             assert set().union(*await callers) == {text}
+
+
+async def test_an_edit_that_needs_a_restart_says_so(tmp_path):
+    (file := tmp_path / "seamreach.yaml").write_text("recovery: {attempts: 2}")
+    async with Seam(file) as seam:
+        file.write_text("vault: {url: 'http://127.0.0.1:9'}")
+        with pytest.raises(ConfigError, match=r"vault: .*Restart"):
+            await seam.reload()

@@ -54,3 +54,13 @@ def test_a_closed_schema_takes_only_what_it_lists(more):
     validator = Validator(closed({"properties": {"a": {}}} | more))
     assert validator.problems({"a": 1, "b": 1}) == []
     assert validator.problems({"c": 1})
+
+
+def test_nested_models_of_the_same_name_keep_their_own_schemas():
+    def holding(name, kind):
+        return pydantic.create_model(name, item=(pydantic.create_model("Item", value=(kind, ...)), ...))
+
+    pair = msgspec.defstruct("Pair", [("a", holding("A", int)), ("b", holding("B", str))])
+    validator = Validator(schema_of(pair))
+    assert validator.problems({"a": {"item": {"value": 1}}, "b": {"item": {"value": "x"}}}) == []
+    assert validator.problems({"a": {"item": {"value": "x"}}, "b": {"item": {"value": "x"}}})

@@ -1,9 +1,11 @@
 import asyncio
+import inspect
 import subprocess
 import sys
 
 import pytest
 
+import seamreach
 from seamreach import ModelError, ReachError, SeamreachError
 from seamreach.sync import Agent, Reach, Seam, portal
 from seamreach.testing import Call, Fail, Say, ScriptedProvider
@@ -101,3 +103,9 @@ print(seam.complete("hi", model="p/m").text)
     assert (done.returncode, done.stdout) == (0, "hello\n")
     assert "Warning" not in done.stderr
     assert "Unclosed" not in done.stderr
+
+
+@pytest.mark.parametrize("facade", [Seam, Reach])
+def test_every_async_method_has_a_blocking_twin(facade):
+    methods = inspect.getmembers(getattr(seamreach, facade.__name__), inspect.iscoroutinefunction)
+    assert [name for name, _ in methods if not name.startswith(("_", "aclose")) and not hasattr(facade, name)] == []

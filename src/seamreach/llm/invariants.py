@@ -70,6 +70,11 @@ class Checker:
                 blocks.append((Text if start.kind == "text" else Thinking)("".join(self._deltas[start.index])))
         return blocks
 
+    def unfinished_arguments(self) -> str:
+        """What was written of the calls that `content` leaves out."""
+        calls = (deltas for index, deltas in self._deltas.items() if self._starts[index].kind == "tool_call")
+        return "".join(map("".join, calls))
+
     def _record(self, chunk: StreamChunk) -> str | None:
         if isinstance(chunk, Finish):
             return self._record_finish(chunk)

@@ -103,6 +103,10 @@ class Stream:
         return self._checker.usage or self.progress.innermost.usage
 
     @property
+    def unfinished_arguments(self) -> str:
+        return self._checker.unfinished_arguments()
+
+    @property
     def reply(self) -> Reply:
         """What has been delivered, folded. Until a finish has been, its reason is `abort`."""
         checker = self._checker

@@ -1,6 +1,7 @@
 """The seam on its own, with no store. It looks for a config edit when a request comes, so nothing runs between."""
 
 from seamreach.config import ConfigSource
+from seamreach.errors import ConfigError
 from seamreach.llm.models import Equipment, Models
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Stream
@@ -15,6 +16,7 @@ class PlainModels:
         self._equipment = equipment
         first = self._source.read()
         self._secrets = Secrets(first.document.folder, vault=first.access.vault)
+        self._vault = first.access.vault
         self._adopt(first)
 
     def stream(self, request: ChatRequest) -> Stream:
@@ -43,5 +45,7 @@ class PlainModels:
 
     def _adopt(self, config: Config) -> None:
         with config.document.locating():
+            if config.access.vault != self._vault:
+                raise ConfigError("this section is read only at the start. Restart to change it.", ("vault",))
             self._models = Models(config.seam, self._equipment, secrets=self._secrets, folder=config.document.folder)
         self._equipment.health.apply(config.seam.recovery.breaker)

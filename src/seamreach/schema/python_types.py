@@ -4,6 +4,7 @@ msgspec handles its own structs, dataclasses and the built-in types. A pydantic 
 at any depth, so pydantic is never imported here.
 """
 
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -16,12 +17,15 @@ _REFERENCE = "#/$defs/"
 def schema_of(kind: Any) -> dict[str, Any]:
     """The schema of a type, with the type itself at the root: providers refuse a root that is only a `$ref`."""
     nested: dict[str, Any] = {}
+    prefixes = iter([""]) if hasattr(kind, "model_json_schema") else (f"m{number}_" for number in count(1))
 
     def of_model(model: Any) -> dict[str, Any]:
         if not hasattr(model, "model_json_schema"):
             raise NotImplementedError
         found: dict[str, Any] = model.model_json_schema()
-        nested.update(found.pop("$defs", {}))
+        if "$defs" in found:  # names are unique only within one model's schema
+            found = model.model_json_schema(ref_template=f"{_REFERENCE}{(prefix := next(prefixes))}{{model}}")
+            nested.update({prefix + name: part for name, part in found.pop("$defs").items()})
         return found
 
     try:

@@ -4,7 +4,7 @@ from typing import get_args
 
 import pytest
 
-from seamreach import DEFAULT_POLICIES, FallBack, GiveUp, Message, Retry, Seam, Thinking
+from seamreach import DEFAULT_POLICIES, FallBack, GiveUp, Message, Retry, Seam, SeamreachError, Thinking
 from seamreach.llm.chunks import FailureKind
 from seamreach.llm.messages import ReplayState
 from tests.support.clock import on_fake_clock
@@ -164,3 +164,12 @@ async def test_policies_can_be_added_and_reordered_but_never_exceed_the_attempts
         models={"a": FakeModel(failing("server")), "b": FakeModel("other")},
     )
     assert ((await reply_of(seam)).finish.attempts, (await reply_of(eager, model="r")).finish.attempts) == (4, 2)
+
+
+@pytest.mark.parametrize(
+    ("policy", "words"),
+    [(lambda _: Retry, r"Return Retry\(\)"), (lambda at: Retry(request=at.request.replace(model="b")), "same model")],
+)
+async def test_a_decision_that_cannot_be_carried_out_is_named(policy, words):
+    with pytest.raises(SeamreachError, match=words):
+        await seam_of(FakeModel(failing("server")), FakeModel("fine"), policies=[policy]).complete("hi")

@@ -11,6 +11,7 @@ from time import monotonic
 
 from msgspec.structs import replace
 
+from seamreach.errors import SeamreachError
 from seamreach.llm.adapter import CLOCK_SLACK_S, HttpAdapter
 from seamreach.llm.chunks import Batch, Failure, Finish
 from seamreach.llm.option import Option
@@ -140,10 +141,18 @@ class Recovery:
                 for policy in self._policies:
                     answer = policy(situation)
                     if (decision := await answer if isawaitable(answer) else answer) is not None:
-                        return decision
+                        return _checked(decision, situation)
         except TimeoutError:
             pass
         return GiveUp()
+
+
+def _checked(decision: object, situation: Situation) -> Decision:
+    if not isinstance(decision, Retry | FallBack | GiveUp):
+        raise SeamreachError(f"a policy returned {decision!r}. Return Retry(), FallBack(), GiveUp() or None.")
+    if isinstance(decision, Retry) and decision.request and decision.request.model != situation.request.model:
+        raise SeamreachError("Retry asks the same model again. List the other in the alias, and return FallBack().")
+    return decision
 
 
 def _last_chunks(finish: Finish, progress: Progress, notices: list[str]) -> Batch:

@@ -4,7 +4,7 @@ from itertools import zip_longest
 
 from seamreach.audit import Attempt, ModelUse
 from seamreach.llm.chunks import Finish, ModelError, Usage
-from seamreach.llm.estimate import block_tokens, estimate_tokens
+from seamreach.llm.estimate import block_tokens, estimate_tokens, text_tokens
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.routing.names import Names, leaves
 from seamreach.llm.stream import Progress, Stream
@@ -25,7 +25,7 @@ def add_usage(use: ModelUse, stream: Stream, finish: Finish, request: ChatReques
         finish.reason not in ("error", "abort") and usage and None not in (usage.input_tokens, usage.output_tokens)
     )
     if not is_whole and was_sent(finish):
-        written = sum(map(block_tokens, stream.reply.message.content))
+        written = sum(map(block_tokens, stream.reply.message.content)) + text_tokens(stream.unfinished_arguments)
         if written or finish.failure is None or finish.failure.kind == "timeout":
             known = usage or Usage()
             usage = Usage(

@@ -48,7 +48,7 @@ async def _reserve_dollars(meter: Meter, options: list[Option], request: ChatReq
     prices = [await _price(option, input_tokens) for option in options]
     input_usd = input_tokens * max(max(price.input, price.cache_write or 0) for price in prices) / 1e6
     token_usd = max(price.output for price in prices) / 1e6
-    cap = options[0].request.max_tokens or DEFAULT_OUTPUT_TOKENS
+    cap = options[0].request.max_tokens or await _default_cap(options[0], input_tokens)
     try:
         hold = await meter.reserve(user=request.user, usd=input_usd + cap * token_usd)
     except BudgetExhausted as error:
@@ -61,6 +61,14 @@ async def _reserve_dollars(meter: Meter, options: list[Option], request: ChatReq
             raise
         hold = await meter.reserve(user=request.user, usd=input_usd + cap * token_usd)
     return hold, request.replace(max_tokens=cap) if token_usd else request
+
+
+async def _default_cap(option: Option, input_tokens: int) -> int:
+    """Providers refuse a cap that, with the prompt, is more than the window."""
+    window = await option.context_window()
+    room = window - input_tokens if window else DEFAULT_OUTPUT_TOKENS
+    # With no room by our padded estimate the prompt may still fit, and the provider is the judge of that.
+    return min(DEFAULT_OUTPUT_TOKENS, max(room, LEAST_OUTPUT_TOKENS))
 
 
 async def _price(option: Option, input_tokens: int) -> Price:
