@@ -1,5 +1,109 @@
-"""`seamreach replay`."""
+"""`seamreach replay`: runs recorded calls against today's connector, and shows what has changed."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from seamreach.cli.connector import import_from_here
+from seamreach.cli.options import ConfigOption, JsonOption, config_files
+from seamreach.errors import SeamreachError, suggest
+
+if TYPE_CHECKING:
+    from seamreach.reach.replay.replaying import Verdict
+
+MAX_SHOWN = 200
 
 
-def replay() -> None:
-    """replay."""
+def replay(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Snapshot files, or folders of them.")],
+    connector: Annotated[
+        str | None, typer.Option("--connector", metavar="MODULE:CLASS", help="Run this class, and not the config's.")
+    ] = None,
+    settings: Annotated[
+        Path | None, typer.Option("--settings", metavar="FILE", help="That class's own keys, in YAML.")
+    ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option("--ignore", "--volatile", metavar="FIELD", help="A volatile field, by name or path. Repeatable."),
+    ] = None,
+    writes: Annotated[bool, typer.Option("--writes", help="Send the writes too. They really take effect.")] = False,
+    config: ConfigOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Run recorded calls again, and show the differences."""
+    from seamreach.cli.terminal import out, print_json, run
+    from seamreach.config import Patterns, load
+    from seamreach.config.document import overlay
+    from seamreach.reach.replay.replaying import Replayer, for_replay
+    from seamreach.reach.replay.snapshots import Snapshot, read
+    from seamreach.reach.sandbox import sandbox
+    from seamreach.runtime.config import read_config
+
+    # The whole input is checked before any call is sent.
+    counts = Counter(line.connector for _, line in read(paths) if isinstance(line, Snapshot))
+    if not counts:
+        raise SeamreachError("the snapshots hold no call. Record some first, with `record: true` on the connector.")
+    if connector and len(counts) > 1:
+        raise SeamreachError(f"these are snapshots of {', '.join(counts)}. With --connector, name only one's folder.")
+    import_from_here()
+    loaded = read_config(config_files(config, required=connector is None))
+    own, sections = load(settings).data, {}
+    for name in counts:
+        section = loaded.reach.connectors.get(name)
+        if section is None and connector is None:
+            hint = suggest(name, loaded.reach.connectors)
+            raise SeamreachError(f'the config has no connector "{name}". {hint} Or give its class, with --connector.')
+        if section is None or section.get("type") == "service":
+            if connector is None:
+                raise SeamreachError(f"{name} runs as a service. Name the class to try, with --connector MODULE:CLASS.")
+            section = {"identities": (section or {}).get("identities")}
+        sections[name] = for_replay(overlay(section, own) | ({"type": connector} if connector else {}))
+
+    totals, notable = Counter({"same": 0, "different": 0, "skipped": 0}), []
+
+    async def replay_all() -> None:
+        async with sandbox(sections, folder=loaded.document.folder, vault=loaded.access.vault) as hosted:
+            replayer = Replayer(hosted, ignoring=Patterns(ignore or []), writes=writes)
+            for place, line in read(paths):
+                if isinstance(line, Snapshot) and counts[line.connector]:  # a gateway may still be adding more
+                    counts[line.connector] -= 1
+                    verdict = await replayer.replay(place, line)
+                    totals[verdict.verdict] += 1
+                    if verdict.verdict != "same":
+                        notable.append(verdict)
+                    if verdict.verdict == "different" and not json:
+                        _print_differences(verdict)
+
+    with loaded.document.locating():
+        run(replay_all())
+    if json:
+        print_json({**totals, "calls": notable})
+    else:
+        out.print(", ".join(f"{count} {name}" for name, count in totals.items()))
+        for reason, count in Counter(each.reason for each in notable if each.verdict == "skipped").items():
+            out.print(f"  {count} skipped: {reason}", style="dim", soft_wrap=True)
+    if totals["different"]:
+        raise typer.Exit(1)
+    if not totals["same"]:
+        raise SeamreachError("every call was skipped, so nothing was checked. Record some reads, or give --writes.")
+
+
+def _print_differences(verdict: "Verdict") -> None:
+    from seamreach.cli.terminal import harmless, out
+
+    heading = harmless(f"{verdict.action} {_shown(verdict.params)}", "bold")
+    out.print(heading, harmless(verdict.place, "dim"), soft_wrap=True)
+    for each in verdict.differences:
+        before, after = harmless(_shown(each.recorded), "red"), harmless(_shown(each.now), "green")
+        out.print(harmless(f"  {each.path or '(result)'}:"), before, "->", after, soft_wrap=True)
+    if verdict.reason:
+        out.print(harmless(f"  {verdict.reason}", "dim"), soft_wrap=True)
+
+
+def _shown(value: Any) -> str:
+    import msgspec
+
+    text = "(absent)" if value is msgspec.UNSET else msgspec.json.encode(value).decode()
+    return text if len(text) <= MAX_SHOWN else f"{text[:MAX_SHOWN]}…"

@@ -4,7 +4,8 @@ The audit record opens, the action is looked up by its exact name, `STAGES` run 
 the record closes.
 """
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import NoReturn
 
 import msgspec
@@ -32,9 +33,11 @@ from seamreach.reach.stages import (
     params,
     policy,
     rate,
+    recording,
     result,
     share,
 )
+from seamreach.reach.writes.ledger import Ledger
 
 MAX_CHAINS = 20_000
 STAGES: tuple[Stage, ...] = (
@@ -53,6 +56,7 @@ STAGES: tuple[Stage, ...] = (
     share.stage,
     breaker.stage,
     claim.stage,
+    recording.stage,
     result.stage,  # on the way back, so that the claim stores what the agent is given
 )
 
@@ -80,6 +84,23 @@ class Pipeline:
 
         await audit.recorded(refusal, caller, call, self._resources)
         raise error
+
+    async def deliver(self, calls: Iterable[Call]) -> None:
+        """The results of these calls, which were kept back, now go to their caller."""
+        if undelivered := [call.undelivered.pop() for call in calls if call.undelivered]:
+            await self._resources.shared(Ledger).deliver(undelivered)
+
+    @contextmanager
+    def keeping_open(self, names: Iterable[str]) -> Iterator[None]:
+        """For calls that are yet to come: a change of config does not close these actions' connectors meanwhile."""
+        connectors = [action.connector for action in map(self._catalog.actions.get, names) if action]
+        for connector in connectors:
+            connector.calls_running += 1
+        try:
+            yield
+        finally:
+            for connector in connectors:
+                connector.calls_running -= 1
 
     def _compose(self, caller: Caller, name: str) -> Handler:
         action = self._catalog.actions.get(name)

@@ -4,13 +4,14 @@ from typing import Annotated, Any
 
 from msgspec import Meta, field
 
+from seamreach.access.policies import SensitiveSettings
 from seamreach.access.settings import Effect
 from seamreach.config import Section
 from seamreach.limits.settings import BreakerSettings, Dollars, Positive, RateSettings, Share
 from seamreach.reach.identities.settings import IdentitySettings
 from seamreach.reach.writes.settings import NotifySettings, RetentionSettings
 
-__all__ = ["ActionSettings", "ConnectorSettings", "HealthSettings", "Positive", "ReachSettings"]
+__all__ = ["ActionSettings", "ConnectorSettings", "HealthSettings", "Positive", "ReachSettings", "RecordSettings"]
 
 Count = Annotated[int, Meta(ge=0, le=2**31)]
 Retries = Annotated[int, Meta(ge=0, le=10)]
@@ -37,6 +38,19 @@ class HealthSettings(Section, frozen=True, kw_only=True):
     max_queue_length: Count | None = None
 
 
+class RecordSettings(Section, frozen=True, kw_only=True):
+    to: str | None = None
+    """A folder: by default `snapshots`, in the data folder."""
+    actions: list[str] = field(default_factory=lambda: ["*"])
+    share: Share = 1.0
+    mask: list[str] = field(default_factory=list)
+    """Fields to mask, besides those that the caller's policies name."""
+    max_bytes: Positive = 100_000_000
+
+    def __post_init__(self) -> None:
+        SensitiveSettings(mask=self.mask)  # the same rules for a field's name
+
+
 class ConnectorSettings(Section, frozen=True, kw_only=True):
     type: str
     timeout_ms: Positive | None = None
@@ -51,6 +65,7 @@ class ConnectorSettings(Section, frozen=True, kw_only=True):
     breaker: BreakerSettings = field(default_factory=BreakerSettings)
     health: HealthSettings = field(default_factory=HealthSettings)
     identities: dict[str, IdentitySettings] = field(default_factory=dict)
+    record: bool | RecordSettings = False
 
 
 class ActionSettings(Section, frozen=True, kw_only=True):

@@ -1,9 +1,59 @@
 """The connector services' routes."""
 
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import Route
 
+from seamreach.reach.connectors.service import history
+from seamreach.reach.connectors.service.connector import ServiceConnector
+from seamreach.reach.connectors.service.protocol import HEARTBEAT_PATH, MAX_HEARTBEAT_BYTES, Heartbeat, Receipt
+from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
+from seamreach.server.asgi import json_response, read_body
+from seamreach.server.auth import require_operator
+
+MAX_LISTED = 1000
 
 
 def routes(gateway: Gateway) -> list[Route]:
-    return []
+    async def heartbeat(request: Request) -> Response:
+        """Registers, renews or removes an instance of a connector service."""
+        connector = await _service_of(request, gateway)
+        if len(body := await read_body(request.receive, MAX_HEARTBEAT_BYTES)) > MAX_HEARTBEAT_BYTES:
+            raise ReachError("too_large", f"A heartbeat may hold {MAX_HEARTBEAT_BYTES:,} bytes. Declare less.")
+        try:
+            beat = msgspec.json.decode(body, type=Heartbeat)
+        except (ValueError, RecursionError) as error:
+            raise ReachError("invalid_request", f"The heartbeat is not valid: {str(error)[:300]}.") from None
+        await connector.hear(beat)
+        offered = gateway.snapshot.catalog.actions
+        left_out = [
+            name for name in beat.instance.actions if name not in offered or offered[name].connector is not connector
+        ]
+        return json_response(Receipt(connector.name, connector.settings.expiry_ms, left_out))
+
+    async def registrations(request: Request) -> Response:
+        """When each instance of a connector service registered, left or expired."""
+        await require_operator(request.scope, gateway.snapshot.directory)
+        name = request.path_params["name"]
+        return json_response(await history.latest(gateway.resources.store, name, count=MAX_LISTED))
+
+    return [
+        Route(HEARTBEAT_PATH, heartbeat, methods=["POST"]),
+        Route("/admin/connectors/{name}/registrations", registrations),
+    ]
+
+
+async def _service_of(request: Request, gateway: Gateway) -> ServiceConnector:
+    scheme, _, key = request.headers.get("authorization", "").partition(" ")
+    services = [
+        connector
+        for connector in gateway.snapshot.catalog.connectors.values()
+        if isinstance(connector, ServiceConnector) and await connector.accepts(key.encode("latin-1").strip())
+    ]
+    if scheme.lower() != "bearer" or not key.strip() or not services:
+        raise ReachError("unauthenticated", "Send the `key` of a `type: service` connector in the gateway's config.")
+    if len(services) > 1:
+        raise ReachError("denied", "Several connectors in the gateway's config have this key. Give each its own.")
+    return services[0]

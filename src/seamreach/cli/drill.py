@@ -1,5 +1,0 @@
-"""`seamreach drill`."""
-
-
-def drill() -> None:
-    """drill."""

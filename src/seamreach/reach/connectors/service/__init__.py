@@ -1,0 +1,1 @@
+"""The gateway's side of a connector that runs as a service of its own."""

@@ -1,0 +1,1 @@
+"""Snapshots of calls: their format, writing them, and running them again."""

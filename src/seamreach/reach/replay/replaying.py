@@ -1,0 +1,95 @@
+"""Sends recorded calls through the pipeline again, one at a time, and compares what comes back."""
+
+import asyncio
+from collections.abc import Mapping
+from functools import cache
+from itertools import islice
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from seamreach.access.callers import Caller
+from seamreach.config import Patterns
+from seamreach.config.document import overlay
+from seamreach.reach.errors import ReachError
+from seamreach.reach.policy.sensitive import MASKED
+from seamreach.reach.replay.differences import Difference, differences
+from seamreach.reach.replay.snapshots import Snapshot
+from seamreach.reach.sandbox import Sandbox, trusted_caller
+from seamreach.secrets import REDACTED
+
+MAX_DIFFERENCES = 50
+NEVER = 2**31
+
+
+class Verdict(Struct, omit_defaults=True):
+    place: str
+    action: str
+    params: dict[str, Any]
+    verdict: Literal["same", "different", "skipped"]
+    reason: str | None = None
+    differences: list[Difference] = field(default_factory=list)
+
+
+def for_replay(section: Mapping[str, Any]) -> dict[str, Any]:
+    """A connector's section that records nothing, and whose breaker lets no failure hide the calls after it."""
+    return overlay(section, {"record": False, "breaker": {"consecutive_failures": NEVER, "min_calls": NEVER}})
+
+
+class Replayer:
+    def __init__(self, sandbox: Sandbox, *, ignoring: Patterns, writes: bool) -> None:
+        self._sandbox, self._ignoring, self._writes = sandbox, ignoring, writes
+        self._caller = cache(_caller)
+
+    async def replay(self, place: str, snapshot: Snapshot) -> Verdict:
+        verdict = Verdict(place, snapshot.action, snapshot.params, "same")
+        if reason := self._reason_to_skip(snapshot):
+            verdict.verdict, verdict.reason = "skipped", reason
+            return verdict
+        sensitive = snapshot.sensitive
+        try:
+            result = sensitive.hide(await self._invoke(snapshot))[0]
+        except ReachError as error:
+            if not snapshot.error or snapshot.error.code != error.code:
+                verdict.reason = None if sensitive.named_in(error.message) else error.message
+                verdict.differences = [Difference("(outcome)", _outcome(snapshot), error.code)]
+        else:
+            if snapshot.error:
+                verdict.differences = [Difference("(outcome)", _outcome(snapshot), "ok")]
+            else:
+                found = differences(snapshot.result, result, ignoring=self._ignoring)
+                verdict.differences = list(islice(found, MAX_DIFFERENCES))
+        verdict.verdict = "different" if verdict.differences else "same"
+        return verdict
+
+    def _reason_to_skip(self, snapshot: Snapshot) -> str | None:
+        action = self._sandbox.catalog.actions.get(snapshot.action)
+        if not self._writes and action and {snapshot.effect, action.effect} != {"read"}:
+            return "it is not a read, and --writes was not given"
+        params = msgspec.json.encode(snapshot.params).decode()
+        if action and (MASKED in params or REDACTED in params):
+            return "a parameter was masked when it was recorded"
+        return None
+
+    async def _invoke(self, snapshot: Snapshot) -> Any:
+        action = self._sandbox.catalog.actions.get(snapshot.action)
+        connector = action.connector.name if action else snapshot.connector
+        caller = self._caller(snapshot.agent, snapshot.tenant, connector, snapshot.identity or "")
+        while True:
+            try:
+                return await self._sandbox.invoke(
+                    snapshot.action, snapshot.params, caller=caller, user_stamp=snapshot.user_stamp, repeat=True
+                )
+            except ReachError as error:
+                if error.code != "rate_limited" or error.upstream_status or not error.retry_after_ms:
+                    raise
+                await asyncio.sleep(error.retry_after_ms / 1000)
+
+
+def _caller(agent: str, tenant: str, connector: str, identity: str) -> Caller:
+    return trusted_caller(agent, tenant=tenant, identities={connector: identity})
+
+
+def _outcome(snapshot: Snapshot) -> str:
+    return snapshot.error.code if snapshot.error else "ok"

@@ -1,0 +1,83 @@
+"""Connectors and the pipeline with no gateway around them: a temporary store, no agents, and nobody to notify."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import msgspec
+
+from seamreach.access.callers import Caller, build_caller
+from seamreach.access.settings import DEFAULT_TENANT, AgentSettings
+from seamreach.audit import AuditLog
+from seamreach.reach.call import Call
+from seamreach.reach.catalog import Catalog
+from seamreach.reach.discovery import Discovery
+from seamreach.reach.envelope import CallContext, Envelope, decode_envelope, encode_envelope
+from seamreach.reach.health.systems import Systems
+from seamreach.reach.pipeline import Pipeline
+from seamreach.reach.resources import Resources
+from seamreach.reach.settings import ReachSettings
+from seamreach.secrets import Secrets
+from seamreach.secrets.logs import scrubbing_logs
+from seamreach.secrets.settings import VaultSettings
+from seamreach.store.polled_board import PolledBoard
+from seamreach.store.sqlite import SqliteStore
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    catalog: Catalog
+    pipeline: Pipeline
+    resources: Resources
+
+    async def invoke(
+        self, action: str, params: Mapping[str, Any] | None = None, *, caller: Caller | None = None, **context: Any
+    ) -> Any:
+        """Returns the action's data, or raises `ReachError`. By default it runs as each connector's first identity."""
+        connectors = self.catalog.connectors.items()
+        caller = caller or trusted_caller(
+            "test", identities={name: next(iter(each.settings.identities), "") for name, each in connectors}
+        )
+        envelope = decode_envelope(
+            encode_envelope(Envelope(action, dict(params or {}), context=CallContext(**context)))
+        )
+        return msgspec.json.decode(await self.pipeline.run(caller, Call(envelope, via="local")))
+
+
+def trusted_caller(name: str, *, tenant: str = DEFAULT_TENANT, identities: Mapping[str, str] | None = None) -> Caller:
+    """One who may call anything, with no budget and no policy."""
+    agent = AgentSettings(allow=["*"], tenant=tenant, identities=dict(identities or {}))
+    return build_caller(name, agent, {}, place=f"agents.{name}")
+
+
+@asynccontextmanager
+async def sandbox(
+    connectors: Mapping[str, Mapping[str, Any]],
+    *,
+    folder: Path | None = None,
+    vault: VaultSettings | None = None,
+    connect: bool = True,
+) -> AsyncIterator[Sandbox]:
+    """`connectors` is that section of a config. Without `connect`, no system is probed or asked for its actions."""
+    folder, catalog = folder or Path.cwd(), Catalog()
+    async with AsyncExitStack() as stack:
+        data = Path(stack.enter_context(TemporaryDirectory(prefix="seamreach-")))
+        secrets, store = Secrets(folder, vault=vault), SqliteStore(data)
+        resources = Resources(
+            folder=folder, data=data, secrets=secrets, store=store, board=PolledBoard(store), audit=AuditLog(store)
+        )
+        stack.enter_context(scrubbing_logs(secrets.redactor))
+        stack.callback(secrets.close)
+        stack.push_async_callback(catalog.aclose)
+        await store.open()
+        stack.push_async_callback(resources.aclose)
+        settings = ReachSettings(connectors={name: dict(section) for name, section in connectors.items()})
+        await catalog.load(settings, resources, strict=False)
+        pipeline = Pipeline(catalog, resources)
+        if connect:
+            resources.shared(Systems).apply(catalog)
+            await resources.shared(Discovery).apply(catalog)
+        yield Sandbox(catalog, pipeline, resources)

@@ -1,0 +1,151 @@
+"""Takes the gateway's calls, and makes one attempt at each. Retries, limits and records are the gateway's work."""
+
+import asyncio
+import hmac
+import logging
+from inspect import isawaitable
+from time import monotonic
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from seamreach.audit import redact_json
+from seamreach.errors import SeamreachError
+from seamreach.reach.catalog import Action
+from seamreach.reach.connector import OVERSIZED, Context, called
+from seamreach.reach.connectors.service.principals import Unpacker
+from seamreach.reach.connectors.service.protocol import Answer, Request
+from seamreach.reach.envelope import MAX_BYTES, Failure
+from seamreach.reach.errors import ReachError
+from seamreach.reach.health.reports import HealthReport
+from seamreach.reach.health.systems import Systems
+from seamreach.reach.replay.recorder import Exchange, Recorder, settings_for
+from seamreach.reach.sandbox import Sandbox
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Request).decode
+_logger = logging.getLogger("seamreach.service")
+
+
+class Host:
+    def __init__(self, sandbox: Sandbox, *, token: str) -> None:
+        [self.connector] = sandbox.catalog.connectors.values()
+        self.actions = sandbox.catalog.actions
+        self.system = sandbox.resources.shared(Systems).of(self.connector)
+        self.last_call_at = 0.0
+        self._resources = sandbox.resources
+        self._redact = sandbox.resources.secrets.redactor.redact
+        self._authorization = f"Bearer {token}".encode()
+        self._unpack = Unpacker(sandbox.resources).unpack
+        self._running: set[asyncio.Task[Answer]] = set()
+        self._is_draining = False
+
+    def app(self) -> web.Application:
+        app = web.Application(client_max_size=2 * MAX_BYTES)
+        app.add_routes([web.post("/invoke", self._invoke), web.get("/health", self._health)])
+        return app
+
+    def report(self) -> HealthReport:
+        """What the connector's probe last said: of a place that is well, if it has several."""
+        instance = min(self.system.instances.values(), key=lambda each: each.problem is not None, default=None)
+        if instance and instance.probe_problem:
+            return HealthReport(healthy=False, detail=instance.probe_problem)
+        return (instance and instance.report) or HealthReport()
+
+    async def drain(self) -> None:
+        """Refuses new calls, and returns when the running ones have ended. Each has a deadline."""
+        self._is_draining = True
+        if self._running:
+            await asyncio.wait(self._running)
+
+    def _authenticate(self, request: web.Request) -> None:
+        given = request.headers.get("Authorization", "").encode(errors="surrogateescape")
+        if not hmac.compare_digest(given, self._authorization):
+            raise web.HTTPUnauthorized(text="Only the gateway calls a connector service. Send your call there.")
+
+    async def _health(self, request: web.Request) -> web.Response:
+        self._authenticate(request)
+        return web.Response(body=_encode(self.report()), content_type="application/json")
+
+    async def _invoke(self, http: web.Request) -> web.Response:
+        self._authenticate(http)
+        try:
+            request = _decode(await http.read())
+        except (ValueError, RecursionError) as error:
+            raise web.HTTPBadRequest(text=f"The call is not valid: {error}") from None
+        self.last_call_at = monotonic()
+        if self._is_draining:
+            raise web.HTTPMisdirectedRequest(text="This instance is shutting down, and has not run the call.")
+        self._running.add(task := asyncio.create_task(self._answer(request)))
+        task.add_done_callback(self._running.discard)
+        action = self.actions.get(request.action)
+        # A write runs to its end even if the gateway hangs up.
+        answer = await (asyncio.shield(task) if action and action.effect == "write" else task)
+        body = redact_json(_encode(answer).decode(), self._redact)
+        return web.Response(text=body, content_type="application/json")
+
+    async def _answer(self, request: Request) -> Answer:
+        try:
+            caller, identity = self._unpack(bytes(request.principal))
+            if identity:
+                await identity.load(strict=True)
+        except SeamreachError as error:
+            return _unsent("upstream_failed", f"{self.connector.name} cannot take the caller's identity: {error}")
+        action, instance = self.actions.get(request.action), self.system.choose()
+        if action is None or instance is None:
+            return _unsent("degraded", f"This instance cannot serve {request.action} now.", retryable=True)
+        deadline, stamp = monotonic() + request.remaining_ms / 1000, request.user_stamp
+        context = Context(request.request_id, caller, request.trace_id, stamp, identity, deadline, instance.name)
+        exchange = Exchange(
+            action, caller, identity and identity.name, request.request_id, stamp, _encode(request.params)
+        )
+        outcome = await self._outcome(action, request.params, context)
+        if outcome is None:
+            return Answer(oversized=True)
+        if settings := settings_for(action):
+            self._resources.shared(Recorder).add(exchange, outcome, settings)
+        answer = Answer(may_have_run=context.may_have_run, upstream_status=context.upstream_status)
+        if isinstance(outcome, ReachError):
+            answer.error = Failure.of(outcome).error
+        else:
+            self.system.served(instance)
+            answer.data = msgspec.Raw(outcome)
+        return answer
+
+    async def _outcome(self, action: Action, params: dict[str, Any], context: Context) -> bytes | ReachError | None:
+        """The result as JSON, the error, or None for a result that is too large."""
+        timeout, context.may_have_run = asyncio.timeout(context.remaining_s), False
+        try:
+            async with timeout:
+                await self._validate(action, params)
+                context.may_have_run = True
+                data = await called(self.connector.invoke, action.name, params, context)
+            return None if data is OVERSIZED else _encode(data)
+        except ReachError as error:
+            return error
+        except Exception as error:
+            if timeout.expired():
+                return ReachError("deadline_exceeded", f"{action.name} did not finish in time.", retryable=True)
+            _logger.exception("call %s to %s failed", context.request_id, action.name)
+            message = f"The connector {self.connector.name} failed: {type(error).__name__}: {error}"
+            return ReachError("upstream_failed", message, retryable=isinstance(error, ConnectionError | TimeoutError))
+
+    async def _validate(self, action: Action, params: dict[str, Any]) -> None:
+        # The gateway may have checked them against another version's schema.
+        if not (problems := action.validator.problems(params)):
+            try:
+                if isawaitable(pending := self.connector.validate_params(action.name, params)):
+                    await pending
+            except ValueError as error:
+                problems = [str(error).rstrip(".")]
+        if problems:
+            message = f"The parameters of {action.name} are not valid: {'; '.join(problems)}."
+            raise ReachError(
+                "invalid_params", f"{message} Correct them and call again.", details={"problems": problems}
+            )
+
+
+def _unsent(code: str, message: str, *, retryable: bool = False) -> Answer:
+    error = ReachError(code, f"{message.rstrip('.')}. Nothing was sent.", retryable=retryable)
+    return Answer(error=Failure.of(error).error, may_have_run=False)
