@@ -10,7 +10,7 @@ from seamreach.llm.draft import Draft
 from seamreach.llm.outbound import prepare
 from seamreach.llm.providers import Target
 from seamreach.llm.request import ChatRequest
-from seamreach.llm.stream import Batches
+from seamreach.llm.stream import Batches, Progress
 from seamreach.llm.watchdog import Watchdog
 from seamreach.llm.wire.decoder import CUT, Decoder
 from seamreach.net import READ_ERRORS, HttpClient, NetworkError, Response, is_header_value, read_at_most, salvage
@@ -28,7 +28,7 @@ class HttpAdapter:
         self._http = http
         self._redactor = redactor
 
-    async def attempt(self, request: ChatRequest, target: Target, allowed_s: float) -> Batches:
+    async def attempt(self, request: ChatRequest, target: Target, allowed_s: float, progress: Progress) -> Batches:
         settings, loop = target.provider.settings, asyncio.get_running_loop()
         now, idle_s = loop.time, settings.idle_timeout_ms / 1000
         draft, limit = None, now() + allowed_s
@@ -40,7 +40,7 @@ class HttpAdapter:
             yield await self._sign_off([Finish("error", failure=error.failure)], request, draft, target)
             return
 
-        decoder = _decoder(draft, target, response)
+        decoder = progress.decoder = _decoder(draft, target, response)
         watchdog = Watchdog(first_output_by, idle_s, response.close, limit=limit)
         read, events, started = response.content.readany, 0, False
         try:
@@ -112,6 +112,8 @@ class HttpAdapter:
 async def wire_headers(draft: Draft, target: Target) -> dict[str, str]:
     provider = target.provider
     headers = {"content-type": "application/json", **target.protocol.headers}
+    if (native := draft.request.native) and native.protocol == target.protocol.name:
+        headers |= native.headers
     try:
         headers |= await provider.credentials.headers(target.key_header, draft.request.api_key, target.url, draft.body)
         for name, secret in provider.headers.items():

@@ -26,7 +26,11 @@ def prepare(request: ChatRequest, target: Target) -> Draft:
         extra = draft.request.extra = _extra(draft, target) if request.extra else None
         fit(draft)
         body = target.protocol.encode(draft)
-        for fields in (draft.reasoning_fields, target.dialect.body, extra):
+        if draft.reasoning_fields:
+            body = _merged(body, draft.reasoning_fields)
+        if request.native:
+            request.native.put_back(body, target.protocol.name, vendor=target.provider.vendor, draft=draft)
+        for fields in (target.dialect.body, extra):
             if fields:
                 body = _merged(body, fields)
         draft.body = _encode(body)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from seamreach.llm.messages import Message
+from seamreach.llm.native import Native
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 TOOL_MODES = ("auto", "none", "required")
@@ -44,6 +45,8 @@ class ChatRequest(msgspec.Struct, omit_defaults=True):
     """Holds the answer until it is whole, so that a failure in mid-stream can be recovered from too."""
     deadline_ms: int | None = None
     """For the whole request: every attempt, wait and delta."""
+    native: Native | None = None
+    """Set by the gateway: what its client wrote that only a provider of the same protocol can take."""
 
     def __post_init__(self) -> None:
         if isinstance(self.stop, str):

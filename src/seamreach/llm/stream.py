@@ -5,13 +5,16 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from seamreach.llm.chunks import Batch, FailedAttempt, Failure, Finish, FinishReason, ModelError, StreamChunk, Usage
 from seamreach.llm.invariants import Checker
 from seamreach.llm.messages import Message
 from seamreach.llm.reply import Reply
 from seamreach.llm.request import ChatRequest
+
+if TYPE_CHECKING:
+    from seamreach.llm.wire.decoder import Decoder
 
 Batches = AsyncGenerator[Batch, None]
 
@@ -32,6 +35,8 @@ class Progress:
     failed_attempts: list[FailedAttempt] = field(default_factory=list)
     moments: list[float] = field(default_factory=list)
     """When each attempt began and ended, in turn."""
+    decoder: "Decoder | None" = None
+    """Of the answer that is being read. It knows the notices, and the replay state so far, ahead of the finish."""
     inner: "Progress | None" = None
     """Set by an interceptor's stream, which makes no attempts itself."""
 
@@ -47,6 +52,7 @@ class Progress:
     def end(self, chunks: Batch) -> Finish:
         """Takes an attempt's usage and finish off the end of its `chunks`."""
         self.moments.append(monotonic())
+        self.decoder = None
         finish = chunks.pop()
         assert isinstance(finish, Finish)
         if chunks and isinstance(usage := chunks[-1], Usage):

@@ -11,7 +11,7 @@ from seamreach.errors import SeamreachError
 from seamreach.llm.explain import Explanation
 from seamreach.llm.interceptors import Interceptor
 from seamreach.llm.messages import Message
-from seamreach.llm.models import Equipment, Models
+from seamreach.llm.models import Equipment
 from seamreach.llm.recovery.policies import Policy
 from seamreach.llm.reply import Reply
 from seamreach.llm.request import ChatRequest
@@ -19,10 +19,18 @@ from seamreach.llm.stream import ChatModel, Stream
 from seamreach.runtime.plain import PlainModels
 
 
+class _Models(Protocol):
+    async def explain(self, request: ChatRequest) -> list[Explanation]: ...
+
+    async def context_window(self, request: ChatRequest) -> int | None: ...
+
+    async def check(self) -> list[str]: ...
+
+
 class _Backend(Protocol):
     def stream(self, request: ChatRequest) -> Stream: ...
 
-    async def models(self) -> Models: ...
+    async def models(self) -> _Models: ...
 
     async def reload(self) -> None: ...
 
@@ -34,13 +42,15 @@ class Seam:
 
     Files are watched. A plain `Seam` opens no store and writes no file. With `agent`, each call is held to that
     agent's grants and budgets, and recorded in `data`. `async with` closes its connections at once; without it,
-    they close when the event loop ends.
+    they close when the event loop ends. With `url` and an agent's `key`, a running gateway makes the calls.
     """
 
     def __init__(
         self,
         config: ConfigSource = None,
         *,
+        url: str | None = None,
+        key: str | None = None,
         agent: str | None = None,
         data: str | os.PathLike[str] | None = None,
         interceptors: Sequence[Interceptor] = (),
@@ -50,7 +60,17 @@ class Seam:
         equipment = Equipment(interceptors=interceptors, models=models or {}, policies=policies)
         self._streams: WeakSet[Stream] = WeakSet()
         self._backend: _Backend
-        if agent is not None:
+        if url is not None:
+            from seamreach.runtime.remote_models import RemoteModels
+
+            if any(option is not None for option in (config, agent, data, models, policies)):
+                raise SeamreachError("a gateway has its own config. With url=, give only key= and interceptors=.")
+            self._backend = RemoteModels(url, key, interceptors)
+        elif key is not None:
+            raise SeamreachError(
+                "key= is an agent's key for a gateway. Give url= too, or put a provider's in the config."
+            )
+        elif agent is not None:
             from seamreach.runtime.local import LocalGateway
 
             self._backend = LocalGateway(

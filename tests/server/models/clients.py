@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import anthropic
 import openai
+from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.run import serving
@@ -58,7 +59,7 @@ class Chat(_OpenAI):
         if tools:
             fields["tools"] = [{"type": "function", "function": {"name": name, "parameters": CITY}} for name in tools]
         if stream:
-            state = openai.lib.streaming.chat.ChatCompletionStreamState()
+            state = ChatCompletionStreamState()
             usage = {"include_usage": True}
             async for chunk in await self.sdk.chat.completions.create(stream=True, stream_options=usage, **fields):
                 state.handle_chunk(chunk)

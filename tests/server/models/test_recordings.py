@@ -16,6 +16,10 @@ RECORDED = pytest.param(os.environ.get("RECORDINGS"), id="recordings", marks=pyt
 NO_USAGE = (0, 0, 0, 0)
 
 
+def case_files(folder):
+    return sorted(Path(folder).rglob("case.json"))
+
+
 def provider(case, url):
     known = case["protocol"] == "openai-chat" and case["vendor"] in PRESETS and case["vendor"] != "azure"
     return {
@@ -62,7 +66,7 @@ async def differences(client, model, expect, sent):
 async def test_every_case_reads_right_and_its_state_returns(tmp_path, folder, kind):
     if not folder:
         pytest.skip("RECORDINGS is not set")
-    files = sorted(Path(folder).rglob("case.json"))
+    files = case_files(folder)
     cases, sent, wrong = [json.loads(file.read_bytes()) for file in files], [], {}
     assert cases
 

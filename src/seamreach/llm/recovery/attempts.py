@@ -48,7 +48,7 @@ class Recovery:
                     buffered = settings.buffered if option.request.buffered is None else option.request.buffered
                     progress.begin(option.name)
                     output: Batch = []
-                    batches, released = self._attempt(option, deadline), False
+                    batches, released = self._attempt(option, deadline, progress), False
                     try:
                         while type((batch := await anext(batches))[-1]) is not Finish:
                             if buffered:
@@ -96,9 +96,9 @@ class Recovery:
                     return option
         return options.pop(0)
 
-    def _attempt(self, option: Option, deadline: float) -> Batches:
+    def _attempt(self, option: Option, deadline: float, progress: Progress) -> Batches:
         if isinstance(option.answerer, Target):
-            return self._adapter.attempt(option.request, option.answerer, deadline - monotonic())
+            return self._adapter.attempt(option.request, option.answerer, deadline - monotonic(), progress)
         return attempt_own(option.answerer, option.request.replace(model=option.name), deadline)
 
     async def _decide(

@@ -1,7 +1,7 @@
 """What every protocol shares when we are the server: reading a client's request, and writing the answer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from math import ceil
 from secrets import token_hex
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -15,7 +15,7 @@ from seamreach.llm.request import ChatRequest
 
 T = TypeVar("T", bound=msgspec.Struct)
 
-ISSUER = "client"
+ISSUER = "the client@unknown"
 """Names the replay state that a client sent: the request does not say which provider signed it."""
 
 dump = msgspec.json.Encoder().encode
@@ -62,16 +62,24 @@ def read_body(body: bytes, decoder: msgspec.json.Decoder[T]) -> tuple[T, dict[st
     """The typed body, and the top-level fields that its type has no place for."""
     try:
         typed = decoder.decode(body)
-        known = typed.__struct_encode_fields__
-        return typed, {
-            key: msgspec.json.decode(raw) for key, raw in _top_level.decode(body).items() if key not in known
-        }
+        return typed, other_fields(body, typed.__struct_encode_fields__)
     except msgspec.ValidationError as error:
         raise invalid(error) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise SeamreachError(f"the request body is not valid JSON in UTF-8: {error}") from None
     except RecursionError:
         raise SeamreachError("the request body is nested too deeply. Flatten it.") from None
+
+
+def read_as(kind: type[T], fields: Any, path: str) -> T:
+    try:
+        return msgspec.convert(fields, kind)
+    except msgspec.ValidationError as error:
+        raise invalid(error, path) from None
+
+
+def other_fields(raw: bytes | msgspec.Raw, known: Collection[str]) -> dict[str, Any]:
+    return {key: msgspec.json.decode(value) for key, value in _top_level.decode(raw).items() if key not in known}
 
 
 def turn_of(role: Any, parts: Iterable[tuple[ContentBlock, dict[str, Any] | None]]) -> list[Message]:

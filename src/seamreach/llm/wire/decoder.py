@@ -132,7 +132,7 @@ class Decoder:
         self.blocks.end_all()
         if reason in ("stop", "tool_calls"):  # providers say either for either
             reason = "tool_calls" if any(block.kind == "tool_call" for block in self.blocks.started) else "stop"
-        self._emit(Finish(reason, self.raw_reason, replay_state=self._replay_state()))
+        self._emit(Finish(reason, self.raw_reason, replay_state=self.replay_state()))
 
     def _read(self, payloads: list[bytes]) -> None:
         for payload in payloads:
@@ -186,7 +186,7 @@ class Decoder:
         if self._received > self._max_response_bytes:
             raise OverflowError(f"it is over max_response_bytes ({self._max_response_bytes:,})")
 
-    def _replay_state(self) -> ReplayState | None:
+    def replay_state(self) -> ReplayState | None:
         started = self.blocks.started
         states = [block.state or None if block.kind != "opaque" else None for block in started]
         if not (self.turn_state or any(states) or any(block.kind == "opaque" for block in started)):

@@ -21,13 +21,14 @@ _GOVERNED_FIELDS = frozenset({
     "model", "models", "n", "best_of", "candidateCount", "max_tokens", "max_completion_tokens", "max_output_tokens",
     "maxOutputTokens", "maxTokens", "n_predict", "generationConfig=", "inferenceConfig=",
 })  # fmt: skip
+_LABELS = ("metadata", "client_metadata")
 
 
 def check_extra(fields: dict[str, Any], depth: int = 3) -> None:
     for name, value in fields.items():
         if name in _GOVERNED_FIELDS or (f"{name}=" in _GOVERNED_FIELDS and not isinstance(value, dict)):
             raise ModelError.of("denied", f'the extra field "{name}" is not allowed. Use `model` and `max_tokens`.')
-        if isinstance(value, dict) and depth > 1:
+        if isinstance(value, dict) and depth > 1 and name not in _LABELS:
             check_extra(value, depth - 1)
 
 

@@ -5,8 +5,8 @@ from starlette.types import ASGIApp
 
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.models.endpoint import ModelEndpoint
-from seamreach.server.models.listing import CountTokens, ListModels
-from seamreach.server.models.protocols import CHAT, MESSAGES, RESPONSES
+from seamreach.server.models.listing import ContextWindow, CountTokens, ListModels
+from seamreach.server.models.protocols import CHAT, MESSAGES, OWN, RESPONSES
 
 
 def hot(gateway: Gateway) -> dict[str, ASGIApp]:
@@ -15,6 +15,8 @@ def hot(gateway: Gateway) -> dict[str, ASGIApp]:
         "/v1/responses": ModelEndpoint(gateway, RESPONSES),
         "/v1/messages": ModelEndpoint(gateway, MESSAGES),
         "/v1/messages/count_tokens": CountTokens(gateway),
+        "/v1/stream": ModelEndpoint(gateway, OWN),
+        "/v1/context_window": ContextWindow(gateway),
     }
 
 

@@ -11,8 +11,10 @@ from seamreach.access.callers import Caller
 from seamreach.audit import Decision, ModelUse, Record
 from seamreach.errors import SeamreachError
 from seamreach.llm.chunks import Failure, FailureKind
+from seamreach.llm.native import Native
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.wire.answering import Incoming
+from seamreach.net import is_header_value
 from seamreach.reach.errors import ReachError
 from seamreach.reach.policy.redaction import redaction
 from seamreach.runtime.gateway import Gateway
@@ -29,7 +31,7 @@ _TRACEPARENT = re.compile(rb"[0-9a-f]{2}-([0-9a-f]{32})-")
 _KINDS: dict[str, FailureKind] = {"unauthenticated": "auth", "overloaded": "overloaded"}
 
 
-class Refusal(Exception):  # noqa: N818
+class Refusal(Exception):
     def __init__(self, failure: Failure, *, too_large: bool = False, request_id: str | None = None) -> None:
         self.failure = failure
         self.too_large = too_large
@@ -50,6 +52,8 @@ async def admit(
     except ReachError as error:
         raise Refusal.of(error) from None
     headers: dict[bytes, bytes] = dict(scope["headers"])
+    if (beta := protocol.beta_header) in headers:  # a list, which may come on several lines
+        headers[beta] = b",".join([value for name, value in scope["headers"] if name == beta])
     traced = _TRACEPARENT.match(headers[b"traceparent"]) if b"traceparent" in headers else None
     trace_id, too_large = traced[1].decode() if traced else None, len(body) > MAX_BYTES
     try:
@@ -59,7 +63,7 @@ async def admit(
             raise SeamreachError("the request body is compressed. Turn request compression off in the client.")
         incoming = protocol.read(body)
         _check_depth(incoming.request)
-        _read_headers(headers, incoming.request)
+        _read_headers(headers, protocol, incoming.request)
     except SeamreachError as error:
         failure = Failure("invalid_request", str(error)[:MAX_MESSAGE_LENGTH])
         record_refusal(gateway, caller, failure, via=protocol.name, request_id=request_id, trace_id=trace_id)
@@ -87,7 +91,10 @@ def record_refusal(
     gateway.resources.audit.add(record, redaction(caller, gateway.resources))
 
 
-def _read_headers(headers: Mapping[bytes, bytes], request: ChatRequest) -> None:
+def _read_headers(headers: Mapping[bytes, bytes], protocol: ClientProtocol, request: ChatRequest) -> None:
+    if (beta := headers.get(protocol.beta_header)) and beta.isascii() and is_header_value(beta.decode()):
+        request.native = request.native or Native(protocol.name)
+        request.native.headers = {protocol.beta_header.decode(): beta.decode()}
     if task := headers.get(b"x-seamreach-task"):
         request.task = task.decode(errors="replace")
     for name in _SESSION_HEADERS:

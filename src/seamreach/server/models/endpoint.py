@@ -22,6 +22,8 @@ _NO_STORE = Failure("overloaded", "the gateway cannot read its store, so it sent
 
 
 class ModelEndpoint:
+    """Calls a model, in the protocol that the path names."""
+
     def __init__(self, gateway: Gateway, protocol: ClientProtocol) -> None:
         self._gateway = gateway
         self._protocol = protocol
@@ -44,7 +46,7 @@ class ModelEndpoint:
         meter, via = gateway.snapshot.meter, protocol.name
         carrier = Carrier(gateway.resources.shared(Shelf), caller, incoming.request)
         try:
-            request = await carrier.restored()
+            request = incoming.request if protocol.is_lossless else await carrier.restored()
         except StoreError:
             record_refusal(gateway, caller, _NO_STORE, via=via, request_id=request_id, trace_id=trace_id)
             raise Refusal(_NO_STORE) from None
@@ -80,8 +82,9 @@ class _Call:
                 chunks += batch
         finally:
             await batches.aclose()
-        finish = self._finish = chunks[-1]  # type: ignore[assignment]
+        finish = chunks[-1]
         assert isinstance(finish, Finish)
+        self._finish = finish
         if finish.failure:
             answer = failed(self._protocol.encoder, finish.failure, finish.attempts)
         else:
@@ -102,6 +105,7 @@ class _Call:
                     await carrier.sign(batch, stream)
                 if type(finish := batch[-1]) is Finish:
                     self._finish = finish
+                if type(finish) is Finish and not protocol.is_lossless:
                     if finish.failure and not response.started and isinstance(batch[0], Usage | Finish):
                         response.stop()
                         answer = failed(protocol.encoder, finish.failure, finish.attempts)
@@ -128,7 +132,8 @@ class _Call:
         return self._finish.model if self._finish else self._stream.progress.innermost.model
 
     def _headers(self) -> Headers:
-        notices = self._finish.notices if self._finish else ()
+        decoder = self._stream.progress.innermost.decoder
+        notices = self._finish.notices if self._finish else decoder.draft.notices if decoder else ()
         return call_headers(self._scope, self._request_id, self._model(), notices)
 
     def _stream_headers(self) -> Headers:

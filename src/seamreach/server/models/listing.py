@@ -1,6 +1,7 @@
 """What a client can ask without calling a model: which models it may use, and how many tokens a request holds."""
 
-from typing import Any
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
@@ -9,57 +10,89 @@ from seamreach.access.callers import Caller
 from seamreach.audit import new_request_id
 from seamreach.llm.chunks import Failure, ModelError
 from seamreach.llm.estimate import estimate_tokens
+from seamreach.llm.request import ChatRequest
 from seamreach.llm.routing.router import AUTO
 from seamreach.llm.wire.answering import dump
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway, Snapshot
-from seamreach.server.asgi import send_json
+from seamreach.server.asgi import CALLER, send_json
 from seamreach.server.auth import require_agent
 from seamreach.server.models.admission import Refusal, admit
 from seamreach.server.models.answers import call_headers, refused, send_answer
-from seamreach.server.models.protocols import CHAT, MESSAGES
+from seamreach.server.models.protocols import CHAT, MESSAGES, OWN, ClientProtocol
 
 
-class CountTokens:
+class _Question(ABC):
+    """About a request that is not sent."""
+
+    protocol: ClassVar[ClientProtocol]
+
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request_id = new_request_id()
         try:
-            caller, incoming, _ = await admit(self._gateway, MESSAGES, scope, receive, request_id)
+            caller, incoming, _ = await admit(self._gateway, self.protocol, scope, receive, request_id)
         except Refusal as refusal:
             headers = call_headers(scope, refusal.request_id or request_id)
-            await send_answer(send, refused(MESSAGES.encoder, refusal), headers)
+            await send_answer(send, refused(self.protocol.encoder, refusal), headers)
         except ClientDisconnect:
             pass
         else:
-            await send_json(send, dump({"input_tokens": estimate_tokens(incoming.request)}), caller)
+            await send_json(send, dump(await self._answer(caller, incoming.request)), caller)
+
+    @abstractmethod
+    async def _answer(self, caller: Caller, request: ChatRequest) -> dict[str, int | None]: ...
+
+
+class CountTokens(_Question):
+    """Estimates the input tokens of a Messages request."""
+
+    protocol = MESSAGES
+
+    async def _answer(self, caller: Caller, request: ChatRequest) -> dict[str, int | None]:
+        return {"input_tokens": estimate_tokens(request)}
+
+
+class ContextWindow(_Question):
+    """Gives the context window of the model that a request would ask first."""
+
+    protocol = OWN
+
+    async def _answer(self, caller: Caller, request: ChatRequest) -> dict[str, int | None]:
+        is_granted = request.model is None or request.model == AUTO or request.model in caller.models
+        return {"tokens": await self._gateway.snapshot.models.context_window(request) if is_granted else None}
 
 
 class ListModels:
-    """Both SDKs use this path. Anthropic's is known by its version header."""
+    """Lists the models that the agent may use, in Anthropic's shape if the request has its version header."""
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        snapshot, is_anthropic = self._gateway.snapshot, b"anthropic-version" in dict(scope["headers"])
+        is_anthropic = b"anthropic-version" in dict(scope["headers"])
+        try:
+            document = await self._document(scope, is_anthropic=is_anthropic)
+        except Refusal as refusal:
+            await send_answer(send, refused((MESSAGES if is_anthropic else CHAT).encoder, refusal), [])
+        else:
+            await send_json(send, dump(document), scope[CALLER])
+
+    async def _document(self, scope: Scope, *, is_anthropic: bool) -> dict[str, Any]:
+        snapshot = self._gateway.snapshot
         entry = _anthropic_entry if is_anthropic else _openai_entry
         try:
             caller = await require_agent(scope, snapshot.directory)
         except ReachError as error:
-            refusal = Refusal.of(error)
-        else:
-            name = scope["path_params"].get("name")
-            if not name:
-                names = _names(snapshot, caller)
-                page = _anthropic_page(names) if is_anthropic else {"object": "list"}
-                return await send_json(send, dump(page | {"data": [*map(entry, names)]}), caller)
-            if _is_usable(name, snapshot, caller):
-                return await send_json(send, dump(entry(name)), caller)
-            refusal = Refusal(Failure("not_found", f'this agent has no model "{name[:100]}". See GET /v1/models.'))
-        await send_answer(send, refused((MESSAGES if is_anthropic else CHAT).encoder, refusal), [])
+            raise Refusal.of(error) from None
+        if not (name := scope["path_params"].get("name")):
+            names = _names(snapshot, caller)
+            return (_anthropic_page(names) if is_anthropic else {"object": "list"}) | {"data": [*map(entry, names)]}
+        if not _is_usable(name, snapshot, caller):
+            raise Refusal(Failure("not_found", f'this agent has no model "{name[:100]}". See GET /v1/models.'))
+        return entry(name)
 
 
 def _names(snapshot: Snapshot, caller: Caller) -> list[str]:

@@ -10,6 +10,7 @@ from seamreach.llm.wire.openai_chat import incoming as openai_chat
 from seamreach.llm.wire.openai_chat.outgoing import ChatEncoder
 from seamreach.llm.wire.openai_responses import incoming as openai_responses
 from seamreach.llm.wire.openai_responses.outgoing import ResponsesEncoder
+from seamreach.server.models import own
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -19,9 +20,12 @@ class ClientProtocol:
     read: Callable[[bytes], Incoming]
     encoder: type[Encoder]
     has_signatures: bool = False
+    is_lossless: bool = False
+    """Its finish carries the replay state and any failure, as they are."""
     beta_header: bytes = b"openai-beta"
 
 
+OWN = ClientProtocol(name="seam", read=own.read_request, encoder=own.ChunkEncoder, is_lossless=True)
 CHAT = ClientProtocol(name="openai-chat", read=openai_chat.read_request, encoder=ChatEncoder)
 RESPONSES = ClientProtocol(
     name="openai-responses", read=openai_responses.read_request, encoder=ResponsesEncoder, has_signatures=True

@@ -1,4 +1,4 @@
-"""A client's Messages request to a `ChatRequest`. Top-level fields with no neutral form go to `extra`."""
+"""A client's Messages request to a `ChatRequest`. What has no neutral form goes to `extra` or `native`."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -16,8 +16,9 @@ from seamreach.llm.messages import (
     ToolCall,
     ToolResult,
 )
+from seamreach.llm.native import MARKER, Json, Native, media_anchor
 from seamreach.llm.request import ChatRequest, Effort, Tool
-from seamreach.llm.wire.answering import Incoming, bad_field, invalid, read_body, turn_of
+from seamreach.llm.wire.answering import Incoming, bad_field, invalid, other_fields, read_as, read_body, turn_of
 
 
 class _Part(msgspec.Struct, tag_field="type", gc=False):
@@ -59,7 +60,7 @@ class _ToolUse(_Part, tag="tool_use"):
 
 class _ToolResult(_Part, tag="tool_result"):
     tool_use_id: str
-    content: str | list[Text | _Image | _Document] | None = None
+    content: str | list[msgspec.Raw] | None = None
     is_error: bool | None = None
 
 
@@ -78,6 +79,7 @@ class _Tool(msgspec.Struct):
 class _ToolChoice(msgspec.Struct):
     type: Literal["auto", "any", "none", "tool"]
     name: str | None = None
+    disable_parallel_tool_use: bool | None = None
 
 
 class _Format(msgspec.Struct):
@@ -96,10 +98,11 @@ class _Metadata(msgspec.Struct):
 class _Body(msgspec.Struct):
     messages: list[_Message]
     model: str | None = None
-    system: str | list[Text] | None = None
-    tools: list[_Tool] | None = None
+    system: str | list[Json] | None = None
+    tools: list[Json] | None = None
     tool_choice: _ToolChoice | None = None
-    output_config: _OutputConfig | None = None
+    output_config: Json | None = None
+    thinking: Json | None = None
     max_tokens: int | None = None
     temperature: float | None = None
     stop_sequences: list[str] | None = None
@@ -114,40 +117,88 @@ _part = msgspec.json.Decoder(Text | _Image | _Document | _Thinking | _ToolUse | 
 
 def read_request(data: bytes) -> Incoming:
     body, others = read_body(data, _body)
+    config = read_as(_OutputConfig, body.output_config or {}, "output_config")
+    native = Native("anthropic", thinking=body.thinking, effort=config.effort, has_markers=MARKER in others)
     messages: list[Message] = []
     for position, message in enumerate(body.messages):
         if isinstance(message.content, str):
             messages.append(Message(message.role, [Text(message.content)]))
         else:
-            messages += turn_of(message.role, _parts(message.content, position))
-    config = body.output_config or _OutputConfig()
+            messages += turn_of(message.role, _parts(message, position, native))
+    tools, hosted = _tools(body.tools or [], native)
+    choice, own_choice = _tool_choice(body.tool_choice, tools, hosted) if body.tool_choice else (None, None)
+    settings = {key: value for key, value in (body.output_config or {}).items() if key not in ("effort", "format")}
+    rest = {"tools": hosted, "tool_choice": own_choice, "output_config": settings}
+    others |= {name: value for name, value in rest.items() if value}
     request = ChatRequest(
         messages=messages,
         model=body.model,
-        system="\n\n".join([part.text for part in body.system]) if isinstance(body.system, list) else body.system,
-        tools=[Tool(tool.name, tool.description or "", tool.input_schema) for tool in body.tools or ()],
-        tool_choice=_tool_choice(body.tool_choice) if body.tool_choice else None,
+        system=_system(body.system, native) if body.system else None,
+        tools=tools,
+        tool_choice=choice,
         output=config.format.schema if config.format else None,
-        reasoning=_effort(others.get("thinking"), config.effort),
+        reasoning=_effort(body.thinking, config.effort),
         max_tokens=body.max_tokens,
         temperature=body.temperature,
         stop=body.stop_sequences or (),
         user=body.metadata.user_id if body.metadata else None,
         extra={"anthropic": others} if others else None,
+        native=native.if_needed(),
     )
     return Incoming(request, bool(body.stream))
 
 
-def _parts(content: list[msgspec.Raw], position: int) -> Iterator[tuple[ContentBlock, dict[str, Any] | None]]:
-    for at, raw in enumerate(content):
+def _system(system: str | list[Json], native: Native) -> str | None:
+    blocks = [{"type": "text", "text": system}] if isinstance(system, str) else system
+    for position, block in enumerate(blocks):
+        read_as(Text, block, f"system[{position}]")
+    return native.read_system(blocks) or None
+
+
+def _tools(declared: list[Json], native: Native) -> tuple[list[Tool], list[Json]]:
+    """The client's own tools, and those that the provider defines."""
+    tools, hosted = list[Tool](), list[Json]()
+    for position, fields in enumerate(declared):
+        if fields.get("type") in (None, "custom"):
+            tool = read_as(_Tool, fields, f"tools[{position}]")
+            tools.append(Tool(tool.name, tool.description or "", tool.input_schema))
+            native.add("tool", tool.name, fields, _Tool.__struct_fields__)
+        else:
+            hosted.append(fields)
+            native.has_markers |= MARKER in fields
+    return tools, hosted
+
+
+def _parts(message: _Message, position: int, native: Native) -> Iterator[tuple[ContentBlock, Json | None]]:
+    for at, raw in enumerate(message.content):
         try:
+            assert isinstance(raw, msgspec.Raw)
             part = _decode(raw)
             state = {"signature": part.signature} if isinstance(part, _Thinking) and part.signature else None
-            yield _result(part) if isinstance(part, _ToolResult) else _block(part), state
+            yield _noted(part, raw, native, is_answer=message.role == "assistant"), state
         except msgspec.ValidationError as error:
             raise invalid(error, f"messages[{position}].content[{at}]") from None
         except ValueError as error:
             raise bad_field(f"messages[{position}].content[{at}]", str(error)) from None
+
+
+def _noted(part: Any, raw: msgspec.Raw, native: Native, *, is_answer: bool = False) -> ContentBlock:
+    """The neutral block. Its other fields go to `native`, but for those that came with an answer."""
+    if isinstance(part, Opaque):
+        return part if is_answer else native.stand_in(part.data)
+    block = _result(part, native) if isinstance(part, _ToolResult) else _block(part)
+    if fields := other_fields(raw, ("type", *part.__struct_fields__)):
+        fields = {MARKER: fields.get(MARKER)} if is_answer else fields
+        match block:
+            case Text(text):
+                native.add("text", text, fields)
+            case ToolCall(call_id):
+                native.add("call", call_id, fields)
+            case ToolResult(call_id):
+                native.add("result", call_id, fields)
+            case Image() | Document():
+                native.add("media", media_anchor(block.data or block.url), fields)
+    return block
 
 
 def _decode(raw: msgspec.Raw) -> Any:
@@ -160,8 +211,8 @@ def _decode(raw: msgspec.Raw) -> Any:
         raise
 
 
-def _block(part: Text | Opaque | _Thinking | _ToolUse | _Image | _Document) -> ContentBlock:
-    if isinstance(part, Text | Opaque):
+def _block(part: Text | _Thinking | _ToolUse | _Image | _Document) -> ContentBlock:
+    if isinstance(part, Text):
         return part
     if isinstance(part, _ToolUse):
         arguments = str(part.input, "utf-8")
@@ -171,9 +222,12 @@ def _block(part: Text | Opaque | _Thinking | _ToolUse | _Image | _Document) -> C
     return Thinking(part.thinking) if isinstance(part, _Thinking) else _media(part)
 
 
-def _result(part: _ToolResult) -> ToolResult:
-    content = [Text(part.content)] if isinstance(part.content, str) else part.content or []
-    blocks = [block if isinstance(block, Text) else _media(block) for block in content]
+def _result(part: _ToolResult, native: Native) -> ToolResult:
+    blocks: list[Any] = [Text(part.content)] if isinstance(part.content, str) else []
+    for raw in part.content if isinstance(part.content, list) else ():
+        if isinstance(inner := _decode(raw), _Thinking | _ToolUse | _ToolResult):
+            raise ValueError("a tool_result holds text, images and documents")
+        blocks.append(_noted(inner, raw, native))
     return ToolResult(part.tool_use_id, blocks, bool(part.is_error))
 
 
@@ -190,16 +244,18 @@ def _media(part: _Image | _Document) -> Image | Document:
     return media
 
 
-def _tool_choice(choice: _ToolChoice) -> str:
-    if choice.type != "tool":
-        return "required" if choice.type == "any" else choice.type
-    if not choice.name:
+def _tool_choice(choice: _ToolChoice, tools: list[Tool], hosted: list[Json]) -> tuple[str | None, Json | None]:
+    """The neutral choice, and what only this protocol can say of it."""
+    if choice.type == "tool" and not choice.name:
         raise bad_field("tool_choice.name", 'a choice of type "tool" needs the name of the tool')
-    return choice.name
+    if hosted and (not tools or any(tool.get("name") == choice.name for tool in hosted if choice.name)):
+        return None, {key: value for key, value in msgspec.structs.asdict(choice).items() if value}
+    own = {"disable_parallel_tool_use": True} if choice.disable_parallel_tool_use and tools else None
+    return {"any": "required", "tool": choice.name}.get(choice.type, choice.type), own
 
 
 def _effort(thinking: Any, effort: Effort | None) -> Effort | None:
-    """The nearest neutral word. `thinking` itself stays in `extra`, for a provider of this protocol."""
+    """The nearest neutral word. `thinking` itself stays in `native`, for a provider of this protocol."""
     match thinking:
         case {"type": "disabled"}:
             return "none"

@@ -1,10 +1,11 @@
-"""A client's Chat Completions request to a `ChatRequest`. Top-level fields with no neutral form go to `extra`."""
+"""A client's Chat Completions request to a `ChatRequest`. What has no neutral form goes to `extra` or `native`."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
 
 import msgspec
 
+from seamreach.errors import SeamreachError
 from seamreach.llm.messages import (
     ContentBlock,
     Document,
@@ -16,8 +17,9 @@ from seamreach.llm.messages import (
     ToolCall,
     ToolResult,
 )
+from seamreach.llm.native import Json, Native, media_anchor
 from seamreach.llm.request import ChatRequest, Effort, Tool
-from seamreach.llm.wire.answering import ISSUER, Incoming, bad_field, invalid, read_body
+from seamreach.llm.wire.answering import ISSUER, Incoming, bad_field, invalid, read_as, read_body
 
 
 class _Part(msgspec.Struct, tag_field="type", gc=False):
@@ -57,7 +59,8 @@ class _Call(msgspec.Struct, gc=False):
 
 class _Message(msgspec.Struct, gc=False):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[Text | _Refusal | _ImagePart | _FilePart] | None = None
+    content: str | list[Json] | None = None
+    name: str | None = None
     tool_calls: list[_Call] | None = None
     tool_call_id: str | None = None
     reasoning_content: str | None = None
@@ -85,7 +88,7 @@ class _StreamOptions(msgspec.Struct):
 class _Body(msgspec.Struct):
     messages: list[_Message]
     model: str | None = None
-    tools: list[_Tool] | None = None
+    tools: list[Json] | None = None
     tool_choice: Literal["auto", "none", "required"] | _Tool | None = None
     response_format: dict[str, Any] | None = None
     reasoning_effort: Effort | None = None
@@ -99,6 +102,12 @@ class _Body(msgspec.Struct):
     stream_options: _StreamOptions | None = None
 
 
+_PARTS: dict[str, type[Text | _Refusal | _ImagePart | _FilePart]] = {
+    "text": Text,
+    "refusal": _Refusal,
+    "image_url": _ImagePart,
+    "file": _FilePart,
+}
 _body = msgspec.json.Decoder(_Body)
 
 
@@ -106,45 +115,69 @@ def read_request(data: bytes) -> Incoming:
     body, others = read_body(data, _body)
     if body.n not in (None, 1):
         raise bad_field("n", "a request gets one answer. Leave n out, and send one request for each answer.")
-    messages: list[Message] = []
+    native, messages, system = Native("openai-chat"), list[Message](), list[Json]()
     try:
         for message in body.messages:
-            messages.append(_message(message))
-    except ValueError as error:
-        raise bad_field(f"messages[{len(messages)}]", str(error)) from None
-    leading = next((at for at, message in enumerate(messages) if message.role != "system"), len(messages))
+            if not messages and message.role in ("system", "developer"):
+                text = _message(message, None).text
+                system += message.content if isinstance(message.content, list) else [{"text": text}]
+            else:
+                messages.append(_message(message, native))
+    except (ValueError, SeamreachError) as error:
+        position = next(at for at, each in enumerate(body.messages) if each is message)
+        raise _within(f"messages[{position}]", error) from None
+    tools, hosted = _tools(body.tools, native) if body.tools else ([], [])
+    if hosted:
+        others["tools"] = hosted
     output = _schema(body.response_format)
     if body.response_format and output is None:
         others["response_format"] = body.response_format
     request = ChatRequest(
-        messages=messages[leading:],
+        messages=messages,
         model=body.model,
-        system="\n\n".join([_instructions(message) for message in messages[:leading]]) or None,
-        tools=[_tool(tool.function) for tool in body.tools or ()],
+        system=native.read_system(system) or None if system else None,
+        tools=tools,
         tool_choice=body.tool_choice.function.name if isinstance(body.tool_choice, _Tool) else body.tool_choice,
         output=output,
         reasoning=body.reasoning_effort,
         max_tokens=body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens,
         temperature=body.temperature,
         stop=body.stop or (),
-        user=body.user,
+        user=body.user or text_field(others, "safety_identifier"),
+        session=text_field(others, "prompt_cache_key"),
         extra={"openai-chat": others} if others else None,
+        native=native.if_needed(),
     )
-    return Incoming(request, bool(body.stream), bool(body.stream_options and body.stream_options.include_usage))
+    with_usage = bool(body.stream_options and body.stream_options.include_usage)
+    return Incoming(request, bool(body.stream), with_usage)
+
+
+def text_field(fields: Json, name: str) -> str | None:
+    return value if isinstance(value := fields.get(name), str) else None
 
 
 def read_message(message: Mapping[str, Any]) -> Message:
     try:
-        return _message(msgspec.convert(message, _Message, from_attributes=True))
+        return _message(msgspec.convert(message, _Message, from_attributes=True), None)
     except msgspec.ValidationError as error:
         raise invalid(error, "message") from None
-    except ValueError as error:
-        raise bad_field("message", str(error)) from None
+    except (ValueError, SeamreachError) as error:
+        raise _within("message", error) from None
 
 
-def _message(message: _Message) -> Message:
+def _within(path: str, error: Exception) -> SeamreachError:
+    return SeamreachError(f"{path}.{error}") if isinstance(error, SeamreachError) else bad_field(path, str(error))
+
+
+def _message(message: _Message, native: Native | None) -> Message:
     role, content = message.role, message.content
-    blocks: list[Any] = [] if not content else [Text(content)] if isinstance(content, str) else [*map(_block, content)]
+    blocks: list[Any]
+    if isinstance(content, str):
+        blocks = [Text(content)] if content else []
+    else:
+        blocks = [_noted(part, at, native) for at, part in enumerate(content or ())]
+    if message.name and native and role != "tool" and blocks and isinstance(blocks[0], Text):
+        native.add("message", blocks[0].text, {"name": message.name})
     if role == "assistant":
         if thinking := message.reasoning_content or message.reasoning:
             blocks.insert(0, Thinking(thinking))
@@ -161,10 +194,29 @@ def _message(message: _Message) -> Message:
     elif content is None:
         raise ValueError(f"a {role} message needs content")
     elif role != "user":
-        if not all(isinstance(block, Text) for block in blocks):
+        if isinstance(content, list) and any(part.get("type") != "text" for part in content):
             raise ValueError(f"the content of a {role} message can only be text")
         return Message("system", blocks)
     return Message(role, blocks)
+
+
+def _noted(fields: Json, at: int, native: Native | None) -> ContentBlock:
+    """The neutral block. Its other fields go to `native`, and so does a part of an unknown kind."""
+    name = fields.get("type")
+    if not isinstance(name, str) or (name not in _PARTS and (native is None or len(fields) == 1)):
+        raise bad_field(f"content[{at}].type", f"expected one of {', '.join(_PARTS)}")
+    if native and name not in _PARTS:
+        native.needs_own_protocol = name  # audio or video, without which the question is another
+        return native.stand_in(fields)
+    try:
+        part = msgspec.convert(fields, _PARTS[name])
+    except msgspec.ValidationError as error:
+        raise invalid(error, f"content[{at}]") from None
+    if native and isinstance(part, Text):
+        native.add("text", part.text, fields, ("text", "annotations"))
+    elif native and isinstance(part, _ImagePart) and isinstance(part.image_url, _Url):
+        native.add("media", media_anchor(part.image_url.url), fields["image_url"], ("url",))
+    return _block(part)
 
 
 def _block(part: Text | _Refusal | _ImagePart | _FilePart) -> ContentBlock:
@@ -188,14 +240,18 @@ def _arguments(arguments: str | dict[str, Any] | None) -> str:
     return (arguments or "{}") if isinstance(arguments, str | None) else msgspec.json.encode(arguments).decode()
 
 
-def _instructions(message: Message) -> str:
-    return "\n\n".join([block.text for block in message.content if isinstance(block, Text)])
-
-
-def _tool(function: _Function) -> Tool:
-    tool = Tool(function.name, function.description or "")
-    tool.parameters = function.parameters or tool.parameters
-    return tool
+def _tools(declared: list[Json], native: Native) -> tuple[list[Tool], list[Json]]:
+    """The functions, and the tools of other kinds."""
+    tools, hosted = list[Tool](), list[Json]()
+    for position, fields in enumerate(declared):
+        if fields.get("type") not in (None, "function"):
+            hosted.append(fields)
+            continue
+        function = read_as(_Tool, fields, f"tools[{position}]").function
+        tools.append(tool := Tool(function.name, function.description or ""))
+        tool.parameters = function.parameters or tool.parameters
+        native.add("tool", tool.name, fields["function"], _Function.__struct_fields__)
+    return tools, hosted
 
 
 def _schema(response_format: dict[str, Any] | None) -> dict[str, Any] | None:

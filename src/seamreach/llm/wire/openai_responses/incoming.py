@@ -1,4 +1,4 @@
-"""A client's Responses request to a `ChatRequest`. Top-level fields with no neutral form go to `extra`.
+"""A client's Responses request to a `ChatRequest`. What has no neutral form goes to `extra` or `native`.
 
 A freeform tool becomes a function of one string, and a tool in a namespace takes the namespace into its name.
 """
@@ -9,13 +9,13 @@ from typing import Any, Literal
 import msgspec
 
 from seamreach.llm.messages import ContentBlock, Document, Image, Message, Opaque, Text, Thinking, ToolCall, ToolResult
+from seamreach.llm.native import Json, Native, media_anchor
 from seamreach.llm.request import TOOL_MODES, ChatRequest, Effort, Tool
-from seamreach.llm.wire.answering import Incoming, ToolForm, bad_field, dump, invalid, read_body, turn_of
-from seamreach.llm.wire.openai_chat.incoming import read_file
-
-Json = dict[str, Any]
+from seamreach.llm.wire.answering import Incoming, ToolForm, bad_field, dump, invalid, read_as, read_body, turn_of
+from seamreach.llm.wire.openai_chat.incoming import read_file, text_field
 
 _STATELESS = "nothing is stored here. Send the whole conversation in `input`, with store: false."
+_WRITTEN_BY_PROVIDER = ("_call", "compaction", "mcp_list_tools", "mcp_approval_request")
 _ONE_STRING = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
@@ -66,6 +66,10 @@ class _Tool(msgspec.Struct):
     tools: "list[_Tool]" = []
 
 
+class _MoreTools(msgspec.Struct):
+    tools: list[Json]
+
+
 class _Effort(msgspec.Struct):
     effort: Effort | None = None
 
@@ -96,16 +100,14 @@ def read_request(data: bytes) -> Incoming:
     for name in ("previous_response_id", "conversation", "background"):
         if getattr(body, name):
             raise bad_field(name, _STATELESS)
-    messages = [Message.user(body.input)] if isinstance(body.input, str) else _messages(body.input)
+    native, declared = Native("openai-responses"), body.tools or []
+    messages = [Message.user(body.input)] if isinstance(body.input, str) else _messages(body.input, native, declared)
     leading = next((at for at, message in enumerate(messages) if message.role != "system"), len(messages))
     system = [body.instructions, *(message.text for message in messages[:leading])]
-    tools, forms, hosted = _tools(body.tools or [])
+    tools, forms, hosted = _tools(declared, native)
     text, reasoning = dict(body.text or {}), dict(body.reasoning or {})
     output = _take_schema(text)
-    try:
-        effort = msgspec.convert({"effort": reasoning.pop("effort", None)}, _Effort).effort
-    except msgspec.ValidationError as error:
-        raise invalid(error, "reasoning") from None
+    effort = read_as(_Effort, {"effort": reasoning.pop("effort", None)}, "reasoning").effort
     choice = _tool_choice(body.tool_choice)
     rest = {"tools": hosted, "text": text, "reasoning": reasoning, "tool_choice": not choice and body.tool_choice}
     others |= {name: value for name, value in rest.items() if value}
@@ -119,17 +121,23 @@ def read_request(data: bytes) -> Incoming:
         reasoning=effort,
         max_tokens=body.max_output_tokens,
         temperature=body.temperature,
-        user=body.user,
+        user=body.user or text_field(others, "safety_identifier"),
+        session=text_field(others, "prompt_cache_key"),
         extra={"openai-responses": others} if others else None,
+        native=native.if_needed(),
     )
     return Incoming(request, bool(body.stream), tool_forms=forms)
 
 
-def _messages(items: list[Json]) -> list[Message]:
+def _messages(items: list[Json], native: Native, tools: list[Json]) -> list[Message]:
+    """Adds to `tools` those that are declared among the items."""
     read: list[tuple[str, list[ContentBlock], Json | None]] = []
     for position, item in enumerate(items):
         try:
-            read.append(_item(item))
+            if item.get("type") == "additional_tools":
+                tools += msgspec.convert(item, _MoreTools).tools
+            else:
+                read.append(_item(item, native))
         except msgspec.ValidationError as error:
             raise invalid(error, f"input[{position}]") from None
         except ValueError as error:
@@ -142,7 +150,7 @@ def _messages(items: list[Json]) -> list[Message]:
     return messages
 
 
-def _item(item: Json) -> tuple[str, list[ContentBlock], Json | None]:
+def _item(item: Json, native: Native) -> tuple[str, list[ContentBlock], Json | None]:
     """Whose it is, its blocks, and their replay state."""
     match item.get("type") or ("message" if "role" in item or "id" not in item else "item_reference"):
         case "message":
@@ -151,6 +159,8 @@ def _item(item: Json) -> tuple[str, list[ContentBlock], Json | None]:
             blocks = _content(message.content)
             if role == "system" and not all(isinstance(block, Text) for block in blocks):
                 raise ValueError(f"the content of a {message.role} message can only be text")
+            if role == "user" and isinstance(message.content, list):
+                _note_parts(item["content"], blocks, native)
             return role, [*blocks], _state(item, "phase")
         case "reasoning":
             reasoning = msgspec.convert(item, _Reasoning)
@@ -165,7 +175,17 @@ def _item(item: Json) -> tuple[str, list[ContentBlock], Json | None]:
             return "tool", [ToolResult(output.call_id, _content(output.output))], None
         case "item_reference":
             raise ValueError(_STATELESS)
-    return "assistant", [Opaque(item)], None
+    if str(item["type"]).endswith(_WRITTEN_BY_PROVIDER):
+        return "assistant", [Opaque(item)], None
+    return "user", [native.stand_in(item)], None
+
+
+def _note_parts(parts: list[Json], blocks: list[Text | Image | Document], native: Native) -> None:
+    for fields, block in zip(parts, blocks, strict=True):
+        if isinstance(block, Text):
+            native.add("text", block.text, fields, _Part.__struct_fields__)
+        else:
+            native.add("media", media_anchor(block.data or block.url), fields, _Part.__struct_fields__)
 
 
 def _state(item: Json, *keys: str) -> Json:
@@ -185,17 +205,16 @@ def _block(part: _Part) -> Text | Image | Document:
     return Image.from_url(source) if part.type == "input_image" else read_file(source, part.filename)
 
 
-def _tools(declared: list[Json]) -> tuple[list[Tool], dict[str, ToolForm], list[Json]]:
+def _tools(declared: list[Json], native: Native) -> tuple[list[Tool], dict[str, ToolForm], list[Json]]:
     """The client's own tools, the forms of the unusual ones, and those that the provider would run."""
     tools, forms, hosted = list[Tool](), dict[str, ToolForm](), list[Json]()
     for position, raw in enumerate(declared):
         if raw.get("type") not in ("function", "custom", "namespace"):
             hosted.append(raw)
             continue
-        try:
-            entry = msgspec.convert(raw, _Tool)
-        except msgspec.ValidationError as error:
-            raise invalid(error, f"tools[{position}]") from None
+        entry = read_as(_Tool, raw, f"tools[{position}]")
+        if entry.type == "function":
+            native.add("tool", entry.name, raw, _Tool.__struct_fields__)
         namespace = entry.name if entry.type == "namespace" else None
         for member in entry.tools if namespace else [entry]:
             tool, freeform = Tool(_flat(namespace, member.name), member.description or ""), member.type == "custom"

@@ -21,6 +21,9 @@ from seamreach.server.models.reasoning.seal import PREFIX, Seal
 from seamreach.server.models.reasoning.shelf import Shelf
 from seamreach.store import StoreError
 
+MAX_SIGNED_BLOCKS = 1000
+"""Each token looks at all the blocks before it. Later ones are left to the shelf."""
+
 # Some providers count their calls from 0 in every conversation.
 _RANDOM_ID = re.compile(r"(?!.*[:_.-]\d{1,6}$).{16,}")
 _TOKEN_FIELDS = ("signature", "encrypted_content")
@@ -64,9 +67,9 @@ class Carrier:
             if type(chunk) is BlockEnd:
                 self._blocks[chunk.index] = chunk.block
                 if type(chunk.block) is Thinking:
-                    last = batch[-1]
-                    state = last.replay_state if type(last) is Finish else None
-                    self.signatures[chunk.index] = await self._token(chunk.index, state)
+                    is_carried = chunk.index < MAX_SIGNED_BLOCKS
+                    state = _state_so_far(batch, stream) if is_carried else None
+                    self.signatures[chunk.index] = await self._token(chunk.index, state) if state else PREFIX
 
     async def keep(self, stream: Stream) -> None:
         """Shelves a finished answer's state. If the store fails, the answer is still worth more than its state."""
@@ -80,10 +83,10 @@ class Carrier:
         except StoreError as error:
             _logger.error("an answer's reasoning could not be kept for its next turn: %s", error)
 
-    async def _token(self, index: int, state: ReplayState | None) -> str:
+    async def _token(self, index: int, state: ReplayState) -> str:
         """Covers the blocks since the last token. With nothing to carry it is bare, as clients want a signature."""
         blocks = [self._blocks[at] for at in range(index + 1) if at in self._blocks]
-        if state is None or len(blocks) <= index or index < self._signed:
+        if len(blocks) <= index or index < self._signed:
             return PREFIX
         try:
             token = (await self._seal()).close(_encode(Capsule.of(blocks, state, self._signed)))
@@ -117,6 +120,13 @@ class Carrier:
     async def _seal(self, name: bytes = b"") -> Seal:
         """With a `name`, which is never stored, an entry opens only for someone who has its conversation."""
         return Seal(await self._shelf.secret(), _encode(self._owner) + name)
+
+
+def _state_so_far(batch: Batch, stream: Stream) -> ReplayState | None:
+    if type(last := batch[-1]) is Finish:
+        return last.replay_state
+    decoder = stream.progress.innermost.decoder
+    return decoder.replay_state() if decoder else None
 
 
 def _digest(name: bytes) -> str:

@@ -12,6 +12,7 @@ from seamreach.reach.resources import Resources
 from seamreach.store import StoreError
 from seamreach.store.interface import Transaction
 from seamreach.store.pruning import prune
+from seamreach.store.statements import one
 
 KEPT_S = 6 * 3600
 SWEEP_S = 600
@@ -20,6 +21,10 @@ EMPTY_FOR_S = 0.1
 MAX_OWNERS = 10_000
 DIGESTS_A_QUERY = 500
 
+_PUT = (
+    "INSERT INTO reasoning (digest, owner, sealed, expires_at) VALUES ($1, $2, $3, $4) "
+    "ON CONFLICT (digest) DO UPDATE SET sealed = excluded.sealed, expires_at = excluded.expires_at"
+)
 _logger = logging.getLogger("seamreach.server")
 
 
@@ -68,7 +73,7 @@ class Shelf:
         """Returns once every worker would find it."""
         self._sweeping = self._sweeping or asyncio.create_task(self._sweep())
         expires_at = time() + KEPT_S
-        await self._store.transact(_put(digest, owner, sealed, expires_at))
+        await self._store.transact(one(_PUT, (digest, owner, sealed, expires_at)))
         seen = self._seen.get(owner)
         since = seen.at if seen and seen.stocked_until >= time() else monotonic()
         self._note(owner, _Seen(since, expires_at))
@@ -99,11 +104,3 @@ def _shared_secret() -> Transaction[bytes]:
     yield "INSERT INTO sealing_keys (purpose, secret) VALUES ('reasoning', $1) ON CONFLICT DO NOTHING", (token_hex(32),)
     rows = yield "SELECT secret FROM sealing_keys WHERE purpose = 'reasoning'", ()
     return bytes.fromhex(rows[0][0])
-
-
-def _put(*row: object) -> Transaction[None]:
-    yield (
-        "INSERT INTO reasoning (digest, owner, sealed, expires_at) VALUES ($1, $2, $3, $4) "
-        "ON CONFLICT (digest) DO UPDATE SET sealed = excluded.sealed, expires_at = excluded.expires_at",
-        row,
-    )

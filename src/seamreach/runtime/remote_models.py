@@ -1,0 +1,152 @@
+"""The models of a running gateway. Requests and chunks travel in our own JSON, so nothing is lost on the way."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from typing import NoReturn
+
+import msgspec
+from yarl import URL
+
+from seamreach.errors import SeamreachError
+from seamreach.llm.chunks import Batch, Failure, Finish, ModelError
+from seamreach.llm.interceptors import Interceptor, chained
+from seamreach.llm.output import wire_schema
+from seamreach.llm.request import ChatRequest
+from seamreach.llm.stream import Batches, Stream
+from seamreach.llm.watchdog import Watchdog
+from seamreach.net import (
+    READ_ERRORS,
+    HttpClient,
+    NetworkError,
+    Response,
+    base_url,
+    is_header_value,
+    read_at_most,
+    salvage,
+)
+from seamreach.schema.python_types import encode
+
+CONNECT_TIMEOUT_S = 10.0
+SILENCE_S = 120.0
+"""The gateway keeps the deadline, and sends keep-alives. This only ends the wait for one that has vanished."""
+SMALL_BODY_BYTES = 64 * 1024
+BODY_END_S = 2.0
+
+_read_batch = msgspec.json.Decoder(Batch).decode
+
+
+class RemoteModels:
+    """Sends each request once: the gateway owns the attempts. `interceptors` run here, before it is sent."""
+
+    def __init__(self, url: str, key: str | None, interceptors: Sequence[Interceptor] = ()) -> None:
+        self._url = str(base_url(url, ("url",))).rstrip("/")
+        if not ((key := (key or "").strip()) and is_header_value(key)):
+            raise SeamreachError("a gateway needs an agent's key, on one line. Give it as key=.")
+        self._headers = {"Content-Type": "application/json", "Authorization": f"Bearer {key}"}
+        self._http = HttpClient()
+        self._chain = chained(interceptors, self._stream)
+
+    def stream(self, request: ChatRequest) -> Stream:
+        return self._chain(request)
+
+    async def models(self) -> "RemoteModels":
+        return self
+
+    async def context_window(self, request: ChatRequest) -> int | None:
+        try:
+            async with asyncio.timeout(SILENCE_S):
+                response = await self._post("/v1/context_window", request)
+                return msgspec.json.decode(await _small_body(response), type=dict[str, int | None]).get("tokens")
+        except (ModelError, NetworkError, TimeoutError, msgspec.DecodeError):
+            return None  # the call itself will say what is wrong
+
+    async def explain(self, request: ChatRequest) -> NoReturn:
+        raise _only_there("explain")
+
+    async def check(self) -> NoReturn:
+        raise _only_there("check")
+
+    async def reload(self) -> NoReturn:
+        raise _only_there("reload")
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    def _stream(self, request: ChatRequest) -> Stream:
+        return Stream.from_batches(self._batches(request), output=request.output)
+
+    async def _batches(self, request: ChatRequest) -> Batches:
+        response, now = await self._post("/v1/stream", request), asyncio.get_running_loop().time
+        watchdog = Watchdog(now() + SILENCE_S, SILENCE_S, response.close, limit=math.inf)
+        unfinished, is_whole = list[bytes](), False
+        try:
+            while data := await _read(response):
+                lines, newline, rest = data.rpartition(b"\n")
+                if newline:
+                    batch = self._decode(b"".join([*unfinished, lines]))
+                    unfinished.clear()
+                    if batch:
+                        is_whole, watchdog.deadline = type(batch[-1]) is Finish, math.inf
+                        yield batch
+                unfinished.append(rest)
+                watchdog.deadline = now() + SILENCE_S
+        finally:
+            watchdog.stop()
+            if is_whole:
+                self._http.close_soon(response, BODY_END_S)
+            else:
+                response.close()
+        if watchdog.expired:
+            raise ModelError.of("timeout", f"the gateway at {self._url} was silent for {SILENCE_S:g} s.")
+        raise ModelError.of("network", f"the gateway at {self._url} broke off its answer.")
+
+    def _decode(self, lines: bytes) -> Batch:
+        try:
+            return [chunk for line in lines.split(b"\n") if line for chunk in _read_batch(line)]
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise self._stranger(200) from None
+
+    async def _post(self, path: str, request: ChatRequest) -> Response:
+        try:
+            body = encode(request if request.output is None else request.replace(output=wire_schema(request.output)))
+        except (SeamreachError, TypeError, ValueError, RecursionError) as error:
+            raise ModelError.of("invalid_request", f"the request cannot be written as JSON: {error}") from None
+        url = URL(self._url + path, encoded=True)
+        try:
+            async with asyncio.timeout(SILENCE_S):
+                response = await self._http.send(
+                    "POST", url, headers=self._headers, body=body, connect_timeout_s=CONNECT_TIMEOUT_S
+                )
+                if response.status == 200:
+                    return response
+                raise ModelError(msgspec.json.decode(await _small_body(response), type=Failure))
+        except NetworkError as error:
+            fix = "" if error.sent else " Check the URL, and that `seamreach serve` is running there."
+            raise ModelError.of("timeout" if error.timed_out else "network", f"{error}.{fix}") from error
+        except TimeoutError:
+            raise ModelError.of("timeout", f"the gateway at {self._url} was silent for {SILENCE_S:g} s.") from None
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise self._stranger(response.status) from None
+
+    def _stranger(self, status: int) -> ModelError:
+        problem = f"{self._url} answered HTTP {status}, but not as a seamreach gateway does. Give its URL without /v1."
+        return ModelError(Failure("protocol", problem, status))
+
+
+async def _read(response: Response) -> bytes:
+    try:
+        return await response.content.readany()
+    except (*READ_ERRORS, RuntimeError):  # aiohttp raises the last for a response that was closed
+        return salvage(response)
+
+
+async def _small_body(response: Response) -> bytes:
+    try:
+        return (await read_at_most(response, SMALL_BODY_BYTES))[0]
+    finally:
+        response.close()
+
+
+def _only_there(method: str) -> SeamreachError:
+    return SeamreachError(f"{method}() works on a config, and this Seam uses a gateway. Call it on Seam(config).")

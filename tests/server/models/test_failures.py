@@ -1,0 +1,93 @@
+"""Failures, silences, disconnects and slow readers."""
+
+import asyncio
+
+import pytest
+
+from seamreach.llm.chunks import BlockDelta, BlockStart
+from seamreach.llm.models import Equipment
+from seamreach.runtime.gateway import Gateway
+from seamreach.server.models import keepalive
+from seamreach.server.run import serving
+from seamreach.testing import Cut, Fail, Stall
+from tests.server.models.clients import CLIENTS, HI, KEY, SDK_ERRORS, Chat, served
+
+MODEL = "via-openai-chat/m"
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(keepalive, "HOLD_S", 0.01)
+    monkeypatch.setattr(keepalive, "TICK_S", 0.01)
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("kind", CLIENTS)
+async def test_an_early_failure_is_an_http_error_that_sdks_do_not_repeat(gateway, provider, kind, stream):
+    provider.play([Fail("rate_limit", "slow down", retry_after_ms=2000)])
+    async with kind(gateway.url, max_retries=2) as client:
+        with pytest.raises(SDK_ERRORS, match="slow down") as caught:
+            await client.ask(MODEL, HI, stream=stream)
+    assert (caught.value.status_code, caught.value.response.headers["retry-after"]) == (429, "2")
+    assert len(provider.requests) == 1
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("kind", CLIENTS)
+async def test_a_cut_answer_is_an_error(gateway, provider, kind, stream):
+    provider.play([Cut(after="It is")])
+    async with kind(gateway.url) as client:
+        with pytest.raises(SDK_ERRORS):
+            await client.ask(MODEL, HI, stream=stream)
+
+
+@pytest.mark.parametrize("kind", CLIENTS)
+async def test_recovery_goes_on_behind_keep_alives(tmp_path, provider, providers, impatient, kind):
+    provider.play([Fail("rate_limit", retry_after_ms=80), "At last."])
+    async with served(tmp_path, providers, recovery={"attempts": 2}) as gateway, kind(gateway.url) as client:
+        assert (await client.ask(MODEL, HI)).text == "At last."
+
+
+@pytest.mark.parametrize("after", ["", "It is"])
+async def test_a_silence_is_filled_with_pings(http, provider, impatient, after):
+    provider.play([Stall(after=after)])
+    async with http.post("/v1/messages", json={"model": MODEL, "messages": HI, "stream": True}) as response:
+        for _ in range(3):
+            assert await response.content.readuntil(b"event: ping\n")
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("turn", [Stall(before_headers=True), Stall(), Stall(after="It is")], ids=range(3))
+async def test_a_disconnect_cancels_upstream_and_is_recorded(gateway, http, provider, turn, stream):
+    async def call():
+        body, headers = {"model": MODEL, "messages": HI, "stream": stream}, {"traceparent": f"00-{'c' * 32}-0-01"}
+        async with http.post("/v1/chat/completions", json=body, headers=headers) as response:
+            await response.read()
+
+    provider.play([turn])
+    calling = asyncio.create_task(call())
+    await provider.until(lambda: provider.active)
+    calling.cancel()
+    await provider.until(lambda: provider.aborted)
+    [record] = await gateway.records("c" * 32)
+    assert (record.outcome, record.model.estimated) == ("cancelled", True)
+
+
+async def test_a_reader_that_stops_stops_the_model(tmp_path):
+    class Endless:
+        written = 0
+
+        async def stream(self, request):
+            yield BlockStart(0, "text")
+            while self.written < 2000:
+                self.written += 1
+                yield BlockDelta(0, "x" * 50_000)
+
+    model, config = Endless(), {"agents": {"support": {"key": KEY, "models": ["*"]}}}
+    async with Gateway(config, data=tmp_path, equipment=Equipment(models={"endless": model})) as gateway:
+        async with serving(gateway) as url, Chat(url) as client:
+            async with await client.sdk.chat.completions.create(model="endless", messages=HI, stream=True):
+                before = -1
+                while before != (before := model.written):
+                    await asyncio.sleep(0.05)
+    assert model.written < 1000
