@@ -17,6 +17,7 @@ TokenAlgorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "
 
 DEFAULT_TENANT = "default"
 KEY_CALLER, OIDC_CALLER = "key:", "oidc:"
+RESERVED_PREFIXES = (KEY_CALLER, OIDC_CALLER)
 """These start the names of callers that are not in the config, and no others."""
 
 
@@ -86,7 +87,7 @@ class AccessSettings(Section, frozen=True):
 
     def __post_init__(self) -> None:
         for name in self.agents:
-            if name.startswith((KEY_CALLER, OIDC_CALLER)):
+            if name.startswith(RESERVED_PREFIXES):
                 raise ConfigError("names that start with key: or oidc: are reserved. Choose another.", ("agents", name))
         for name in self.oidc:
             if ":" in name:

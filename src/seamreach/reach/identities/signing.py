@@ -4,7 +4,7 @@ import hmac
 import time
 from hashlib import sha256
 from secrets import token_hex
-from urllib.parse import quote
+from urllib.parse import quote, unquote_to_bytes
 
 from yarl import URL
 
@@ -44,6 +44,9 @@ class SigV4(Scheme):
         credentials = self._credentials(*await self.values())
         # botocore signs the query as it is written, and AWS checks it as strictly encoded.
         pairs = (f"{quote(name, safe='')}={quote(value, safe='')}" for name, value in url.query.items())
+        if self._scope[0] == "s3":  # and so it is with the path, for S3 alone
+            segments = (quote(unquote_to_bytes(each), safe="") for each in url.raw_path.split("/"))
+            url = url.with_path("/".join(segments), encoded=True, keep_query=True)
         url = with_raw_query(url, "&".join(pairs))
         request = self._request(method, str(url), headers=headers, data=body)
         self._signer(credentials, *self._scope).add_auth(request)
