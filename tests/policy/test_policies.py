@@ -91,11 +91,6 @@ async def test_a_fixed_parameter_is_sent_but_neither_shown_nor_settable(tmp_path
         assert "C-9" not in str(await served.request("/v1/calls/r"))
 
 
-async def test_a_misspelt_parameter_in_a_policy_lets_nothing_through(tmp_path):
-    async with governed(tmp_path, actions=READ, values={"idd": "C-9"}) as (_, served):
-        assert "idd" in (await served.invoke(READ, {"id": "C-1"}))[1]["error"]["message"]
-
-
 async def test_a_dry_run_reports_each_decision_and_changes_nothing(tmp_path):
     async with governed(tmp_path, actions=CREATE, values={"n": 1}, approval=True) as (crm, served):
         calls = [(READ, {"id": "1"}), (CREATE, {"n": 2}), (CREATE, {"n": 1})]

@@ -21,4 +21,5 @@ async def test_a_full_disk_refuses_clearly_sends_no_write_and_loses_no_record(tm
 
         await store.transact(one("PRAGMA max_page_count = 1000000"))
         await served.reach.invoke("crm.ticket.create", big)
-        assert len(await served.gateway.records("t")) == statuses.count(200)
+        outcomes = [record.outcome for record in await served.gateway.records("t")]
+        assert outcomes == ["ok" if status == 200 else "overloaded" for status in statuses]

@@ -74,11 +74,14 @@ class _Run:
         self._started = monotonic()
         self._outcomes: dict[str, asyncio.Task[Success | Failure]] = {}
         self._data: dict[str, Any] = {}
+        self._calls: list[Call] = []
 
     async def run(self, pipeline: Pipeline, caller: Caller) -> BatchAnswer:
-        async with asyncio.TaskGroup() as group:
-            for step in self._batch.calls:
-                self._outcomes[step.id] = group.create_task(self._run_step(step, pipeline, caller))
+        with pipeline.keeping_open(step.action for step in self._batch.calls):
+            async with asyncio.TaskGroup() as group:
+                for step in self._batch.calls:
+                    self._outcomes[step.id] = group.create_task(self._run_step(step, pipeline, caller))
+        await pipeline.deliver(self._calls)
         results = {name: task.result() for name, task in self._outcomes.items()}
         return BatchAnswer(self.request_id, all(result.ok for result in results.values()), results)
 
@@ -92,7 +95,13 @@ class _Run:
                 envelope = self._completed(envelope, earlier)
             except ReachError as error:
                 await pipeline.refuse(caller, Call(envelope, via=self._via), error)
+            # A batch that names one write twice means it twice.
+            await pipeline.deliver(
+                each for each in self._calls if each.undelivered and _asked(each.envelope) == _asked(envelope)
+            )
             call = Call(envelope, via=self._via)
+            call.undelivered = []  # a caller that leaves before the last step gets none of the results
+            self._calls.append(call)
             return Success(call.request_id, True, await pipeline.run(caller, call))
         except ReachError as error:
             return Failure.of(error)
@@ -123,6 +132,10 @@ class _Run:
 
         params = _substituted(envelope.params, look_up)
         return decode_envelope(encode_envelope(msgspec.structs.replace(envelope, params=params)))
+
+
+def _asked(envelope: Envelope) -> tuple[str, Any]:
+    return envelope.action, envelope.params
 
 
 def _graph(steps: list[Step]) -> dict[str, list[str]]:

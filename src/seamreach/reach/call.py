@@ -34,6 +34,7 @@ class Call:
         "request_id",
         "sent",
         "started",
+        "undelivered",
         "watch_caller",
     )
 
@@ -54,6 +55,8 @@ class Call:
         """What the latest attempt has against the system."""
         self.watch_caller: Callable[[], None] | None = None
         """From when this is called, the caller's leaving cancels the call's task without delay."""
+        self.undelivered: list[Any] | None = None
+        """Where the result will not go to the caller at once, a write that succeeds adds its claim here."""
         self.started = monotonic()
         self.record = Record(
             request_id=self.request_id,

@@ -1,7 +1,8 @@
 """Builds the connectors of a config, and the one table of the actions that they declare."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
 from inspect import isawaitable
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -19,6 +20,7 @@ from seamreach.reach.policy.visibility import shown_to
 from seamreach.reach.resources import Resources
 from seamreach.reach.settings import ActionSettings, ReachSettings
 from seamreach.schema.validation import SchemaError, Validator, closed
+from seamreach.secrets import SecretError
 
 T = TypeVar("T")
 
@@ -52,7 +54,6 @@ class _Attached:
 
     section: Mapping[str, Any]
     connector: BaseConnector
-    identities: Mapping[str, Identity]
     discovered: dict[str, Action] = field(default_factory=dict)
     last_answer: Declarations | None = None
 
@@ -83,15 +84,14 @@ class Catalog:
             if attached is None or attached.section != section:
                 attached = _attach(name, section, resources)
             connector = self.connectors[name] = attached.connector
-            self._attached[name] = attached
-            for identity in attached.identities.values():
-                await identity.load(strict=strict)
+            self._attached[name] = replace(attached)  # the previous catalog may yet hear of a discovery
+            await _read_secrets(connector, strict=strict)
             declarations = await _settled(connector.declare_actions())
             if not isinstance(declarations, Mapping):
                 problem = "declare_actions must return a map from each action's name to its settings."
                 raise ConfigError(problem, connector.path)
             for action, declared in declarations.items():
-                self._add(_build_action(action, declared, attached))
+                self._add(_build_action(action, declared, connector))
         for attached in self._attached.values():
             for found in attached.discovered.values():
                 if tool_name(found.name) not in self.tools:
@@ -110,7 +110,7 @@ class Catalog:
         for name, declared in declarations.items():
             try:
                 if name not in self.actions or self.actions[name].connector is not connector:  # or the config's wins
-                    self._add(action := _build_action(name, declared, attached))
+                    self._add(action := _build_action(name, declared, connector))
                     attached.discovered[name] = action
             except ConfigError as error:
                 left_out.append(str(error))
@@ -131,9 +131,13 @@ class Catalog:
 
     async def aclose(self, *, sparing: "Catalog | None" = None) -> None:
         """Closes the connectors, except those that the other catalog has too."""
-        for name, connector in self.connectors.items():
-            if sparing is None or sparing.connectors.get(name) is not connector:
-                await _settled(connector.close())
+        async with AsyncExitStack() as stack:  # one that fails to close leaves no other open
+            for connector in self.connectors_beyond(sparing):
+                stack.push_async_callback(close, connector)
+
+    def connectors_beyond(self, other: "Catalog | None") -> list[BaseConnector]:
+        kept = other.connectors if other else {}
+        return [connector for name, connector in self.connectors.items() if kept.get(name) is not connector]
 
     def _add(self, action: Action) -> None:
         tool = tool_name(action.name)
@@ -154,12 +158,22 @@ class Catalog:
 def _attach(name: str, section: Mapping[str, Any], resources: Resources) -> _Attached:
     path = ("connectors", name)
     kind = connector_type(section.get("type"), (*path, "type"))
-    connector = kind(name, parse(section, kind.Settings, path), resources)
-    identities = {
-        identity: Identity(identity, credential, resources, (*path, "identities", identity))
-        for identity, credential in connector.settings.identities.items()
-    }
-    return _Attached(section, connector, identities)
+    return _Attached(section, kind(name, parse(section, kind.Settings, path), resources))
+
+
+async def _read_secrets(connector: BaseConnector, *, strict: bool) -> None:
+    for identity in connector.identities.values():
+        await identity.load(strict=strict)
+    for key, read in connector.own_secrets().items():
+        try:
+            await read()
+        except SecretError as error:
+            if strict:
+                raise ConfigError(str(error), (*connector.path, key)) from None
+
+
+async def close(connector: BaseConnector) -> None:
+    await _settled(connector.close())
 
 
 async def _settled(value: T | Awaitable[T]) -> T:
@@ -167,8 +181,7 @@ async def _settled(value: T | Awaitable[T]) -> T:
     return await value if isawaitable(value) else value  # type: ignore[return-value,unused-ignore]
 
 
-def _build_action(name: str, declared: ActionSettings | Mapping[str, Any], attached: _Attached) -> Action:
-    connector, identities = attached.connector, attached.identities
+def _build_action(name: str, declared: ActionSettings | Mapping[str, Any], connector: BaseConnector) -> Action:
     path = (*connector.path, "actions", name)
     settings = declared if isinstance(declared, ActionSettings) else parse(declared, ActionSettings, path)
     if not ACTION_NAME.fullmatch(name):
@@ -197,7 +210,7 @@ def _build_action(name: str, declared: ActionSettings | Mapping[str, Any], attac
         settings=settings,
         validator=validator,
         connector=connector,
-        identities=identities,
+        identities=connector.identities,
         timeout_ms=chosen or min(DEFAULT_TIMEOUT_MS, ceiling),
         max_timeout_ms=ceiling,
     )

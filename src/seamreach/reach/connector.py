@@ -84,6 +84,13 @@ class BaseConnector(ABC):
         self.name = name
         self.settings = settings
         self.resources = resources
+        self.identities = {
+            identity: Identity(identity, credential, resources, (*self.path, "identities", identity))
+            for identity, credential in settings.identities.items()
+        }
+        """A call's own is in its context. These are for probes and discovery, which no agent asks for."""
+        self.calls_running = 0
+        """The gateway's count. It closes a connector that has left the config only once this is 0."""
 
     @property
     def path(self) -> KeyPath:
@@ -93,6 +100,10 @@ class BaseConnector(ABC):
     @abstractmethod
     def declare_actions(self) -> Declarations | Awaitable[Declarations]:
         """Maps each action's name to its `description`, `params` (a JSON Schema), `effect` and `timeout_ms`."""
+
+    def own_secrets(self) -> Mapping[str, Callable[[], Awaitable[object]]]:
+        """Reads for its secrets other than identities, by config key. `check` and `serve` refuse a `SecretError`."""
+        return {}
 
     def discover(self) -> Declarations | Awaitable[Declarations]:
         """More actions, which only the system can name. The gateway asks at its start, and then every minute."""

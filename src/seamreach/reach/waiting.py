@@ -10,7 +10,7 @@ from seamreach.limits.backoff import backoff_s
 from seamreach.reach.errors import ReachError
 
 QUEUED = frozenset({"budget_exhausted", "rate_limited", "degraded", "overloaded"})
-"""Refusals that hold for every call of the action, so that one waiter asks for all."""
+"""Refusals that hold for every call of the action, or of one user to it, so that one waiter asks for all."""
 POLLED = frozenset({"approval_required", "in_progress"})
 # A refusal comes at once. A call that is still out after this long was let in, and the next may try.
 ADMITTED_S = 0.05
@@ -18,12 +18,11 @@ ADMITTED_S = 0.05
 
 class Queues:
     def __init__(self) -> None:
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._turns: WeakValueDictionary[tuple[str, str | None], asyncio.Lock] = WeakValueDictionary()
 
     async def send(self, action: str, attempt: Callable[[], Awaitable[Any]], *, wait_s: float) -> Any:
         """Raises the last refusal as soon as waiting cannot help within `wait_s`."""
         give_up, refusals = monotonic() + wait_s, 0
-        turn = self._turns.setdefault(action, asyncio.Lock())
         held: _Turn | None = None
         try:
             while True:
@@ -34,7 +33,8 @@ class Queues:
                     due = _due(error, refusals)
                     if due is None or due > give_up:
                         raise
-                    if held and (error.code not in QUEUED or not held.kept):
+                    turn = self._turns.setdefault((action, error.details.get("user")), asyncio.Lock())
+                    if held and (error.code not in QUEUED or not held.kept or held.lock is not turn):
                         held.release()
                         held = None
                     if error.code in QUEUED and not held:
@@ -49,7 +49,7 @@ class _Turn:
     """A place at the head of one action's queue."""
 
     def __init__(self, lock: asyncio.Lock) -> None:
-        self._lock = lock
+        self.lock = lock
         self.kept = True
 
     @classmethod
@@ -71,7 +71,7 @@ class _Turn:
     def release(self) -> None:
         if self.kept:
             self.kept = False
-            self._lock.release()
+            self.lock.release()
 
 
 def _due(error: ReachError, refusals: int) -> float | None:

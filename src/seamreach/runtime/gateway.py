@@ -13,10 +13,12 @@ from seamreach.config.watch import CHECK_EVERY_S
 from seamreach.errors import ConfigError
 from seamreach.llm.models import Equipment, Models
 from seamreach.reach.announcer import Announcer
-from seamreach.reach.catalog import Catalog
+from seamreach.reach.catalog import Catalog, close
+from seamreach.reach.connector import BaseConnector
 from seamreach.reach.discovery import Discovery
 from seamreach.reach.health.systems import Systems
 from seamreach.reach.pipeline import Pipeline
+from seamreach.reach.policy.slips import check_policies
 from seamreach.reach.resources import Resources
 from seamreach.reach.upkeep import Upkeep
 from seamreach.runtime.config import Config, read_config
@@ -29,6 +31,8 @@ from seamreach.secrets.logs import scrubbing_logs
 
 DATA_FOLDER = ".seamreach"
 RETIRE_GRACE_S = 5.0
+"""For a request that has taken its snapshot, and is still proving who it is."""
+RETIRE_POLL_S = 0.25
 
 
 @dataclass(frozen=True)
@@ -122,9 +126,9 @@ class Gateway:
         old = self.snapshot.catalog
         self.snapshot = await _build_snapshot(config, self.resources, self.equipment, strict=self._strict, previous=old)
         self.source.applied()
-        retiring = asyncio.create_task(_retire(old, self.snapshot.catalog))
-        self._background.add(retiring)
-        retiring.add_done_callback(self._background.discard)
+        for connector in old.connectors_beyond(self.snapshot.catalog):
+            self._background.add(retiring := asyncio.create_task(_retire(connector)))
+            retiring.add_done_callback(self._background.discard)
         await self._apply(self.snapshot)
 
     async def _apply(self, snapshot: Snapshot) -> None:
@@ -177,6 +181,7 @@ async def _build_snapshot(
             models = Models(config.seam, equipment, secrets=resources.secrets, folder=resources.folder)
             await catalog.load(config.reach, resources, strict=strict, previous=previous)
             catalog.check_identities(config.access)
+            check_policies(config.access, catalog)
             directory = Directory(config.access, secrets=resources.secrets, store=resources.store, http=resources.http)
             await directory.load(strict=strict)
     except BaseException:
@@ -186,10 +191,10 @@ async def _build_snapshot(
     return Snapshot(config, directory, catalog, Pipeline(catalog, resources), models, meter)
 
 
-async def _retire(old: Catalog, successor: Catalog) -> None:
-    """No call outlasts its connector's ceiling, so waiting that long spares every call a count of who is using what."""
+async def _retire(connector: BaseConnector) -> None:
     try:
-        ceilings_ms = (action.max_timeout_ms for action in old.actions.values())
-        await asyncio.sleep(max(ceilings_ms, default=0) / 1000 + RETIRE_GRACE_S)
+        await asyncio.sleep(RETIRE_GRACE_S)
+        while connector.calls_running:  # noqa: ASYNC110  (an event would cost every call)
+            await asyncio.sleep(RETIRE_POLL_S)
     finally:
-        await old.aclose(sparing=successor)
+        await close(connector)

@@ -44,11 +44,15 @@ def refusal(counter: Counter, standing: Standing, *, amount: int, idle: int, hel
         advice = f"It is paced to bursts of {budget.words(budget.burst)}. Try again in {math.ceil(wait_s):,} s."
     cost = "" if budget.scope.unit == "calls" else f", at up to {budget.words(amount)},"
     holding = f", held by running calls: {budget.words(held)}" if held else ""
+    details = {"reason": reason, **facts(counter, spent)}
+    details |= {"held": budget.number(held), "remaining": budget.number(remaining)}
+    if counter.user:
+        details["user"] = counter.user
     return BudgetExhausted(
         f"This call{cost} does not fit in {budget}. "
         f"Spent: {budget.words(spent)}{holding}, remaining: {budget.words(remaining)}. {advice}",
         None if wait_s is None else max(1, math.ceil(wait_s * 1000)),
-        {"reason": reason, **facts(counter, spent), "held": budget.number(held), "remaining": budget.number(remaining)},
+        details,
     )
 
 

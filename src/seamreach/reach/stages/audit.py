@@ -8,6 +8,8 @@ import msgspec
 
 from seamreach.access.callers import Caller
 from seamreach.audit import redact_json
+from seamreach.limits.rates import Rate
+from seamreach.limits.settings import RateSettings
 from seamreach.reach.call import Call, Handler
 from seamreach.reach.errors import ReachError
 from seamreach.reach.policy.redaction import redaction
@@ -22,13 +24,13 @@ _logger = logging.getLogger("seamreach.reach")
 
 
 async def recorded(chain: Handler, caller: Caller | None, call: Call, resources: Resources) -> msgspec.Raw:
-    if resources.audit.behind:
-        await _catch_up(call, resources)
     record, redact = call.record, redaction(caller, resources)
     if caller is None:
         record.params = None  # a stranger cannot fill the store
     else:
         record.agent, record.tenant = caller.name, caller.tenant
+    if resources.audit.behind:
+        await _catch_up(call, resources, redact)
     try:
         data: msgspec.Raw = await chain(call)
     except Exception as cause:
@@ -85,12 +87,23 @@ def _mask_record(caller: Caller, call: Call, redact: Callable[[str], str]) -> No
         record.message = record.message and scrub(redact(record.message), found)
 
 
-async def _catch_up(call: Call, resources: Resources) -> None:
+async def _catch_up(call: Call, resources: Resources, redact: Callable[[str], str]) -> None:
     try:
         await resources.audit.catch_up()
     except StoreError:
         message = "The gateway cannot store its audit records, so it sent nothing. Try again later."
+        record = call.record
+        if not resources.shared(_overload_records).take(record.agent or ""):
+            call.decide("audit", "refused")
+            record.params, record.outcome, record.message = None, "overloaded", message
+            record.duration_ms = call.elapsed_ms()
+            resources.audit.add(record, redact)
         raise ReachError("overloaded", message, retryable=True, request_id=call.request_id) from None
+
+
+def _overload_records(resources: Resources) -> Rate:
+    """These wait in memory for as long as the store is down, so there cannot be one for every call of a flood."""
+    return Rate(RateSettings(calls=1_000, per="hour", burst=10_000))
 
 
 def _internal(call: Call, redact: Callable[[str], str]) -> ReachError:

@@ -51,7 +51,9 @@ def stage(route: Route, rest: Handler) -> Handler:
             outlived_caller(call, unsettled(claim.action) if task.cancelled() else task.exception())
             raise departure
         result = task.result()
-        if write.succeeded:
+        if write.succeeded and call.undelivered is not None:
+            call.undelivered.append(claim)
+        elif write.succeeded:
             ledger.answered(claim)
         return result
 

@@ -5,12 +5,12 @@ import time
 from collections.abc import Awaitable
 from typing import Any, NoReturn
 
-from seamreach.config import Patterns
 from seamreach.reach.call import Call, Handler, Route
 from seamreach.reach.errors import ReachError
 from seamreach.reach.policy.hours import Hours
-from seamreach.reach.policy.rules import Rules, rules_for, takes
+from seamreach.reach.policy.rules import rules_for
 from seamreach.reach.policy.sensitive import MASKED, SensitiveFields
+from seamreach.reach.policy.slips import stray_parameter, takes_path
 from seamreach.reach.policy.values import AllowedValues
 
 
@@ -19,13 +19,13 @@ def stage(route: Route, rest: Handler) -> Handler:
     rules = rules_for(route.caller, action.name)
     if not rules.policies:
         return rest
-    stray = _stray_parameter(route, rules)
+    stray = next((found[1] for policy in rules.policies if (found := stray_parameter(policy, route.catalog))), None)
     all_hours = [Hours(policy) for policy in rules.policies if policy.hours]
     all_values = [
         AllowedValues(name, allowed)
         for policy in rules.policies
         for name, allowed in policy.values.items()
-        if name not in rules.fixed and _takes_path(action.info.params, name)
+        if name not in rules.fixed and takes_path(action.info.params, name)
     ]
 
     def check(call: Call) -> Awaitable[Any]:
@@ -59,19 +59,3 @@ def _check_fields(call: Call, sensitive: SensitiveFields) -> None:
 def _refuse(call: Call, rule: str, message: str, *, retry_after_ms: int | None = None) -> NoReturn:
     call.decide("policy", "refused", rule)
     raise ReachError("policy_violation", message, retry_after_ms=retry_after_ms, details={"rule": rule})
-
-
-def _takes_path(schema: dict[str, Any], name: str) -> bool:
-    return takes(schema, name) or takes(schema, name.partition(".")[0])
-
-
-def _stray_parameter(route: Route, rules: Rules) -> str | None:
-    """A name that none of its policy's actions takes is a slip, which would leave the real parameter unguarded."""
-    for policy in rules.policies:
-        covered = Patterns(policy.actions)
-        for names, taken in ((policy.values, _takes_path), (policy.fixed, takes)):
-            for name in names:
-                others = (action for action in route.catalog.actions.values() if action.name in covered)
-                if not taken(route.action.info.params, name) and not any(taken(a.info.params, name) for a in others):
-                    return name
-    return None

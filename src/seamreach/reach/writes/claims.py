@@ -124,6 +124,12 @@ def doubt(claim: Claim, problem: str) -> Transaction[None]:
     )
 
 
+def hand_over(undelivered: Sequence[Claim]) -> Transaction[None]:
+    """Their results were kept back, and are only now on their way."""
+    for claim in undelivered:
+        yield f"UPDATE writes SET busy_until = $5 WHERE {_OWN}", (*_own(claim), time.time() + HANDOVER_S)
+
+
 def release(answered: Sequence[Claim]) -> Transaction[None]:
     """Their callers have the results, so an identical write is now a new one."""
     for claim in answered:

@@ -123,6 +123,12 @@ class Ledger:
         if len(self._answered) == 1:
             self.start(self._release())
 
+    async def deliver(self, undelivered: list[Claim]) -> None:
+        """Like `answered`, for results that have waited for the rest of their batch."""
+        await self.record(lambda: claims.hand_over(undelivered))
+        for claim in undelivered:
+            self.answered(claim)
+
     async def aclose(self) -> None:
         while self._tasks:
             await asyncio.wait(self._tasks)

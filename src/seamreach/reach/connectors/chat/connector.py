@@ -1,6 +1,7 @@
 """Posts text to one group chat. The webhook's URL is the credential, so it and its token are secrets."""
 
 import time
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
@@ -47,13 +48,10 @@ class ChatConnector(BaseConnector):
         self._webhook = resolve(settings.webhook, (*self.path, "webhook"))
         self._secret = resolve(settings.secret, (*self.path, "secret")) if settings.secret else None
 
-    async def declare_actions(self) -> Declarations:
-        for key, read in (("webhook", self._url), ("secret", self._secret and self._secret.read)):
-            try:
-                if read:
-                    await read()
-            except SecretError as error:
-                raise ConfigError(str(error), (*self.path, key)) from None
+    def own_secrets(self) -> dict[str, Callable[[], Awaitable[object]]]:
+        return {"webhook": self._url, "secret": self._secret.read} if self._secret else {"webhook": self._url}
+
+    def declare_actions(self) -> Declarations:
         text = {"type": "string", "description": f"Plain text, up to {self._service.max_bytes} bytes of UTF-8."}
         send = ActionSettings(
             description=f"Post a message to the {self.name} chat on {self._service.title}.",

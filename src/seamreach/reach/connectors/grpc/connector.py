@@ -37,10 +37,8 @@ class GrpcConnector(BaseConnector):
         super().__init__(name, settings, resources)
         self._url = self._parse_url()
         self._roots = self._read("ca_file") if settings.ca_file else None
-        self._own_identity: Identity | None = None
+        self._own_identity = self.identities.get(settings.discover_as or next(iter(self.identities), ""))
         """For reflection and probes, which no agent asks for."""
-        if own := settings.discover_as or next(iter(settings.identities), None):
-            self._own_identity = Identity(own, settings.identities[own], resources, (*self.path, "identities", own))
         self._channels: dict[str | None, Channel] = {}
         self._methods: dict[str, Method] = {}
         """By action."""

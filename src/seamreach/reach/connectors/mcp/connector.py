@@ -38,10 +38,8 @@ class McpConnector(BaseConnector):
         self._server = Server(settings, resources, self.path)
         self._redact = resources.secrets.redactor.redact
         self._held: Pool | None = None
-        self._own_identity: Identity | None = None
+        self._own_identity = self.identities.get(settings.discover_as or next(iter(self.identities), ""))
         """For listings and probes, which no agent asks for."""
-        if own := settings.discover_as or next(iter(settings.identities), None):
-            self._own_identity = Identity(own, settings.identities[own], resources, (*self.path, "identities", own))
         self._named = {
             action: declared.tool or action.removeprefix(f"{name}.") for action, declared in settings.actions.items()
         }

@@ -2,10 +2,9 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -62,11 +61,10 @@ class RabbitConnector(BaseConnector):
         self._secret_url = resources.secrets.resolve(settings.url, (*self.path, "url"))
         self._channels = Channels()
 
-    async def declare_actions(self) -> Declarations:
-        try:
-            await self._url()
-        except SecretError as error:
-            raise ConfigError(str(error), (*self.path, "url")) from None
+    def own_secrets(self) -> dict[str, Callable[[], Awaitable[object]]]:
+        return {"url": self._url}
+
+    def declare_actions(self) -> Declarations:
         return self.settings.actions
 
     def validate_params(self, action: str, params: dict[str, Any]) -> None:
@@ -106,9 +104,7 @@ class RabbitConnector(BaseConnector):
         return {"confirmed": True, "message_id": message.message_id}
 
     async def probe(self, instance: str) -> None:
-        identity = None
-        for name, settings in islice(self.settings.identities.items(), 1):
-            identity = Identity(name, settings, self.resources, (*self.path, "identities", name))
+        identity = next(iter(self.identities.values()), None)
         try:
             async with self._channel(identity) as channel:
                 await channel.set_qos(prefetch_count=0)  # a round trip that needs no permission
