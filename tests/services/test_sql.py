@@ -1,5 +1,6 @@
 import asyncio
 import time
+from statistics import median
 
 import psutil
 import pytest
@@ -76,7 +77,9 @@ class ServerScenarios(Scenarios):
                 waits.append(time.monotonic() - started)
                 peak = max(peak, process.memory_info().rss)
                 await asyncio.sleep(0.01)
-        print(f"{(peak - before) / 1e6:.0f} MB, {len(waits)} calls, median {sorted(waits)[len(waits) // 2]:.3f} s")
+        print(
+            f"{(peak - before) / 1e6:.0f} MB, {len(waits)} calls, median {median(waits):.3f} s, most {max(waits):.3f} s"
+        )
         assert export.result()["row_count"] == rows
         assert peak - before < 100e6
         assert len(waits) > 3
@@ -160,6 +163,11 @@ class TestMariadb(ServerScenarios):
     @pytest.fixture
     async def database(self, mariadb_server):  # noqa: F811
         return await mariadb_server.sibling()
+
+    async def test_rules_know_its_own_syntax(self, connect):
+        reach = connect(sensitive={"mask": ["phone"]}, tables={"allow": ["orders"]})
+        for sql in ("select 7 from dual", "select a from json_table('[7]', '$[*]' columns (a int path '$')) j"):
+            assert (await reach.invoke("query", {"sql": sql}))["rows"] == [[7]]
 
     async def test_a_query_leaves_nothing_for_the_next(self, connect):
         reach = connect()

@@ -1,5 +1,6 @@
 """Runs statements on MySQL and MariaDB. Each goes through PREPARE, so the server admits one, and binds its values."""
 
+import socket
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from typing import Any
@@ -15,6 +16,7 @@ from seamreach.reach.connectors.sql.statement import Statement
 from seamreach.reach.connectors.sql.table import Table
 from seamreach.reach.connectors.sql.values import as_parameter
 
+RECEIVE_BYTES = 128 * 1024
 # The server must end strings and names where `Statement` does.
 _QUOTING_MODES = {"ANSI_QUOTES", "NO_BACKSLASH_ESCAPES", "ANSI", "DB2", "MAXDB", "MSSQL", "ORACLE", "POSTGRESQL"}
 _PASSING = {1040, 1053, 1203, 1205, 1213, 1317, 1927, 1969, 3024}  # too busy, a lock, a shutdown, interrupted
@@ -63,6 +65,9 @@ class MysqlDriver(PooledServer[Any]):
     async def connect(self, login: Login) -> Any:
         connection = await self._open(login)
         try:
+            # asyncmy parses all that has arrived at once, and the kernel would let many megabytes arrive.
+            link = connection._transport.get_extra_info("socket")
+            link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BYTES)
             cursor = connection.cursor()
             await cursor.execute("SELECT @@sql_mode")
             modes = [mode for mode in (await cursor.fetchone())[0].split(",") if mode not in _QUOTING_MODES]
@@ -110,10 +115,14 @@ class MysqlDriver(PooledServer[Any]):
 
 async def _read(cursor: Any, table: Table, *, read_only: bool) -> None:
     await table.start([column[0] for column in cursor.description or ()])
-    count = 0
+    count, transport = 0, cursor.connection._transport
     while cursor.description and (rows := await cursor.fetchmany(1000 if table.truncated else table.batch_rows)):
         count += len(rows)
-        if not await table.add(rows) and read_only:
+        # asyncmy has no flow control, and would buffer all that the server sends while the rows are dealt with.
+        transport.pause_reading()
+        more = await table.add(rows)
+        transport.resume_reading()
+        if read_only and not more:
             return
     if not read_only:
         table.rows_affected = count if cursor.description else cursor.rowcount

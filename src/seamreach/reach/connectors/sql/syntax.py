@@ -8,7 +8,7 @@ from sqlglot.dialects.dialect import Dialect as Grammar
 from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import Token, TokenType
 
-from seamreach.reach.connectors.sql.dialects import CLICKHOUSE, SQLITE, Dialect
+from seamreach.reach.connectors.sql.dialects import CLICKHOUSE, MYSQL, SQLITE, Dialect
 from seamreach.reach.connectors.sql.statement import refusal
 from seamreach.reach.errors import ReachError
 
@@ -17,7 +17,7 @@ _READERS = re.compile(r"\w+_to_xml\w*|pg_stat_get\w*|connectby|xpath_table|get_r
 # ClickHouse's `x IN t`, spelled as a function.
 _MEMBERSHIP = re.compile(r"(global)?(not)?(null)?in(ignoreset)?")
 _GENERATORS = re.compile(
-    r"(exploding_)?generate_?(series|subscripts)|unnest|explode|jsonb?_\w+|regexp_\w+|string_to_table|numbers|zeros"
+    r"(exploding)?generate_?(series|subscripts)|unnest|explode|jsonb?_\w+|jsontable|regexp\w+|string_to_table|numbers|zeros"
 )
 # ClickHouse's own catalogue has a column named `table`.
 _AFTER_A_COLUMN = {TokenType[name] for name in ("COMMA", "EQ", "IN", "LIKE", "FROM", "ALIAS", "ORDER_BY", "SELECT")}
@@ -61,6 +61,8 @@ class Query:
 
     def tables(self) -> list[exp.Table]:
         named = (table for table in self.tree.find_all(exp.Table) if isinstance(table.this, exp.Identifier))
+        if self.dialect is MYSQL:
+            named = (table for table in named if self.text[slice(*self.span(table))].lower() != "dual")
         return [table for table in named if table.db or not self._is_cte(table.this)]
 
     def span(self, table: exp.Table) -> tuple[int, int]:
@@ -127,7 +129,7 @@ class Query:
 
 
 def _function_name(node: Any) -> str:
-    return node.sql_name() if isinstance(node, exp.Func) else ""
+    return node.key if isinstance(node, exp.Func) else ""
 
 
 def _without_comments(text: str, tokens: list[Token]) -> str:
