@@ -12,6 +12,7 @@ from seamreach.errors import SeamreachError, suggest
 
 if TYPE_CHECKING:
     from seamreach.reach.replay.replaying import Verdict
+    from seamreach.runtime.config import Config
 
 MAX_SHOWN = 200
 
@@ -49,17 +50,8 @@ def replay(
         raise SeamreachError(f"these are snapshots of {', '.join(counts)}. With --connector, name only one's folder.")
     import_from_here()
     loaded = read_config(config_files(config, required=connector is None))
-    own, sections = load(settings).data, {}
-    for name in counts:
-        section = loaded.reach.connectors.get(name)
-        if section is None and connector is None:
-            hint = suggest(name, loaded.reach.connectors)
-            raise SeamreachError(f'the config has no connector "{name}". {hint} Or give its class, with --connector.')
-        if section is None or section.get("type") == "service":
-            if connector is None:
-                raise SeamreachError(f"{name} runs as a service. Name the class to try, with --connector MODULE:CLASS.")
-            section = {"identities": (section or {}).get("identities")}
-        sections[name] = for_replay(overlay(section, own) | ({"type": connector} if connector else {}))
+    own = load(settings).data
+    sections = {name: for_replay(overlay(_section(name, loaded, connector), own)) for name in counts}
 
     totals, notable = Counter({"same": 0, "different": 0, "skipped": 0}), []
 
@@ -88,6 +80,18 @@ def replay(
         raise typer.Exit(1)
     if not totals["same"]:
         raise SeamreachError("every call was skipped, so nothing was checked. Record some reads, or give --writes.")
+
+
+def _section(name: str, config: "Config", kind: str | None) -> dict[str, Any]:
+    section = config.reach.connectors.get(name)
+    if section is not None and section.get("type") != "service":
+        return section | {"type": kind} if kind else section
+    if kind:
+        return {"type": kind, "identities": (section or {}).get("identities")}
+    if section is not None:
+        raise SeamreachError(f"{name} runs as a service. Name the class to try, with --connector MODULE:CLASS.")
+    hint = suggest(name, config.reach.connectors)
+    raise SeamreachError(f'the config has no connector "{name}". {hint} Or give its class, with --connector.')
 
 
 def _print_differences(verdict: "Verdict") -> None:

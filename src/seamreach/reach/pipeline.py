@@ -36,11 +36,13 @@ from seamreach.reach.stages import (
     recording,
     result,
     share,
+    standing,
 )
 from seamreach.reach.writes.ledger import Ledger
 
 MAX_CHAINS = 20_000
 STAGES: tuple[Stage, ...] = (
+    standing.stage,
     grant.stage,
     identity.stage,
     fixed.stage,

@@ -18,6 +18,10 @@ VERSION = 1
 MAX_LINE_BYTES = 64 * 1024 * 1024
 
 
+class _Versioned(Struct):
+    version: int
+
+
 class _Line(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
     version: int
 
@@ -55,7 +59,7 @@ class Snapshot(_Line, kw_only=True, tag="call"):
 
 
 _decode = msgspec.json.Decoder(Declared | Snapshot).decode
-_decode_version = msgspec.json.Decoder(msgspec.defstruct("Versioned", [("version", int)])).decode
+_decode_version = msgspec.json.Decoder(_Versioned).decode
 
 
 def read(paths: Iterable[Path]) -> Iterator[tuple[str, Declared | Snapshot]]:

@@ -77,7 +77,7 @@ class Heart:
             await asyncio.sleep(expired_at - monotonic())
             return
         await asyncio.sleep(PROPAGATION_S)
-        while (wait_s := min(expired_at, self._host.last_call_at + PROPAGATION_S / 2) - monotonic()) > 0:
+        while (wait_s := min(expired_at, self._host.last_call_at + PROPAGATION_S / 2) - monotonic()) > 0:  # noqa: ASYNC110
             await asyncio.sleep(wait_s)  # some node is late
 
     def _take(self, receipt: Receipt) -> None:

@@ -98,7 +98,7 @@ class Host:
         deadline, stamp = monotonic() + request.remaining_ms / 1000, request.user_stamp
         context = Context(request.request_id, caller, request.trace_id, stamp, identity, deadline, instance.name)
         exchange = Exchange(
-            action, caller, identity and identity.name, request.request_id, stamp, _encode(request.params)
+            action, caller, identity.name if identity else None, request.request_id, stamp, _encode(request.params)
         )
         outcome = await self._outcome(action, request.params, context)
         if outcome is None:
