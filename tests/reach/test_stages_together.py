@@ -159,3 +159,11 @@ async def test_a_chats_default_rate_is_divided_among_workers(tmp_path):
         systems = gateway.resources.shared(Systems)
         systems.divide_among(2)
         assert [not systems.by_name["ops"].rate.take("support") for _ in range(3)] == [True, True, False]
+
+
+@pytest.mark.parametrize("webhook", ["env://NO_SUCH_WEBHOOK", "vault://no-field", "env://HOOK"])
+async def test_check_refuses_a_webhook_that_could_announce_nothing(webhook, monkeypatch):
+    monkeypatch.setenv("HOOK", "hooks.example/planted-0123456789")
+    with pytest.raises(ConfigError, match=r"notify\.webhook") as caught:
+        await check_config({"notify": {"webhook": webhook}})
+    assert "planted" not in str(caught.value)

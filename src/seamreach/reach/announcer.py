@@ -10,11 +10,12 @@ import msgspec
 from yarl import URL
 
 from seamreach.audit import redact_json
+from seamreach.errors import ConfigError
 from seamreach.limits.backoff import backoff_s
-from seamreach.net import NetworkError, retry_after_ms
+from seamreach.net import NetworkError, base_url, retry_after_ms
 from seamreach.reach.resources import Resources
 from seamreach.reach.writes.settings import NotifySettings
-from seamreach.secrets import Secret, SecretError
+from seamreach.secrets import Secret, SecretError, Secrets
 
 MAX_WAITING = 1_000
 ATTEMPTS = 6
@@ -23,7 +24,18 @@ BACKOFF_S = 0.5
 MAX_BACKOFF_S = 60.0
 CLOSING_S = 2.0
 
+_PATH = ("notify", "webhook")
 _logger = logging.getLogger("seamreach.notify")
+
+
+async def check_webhook(settings: NotifySettings, secrets: Secrets, *, strict: bool) -> None:
+    """Otherwise a slip would first show when a person should have been told of something."""
+    if settings.webhook:
+        try:
+            base_url(await secrets.resolve(settings.webhook, _PATH).read(), _PATH)
+        except SecretError as error:
+            if strict:
+                raise ConfigError(str(error), _PATH) from None
 
 
 class Announcer:
@@ -35,7 +47,7 @@ class Announcer:
 
     def apply(self, settings: NotifySettings) -> None:
         reference = settings.webhook
-        self._webhook = self._resources.secrets.resolve(reference, ("notify", "webhook")) if reference else None
+        self._webhook = self._resources.secrets.resolve(reference, _PATH) if reference else None
 
     def announce(self, event: str, text: str, **fields: Any) -> None:
         """Never waits and never raises. Chat services show `text`, so keep callers' own words out of it."""
