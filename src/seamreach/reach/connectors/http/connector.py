@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 import msgspec
@@ -15,6 +14,7 @@ from seamreach.reach.connector import OVERSIZED, BaseConnector, Context, Declara
 from seamreach.reach.connectors.http.request import RequestPlan
 from seamreach.reach.connectors.http.response import CREDENTIAL_REFUSED, MAX_ERROR_BYTES, as_error, as_result
 from seamreach.reach.connectors.http.settings import HttpSettings, InstanceSettings
+from seamreach.reach.connectors.http.shaping import Shaper
 from seamreach.reach.errors import ReachError
 from seamreach.reach.health.reports import HealthReport
 from seamreach.reach.resources import Resources
@@ -42,8 +42,12 @@ class HttpConnector(BaseConnector):
             _origin(base_url(text, (*self.path, "redirect_origins", position)))
             for position, text in enumerate(settings.redirect_origins)
         }
-        self._plan = cache(self._make_plan)
-        self._plans = {action: self._plan(next(iter(self._bases)), action) for action in settings.actions}
+        self._plans = {
+            action: RequestPlan(declared, settings, (*self.path, "actions", action))
+            for action, declared in settings.actions.items()
+        }
+        redact = resources.secrets.redactor.redact
+        self._shapers = {action: Shaper(name, plan, settings, redact) for action, plan in self._plans.items()}
 
     def instances(self) -> Mapping[str, float]:
         return self._weights
@@ -78,7 +82,7 @@ class HttpConnector(BaseConnector):
     async def invoke(self, action: str, params: dict[str, Any], context: Context) -> Any:
         context.may_have_run = False
         try:
-            return await self._exchange(self._plan(context.instance, action), params, context)
+            return await self._exchange(action, params, context)
         except NetworkError as error:
             context.may_have_run = error.sent
             advice = "" if error.sent else " Nothing was sent. Check that it is running, and its base_url."
@@ -86,20 +90,19 @@ class HttpConnector(BaseConnector):
         except SecretError as error:
             raise ReachError("upstream_failed", f"The credential for {self.name} is not available: {error}") from error
 
-    def _make_plan(self, instance: str, action: str) -> RequestPlan:
-        return RequestPlan(self._bases[instance], self.settings.actions[action], (*self.path, "actions", action))
-
-    async def _exchange(self, plan: RequestPlan, params: dict[str, Any], context: Context) -> Any:
-        method, (url, body) = plan.method, plan.build(params)
+    async def _exchange(self, action: str, params: dict[str, Any], context: Context) -> Any:
+        plan, home = self._plans[action], self._bases[context.instance]
+        request = plan.build(params)
+        method, url, body = plan.method, request.url(context.instance, home.raw_query_string), request.body
         client = self.resources.http if plan.effect == "read" else self.resources.write_http
-        home, own, may_renew = self._bases[context.instance], _ACCEPT | context.headers(), True
+        own, may_renew = {**_ACCEPT, **request.headers, **context.headers()}, True
         if plan.effect != "read" and self.settings.idempotency_header:
             own[self.settings.idempotency_header] = context.idempotency_key
         at_home = True
         for _ in range(MAX_REDIRECTS + 1):
             # Connecting gives up before the deadline does, which proves that a write never left.
             connect_s = max(0.001, round(context.remaining_s * 0.8, 2)) if plan.effect == "write" else None
-            sent = (own if at_home else _ACCEPT) | ({} if body is None else {"Content-Type": "application/json"})
+            sent = (own if at_home else _ACCEPT) | ({} if body is None else {"Content-Type": request.content_type})
             identity = context.identity if at_home else None
             target = await identity.authorize(method, url, sent, body) if identity else url
             context.may_have_run = True
@@ -107,8 +110,7 @@ class HttpConnector(BaseConnector):
             try:
                 status = context.upstream_status = response.status
                 if 200 <= status < 300:
-                    content, whole = await read_at_most(response, self.settings.max_result_bytes)
-                    return as_result(response, content) if whole else OVERSIZED
+                    return await self._result(response, self._shapers[action], params)
                 if status == 401 and identity and may_renew:  # the system has not acted, whatever the effect
                     context.may_have_run = may_renew = False
                     if await identity.renew(sent):
@@ -128,6 +130,15 @@ class HttpConnector(BaseConnector):
             url = self._redirect_target(url, location, home, may_leave=plan.effect == "read" and body is None)
             at_home = _origin(url) == _origin(home)
         raise ReachError("upstream_failed", f"{self.name} redirected more than {MAX_REDIRECTS} times.")
+
+    async def _result(self, response: Response, shaper: Shaper, params: dict[str, Any]) -> Any:
+        cap = self.settings.max_result_bytes
+        # Reading on is worth it only where the result can be made smaller.
+        may_shrink = shaper.looks_inside or "json" in response.content_type
+        content, whole = await read_at_most(response, max(cap, self.settings.max_response_bytes) if may_shrink else cap)
+        if whole and len(content) <= cap and not shaper.looks_inside:
+            return as_result(response, content)
+        return shaper.shape(as_result(response, content) if whole else OVERSIZED, response, params)
 
     def _redirect_target(self, url: URL, location: str, home: URL, *, may_leave: bool) -> URL:
         try:

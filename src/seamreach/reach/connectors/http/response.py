@@ -40,10 +40,7 @@ def as_error(system: str, response: Response, body: bytes, redact: Callable[[str
     if status in CREDENTIAL_REFUSED:
         message = f"{system} refused the gateway's credential (HTTP {status}). An operator must fix its identity."
         return ReachError("upstream_failed", message)
-    text = _as_text(response, body)
-    with suppress(msgspec.DecodeError, RecursionError):
-        text = redact_json(text, redact)
-    text = redact(text).strip()[:MAX_ERROR_CHARS]  # in this order, as a cut could leave half of a secret
+    text = as_detail(_as_text(response, body), redact)
     code, verb = ("upstream_rejected", "refused the request") if 400 <= status < 500 else ("upstream_failed", "failed")
     return ReachError(
         code,
@@ -51,6 +48,13 @@ def as_error(system: str, response: Response, body: bytes, redact: Callable[[str
         retryable=status >= 500 or status in (408, 429),
         retry_after_ms=retry_after_ms(response.headers),
     )
+
+
+def as_detail(text: str, redact: Callable[[str], str]) -> str:
+    """A system's own words, fit for an error's message."""
+    with suppress(msgspec.DecodeError, RecursionError):
+        text = redact_json(text, redact)
+    return redact(text).strip()[:MAX_ERROR_CHARS]  # in this order, as a cut could leave half of a secret
 
 
 def _as_text(response: Response, body: bytes) -> str:

@@ -30,12 +30,12 @@ def fill(template: Any, params: Mapping[str, Any]) -> Any:
             return params.get(whole[1])
         return PLACEHOLDER.sub(lambda match: as_text(params[match[1]]), template)
     if isinstance(template, dict):
-        return {key: fill(member, params) for key, member in template.items() if not _is_absent(member, params)}
+        return {key: fill(member, params) for key, member in template.items() if not is_absent(member, params)}
     if isinstance(template, list):
-        return [fill(member, params) for member in template if not _is_absent(member, params)]
+        return [fill(member, params) for member in template if not is_absent(member, params)]
     return template
 
 
-def _is_absent(template: Any, params: Mapping[str, Any]) -> bool:
+def is_absent(template: Any, params: Mapping[str, Any]) -> bool:
     whole = PLACEHOLDER.fullmatch(template) if isinstance(template, str) else None
     return whole is not None and whole[1] not in params

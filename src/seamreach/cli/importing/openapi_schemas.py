@@ -1,0 +1,159 @@
+"""Turns a document's schemas into JSON Schema 2020-12 for requests. What they refer to becomes `$defs`."""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+from seamreach.cli.importing.openapi_document import Document, Json, as_list, as_map, free_name
+from seamreach.schema.validation import SchemaError, Validator
+
+DEFS = "#/$defs/"
+_ONE = ("items", "additionalProperties", "unevaluatedProperties", "not", "if", "then", "else", "contains",
+        "propertyNames")  # fmt: skip
+_MANY = ("allOf", "anyOf", "oneOf", "prefixItems")
+_NAMED = ("properties", "patternProperties", "dependentSchemas")
+_COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
+_AS_THEY_ARE: dict[str, type] = {
+    "description": str, "format": str, "default": object, "const": object, "uniqueItems": bool, "deprecated": bool,
+    "dependentRequired": dict,
+}  # fmt: skip
+_TYPES = ("object", "array", "string", "integer", "number", "boolean", "null")
+
+
+class _Definition(NamedTuple):
+    schema: Any
+    refers_to: list[str]
+    size: int
+
+
+class Schemas:
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        self._names: dict[str, str] = {}
+        self._references: dict[str, str] = {}
+        self._definitions: dict[str, _Definition] = {}
+        self.dropped_patterns: set[str] = set()
+
+    def convert(self, node: Any) -> Any:
+        if not isinstance(node, dict):
+            return node is not False and {}
+        if isinstance(reference := node.get("$ref"), str) and self._document.version.startswith("3.0"):
+            node = {key: node[key] for key in ("description", "nullable") if key in node}  # 3.0 ignores the others
+        schema = self._limits(node)
+        if isinstance(reference, str):
+            schema["$ref"] = DEFS + self._name(reference)
+        for key, value in node.items():
+            if key in _ONE and isinstance(value, dict | bool):
+                schema[key] = value if isinstance(value, bool) else self.convert(value)
+            elif (key in _MANY or key == "items") and as_list(value):
+                # Only the discriminator tells such members apart, so a value may well match several.
+                loose = key == "oneOf" and "discriminator" in node and "anyOf" not in node
+                schema["anyOf" if loose else key.replace("items", "prefixItems")] = list(map(self.convert, value))
+            elif key in _NAMED and isinstance(value, dict):
+                kept = {name: each for name, each in value.items() if not self._is_read_only(each)}
+                schema[key] = {name: self.convert(each) for name, each in kept.items()}
+        if required := [name for name in as_list(node.get("required")) if isinstance(name, str)]:
+            answered_only = set(self._read_only(node, set()))
+            if required := [name for name in dict.fromkeys(required) if name not in answered_only]:
+                schema["required"] = required
+        return _or_null(schema) if node.get("nullable") is True else schema
+
+    def with_definitions(self, schema: Json, room: int) -> tuple[Json, int, bool]:
+        """Adds what is reachable, nearest first, up to `room` values. Also gives the size, and whether all fitted."""
+        definitions: Json = {}
+        waiting, size, whole = deque(_references_in(schema)), 0, True
+        while waiting:
+            if (name := waiting.popleft()) in definitions:
+                continue
+            found = self._definition(name)
+            if size + found.size <= room:
+                definitions[name], size = found.schema, size + found.size
+                waiting += found.refers_to
+            else:
+                definitions[name], size, whole = {}, size + 1, False
+        return schema | {"$defs": definitions} if definitions else schema, size + size_of(schema), whole
+
+    def _limits(self, node: Json) -> Json:
+        schema: Json = {}
+        named = node.get("type") if isinstance(node.get("type"), list) else [node.get("type")]
+        if types := [name for name in _TYPES if name in as_list(named)]:
+            schema["type"] = types if len(types) > 1 else types[0]
+        for key, value in node.items():
+            is_number = type(value) in (int, float) and abs(value) < float("inf")
+            if (
+                (key in _AS_THEY_ARE and isinstance(value, _AS_THEY_ARE[key]))
+                or (key == "enum" and as_list(value))
+                or (key in _COUNTS and is_number and value >= 0)
+                or (key in _BOUNDS and is_number and (key != "multipleOf" or value > 0))
+            ):
+                schema[key] = value
+        for bound, flag in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+            if node.get(flag) is True and bound in schema:
+                schema[flag] = schema.pop(bound)
+        if isinstance(pattern := node.get("pattern"), str):
+            if _compiles(pattern):
+                schema["pattern"] = pattern
+            else:
+                self.dropped_patterns.add(pattern)
+        return schema
+
+    def _name(self, reference: str) -> str:
+        if reference not in self._names:
+            self._document.resolved({"$ref": reference})  # it must lead somewhere
+            name = free_name(re.sub(r"[^\w.-]", "_", reference.rpartition("/")[2], flags=re.ASCII), self._references)
+            self._names[reference], self._references[name] = name, reference
+        return self._names[reference]
+
+    def _definition(self, name: str) -> _Definition:
+        if name not in self._definitions:
+            schema = self.convert(self._document.at(self._references[name]))
+            self._definitions[name] = _Definition(schema, list(dict.fromkeys(_references_in(schema))), size_of(schema))
+        return self._definitions[name]
+
+    def _is_read_only(self, node: Any) -> bool:
+        return as_map(node).get("readOnly") is True or self._document.resolved(node).get("readOnly") is True
+
+    def _read_only(self, node: Any, seen: set[int]) -> Iterator[str]:
+        if id(node) not in seen:
+            seen.add(id(node))
+            found = self._document.resolved(node)
+            yield from (name for name, each in as_map(found.get("properties")).items() if self._is_read_only(each))
+            for member in as_list(found.get("allOf")):
+                yield from self._read_only(member, seen)
+
+
+def size_of(value: Any) -> int:
+    members = value.values() if isinstance(value, dict) else as_list(value)
+    return 1 + sum(map(size_of, members))
+
+
+def _references_in(schema: Any) -> Iterator[str]:
+    for key, value in as_map(schema).items():
+        if key == "$ref":
+            yield value.removeprefix(DEFS)
+        members = [value] if key in _ONE else value if key in _MANY else value.values() if key in _NAMED else ()
+        for member in members:
+            yield from _references_in(member)
+
+
+def _or_null(schema: Json) -> Json:
+    if schema.keys() & {"$ref", "allOf", "anyOf", "oneOf", "not", "const"}:
+        said = {key: schema.pop(key) for key in ("description", "default") if key in schema}
+        return said | {"anyOf": [schema, {"type": "null"}]}
+    if (types := schema.get("type", "null")) != "null" and "null" not in as_list(types):
+        schema["type"] = [*(as_list(types) or [types]), "null"]
+    if None not in schema.get("enum", [None]):
+        schema["enum"] = [*schema["enum"], None]
+    return schema
+
+
+@cache
+def _compiles(pattern: str) -> bool:
+    try:
+        Validator({"pattern": pattern})
+    except SchemaError:
+        return False
+    return True

@@ -1,0 +1,49 @@
+"""Finds and selects fields in JSON text. Values stay text, so that no number is rounded on the way."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+Selection = dict[str, "Selection"]
+_open = msgspec.json.Decoder(dict[str, Raw] | list[Raw] | str | int | float | bool | None).decode
+
+
+def opened(data: Raw | None) -> Any:
+    """Parses one level: the members of an object or a list stay `Raw`."""
+    try:
+        return None if data is None else _open(data)
+    except msgspec.ValidationError:  # a number that is out of range
+        return data
+
+
+def find(data: Raw | None, path: str) -> Raw | None:
+    """The value at a path such as `meta.next` or `data.-1.id`, if it is there."""
+    for key in path.split(".") if path else ():
+        level = opened(data)
+        if isinstance(level, list) and key.removeprefix("-").isdecimal() and -len(level) <= int(key) < len(level):
+            data = level[int(key)]
+        elif isinstance(level, dict) and path in level:  # a name with dots of its own, such as @odata.nextLink
+            return Raw(level[path])
+        else:
+            data = level.get(key) if isinstance(level, dict) else None
+    return data
+
+
+def selection_of(paths: Iterable[str]) -> Selection:
+    rests: dict[str, list[str]] = {}
+    for path in paths:
+        first, _, rest = path.partition(".")
+        rests.setdefault(first, []).append(rest)
+    return {first: {} if "" in rest else selection_of(rest) for first, rest in rests.items()}
+
+
+def selected(data: Raw, selection: Selection) -> Any:
+    """Keeps the selected fields, of each item where there is a list."""
+    level = opened(data) if selection else None
+    if isinstance(level, list):
+        return [selected(item, selection) for item in level]
+    if isinstance(level, dict):
+        return {key: selected(level[key], inner) for key, inner in selection.items() if key in level}
+    return data

@@ -1,0 +1,40 @@
+"""Which headers an action may set: none that holds a credential, routes or frames the request, or is the gateway's."""
+
+import re
+from collections.abc import Iterable
+
+from seamreach.errors import ConfigError, KeyPath
+from seamreach.reach.connectors.http.settings import HttpSettings
+
+_HMAC = ("X-Access-Key", "X-Timestamp", "X-Nonce", "X-Signature")
+_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_RESERVED = re.compile(
+    r"authorization|cookie|proxy-.*|signature(-input)?|x-amz-(date|security-token|content-sha256)"
+    r"|host|forwarded|x-forwarded-.*|x-(host|real-ip|original-url|rewrite-url|(http-)?method(-override)?)"
+    r"|connection|keep-alive|upgrade|te|trailer|expect|transfer-encoding|accept-encoding|content-(type|length|encoding)"
+    r"|x-agent-reach-.*|x-request-id|x-trace-id|traceparent"
+)
+
+
+def _folded(name: str) -> str:
+    """Many servers read `X_Api_Key` as `X-Api-Key`."""
+    return name.lower().replace("_", "-")
+
+
+def own_headers(connector: HttpSettings) -> list[str]:
+    """What this connector and its identities set, beyond the headers that are always reserved."""
+    names = [connector.idempotency_header]
+    for identity in connector.identities.values():
+        names += [identity.header.name] if identity.header else _HMAC if identity.hmac else []
+    return names
+
+
+def is_reserved(name: str, taken: Iterable[str]) -> bool:
+    return _RESERVED.fullmatch(_folded(name)) is not None or _folded(name) in map(_folded, taken)
+
+
+def check_header(name: str, taken: Iterable[str], path: KeyPath) -> None:
+    if not _NAME.fullmatch(name):
+        raise ConfigError(f'"{name}" is not the name of a header. Write one such as X-Region.', path)
+    if is_reserved(name, taken):
+        raise ConfigError(f"the header {name} is set by the gateway, an identity or `headers`. Remove this.", path)
