@@ -1,6 +1,8 @@
 """A client of a running gateway's HTTP API. It sends each request once."""
 
 import asyncio
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
 from typing import Any, Literal, TypeVar
 from urllib.parse import quote
 
@@ -9,9 +11,10 @@ from yarl import URL
 
 from seamreach.audit import Record, new_request_id
 from seamreach.errors import SeamreachError
-from seamreach.net import HttpClient, NetworkError, base_url, is_header_value, read_at_most
+from seamreach.net import HttpClient, NetworkError, Response, base_url, is_header_value, read_at_most
 from seamreach.reach.envelope import ActionInfo, ActionList, BatchAnswer, Envelope, Failure, encode_envelope
 from seamreach.reach.errors import ReachError
+from seamreach.reach.exports.download import pieces_of
 from seamreach.reach.resources import WRITE_KEEPALIVE_S
 
 T = TypeVar("T")
@@ -68,6 +71,18 @@ class RemoteGateway:
     async def actions(self) -> list[ActionInfo]:
         return (await self.request("/v1/actions", ActionList)).actions
 
+    async def export(self, identifier: str) -> AsyncGenerator[bytes, None]:
+        with self._expecting_an_answer(SILENCE_S, may_run=False):
+            async with asyncio.timeout(SILENCE_S):
+                response = await self._send(f"/v1/exports/{quote(identifier, safe='')}")
+                if response.status != 200:
+                    await self._read(response, Failure, may_run=False)  # which raises it
+        try:
+            async for piece in pieces_of(response, silence_s=SILENCE_S):
+                yield piece
+        finally:
+            response.close()
+
     async def records(self, by: Literal["calls", "traces"], identifier: str) -> list[Record]:
         """Needs an operator's key."""
         return await self.request(f"/admin/{by}/{quote(identifier, safe='')}", list[Record])
@@ -77,29 +92,37 @@ class RemoteGateway:
 
     async def request(self, path: str, kind: type[T], *, body: bytes | None = None, wait_s: float = SILENCE_S) -> T:
         """GETs `path`, or POSTs `body` to it, and reads the answer as a `kind`."""
+        with self._expecting_an_answer(wait_s, may_run=body is not None):
+            async with asyncio.timeout(wait_s):
+                return await self._read(await self._send(path, body), kind, may_run=body is not None)
+
+    async def _send(self, path: str, body: bytes | None = None) -> Response:
         method, url = "GET" if body is None else "POST", URL(self._url + path, encoded=True)
         headers = self._signer.signed(method, str(url), self._headers, body) if self._signer else self._headers
+        return await self._http.send(method, url, headers=headers, body=body, connect_timeout_s=CONNECT_TIMEOUT_S)
+
+    async def _read(self, response: Response, kind: type[T], *, may_run: bool) -> T:
         try:
-            async with asyncio.timeout(wait_s):
-                response = await self._http.send(
-                    method, url, headers=headers, body=body, connect_timeout_s=CONNECT_TIMEOUT_S
-                )
-                try:
-                    content, _ = await read_at_most(response, MAX_ANSWER_BYTES)
-                finally:
-                    response.close()
-        except NetworkError as error:
-            raise _no_answer(str(error), may_have_run=error.sent and body is not None) from error
-        except TimeoutError:
-            raise _no_answer(f"{self._url} was silent for {wait_s:.0f} s", may_have_run=body is not None) from None
+            content, _ = await read_at_most(response, MAX_ANSWER_BYTES)
+        finally:
+            response.close()
         try:
             if response.status == 200:
                 return msgspec.json.decode(content, type=kind)
             failure = msgspec.json.decode(content, type=Failure)
         except (msgspec.DecodeError, UnicodeDecodeError):
             reason = f"{self._url} answered HTTP {response.status}, but not as a seamreach gateway does"
-            raise _no_answer(reason, may_have_run=body is not None and not 300 <= response.status < 500) from None
+            raise _no_answer(reason, may_have_run=may_run and not 300 <= response.status < 500) from None
         raise failure.as_error()
+
+    @contextmanager
+    def _expecting_an_answer(self, wait_s: float, *, may_run: bool) -> Iterator[None]:
+        try:
+            yield
+        except NetworkError as error:
+            raise _no_answer(str(error), may_have_run=error.sent and may_run) from error
+        except TimeoutError:
+            raise _no_answer(f"{self._url} was silent for {wait_s:.0f} s", may_have_run=may_run) from None
 
 
 def _no_answer(reason: str, *, may_have_run: bool) -> ReachError:

@@ -1,6 +1,7 @@
 """A gateway inside the caller's own process, for one agent: what `Reach.local` and a metered `Seam` stand on."""
 
 import asyncio
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from seamreach.reach.envelope import (
     salvage_envelope,
 )
 from seamreach.reach.errors import ReachError
+from seamreach.reach.exports.files import Exports
 from seamreach.runtime.gateway import Gateway
 
 
@@ -64,6 +66,12 @@ class LocalGateway:
     async def actions(self) -> list[ActionInfo]:
         snapshot = (await self.open()).snapshot
         return list(snapshot.catalog.open_to(snapshot.directory.agent(self._agent)))
+
+    async def export(self, identifier: str) -> AsyncGenerator[bytes, None]:
+        gateway = await self.open()
+        caller = gateway.snapshot.directory.agent(self._agent)
+        async for piece in (await gateway.resources.shared(Exports).fetch(identifier, caller)).pieces:
+            yield piece
 
     def stream(self, request: ChatRequest) -> Stream:
         progress = Progress()
