@@ -106,7 +106,7 @@ async def test_imported_actions_pass_the_check_and_call_a_fastapi_app(shop, tmp_
 
 OLDER = """
 openapi: 3.0.3
-info: {title: Zoo}
+info: {title: Zoö}
 servers: [{url: "https://{region}.example.com/v1", variables: {region: {default: eu}}}]
 paths:
   /pets/{pet id}:
@@ -143,7 +143,7 @@ components:
 
 
 def translated(folder, only=()):
-    (folder / "zoo.yaml").write_text(OLDER)
+    (folder / "zoo.yaml").write_text(OLDER, encoding="utf-8")
     return openapi_config.Translation(Document(folder / "zoo.yaml"), name=None, url=None, only=only)
 
 

@@ -1,6 +1,7 @@
 """Turns a whole OpenAPI document into one connector: its URL, its identities and its actions."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -28,7 +29,7 @@ NO_URL = "https://api.example.invalid"
 class Translation:
     def __init__(self, document: Document, *, name: str | None, url: str | None, only: Sequence[str]) -> None:
         self._document, self._schemas, self._only = document, Schemas(document), only
-        self.name = name or _words(str(as_map(document.root.get("info")).get("title", "")))[:20].strip("_") or "api"
+        self.name = name or _words(str(as_map(document.root.get("info")).get("title") or ""))[:20].strip("_") or "api"
         self.skipped: list[str] = []
         self.notes: list[str] = []
         self._server = _server_of(document.root)
@@ -45,7 +46,7 @@ class Translation:
             is_bare = base_url(given, ("--base-url",)).path == "/"
             return given.rstrip("/") + (self._server if is_bare and self._server.startswith("/") else "")
         try:
-            return str(base_url(self._server.replace("{", "["), ())).rstrip("/")
+            return str(base_url("" if "{" in self._server else self._server, ())).rstrip("/")
         except ConfigError:
             self.notes.append(f"the document gives no whole URL. Replace {NO_URL}, or pass --base-url.")
             return NO_URL + (self._server if self._server.startswith("/") else "")
@@ -158,4 +159,5 @@ def _server_of(node: Json) -> str:
 
 def _words(text: str) -> str:
     """`listPets` and `pets/list` become `list_pets` and `pets_list`."""
+    text = "".join(each for each in unicodedata.normalize("NFKD", text) if not unicodedata.combining(each))
     return re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", text).lower()).strip("_")

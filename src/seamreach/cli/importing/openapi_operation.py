@@ -31,7 +31,7 @@ class Operation:
         said = dict.fromkeys(str(operation.get(key) or "").strip() for key in ("summary", "description"))
         description = "\n".join(filter(None, ["Deprecated." if operation.get("deprecated") else "", *said]))
         if len(description) > MAX_DESCRIPTION:
-            description = f"{description[: MAX_DESCRIPTION - 1]}…"
+            description = f"{description[: MAX_DESCRIPTION - 3]}..."
         action = self._action = {"description": description} if description else {}
         action |= {"method": method, "path": path.partition("#")[0], "effect": _EFFECTS.get(method, "write")}
         listed = map(self._document.resolved, [*as_list(item.get("parameters")), *as_list(operation.get("parameters"))])
@@ -180,7 +180,7 @@ def _is_file(schema: Json) -> bool:
         return True
     if "contentMediaType" in schema and "contentEncoding" not in schema:
         return not re.search("json|^text/", str(schema["contentMediaType"]))
-    return any(_is_file(each) for each in [schema.get("items"), *as_list(schema.get("anyOf"))] if as_map(each))
+    return any(_is_file(as_map(each)) for each in [schema.get("items"), *as_list(schema.get("anyOf"))] if as_map(each))
 
 
 def _if_any(**values: Any) -> Json:
