@@ -1,3 +1,5 @@
+import yaml
+
 from seamreach import Seam
 from tests.support.cli import seamreach
 
@@ -11,6 +13,7 @@ model_list:
       api_base: https://west.example.com
       api_key: sk-written-in-the-file
       api_version: "2026-01-01"
+      max_completion_tokens: 900
   - model_name: claude
     litellm_params: {model: bedrock/converse/us.anthropic.claude-sonnet-5-6, aws_region_name: eu-west-1}
   - model_name: local
@@ -56,3 +59,30 @@ async def test_another_kind_of_file_and_an_existing_output_are_refused(tmp_path)
     (await seamreach("import", "litellm", "a.yaml", cwd=tmp_path)).assert_refused("no `model_list`")
     (tmp_path / "b.yaml").write_text(LITELLM)
     (await seamreach("import", "litellm", "b.yaml", "-o", "a.yaml", cwd=tmp_path)).assert_refused("a.yaml exists")
+
+
+async def test_included_files_and_prices_in_any_notation_convert_and_nothing_is_lost_unsaid(tmp_path):
+    (tmp_path / "main.yaml").write_text("""
+include: [models.yaml]
+litellm_settings:
+router_settings: {model_group_alias: {old: gone}, fallbacks: [{absent: [pair]}]}
+general_settings: {master_key: sk-1234}
+""")
+    (tmp_path / "models.yaml").write_text("""
+model_list:
+  - model_name: pair
+    litellm_params: {model: openai/a, input_cost_per_token: 3e-07, output_cost_per_token: "0.000001", stop: END}
+  - model_name: pair
+    litellm_params: {model: openai/b, input_cost_per_token: 3e-07, rpm: 1000, temperature: 0.9, stop: END}
+  - {model_name: speech, litellm_params: {model: openai/whisper-1}}
+""")
+    done = await seamreach("import", "litellm", "main.yaml", cwd=tmp_path)
+    config = yaml.safe_load(done.out)
+    assert config["providers"]["openai"]["models"] == {"a": {"price": {"input": 0.3, "output": 1.0}}}
+    assert config["models"] == {
+        "pair": {"targets": ["openai/a", "openai/b"], "weights": [1, 1], "defaults": {"stop": ["END"]}}
+    }
+    assert config["agents"]["litellm-clients"]["key"] == "env://LITELLM_MASTER_KEY"
+    for skipped in ("input_cost_per_token, rpm", "pair: temperature", "(speech)", "alias old", "fallbacks of absent"):
+        assert skipped in done.err
+    assert "litellm_settings" not in done.err

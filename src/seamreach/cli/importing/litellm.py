@@ -14,7 +14,6 @@ def litellm(
 ) -> None:
     """Convert a LiteLLM config's models, fallbacks and keys."""
     from seamreach.cli.importing.litellm_config import Conversion
-    from seamreach.config.yaml_file import read_yaml
 
-    conversion = Conversion(read_yaml(file)[0], source=file)
+    conversion = Conversion(file)
     write_config(conversion.config, output=output, skipped=conversion.skipped, notes=conversion.notes)

@@ -1,10 +1,13 @@
 """Converts a LiteLLM config. Each setting is taken out as it is used, so whatever remains is what was skipped."""
 
+import math
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from seamreach.config.yaml_file import read_yaml
 from seamreach.errors import SeamreachError
 from seamreach.llm.presets import PRESETS
 from seamreach.secrets.redaction import MIN_LENGTH
@@ -23,7 +26,14 @@ _VENDORS = {
 }
 _BARE_MODELS = {"gpt-": "openai", "o1": "openai", "o3": "openai", "o4": "openai", "claude-": "anthropic"}
 _PROVIDER_FIELDS = {"aws_region_name": "region", "vertex_location": "region", "vertex_project": "project"}
-_DEFAULTS = {"max_tokens": "max_tokens", "temperature": "temperature", "reasoning_effort": "reasoning", "stop": "stop"}
+_DEFAULTS = {
+    "max_tokens": "max_tokens",
+    "max_completion_tokens": "max_tokens",
+    "temperature": "temperature",
+    "reasoning_effort": "reasoning",
+    "stop": "stop",
+}
+_NOT_CHAT = re.compile(r"embed|rerank|moderation|whisper|transcribe|\btts\b|dall-e|gpt-image")
 _LIMITS = {"max_input_tokens": "context_window", "max_output_tokens": "max_output_tokens"}
 _RATES = {
     "input_cost_per_token": "input",
@@ -36,15 +46,23 @@ _FROM_ENVIRONMENT = "os.environ/"
 Json = dict[str, Any]
 
 
+class _Deployment(NamedTuple):
+    target: str
+    shares: dict[str, float]
+    """Its `weight`, `rpm` and `tpm`, as far as they are given."""
+    defaults: Json
+
+
 class Conversion:
-    def __init__(self, litellm: Any, *, source: Path) -> None:
-        if not isinstance(litellm, dict) or not isinstance(litellm.get("model_list"), list):
+    def __init__(self, source: Path) -> None:
+        litellm = _read(source)
+        if not isinstance(litellm.get("model_list"), list):
             raise SeamreachError(f"{source} has no `model_list`. Give the config.yaml of a LiteLLM proxy.")
         self.skipped: list[str] = []
         self.notes: list[str] = []
         self._providers: dict[str, Json] = {}
         self._endpoints: dict[str, str] = {}
-        self._groups: dict[str, list[tuple[str, float | None, Json]]] = {}
+        self._groups: dict[str, list[_Deployment]] = {}
         self._credentials = {
             entry.get("credential_name"): _map(entry.get("credential_values"))
             for entry in map(_map, litellm.pop("credential_list", None) or ())
@@ -72,7 +90,7 @@ class Conversion:
         params = self._credentials.get(params.pop("litellm_credential_name", None), {}) | params
         prefix, model = _split(str(params.pop("model", "")), params.pop("custom_llm_provider", None))
         place = f"{place} ({name})"
-        if not name or not model or info.pop("mode", "chat") not in ("chat", "responses") or "embed" in model:
+        if not name or not model or info.pop("mode", "chat") not in ("chat", "responses") or _NOT_CHAT.search(model):
             self.skipped.append(f"{place}: it is not a chat model, or has no name.")
             return
         provider = self._provider(prefix, params, place)
@@ -81,18 +99,18 @@ class Conversion:
             return
         facts = info | params
         limits = {ours: facts[theirs] for theirs, ours in _LIMITS.items() if theirs in facts}
-        price = {
-            ours: round(float(facts[theirs]) * 1e6, 9)
-            for theirs, ours in _RATES.items()
-            if _is_number(facts.get(theirs))
-        }
-        limits |= {"price": price} if {"input", "output"} <= price.keys() else {}
+        rates = _numbers(facts, *_RATES)
+        if {"input_cost_per_token", "output_cost_per_token"} <= rates.keys():
+            limits["price"] = {_RATES[theirs]: round(rate * 1e6, 9) for theirs, rate in rates.items()}
+        used = {"weight", "id", *_LIMITS, *(rates if "price" in limits else ())}
         if limits:
             self._providers[provider].setdefault("models", {})[model] = limits
-        weight = next((params[key] for key in ("weight", "rpm", "tpm") if _is_number(params.get(key))), None)
         defaults = {ours: params.pop(theirs) for theirs, ours in _DEFAULTS.items() if theirs in params}
-        self._groups.setdefault(str(name), []).append((f"{provider}/{model}", weight and float(weight), defaults))
-        if left := (params.keys() | info.keys()) - {"weight", "id", *_LIMITS, *_RATES}:
+        if isinstance(defaults.get("stop"), str):
+            defaults["stop"] = [defaults["stop"]]
+        deployment = _Deployment(f"{provider}/{model}", _numbers(params, "weight", "rpm", "tpm"), defaults)
+        self._groups.setdefault(str(name), []).append(deployment)
+        if left := (params.keys() | info.keys()) - used:
             self.skipped.append(f"{place}: {', '.join(sorted(left))}")
 
     def _provider(self, prefix: str, params: Json, place: str) -> str | None:
@@ -127,9 +145,11 @@ class Conversion:
         for settings in routing:
             for key in ("fallbacks", "context_window_fallbacks"):
                 for name, others in (pair for entry in settings.pop(key, None) or () for pair in _map(entry).items()):
-                    fallbacks.setdefault(name, []).extend(others if isinstance(others, list) else [others])
+                    fallbacks.setdefault(str(name), []).extend(others if isinstance(others, list) else [others])
             fallbacks.setdefault("*", []).extend(settings.pop("default_fallbacks", None) or ())
-        pools = {name: _pool(members) for name, members in self._groups.items()}
+        pools = {name: self._pool(name, members) for name, members in self._groups.items()}
+        for name in sorted(fallbacks.keys() - pools.keys() - {"*"}):
+            self.skipped.append(f"the fallbacks of {name}: no converted model has that name.")
         for name in sorted({str(other) for others in fallbacks.values() for other in others} - pools.keys()):
             self.skipped.append(f"the fallback to {name}: no converted model has that name.")
         aliases: Json = {}
@@ -140,8 +160,22 @@ class Conversion:
             aliases[name] = pool if len(route) == 1 else [_name_of(member, pools[member], aliases) for member in route]
         for alias, entry in _map(routing[0].pop("model_group_alias", None)).items():
             if (meant := str(entry.get("model") if isinstance(entry, dict) else entry)) in pools:
-                aliases[alias] = meant
+                aliases[str(alias)] = meant
+            else:
+                self.skipped.append(f"the alias {alias}: no converted model is named {meant}.")
         return aliases
+
+    def _pool(self, name: str, members: list[_Deployment]) -> str | Json:
+        given = [member.defaults for member in members]
+        defaults = {key: value for key, value in given[0].items() if all(own.get(key) == value for own in given)}
+        if differing := {key for own in given for key in own} - defaults.keys():
+            self.skipped.append(f"{name}: {', '.join(sorted(differing))}, on which its deployments differ.")
+        if len(members) == 1 and not defaults:
+            return members[0].target
+        pool: Json = {"targets": [member.target for member in members]}
+        if len(members) > 1:
+            pool["weights"] = _weights([member.shares for member in members])
+        return pool | {"defaults": defaults} if defaults else pool
 
     @staticmethod
     def _longest_route(aliases: Json) -> int:
@@ -151,7 +185,7 @@ class Conversion:
         text = str(value)
         if text.startswith(_FROM_ENVIRONMENT):
             return f"env://{text.removeprefix(_FROM_ENVIRONMENT)}"
-        if len(text) < MIN_LENGTH:  # a placeholder
+        if len(text) < MIN_LENGTH and not text.startswith("sk-"):  # a placeholder
             return text
         self.notes.append(f"a key that was written in the file was not copied. Set it as {variable}.")
         return f"env://{variable}"
@@ -166,6 +200,17 @@ class Conversion:
         return os.environ.get(variable) or f"<{variable}>"
 
 
+def _read(source: Path) -> Json:
+    """With the files that it includes, whose lists add to its own."""
+    litellm = _map(read_yaml(source)[0])
+    included = litellm.pop("include", None) or []
+    for name in included if isinstance(included, list) else [included]:
+        for section, settings in _map(read_yaml(source.parent / str(name))[0]).items():
+            own = litellm.get(section)
+            litellm[section] = own + settings if isinstance(own, list) and isinstance(settings, list) else settings
+    return {section: settings for section, settings in litellm.items() if settings is not None}
+
+
 def _split(model: str, provider: Any) -> tuple[str, str]:
     prefix, slash, rest = model.partition("/")
     if provider and prefix != provider:
@@ -175,14 +220,11 @@ def _split(model: str, provider: Any) -> tuple[str, str]:
     return next((vendor for start, vendor in _BARE_MODELS.items() if model.startswith(start)), ""), model
 
 
-def _pool(members: list[tuple[str, float | None, Json]]) -> str | Json:
-    defaults = members[0][2]
-    if len(members) == 1 and not defaults:
-        return members[0][0]
-    pool: Json = {"targets": [target for target, _, _ in members]}
-    if len(members) > 1:
-        pool["weights"] = [1 if weight is None else weight for _, weight, _ in members]
-    return pool | {"defaults": defaults} if defaults else pool
+def _weights(shares: list[dict[str, float]]) -> list[float]:
+    """In one unit: a rate limit says nothing against a weight, or against a deployment that has no limit."""
+    is_weighted = any("weight" in own for own in shares)
+    unit = next((key for key in ("rpm", "tpm") if not is_weighted and all(key in own for own in shares)), "weight")
+    return [own.get(unit, 1) for own in shares]
 
 
 def _name_of(group: str, pool: str | Json, aliases: Json) -> str:
@@ -197,5 +239,10 @@ def _map(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float)
+def _numbers(fields: Json, *keys: str) -> dict[str, float]:
+    """Also from text, which is how YAML reads a price such as 3e-07."""
+    numbers = {}
+    for key in keys:
+        with suppress(KeyError, ValueError):
+            numbers[key] = float(str(fields[key]))
+    return {key: number for key, number in numbers.items() if 0 <= number < math.inf}
