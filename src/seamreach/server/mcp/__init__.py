@@ -1,6 +1,6 @@
 """`POST /mcp`: the caller's actions as MCP tools. It keeps no session, so any worker can answer any request."""
 
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -16,6 +16,7 @@ from seamreach.server.invoke import caller_and_body
 from seamreach.server.mcp.exchange import Exchange
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_METADATA = "/.well-known/oauth-protected-resource/mcp"
 
 
 def hot(gateway: Gateway) -> dict[str, ASGIApp]:
@@ -28,9 +29,9 @@ def routes(gateway: Gateway) -> list[Route]:
         issuers = [provider.issuer for provider in gateway.snapshot.config.access.oidc.values()]
         if not issuers:
             raise ReachError("not_found", "This gateway takes keys, not OAuth. Send `Authorization: Bearer <key>`.")
-        return json_response({"resource": f"{request.base_url}mcp", "authorization_servers": issuers})
+        return json_response({"resource": _own_url(request, "/mcp"), "authorization_servers": issuers})
 
-    return [Route("/.well-known/oauth-protected-resource/mcp", protected_resource)]
+    return [Route(_METADATA, protected_resource)]
 
 
 class Mcp:
@@ -48,7 +49,11 @@ class Mcp:
             with Departure(receive) as departure:
                 status, answer = await Exchange(self._gateway.snapshot, caller, headers, departure.watch).answer(body)
         except ReachError as error:
-            await error_response(error)(scope, receive, send)
+            refusal = error_response(error)
+            if refusal.status_code == 401 and self._gateway.snapshot.config.access.oidc:
+                metadata = _own_url(Request(scope), _METADATA)
+                refusal.headers["www-authenticate"] = f'Bearer resource_metadata="{metadata}"'
+            await refusal(scope, receive, send)
         except ClientDisconnect:
             pass
         else:
@@ -58,6 +63,12 @@ class Mcp:
                 response = Response(answer, status, media_type="application/json" if answer else None)
                 response.raw_headers += caller_headers(caller)
                 await response(scope, receive, send)
+
+
+def _own_url(request: Request, path: str) -> str:
+    """With the prefix under which the app is mounted, where a client would never look by itself."""
+    url = request.url.replace(path=request.scope.get("root_path", "") + path, query="")
+    return quote(str(url), safe=":/[]%")
 
 
 def _is_local(origin: bytes) -> bool:

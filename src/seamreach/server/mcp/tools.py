@@ -6,14 +6,14 @@ from typing import Any
 import msgspec
 
 from seamreach.access.callers import Caller
-from seamreach.audit.traces import trace_id_of
 from seamreach.reach.call import Call
-from seamreach.reach.envelope import ActionInfo, CallContext, Envelope, Failure, decode_request
+from seamreach.reach.envelope import ActionInfo, Envelope, Failure, decode_request
 from seamreach.reach.errors import ReachError
 from seamreach.reach.names import tool_name
 from seamreach.runtime.gateway import Snapshot
 from seamreach.server.mcp import messages
 from seamreach.server.mcp.messages import INVALID_PARAMS, REQUEST_ID, Meta, Params, RpcError
+from seamreach.traces import valid_traceparent
 
 PAGE_SIZE = 1000
 _NO_META = Meta()
@@ -40,12 +40,9 @@ async def call(
     if not params.name or len(params.name) > 256 or not params.name.isprintable():
         raise RpcError(INVALID_PARAMS, "params.name must be the name of a tool.")
     meta, action = params.meta or _NO_META, snapshot.catalog.tools.get(params.name)
-    context = meta.context
-    if meta.traceparent and not (context and context.trace_id):
-        context = msgspec.structs.replace(context or CallContext(), trace_id=trace_id_of(meta.traceparent))
     # A JSON-RPC id is never a request id: clients reuse them, and repeat a call under a new one.
-    envelope = Envelope(action.name if action else params.name, params.arguments, meta.request_id, context=context)
-    made = Call(envelope, via="mcp")
+    envelope = Envelope(action.name if action else params.name, params.arguments, meta.request_id, context=meta.context)
+    made = Call(envelope, via="mcp", trace=valid_traceparent(meta.traceparent))
     made.watch_caller = watch_caller
     try:
         data = await snapshot.pipeline.run(caller, made)
