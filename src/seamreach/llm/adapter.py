@@ -9,11 +9,12 @@ from seamreach.llm.chunks import Batch, Failure, Finish, ModelError, Usage
 from seamreach.llm.draft import Draft
 from seamreach.llm.outbound import prepare
 from seamreach.llm.providers import Target
+from seamreach.llm.reading import read_next
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, Progress
 from seamreach.llm.watchdog import Watchdog
 from seamreach.llm.wire.decoder import CUT, Decoder
-from seamreach.net import READ_ERRORS, HttpClient, NetworkError, Response, is_header_value, read_at_most, salvage
+from seamreach.net import HttpClient, NetworkError, Response, is_header_value, read_at_most
 from seamreach.secrets import Redactor
 
 ERROR_BODY_BYTES = 256 * 1024
@@ -42,14 +43,10 @@ class HttpAdapter:
 
         decoder = progress.decoder = _decoder(draft, target, response)
         watchdog = Watchdog(first_output_by, idle_s, response.close, limit=limit)
-        read, events, started = response.content.readany, 0, False
+        events, started = 0, False
         try:
             while True:
-                try:
-                    data = await read()
-                except (*READ_ERRORS, RuntimeError):  # aiohttp raises the last for a response that was closed
-                    data = salvage(response)
-                if data:
+                if data := await read_next(response):
                     batch = decoder.feed(data)
                 else:
                     batch = decoder.end(_timeout(target, limit, started=started) if watchdog.expired else CUT)

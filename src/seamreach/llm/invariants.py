@@ -48,11 +48,18 @@ class Checker:
         return chunk if problem is None else self.broken(problem)
 
     def admit_all(self, batch: Batch) -> Batch:
-        admitted = []
+        admitted: Batch = []
+        open_blocks = self._deltas if self.usage is None else {}
         for chunk in batch:
+            # Nearly every chunk is a good delta, for which a call would cost more than the check.
+            if type(chunk) is BlockDelta and type(chunk.delta) is str and chunk.index in open_blocks:
+                open_blocks[chunk.index].append(chunk.delta)
+                admitted.append(chunk)
+                continue
             admitted.append(self.admit(chunk))
             if self.finish is not None:
                 break
+            open_blocks = self._deltas if self.usage is None else {}
         return admitted
 
     def broken(self, problem: str) -> Finish:

@@ -18,7 +18,7 @@ Json = dict[str, Any]
 MARKER = "cache_control"
 _WHOLE = "type"
 """An addition with this field is a whole block, and replaces its stand-in."""
-_UNSET = (None, False, "", [], {}, "auto")
+_UNSET: tuple[object, ...] = (None, False, "", [], {}, "auto")
 _BILLING_LINE = "x-anthropic-billing-header:"
 
 
@@ -93,7 +93,7 @@ class Native(msgspec.Struct, omit_defaults=True):
             draft.note(f"these parts of the {self.protocol} request were dropped: {', '.join(sorted(set(names))[:20])}")
 
     def _put_system(self, body: Json, *, same: bool) -> None:
-        first = next(iter(body.get("messages", ())), {})
+        first: Json = next(iter(body.get("messages", ())), {})
         holder, key = (body, "system") if "system" in body or first.get("role") != "system" else (first, "content")
         if not (sent := holder.get(key)):
             return

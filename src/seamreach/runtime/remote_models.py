@@ -12,18 +12,17 @@ from seamreach.errors import SeamreachError
 from seamreach.llm.chunks import Batch, Failure, Finish, ModelError
 from seamreach.llm.interceptors import Interceptor, chained
 from seamreach.llm.output import wire_schema
+from seamreach.llm.reading import read_next
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, Stream
 from seamreach.llm.watchdog import Watchdog
 from seamreach.net import (
-    READ_ERRORS,
     HttpClient,
     NetworkError,
     Response,
     base_url,
     is_header_value,
     read_at_most,
-    salvage,
 )
 from seamreach.schema.python_types import encode
 
@@ -81,7 +80,7 @@ class RemoteModels:
         watchdog = Watchdog(now() + SILENCE_S, SILENCE_S, response.close, limit=math.inf)
         unfinished, is_whole = list[bytes](), False
         try:
-            while data := await _read(response):
+            while data := await read_next(response):
                 lines, newline, rest = data.rpartition(b"\n")
                 if newline:
                     batch = self._decode(b"".join([*unfinished, lines]))
@@ -132,13 +131,6 @@ class RemoteModels:
     def _stranger(self, status: int) -> ModelError:
         problem = f"{self._url} answered HTTP {status}, but not as a seamreach gateway does. Give its URL without /v1."
         return ModelError(Failure("protocol", problem, status))
-
-
-async def _read(response: Response) -> bytes:
-    try:
-        return await response.content.readany()
-    except (*READ_ERRORS, RuntimeError):  # aiohttp raises the last for a response that was closed
-        return salvage(response)
 
 
 async def _small_body(response: Response) -> bytes:

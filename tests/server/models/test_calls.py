@@ -37,18 +37,21 @@ async def test_headers_name_the_call_and_its_record_has_the_rest(tmp_path, provi
 @pytest.mark.parametrize("kind", CLIENTS)
 async def test_refusals_are_in_the_clients_protocol_and_leave_records(tmp_path, provider, providers, kind):
     agent = {"models": ["via-openai-chat/*"], "budgets": [{"models": "*", "usd": 1, "per": "day"}]}
-    async with served(tmp_path, providers, agent=agent) as gateway:
-        async with kind(gateway.url, "wrong") as stranger, kind(gateway.url) as client:
-            for who, model, fields, words, outcome in (
-                (stranger, MODEL, {}, "key", "unauthenticated"),
-                (client, "via-gemini/m", {}, "no grant", "denied"),
-                (client, MODEL, {}, "no known price", "budget"),
-                (client, MODEL, {"extra_body": {"temperature": "hot"}}, "temperature: ", "invalid_request"),
-            ):
-                with pytest.raises(SDK_ERRORS, match=words) as caught:
-                    await who.ask(model, HI, **fields)
-                assert caught.value.response.headers["x-should-retry"] == "false"
-                assert [record.outcome for record in await gateway.records(caught.value.request_id)] == [outcome]
+    async with (
+        served(tmp_path, providers, agent=agent) as gateway,
+        kind(gateway.url, "wrong") as stranger,
+        kind(gateway.url) as client,
+    ):
+        for who, model, fields, words, outcome in (
+            (stranger, MODEL, {}, "key", "unauthenticated"),
+            (client, "via-gemini/m", {}, "no grant", "denied"),
+            (client, MODEL, {}, "no known price", "budget"),
+            (client, MODEL, {"extra_body": {"temperature": "hot"}}, "temperature: ", "invalid_request"),
+        ):
+            with pytest.raises(SDK_ERRORS, match=words) as caught:
+                await who.ask(model, HI, **fields)
+            assert caught.value.response.headers["x-should-retry"] == "false"
+            assert [record.outcome for record in await gateway.records(caught.value.request_id)] == [outcome]
     assert provider.requests == []
 
 
@@ -65,14 +68,17 @@ async def test_a_dollar_budget_holds_under_concurrency(tmp_path, provider):
 
 async def test_the_list_holds_what_the_agent_may_use(tmp_path, providers):
     models = {"fast": [MODEL], "smart": ["via-gemini/m"]}
-    async with served(tmp_path, providers, agent={"models": ["fast", "via-openai-chat/*"]}, models=models) as gateway:
-        async with Chat(gateway.url) as first, Messages(gateway.url) as second:
-            for client in (first, second):
-                assert [model.id async for model in client.sdk.models.list()] == ["fast", MODEL]
-                assert (await client.sdk.models.retrieve(MODEL)).id == MODEL
-            assert (await second.sdk.models.retrieve("fast")).display_name == "fast"
-            with pytest.raises(anthropic.NotFoundError):
-                await second.sdk.models.retrieve("smart")
+    async with (
+        served(tmp_path, providers, agent={"models": ["fast", "via-openai-chat/*"]}, models=models) as gateway,
+        Chat(gateway.url) as first,
+        Messages(gateway.url) as second,
+    ):
+        for client in (first, second):
+            assert [model.id async for model in client.sdk.models.list()] == ["fast", MODEL]
+            assert (await client.sdk.models.retrieve(MODEL)).id == MODEL
+        assert (await second.sdk.models.retrieve("fast")).display_name == "fast"
+        with pytest.raises(anthropic.NotFoundError):
+            await second.sdk.models.retrieve("smart")
 
 
 async def test_tokens_are_counted_without_a_call(gateway, provider):

@@ -1,6 +1,7 @@
 """Failures, silences, disconnects and slow readers."""
 
 import asyncio
+from itertools import product
 
 import pytest
 
@@ -21,24 +22,23 @@ def impatient(monkeypatch):
     monkeypatch.setattr(keepalive, "TICK_S", 0.01)
 
 
-@pytest.mark.parametrize("stream", [True, False])
-@pytest.mark.parametrize("kind", CLIENTS)
-async def test_an_early_failure_is_an_http_error_that_sdks_do_not_repeat(gateway, provider, kind, stream):
-    provider.play([Fail("rate_limit", "slow down", retry_after_ms=2000)])
-    async with kind(gateway.url, max_retries=2) as client:
-        with pytest.raises(SDK_ERRORS, match="slow down") as caught:
-            await client.ask(MODEL, HI, stream=stream)
-    assert (caught.value.status_code, caught.value.response.headers["retry-after"]) == (429, "2")
-    assert len(provider.requests) == 1
+async def test_an_early_failure_is_an_http_error_that_sdks_do_not_repeat(tmp_path, provider):
+    provider.play(lambda request: Fail("rate_limit", "slow down", retry_after_ms=2000))
+    async with served(tmp_path, {"p": provider.config()}) as gateway:
+        for count, (kind, stream) in enumerate(product(CLIENTS, [True, False]), 1):
+            async with kind(gateway.url, max_retries=2) as client:
+                with pytest.raises(SDK_ERRORS, match="slow down") as caught:
+                    await client.ask(f"p/m{count}", HI, stream=stream)
+            assert (caught.value.status_code, caught.value.response.headers["retry-after"]) == (429, "2")
+            assert len(provider.requests) == count
 
 
-@pytest.mark.parametrize("stream", [True, False])
-@pytest.mark.parametrize("kind", CLIENTS)
-async def test_a_cut_answer_is_an_error(gateway, provider, kind, stream):
-    provider.play([Cut(after="It is")])
-    async with kind(gateway.url) as client:
-        with pytest.raises(SDK_ERRORS):
-            await client.ask(MODEL, HI, stream=stream)
+async def test_a_cut_answer_is_an_error(gateway, provider):
+    provider.play(lambda request: Cut(after="It is"))
+    for kind, stream in product(CLIENTS, [True, False]):
+        async with kind(gateway.url) as client:
+            with pytest.raises(SDK_ERRORS, match="before the answer was complete"):
+                await client.ask(MODEL, HI, stream=stream)
 
 
 @pytest.mark.parametrize("kind", CLIENTS)
@@ -60,7 +60,10 @@ async def test_a_silence_is_filled_with_pings(http, provider, impatient, after):
 @pytest.mark.parametrize("turn", [Stall(before_headers=True), Stall(), Stall(after="It is")], ids=range(3))
 async def test_a_disconnect_cancels_upstream_and_is_recorded(gateway, http, provider, turn, stream):
     async def call():
-        body, headers = {"model": MODEL, "messages": HI, "stream": stream}, {"traceparent": f"00-{'c' * 32}-0-01"}
+        body, headers = (
+            {"model": MODEL, "messages": HI, "stream": stream},
+            {"traceparent": f"00-{'c' * 32}-{'d' * 16}-01"},
+        )
         async with http.post("/v1/chat/completions", json=body, headers=headers) as response:
             await response.read()
 
@@ -84,10 +87,14 @@ async def test_a_reader_that_stops_stops_the_model(tmp_path):
                 yield BlockDelta(0, "x" * 50_000)
 
     model, config = Endless(), {"agents": {"support": {"key": KEY, "models": ["*"]}}}
-    async with Gateway(config, data=tmp_path, equipment=Equipment(models={"endless": model})) as gateway:
-        async with serving(gateway) as url, Chat(url) as client:
-            async with await client.sdk.chat.completions.create(model="endless", messages=HI, stream=True):
-                before = -1
-                while before != (before := model.written):
-                    await asyncio.sleep(0.05)
+    async with (
+        Gateway(config, data=tmp_path, equipment=Equipment(models={"endless": model})) as gateway,
+        serving(gateway) as url,
+        Chat(url) as client,
+        await client.sdk.chat.completions.create(model="endless", messages=HI, stream=True),
+    ):
+        before = -1
+        while before != model.written:
+            before = model.written
+            await asyncio.sleep(0.05)
     assert model.written < 1000

@@ -18,6 +18,8 @@ T = TypeVar("T", bound=msgspec.Struct)
 ISSUER = "the client@unknown"
 """Names the replay state that a client sent: the request does not say which provider signed it."""
 
+_LINE_BREAKS = ((b"\xe2\x80\xa8", rb"\u2028"), (b"\xe2\x80\xa9", rb"\u2029"), (b"\xc2\x85", rb"\u0085"))
+
 dump = msgspec.json.Encoder().encode
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
@@ -250,6 +252,7 @@ def _json(status: int, document: dict[str, Any]) -> HttpAnswer:
 
 def _escape_line_breaks(data: bytes) -> bytes:
     """These three are legal inside a JSON string, but clients that use `splitlines` would cut the event there."""
-    return (
-        data.replace(b"\xe2\x80\xa8", rb"\u2028").replace(b"\xe2\x80\xa9", rb"\u2029").replace(b"\xc2\x85", rb"\u0085")
-    )
+    for raw, escaped in _LINE_BREAKS:
+        if raw[-1] in data:  # looking for one byte is many times quicker than for a sequence
+            data = data.replace(raw, escaped)
+    return data

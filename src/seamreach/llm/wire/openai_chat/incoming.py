@@ -118,9 +118,16 @@ def read_request(data: bytes) -> Incoming:
     native, messages, system = Native("openai-chat"), list[Message](), list[Json]()
     try:
         for message in body.messages:
-            if not messages and message.role in ("system", "developer"):
+            role, content = message.role, message.content
+            # Most of a long history is plain text, which needs nothing.
+            if content and type(content) is str and (role == "user" or role == "assistant") and not (
+                message.tool_calls or message.name or message.reasoning_content or message.reasoning
+                or message.reasoning_details or message.refusal
+            ):  # fmt: skip
+                messages.append(Message(role, [Text(content)]))
+            elif not messages and role in ("system", "developer"):
                 text = _message(message, None).text
-                system += message.content if isinstance(message.content, list) else [{"text": text}]
+                system += content if isinstance(content, list) else [{"text": text}]
             else:
                 messages.append(_message(message, native))
     except (ValueError, SeamreachError) as error:

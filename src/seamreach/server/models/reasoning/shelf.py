@@ -41,6 +41,7 @@ class Shelf:
         self._store = resources.store
         self._secret: bytes | None = None
         self._seen: dict[str, _Seen] = {}
+        self._looking: dict[str, tuple[float, asyncio.Task[bool]]] = {}
         self._sweeping: asyncio.Task[None] | None = None
 
     async def secret(self) -> bytes:
@@ -50,15 +51,13 @@ class Shelf:
 
     async def has_any(self, owner: str) -> bool:
         seen, now = self._seen.get(owner), monotonic()
-        if seen is None or (seen.stocked_until < time() and now - seen.at > EMPTY_FOR_S):
-            self._sweeping = self._sweeping or asyncio.create_task(self._sweep())
-            rows = await self._store.fetch("SELECT max(expires_at) FROM reasoning WHERE owner = $1", (owner,))
-            until = rows[0][0] or -math.inf
-            # Emptiness is known as of the question, and stock as of the answer. An entry may have come meanwhile.
-            seen = self._seen.get(owner)
-            if seen is None or seen.stocked_until < time():
-                seen = self._note(owner, _Seen(now if until < time() else monotonic(), until))
-        return seen.stocked_until >= time()
+        if seen and (seen.stocked_until >= time() or now - seen.at <= EMPTY_FOR_S):
+            return seen.stocked_until >= time()
+        began, looking = self._looking.get(owner, (-math.inf, None))
+        if looking is None or now - began > EMPTY_FOR_S:  # calls that come together share one read
+            looking = asyncio.create_task(self._look(owner, now))
+            self._looking[owner] = (now, looking)
+        return await asyncio.shield(looking)
 
     async def get(self, digests: Sequence[str]) -> dict[str, str]:
         found: dict[str, str] = {}
@@ -85,11 +84,23 @@ class Shelf:
             self._sweeping.cancel()
             await asyncio.wait([self._sweeping])
 
-    def _note(self, owner: str, seen: _Seen) -> _Seen:
+    async def _look(self, owner: str, began: float) -> bool:
+        self._sweeping = self._sweeping or asyncio.create_task(self._sweep())
+        try:
+            rows = await self._store.fetch("SELECT max(expires_at) FROM reasoning WHERE owner = $1", (owner,))
+        finally:
+            self._looking.pop(owner, None)
+        if (seen := self._seen.get(owner)) and seen.stocked_until >= time():  # an entry came meanwhile
+            return True
+        until = rows[0][0] or -math.inf
+        # Emptiness is known as of the question, and stock as of the answer.
+        self._note(owner, _Seen(began if until < time() else monotonic(), until))
+        return until >= time()
+
+    def _note(self, owner: str, seen: _Seen) -> None:
         if len(self._seen) >= MAX_OWNERS:  # callers with a token come and go without end
             self._seen.clear()
         self._seen[owner] = seen
-        return seen
 
     async def _sweep(self) -> None:
         while True:
