@@ -141,6 +141,12 @@ async def test_a_bad_line_is_named(tmp_path, line, problem):
         await Reach.local(stand_in(file), agent="a", data=tmp_path).actions()
 
 
+async def test_an_empty_file_is_no_stand_in(tmp_path):
+    (file := tmp_path / "empty.jsonl").touch()
+    with pytest.raises(ConfigError, match="no call in these snapshots"):
+        await Reach.local(stand_in(file), agent="a", data=tmp_path).actions()
+
+
 @pytest.mark.parametrize(
     ("recorded", "now", "ignore", "expected"),
     [

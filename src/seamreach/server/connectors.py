@@ -5,6 +5,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from seamreach.access.errors import CredentialError, UnverifiableError
 from seamreach.reach.connectors.service import history
 from seamreach.reach.connectors.service.connector import ServiceConnector
 from seamreach.reach.connectors.service.protocol import HEARTBEAT_PATH, MAX_HEARTBEAT_BYTES, Heartbeat, Receipt
@@ -46,14 +47,24 @@ def routes(gateway: Gateway) -> list[Route]:
 
 
 async def _service_of(request: Request, gateway: Gateway) -> ServiceConnector:
-    scheme, _, key = request.headers.get("authorization", "").partition(" ")
+    scheme, _, text = request.headers.get("authorization", "").partition(" ")
+    key = text.encode("latin-1").strip()
     services = [
         connector
         for connector in gateway.snapshot.catalog.connectors.values()
-        if isinstance(connector, ServiceConnector) and await connector.accepts(key.encode("latin-1").strip())
+        if isinstance(connector, ServiceConnector) and await connector.accepts(key)
     ]
-    if scheme.lower() != "bearer" or not key.strip() or not services:
+    if scheme.lower() != "bearer" or not key or not services:
         raise ReachError("unauthenticated", "Send the `key` of a `type: service` connector in the gateway's config.")
-    if len(services) > 1:
-        raise ReachError("denied", "Several connectors in the gateway's config have this key. Give each its own.")
+    # Whoever may register is handed the connector's credentials.
+    if len(services) > 1 or await _is_a_callers(key, gateway):
+        raise ReachError("denied", "An agent, an operator or another connector has this key too. Give each its own.")
     return services[0]
+
+
+async def _is_a_callers(key: bytes, gateway: Gateway) -> bool:
+    try:
+        await gateway.snapshot.directory.authenticate(key)
+    except (CredentialError, UnverifiableError):
+        return False
+    return True

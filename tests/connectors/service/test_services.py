@@ -17,6 +17,8 @@ from tests.connectors.service.shop import Shop
 from tests.support.cli import seamreach
 from tests.support.gateway import ADMIN_KEY, KEY, TOKEN, refusal, running_gateway
 
+NUMBERS = itertools.count()
+
 
 def instances(gateway):
     return list(gateway.resources.shared(Systems).by_name["shop"].instances.values())
@@ -40,12 +42,12 @@ def heartbeat(**instance):
 @asynccontextmanager
 async def load(*clients):
     """Reads and writes without pause. Yields each call's action, and its instance's pid or its error's code."""
-    seen, numbers, stop = [], itertools.count(), asyncio.Event()
+    seen, stop = [], asyncio.Event()
 
     async def work(reach, action):
         while not stop.is_set():
             try:
-                seen.append((action, (await reach.invoke(action, {"n": next(numbers), "sleep": 0.02}))["pid"]))
+                seen.append((action, (await reach.invoke(action, {"n": next(NUMBERS), "sleep": 0.02}))["pid"]))
             except ReachError as error:
                 seen.append((action, error.code))
                 await asyncio.sleep(0.01)
@@ -162,7 +164,6 @@ async def test_versions_share_calls_by_weight_action_and_health(tmp_path):
 
         assert await pids("shop.read", 20) == {old.pid: 15, new.pid: 5}
         assert await pids("shop.new", 8) == {new.pid: 8}
-        await served.gateway.reload()
         (tmp_path / f"overloaded-{old.pid}").touch()
         await until(lambda: any(each.ejected for each in instances(served.gateway)))
         assert await pids("shop.read", 8) == {new.pid: 8}
@@ -211,6 +212,11 @@ async def test_a_bad_registration_changes_nothing(tmp_path, key, beat, status):
         assert (await served.request(HEARTBEAT_PATH, beat, key=key))[0] == status
         assert (await served.reach.actions(), await events(served)) == ([], [])
         assert (await served.invoke("shop.read", key=SERVICE_KEY))[0] == 401
+
+
+async def test_a_key_that_an_agent_also_holds_registers_nothing(tmp_path):
+    async with running_gateway(shop_config(key=KEY), tmp_path) as served:
+        assert (await served.request(HEARTBEAT_PATH, heartbeat(), key=KEY))[0] == 403
 
 
 async def test_a_refused_service_says_why_and_exits(tmp_path):

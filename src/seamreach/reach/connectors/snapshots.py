@@ -39,6 +39,8 @@ class SnapshotConnector(BaseConnector):
                 self._take(line)
         except SeamreachError as error:
             raise ConfigError(str(error), (*self.path, "path")) from None
+        if not self._answers:
+            raise ConfigError("there is no call in these snapshots. Record some first.", (*self.path, "path"))
 
     def declare_actions(self) -> Declarations:
         return self._actions
