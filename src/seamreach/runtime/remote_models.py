@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -40,8 +41,9 @@ class RemoteModels:
 
     def __init__(self, url: str, key: str | None, interceptors: Sequence[Interceptor] = ()) -> None:
         self._url = str(base_url(url, ("url",))).rstrip("/")
-        if not ((key := (key or "").strip()) and is_header_value(key)):
-            raise SeamreachError("a gateway needs an agent's key, on one line. Give it as key=.")
+        key = (os.environ.get("SEAMREACH_KEY", "") if key is None else key).strip()
+        if not (key and is_header_value(key)):
+            raise SeamreachError("a gateway needs an agent's key, on one line. Give it as key=, or set SEAMREACH_KEY.")
         self._headers = {"Content-Type": "application/json", "Authorization": f"Bearer {key}"}
         self._http = HttpClient()
         self._chain = chained(interceptors, self._stream)
