@@ -195,6 +195,11 @@ class TestClickHouse(ServerScenarios):
         result = await reach.invoke("query", {"sql": "select toDecimal128('12345678901234567.891', 3), 1.5"})
         assert result["rows"] == [["12345678901234567.891", 1.5]]
 
+    @pytest.mark.parametrize("sql", ["select 1 format JSON", "select 1 from people where (id ="])
+    async def test_a_syntax_error_does_not_quote_what_the_gateway_added(self, connect, sql):
+        error = await refusal(connect().invoke("query", {"sql": sql}))
+        assert (error.code, "JSONCompact" in error.message) == ("upstream_rejected", False), error.message
+
     async def test_a_failure_after_the_first_rows_is_not_a_short_result(self, connect, tmp_path):
         sql = "select throwIf(number = 200000) from numbers(300000)"
         assert (await refusal(connect().invoke("export", {"sql": sql}))).code.startswith("upstream_")

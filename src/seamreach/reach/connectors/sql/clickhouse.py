@@ -33,6 +33,7 @@ _READING = {
     "cancel_http_readonly_queries_on_client_close": 1,
 }
 _REPORT_AS_ROW = re.compile(rb'\["Code: \d+\. DB::Exception')  # where that setting could not be switched off
+_AT_OUR_FORMAT = re.compile(rf"Syntax error: failed at position \d+ \((?:FORMAT|{_FORMAT})\)")
 _PASSING = {159, 202, 209, 210, 242, 252, 394, 999}  # a timeout, too busy, a replica or the network, cancelled
 _BROKEN = {192, 193, 194, 195, 516}  # the login
 _TYPES = {bool: "Bool", int: "Int64", float: "Float64", str: "String"}
@@ -136,6 +137,8 @@ class ClickHouseDriver(Server):
         found = re.search(r"[Cc]ode:? (\d+)", message)
         code = int(found[1]) if found else None
         reason = re.sub(r" \(for url .*", "", message.partition("DB::Exception: ")[2] or message)
+        if _AT_OUR_FORMAT.search(reason):
+            reason = "it is unfinished, or has a FORMAT clause. Leave that out: the gateway chooses the format"
         if code is None or code in _PASSING | _BROKEN:
             return failed(self.name, reason, retryable=code not in _BROKEN)
         return rejected(self.name, reason)
