@@ -122,6 +122,13 @@ async def test_a_server_without_reflection_is_reported_with_the_fix(config, port
         assert "give a descriptor_set" in caplog.text
 
 
+async def test_reflection_always_notices_that_a_server_has_only_the_older_version(config, port, tmp_path):
+    async with grpc_server(port, tmp_path), running_gateway(config(), tmp_path) as served:
+        shop = served.gateway.snapshot.catalog.connectors["shop"]
+        for _ in range(10):  # many at once, so that the refusal can overtake the question
+            assert all(ECHO in found for found in await asyncio.gather(*(shop.discover() for _ in range(20))))
+
+
 async def test_check_needs_no_server_and_names_mistakes(config, tmp_path):
     descriptors = str(compile_descriptors(tmp_path))  # without its imports, which are all protobuf's own
     await check_config(config(descriptor_set=descriptors))

@@ -58,7 +58,10 @@ class Channel:
     async def stream(self, method: str, requests: list[bytes]) -> list[bytes]:
         await self._connect()
         metadata = _metadata(await self._headers(method, None))
-        call = self._channel.stream_stream(f"/{method}")(iter(requests), metadata=metadata)
+        if len(requests) == 1:  # the same on the wire, but here grpcio cannot mistake an early refusal for INTERNAL
+            call = self._channel.unary_stream(f"/{method}")(requests[0], metadata=metadata)
+        else:
+            call = self._channel.stream_stream(f"/{method}")(iter(requests), metadata=metadata)
         try:
             return [answer async for answer in call]
         finally:
