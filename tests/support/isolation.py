@@ -23,8 +23,9 @@ def loopback_only(test):
     @functools.wraps(test)
     async def run(request, **fixtures):
         if os.environ.get(_INSIDE):
-            assert not Path("/proc/net/route").read_text().splitlines()[1:], "there is a route to the outside"
-            return await test(**fixtures)
+            assert not _routes(), "there is a route to the outside"
+            await test(**fixtures)
+            return
         unshare = [program("unshare"), "--map-root-user", "--net", "--pid", "--mount-proc", "--fork", "--kill-child"]
         with_loopback = ["sh", "-c", '"$0" link set lo up && "$@"', program("ip")]
         again = [sys.executable, "-m", "pytest", "-qq", "-rs", "-m", "", "-p", "no:cacheprovider", request.node.nodeid]
@@ -37,6 +38,10 @@ def loopback_only(test):
     request = inspect.Parameter("request", inspect.Parameter.KEYWORD_ONLY)
     run.__signature__ = signature.replace(parameters=[*signature.parameters.values(), request])
     return run
+
+
+def _routes():
+    return Path("/proc/net/route").read_text().splitlines()[1:]
 
 
 def bare_environment(home, **variables):

@@ -1,0 +1,67 @@
+"""The real Claude Code and Codex, set up as docs/clients.md shows, on a reasoning model of another protocol."""
+
+import pytest
+
+from seamreach.testing import Call, Say
+from tests.support.client_examples import COMPANY, stage
+from tests.support.isolation import loopback_only
+from tests.support.servers import program
+
+pytestmark = pytest.mark.services
+
+TICKET = "Contact C-1 asks for a call."
+READ_CONTACT = "mcp__seamreach__crm_contact_read"
+QUIET_CLAUDE = {
+    "DISABLE_TELEMETRY": "1",
+    "DISABLE_ERROR_REPORTING": "1",
+    "DISABLE_AUTOUPDATER": "1",
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+}
+QUIET_CODEX = """
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+otel = {exporter = "none", trace_exporter = "none", metrics_exporter = "none"}
+"""
+
+
+def task(*calls):
+    """A model that makes these calls with the client's own tools, and then reads the contact with the gateway's."""
+    calls = [*calls, Call(READ_CONTACT, {"id": "C-1"})]
+    steps = [Say("One moment.", thinking=f"Next, {call.name}.", calls=[call]) for call in calls]
+    return [*steps, Say("I found the contact.", thinking="That settles it.")]
+
+
+def assert_done(on, printed):
+    first, second, *_, last = requests = [received.request for received in on.provider.requests]
+    assert printed.endswith("I found the contact.\n")
+    assert TICKET in str(second.messages[len(first.messages) :])
+    assert READ_CONTACT in [tool.name for tool in requests[-2].tools]
+    assert [request.target for request in on.crm.requests] == ["/contacts/C-1"]
+    assert COMPANY in str(last.messages[len(second.messages) :])
+    # A provider's prompt cache needs each request to begin as the one before it did.
+    assert (last.system, last.messages[: len(first.messages)]) == (first.system, first.messages)
+
+
+@pytest.mark.parametrize("protocol", ["openai-responses", "openai-chat", "gemini"])
+@loopback_only
+async def test_claude_code_completes_a_task(tmp_path, protocol):
+    program("claude")
+    ticket = tmp_path / "home/ticket.txt"
+    script = task(Call("Read", {"file_path": str(ticket)}), Call("ToolSearch", {"query": f"select:{READ_CONTACT}"}))
+    async with stage(protocol, script, tmp_path) as on:
+        ticket.write_text(TICKET)
+        printed = await on.run("sh", "-ec", on.example("Claude Code", "sh"), **QUIET_CLAUDE)
+    assert_done(on, printed)
+
+
+@pytest.mark.parametrize("protocol", ["anthropic", "openai-chat", "gemini"])
+@loopback_only
+async def test_codex_completes_a_task(tmp_path, protocol):
+    program("codex")
+    async with stage(protocol, task(Call("exec_command", {"cmd": "cat ticket.txt"})), tmp_path) as on:
+        (on.home / "ticket.txt").write_text(TICKET)
+        (on.home / ".codex").mkdir()
+        (on.home / ".codex/config.toml").write_text(QUIET_CODEX + on.example("Codex", "toml"))
+        printed = await on.run("sh", "-ec", on.example("Codex", "sh"))
+    assert_done(on, printed)
