@@ -1,7 +1,10 @@
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 import trustme
+from grpc_reflection.v1alpha import reflection
 
 from seamreach import ConfigError
 from seamreach.runtime.gateway import check_config
@@ -122,11 +125,18 @@ async def test_a_server_without_reflection_is_reported_with_the_fix(config, port
         assert "give a descriptor_set" in caplog.text
 
 
-async def test_reflection_always_notices_that_a_server_has_only_the_older_version(config, port, tmp_path):
-    async with grpc_server(port, tmp_path), running_gateway(config(), tmp_path) as served:
-        shop = served.gateway.snapshot.catalog.connectors["shop"]
-        for _ in range(10):  # many at once, so that the refusal can overtake the question
-            assert all(ECHO in found for found in await asyncio.gather(*(shop.discover() for _ in range(20))))
+async def test_reflection_notices_an_older_server_even_if_its_refusal_overtakes_the_question(config, port, tmp_path):
+    server = grpc.server(ThreadPoolExecutor(2))  # on threads, so that it can answer between two steps of this loop
+    reflection.enable_server_reflection([reflection.SERVICE_NAME], server)
+    server.add_insecure_port(f"127.0.0.1:{port}")
+    server.start()
+    try:
+        async with running_gateway(config(), tmp_path) as served:
+            shop = served.gateway.snapshot.catalog.connectors["shop"]
+            for _ in range(400):  # it is a race, and a rare one
+                assert await shop.discover() == {}
+    finally:
+        server.stop(None)
 
 
 async def test_check_needs_no_server_and_names_mistakes(config, tmp_path):
