@@ -48,6 +48,8 @@ class Native(msgspec.Struct, omit_defaults=True):
     def stand_in(self, block: Json) -> Text:
         """For a block of an unknown kind. A model of another protocol learns that it is missing something."""
         text = f"[A block of type {str(block[_WHOLE])[:60]} was left out here.]"
+        if block[_WHOLE] == "tool_reference":  # a tool search's result, whose tool is among the request's
+            text = f"[The tool {str(block.get('tool_name'))[:200]} can now be called.]"
         self.additions.setdefault(f"text:{text}", []).append(block)
         self.has_markers |= MARKER in block
         return Text(text)

@@ -12,6 +12,7 @@ from seamreach.errors import SeamreachError
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, Finish, OutputBlock, StreamChunk, Usage
 from seamreach.llm.messages import ContentBlock, Message, ReplayState, ToolCall, ToolResult
 from seamreach.llm.request import ChatRequest
+from seamreach.llm.wire.joining import TextJoiner, joined_texts
 
 T = TypeVar("T", bound=msgspec.Struct)
 
@@ -157,6 +158,7 @@ class Encoder(ABC):
         stream_usage: bool = True,
         signatures: Mapping[int, str] | None = None,
         tool_forms: Mapping[str, ToolForm] | None = None,
+        joins_text: bool = False,
     ) -> None:
         """`signatures` sign thinking blocks, by index. Each is looked up when its block ends."""
         self._id = self.id_prefix + token_hex(12)
@@ -165,6 +167,7 @@ class Encoder(ABC):
         self._signatures = {} if signatures is None else signatures
         self._tool_forms = tool_forms or {}
         self._sequencer = _Sequencer()
+        self._joiner = TextJoiner() if joins_text else None
         self._usage: Usage | None = None
         self._out: list[bytes] = []
         self._opened = False
@@ -174,7 +177,10 @@ class Encoder(ABC):
         if not self._opened:
             self._opened = True
             self._open()
-        for chunk in batch if self.interleaves else self._sequencer.order(batch):
+        if not self.interleaves:
+            batch = self._sequencer.order(batch)
+            batch = self._joiner.join(batch) if self._joiner else batch
+        for chunk in batch:
             if isinstance(chunk, BlockDelta):
                 self._delta(chunk)
             elif isinstance(chunk, BlockStart):
@@ -202,7 +208,8 @@ class Encoder(ABC):
             elif isinstance(chunk, Finish):
                 if failure := _failure_of(chunk):
                     return self.refusal(failure)
-                return _json(200, self._document(dict(sorted(blocks.items())), chunk))
+                blocks = dict(sorted(blocks.items()))
+                return _json(200, self._document(joined_texts(blocks) if self._joiner else blocks, chunk))
         return self.refusal(Failure("protocol", "the answer ended before it was finished"))
 
     @classmethod

@@ -7,6 +7,7 @@ from seamreach.audit import new_request_id
 from seamreach.llm.chunks import Batch, Failure, Finish, Usage
 from seamreach.llm.stream import Stream
 from seamreach.llm.wire.answering import Encoder, Incoming
+from seamreach.llm.wire.openai_responses.response import ResponsesDecoder
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.departure import Departure
 from seamreach.server.models.admission import Refusal, admit, record_refusal
@@ -126,7 +127,15 @@ class _Call:
             stream_usage=incoming.stream_usage,
             signatures=self._carrier.signatures,
             tool_forms=incoming.tool_forms,
+            joins_text=not (self._protocol.is_lossless or self._texts_are_messages()),
         )
+
+    def _texts_are_messages(self) -> bool:
+        """In Responses, each text is a message with its own id, such as a remark before the final answer."""
+        if self._finish is None:
+            return isinstance(self._stream.progress.innermost.decoder, ResponsesDecoder)
+        states = self._finish.replay_state.blocks if self._finish.replay_state else ()
+        return any(state and "id" in state for state in states)
 
     def _model(self) -> str | None:
         return self._finish.model if self._finish else self._stream.progress.innermost.model
