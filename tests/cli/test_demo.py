@@ -37,7 +37,7 @@ async def test_the_scripted_model_acts_on_what_the_tools_return():
     async with (
         staged(pace_s=0) as stage,
         Seam(stage.config) as seam,
-        Reach(stage.gateway_url, key=stage.agent_key) as reach,
+        Reach(stage.gateway_url, key=stage.keys["ticket-agent"]) as reach,
     ):
         agent = Agent(seam, reach=reach)
         small, missing = await agent.run("Work T-1043."), await agent.run("Work T-1.")

@@ -15,7 +15,7 @@ def demo(
     config: ConfigOption = None,
     once: Annotated[bool, typer.Option("--once", help="Exit at the end, as it does without a terminal.")] = False,
 ) -> None:
-    """Watch an agent work a support ticket through the gateway.
+    """Watch an agent work a support ticket through the gateway, then find the cause of an incident in the console.
 
     It needs no key, and leaves nothing behind. The config is read only to find --model.
     """

@@ -20,6 +20,7 @@ from seamreach.cli.terminal import harmless, out, print_commands
 from seamreach.cli.trace import print_trace
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Finish
 from seamreach.llm.messages import ToolCall
+from seamreach.reach.errors import ReachError
 
 MAX_WIDTH = 110
 FACT_LABEL_WIDTH = 11
@@ -34,7 +35,7 @@ def introduce(stage: Stage, *, model: str | None) -> None:
     cast.add_column(style="dim")
     cast.add_row("model", harmless(model) if model else scripted)
     cast.add_row("gateway", stage.gateway_url)
-    cast.add_row("systems", f"a sample CRM at {stage.crm_url}, and a SQLite warehouse")
+    cast.add_row("systems", f"a sample CRM at {stage.crm_url}, a slow billing system and a SQLite warehouse")
     out.print(Padding(cast, (0, 2), expand=False))
 
 
@@ -43,6 +44,10 @@ def scene(number: int, title: str, caption: str) -> None:
     heading = Text.assemble((f"{number}  ", "bold cyan"), (title, "bold"))
     out.print(Rule(heading, align="left", style="dim"), width=_width())
     _hanging(Text(caption, "dim"))
+
+
+def remark(text: str) -> None:
+    _hanging(Text(text))
 
 
 def show_call(name: str, arguments: str) -> None:
@@ -56,6 +61,13 @@ def show_outcome(text: str, *, is_error: bool) -> None:
         data = harmless(text, "dim")
         data.truncate(_width() - len("      ✓ allowed "), overflow="ellipsis")
         _hanging(data, mark=Text("✓ allowed", "green"), indent=6)
+
+
+def show_error(error: ReachError) -> None:
+    if error.code == "outcome_unknown":
+        _hanging(harmless(str(error), "yellow"), mark=Text("? unknown", "bold yellow"), indent=6)
+    else:
+        show_outcome(str(error), is_error=True)
 
 
 def show_trace(records: list[Record]) -> None:
@@ -131,11 +143,13 @@ def suggest_while_serving(stage: Stage, *, trace_id: str) -> None:
         f'curl {stage.gateway_url}/v1/invoke -H "Authorization: Bearer $(cat {AGENT}.key)" \\',
         """  -H 'Content-Type: application/json' -d '{"action": "crm.ticket.read", "params": {"id": "T-1043"}}'""",
     )
-    scene(4, "Try it yourself", "The gateway is still serving. In another terminal:")
+    scene(5, "Try it yourself", "Three agents are at work, and the flood goes on until you suspend the one behind it.")
+    console = f"{stage.gateway_url}/console/#key={stage.keys['admin']}"
+    out.print(Text.assemble("\n  Open the console: ", (console, "bold cyan")), soft_wrap=True)
     print_commands(
         [
             (
-                "Go to the demo's folder, whose seamreach.yaml is its whole config",
+                "In another terminal, go to the demo's folder, whose seamreach.yaml is its whole config",
                 f"cd {shlex.quote(str(stage.folder))}",
             ),
             ("Call an action as the agent", f"{program} call data.payments.list customer=C-10090"),
@@ -148,10 +162,10 @@ def suggest_while_serving(stage: Stage, *, trace_id: str) -> None:
 
 def suggest_afterwards() -> None:
     program = _program()
-    scene(4, "What to try next", "The gateway has stopped, and its temporary folder is gone.")
+    scene(5, "What to try next", "The gateway has stopped, and its temporary folder is gone.")
     print_commands(
         [
-            ("In a terminal, it keeps serving so that you can make calls yourself", f"{program} demo"),
+            ("In a terminal, it keeps serving, with live traffic in the web console", f"{program} demo"),
             ("With a real model, once DEEPSEEK_API_KEY is set", f"{program} demo --model deepseek/deepseek-flash"),
             ("Start a config of your own", f"{program} init"),
         ]

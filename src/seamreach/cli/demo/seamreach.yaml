@@ -12,7 +12,7 @@ connectors:
     type: http
     base_url: $crm_url
     identities:
-      support: {bearer: file://crm.key}  # the gateway adds it, and the agent never sees it
+      support: {bearer: file://systems.key}  # the gateway adds it, and the agent never sees it
     actions:
       crm.ticket.read:
         description: Read one support ticket.
@@ -45,6 +45,42 @@ connectors:
           type: object
           properties: {ticket: {type: string}, note: {type: string}}
           required: [ticket, note]
+      crm.discount.offer:
+        description: Offer a customer a discount on their renewal.
+        method: POST
+        path: /discounts
+        params:
+          type: object
+          properties: {customer: {type: string}, percent: {type: integer}}
+          required: [customer, percent]
+  billing:  # every running call makes it slower
+    type: http
+    base_url: $billing_url
+    timeout_ms: 1500
+    retries: 0
+    breaker: {cooldown_ms: 15000}
+    health: {path: /health, interval_ms: 2000}
+    identities:
+      support: {bearer: file://systems.key}
+      reporting: {bearer: file://systems.key}
+    actions:
+      billing.invoice.list:
+        description: List a customer's invoices.
+        path: /invoices
+        params: &by_customer {type: object, properties: {customer: {type: string}}, required: [customer]}
+        alternatives: [data.payments.list]
+      billing.report.run:
+        description: Work out one week's revenue.
+        path: /reports
+        params: {type: object, properties: {week: {type: integer}}, required: [week]}
+      billing.credit.create:
+        description: Add a goodwill credit to a customer's next invoice.
+        method: POST
+        path: /credits
+        params:
+          type: object
+          properties: {customer: {type: string}, usd: {type: number, maximum: 50}}
+          required: [customer, usd]
   warehouse:
     type: sql
     url: sqlite:///warehouse.db
@@ -53,10 +89,26 @@ connectors:
         description: List a customer's payments.
         query: select id, order_id, usd from payments where customer = :customer order by id
         effect: read
-        params: {type: object, properties: {customer: {type: string}}, required: [customer]}
+        params: *by_customer
 
 agents:
   ticket-agent:
     key: file://ticket-agent.key
-    allow: [crm.ticket.*, crm.customer.read, crm.refund.create, data.payments.list]
+    allow: [crm.ticket.*, crm.customer.read, crm.refund.create, billing.invoice.list, billing.credit.create,
+            data.payments.list]
+    identities: {crm: support, billing: support}
+    models: ["*"]
+    budgets: [{models: "*", usd: 50, per: day}]
+  analyst:
+    key: file://analyst.key
+    allow: [billing.report.run, data.*]
+    identities: {billing: reporting}
+    models: ["*"]
+    budgets: [{actions: billing.*, calls: 5000, per: hour}]
+  sales-agent:
+    key: file://sales-agent.key
+    allow: [crm.customer.read, crm.discount.offer]
     identities: {crm: support}
+    models: ["*"]
+    policies: [{actions: crm.discount.offer, approval: true}]
+    budgets: [{actions: crm.*, calls: 200000, per: day}]

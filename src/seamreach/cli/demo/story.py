@@ -1,13 +1,16 @@
 """What the demo does, scene by scene."""
 
+import asyncio
 import signal
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from pathlib import Path
+from typing import Any
 
 from seamreach.agent.events import Done
 from seamreach.agent.loop import Agent
 from seamreach.cli.demo import screen
-from seamreach.cli.demo.stage import AGENT, staged
+from seamreach.cli.demo.stage import AGENT, ANALYST, Stage, staged
+from seamreach.cli.demo.traffic import WAVE, Traffic, connected
 from seamreach.cli.terminal import out
 from seamreach.errors import SeamreachError
 from seamreach.llm.serialize import to_json
@@ -31,8 +34,9 @@ async def tell(*, model: str | None, model_config: list[Path], once: bool) -> No
     async with (
         staged(pace_s=READING_PACE_S if watched else 0) as stage,
         Seam(model_config if model else stage.config) as seam,
-        Reach(stage.gateway_url, key=stage.agent_key) as reach,
+        connected(stage) as traffic,
     ):
+        reach = traffic.reach[AGENT]
         screen.introduce(stage, model=model)
 
         screen.scene(1, "An agent works a ticket", f'{AGENT} is told "{TASK}" Its granted actions are its tools.')
@@ -47,12 +51,41 @@ async def tell(*, model: str | None, model_config: list[Path], once: bool) -> No
         screen.scene(3, "One trace shows it all", "Every call has a record, whether or not it was allowed.")
         screen.show_trace(await stage.gateway.resources.audit.by_trace(done.trace_id))
 
+        screen.scene(4, "An incident", f"The {ANALYST} asks the slow billing system for {WAVE} reports at once.")
+        out.print()
+        await incident(stage, traffic)
+
         if watched and not once:
             with stop_signal(STOP_SIGNALS) as stopped:
                 screen.suggest_while_serving(stage, trace_id=done.trace_id)
-                await stopped.wait()
+                await _keep_busy(traffic, until=stopped)
         else:
             screen.suggest_afterwards()
+
+
+async def incident(stage: Stage, traffic: Traffic) -> None:
+    reach, customer = traffic.reach[AGENT], {"customer": "C-10086"}
+    async with asyncio.TaskGroup() as group:
+        flood = group.create_task(traffic.flood())
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stage.billing.swamped.wait(), timeout=10)
+        screen.remark(f"Just then, {AGENT} sends a write. It times out, so it goes to the inbox for a person.")
+        await _call(reach, "billing.credit.create", customer | {"usd": 25})
+    late = sum(isinstance(result, ReachError) for result in flood.result())
+    screen.remark(f"\n{late} of the reports failed, so the breaker trips. {AGENT} is offered an alternative.")
+    if refusal := await _call(reach, "billing.invoice.list", customer):
+        for alternative in refusal.alternatives:
+            await _call(reach, alternative, customer)
+
+
+async def _keep_busy(traffic: Traffic, *, until: asyncio.Event) -> None:
+    with suppress(ReachError):  # it waits in the inbox
+        await traffic.offer_discount()
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(work) for work in (traffic.routine(), traffic.keep_flooding())]
+        await until.wait()
+        for task in tasks:
+            task.cancel()
 
 
 async def _work(agent: Agent) -> Done:
@@ -66,9 +99,11 @@ async def _work(agent: Agent) -> Done:
     return event
 
 
-async def _call(reach: Reach, action: str, params: dict[str, str], *, trace_id: str) -> None:
+async def _call(reach: Reach, action: str, params: dict[str, Any], *, trace_id: str | None = None) -> ReachError | None:
     screen.show_call(action, to_json(params))
     try:
         screen.show_outcome(to_json(await reach.invoke(action, params, trace_id=trace_id)), is_error=False)
     except ReachError as error:
-        screen.show_outcome(str(error), is_error=True)
+        screen.show_error(error)
+        return error
+    return None

@@ -1,7 +1,8 @@
-"""The two sample systems behind the demo's gateway: a CRM that speaks HTTP, and a SQLite warehouse."""
+"""The sample systems behind the demo's gateway: a CRM and a billing system on HTTP, and a SQLite warehouse."""
 
+import asyncio
 import sqlite3
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import Any
@@ -32,26 +33,56 @@ def create_warehouse(path: Path) -> None:
         database.executemany("insert into payments values (?, ?, ?, ?)", PAYMENTS)
 
 
+def crm_routes() -> list[web.RouteDef]:
+    return [
+        *_collection("customers", CUSTOMERS, prefix="C"),
+        *_collection("tickets", TICKETS, prefix="T"),
+        *_collection("refunds", {}, prefix="R"),
+        *_collection("escalations", {}, prefix="E"),
+        *_collection("discounts", {}, prefix="D"),
+    ]
+
+
+class Billing:
+    """A system that every running call makes slower, and that finishes a call even when nobody is waiting for it."""
+
+    DELAY_PER_CALL_S = 0.2
+    SWAMPED_AT = 15
+
+    def __init__(self) -> None:
+        self.swamped = asyncio.Event()
+        self._running = 0
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.get("/health", self._report), web.route("*", "/{work:invoices|reports|credits}", self._work)]
+
+    async def _report(self, request: web.Request) -> web.Response:
+        return web.json_response({"queue_length": self._running})
+
+    async def _work(self, request: web.Request) -> web.Response:
+        self._running += 1
+        if self._running >= self.SWAMPED_AT:
+            self.swamped.set()
+        try:
+            await asyncio.sleep(self._running * self.DELAY_PER_CALL_S)
+        finally:
+            self._running -= 1
+        return web.json_response({"status": "done"})
+
+
 @asynccontextmanager
-async def sample_crm(*, token: str) -> AsyncIterator[str]:
+async def sample_system(routes: Iterable[web.RouteDef], *, token: str) -> AsyncIterator[str]:
     """Serves on a free port, to callers that hold `token`, and gives its URL."""
 
     @web.middleware
     async def require_token(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.headers.get("Authorization") != f"Bearer {token}":
+        if request.path != "/health" and request.headers.get("Authorization") != f"Bearer {token}":
             return web.json_response({"error": "wrong token"}, status=401)
         return await handler(request)
 
     app = web.Application(middlewares=[require_token])
-    app.add_routes(
-        [
-            *_collection("customers", CUSTOMERS, prefix="C"),
-            *_collection("tickets", TICKETS, prefix="T"),
-            *_collection("refunds", {}, prefix="R"),
-            *_collection("escalations", {}, prefix="E"),
-        ]
-    )
-    runner = web.AppRunner(app, access_log=None)
+    app.add_routes(routes)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.05)
     await runner.setup()
     try:
         await web.TCPSite(runner, "127.0.0.1", 0).start()

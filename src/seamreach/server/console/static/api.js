@@ -1,0 +1,48 @@
+// The admin API. The key stays in this tab and goes only in a header, so no other site can act with it.
+
+const STORED_KEY = `seamreach key ${location.pathname}`;
+const LEVELS = ["viewer", "approver", "admin"];
+const TIMEOUT_MS = 20_000;
+
+export const session = { operator: null, blame: {} };
+
+export const storedKey = () => sessionStorage.getItem(STORED_KEY);
+export const may = (level) => LEVELS.indexOf(session.operator.level) >= LEVELS.indexOf(level);
+
+export async function signIn(key) {
+  if (!/^[ -~]+$/.test(key)) throw new Error("A key has only letters, digits and punctuation. Copy it again.");
+  [session.operator, session.blame] = await Promise.all([send("me", { key }), send("outcomes", { key })]);
+  sessionStorage.setItem(STORED_KEY, key);
+}
+
+export function forgetKey() {
+  sessionStorage.removeItem(STORED_KEY);
+  session.operator = null;
+}
+
+export function queryOf(params) {
+  const query = new URLSearchParams(Object.entries(params).filter(([, value]) => value)).toString();
+  return query && `?${query}`;
+}
+
+export const get = (path, params = {}) => send(path + queryOf(params), {});
+export const post = (parts, body = {}) =>
+  send(parts.map(encodeURIComponent).join("/"), { method: "POST", body: JSON.stringify(body) });
+
+async function send(path, { key = storedKey(), ...options }) {
+  const headers = { Authorization: `Bearer ${key}`, "Content-Type": "application/json" };
+  const response = await fetch(`../admin/${path}`, { ...options, headers, signal: AbortSignal.timeout(TIMEOUT_MS) })
+    .catch(() => Promise.reject(new Error("The gateway does not answer.")));
+  const text = await response.text();
+  const isJson = response.headers.get("Content-Type")?.includes("json");
+  const answer = isJson ? JSON.parse(text, exactNumbers) : null;
+  if (response.ok && isJson) return answer;
+  const error = new Error(answer?.error?.message ?? `The gateway answered with HTTP ${response.status}.`);
+  throw Object.assign(error, { status: response.status });
+}
+
+// An id past 2^53 in a call's parameters would otherwise be shown, and approved, as another number.
+function exactNumbers(name, value, context) {
+  const isRounded = typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER;
+  return isRounded && context?.source ? JSON.rawJSON(context.source) : value;
+}
