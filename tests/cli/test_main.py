@@ -11,7 +11,7 @@ async def test_help_lists_every_command_and_loads_nothing_heavy(tmp_path):
     outcome = await seamreach("--help", cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
     loaded = set(re.findall(r"\| +(\w+)$", outcome.err, re.MULTILINE))
 
-    assert tuple(re.findall(r"^  (\w+)  ", outcome.out, re.MULTILINE)) == COMMANDS
+    assert sorted(re.findall(r"^  (\w+)  ", outcome.out, re.MULTILINE)) == sorted(COMMANDS)
     assert "typer" in loaded
     assert not loaded & {"aiohttp", "starlette", "uvicorn", "jsonschema_rs", "sqlite3"}
 

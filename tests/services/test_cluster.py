@@ -188,7 +188,7 @@ async def test_every_answered_call_has_one_record_after_a_database_outage(system
 
 
 NGINX = """
-daemon off; master_process off; pid nginx.pid; error_log stderr;
+daemon off; user nobody nogroup; master_process off; pid nginx.pid; error_log stderr;
 events {}
 http {
   access_log off; client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;

@@ -25,13 +25,14 @@ from seamreach.llm.chunks import Usage
 from seamreach.llm.messages import ContentBlock, Message
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import ChatModel
+from seamreach.traces import current_traceparent
 
 if TYPE_CHECKING:
     from seamreach.runtime.reach import Reach
 
 Prompt = str | Message | Sequence[str | ContentBlock] | None
 
-_REQUEST_FIELDS = frozenset(ChatRequest.__struct_fields__) - {"messages", "tools"}
+_REQUEST_FIELDS = frozenset(ChatRequest.__struct_fields__) - {"messages", "tools", "trace_id"}
 
 
 class Agent:
@@ -103,7 +104,7 @@ class Agent:
                 "there is nothing to answer. Pass a prompt, earlier messages, or a session that `sessions` holds."
             )
         run_id = f"run-{token_hex(8)}"  # runs may share a trace, so request ids come from this
-        start = RunStarted(run_id, opening, trace_id or run_id, user_stamp)
+        start = RunStarted(run_id, opening, trace_id or current_traceparent() or run_id, user_stamp)
         return Run(partial(self._events, request, self._journal(request.session), start, deps, brings_history))
 
     async def history(self, session: str) -> list[Message]:

@@ -107,7 +107,8 @@ class Steps:
         conversation, choice = self.journal.conversation, self.request.tool_choice
         if conversation.has_called and choice != "none":
             choice = None  # a choice forced at every step could never end
-        return self.request.replace(messages=list(conversation.view.messages), tool_choice=choice)
+        messages = list(conversation.view.messages)
+        return self.request.replace(messages=messages, tool_choice=choice, trace_id=conversation.run.trace_id)
 
     def _why_no_calls(self) -> str | None:
         conversation = self.journal.conversation

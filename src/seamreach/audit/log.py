@@ -5,14 +5,16 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from secrets import token_hex
+from secrets import randbelow, token_hex
 
 import msgspec
 
+from seamreach.audit.activity import Fact, count, fact_of
 from seamreach.audit.records import Record
 from seamreach.audit.redaction import redact_json
 from seamreach.store import Row, Statement, Store, StoreError, Transaction
 from seamreach.store.statements import insert
+from seamreach.traces import split_trace
 
 BATCH_S = 0.05
 RETRY_S = 1.0
@@ -20,8 +22,9 @@ MAX_BACKLOG_CHARS = 16_000_000
 MAX_PARAMS_CHARS = 16_000
 MAX_BATCH = 2_048
 MAX_FOUND = 1_000
+SHARDS = 8
 
-_COLUMNS = ("started_at", "request_id", "trace_id", "kind", "tenant", "agent", "action", "outcome", "record")
+_COLUMNS = ("ended_at", "request_id", "trace_id", "kind", "tenant", "agent", "action", "outcome", "record")
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Record).decode
 _logger = logging.getLogger("seamreach.audit")
@@ -30,8 +33,11 @@ _logger = logging.getLogger("seamreach.audit")
 class AuditLog:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._pending: list[Row] = []
-        self._batch: list[Row] = []
+        self.observers: list[Callable[[Record], None]] = []
+        """Each is shown every record, redacted, and must neither wait nor raise."""
+        self._pending: list[tuple[Row, Fact | None]] = []
+        self._batch: list[tuple[Row, Fact | None]] = []
+        self._shard = randbelow(SHARDS)
         self._batches = 0
         self._name = token_hex(8)
         self._flushing = asyncio.Lock()
@@ -50,7 +56,10 @@ class AuditLog:
         if text is not written or len(text) > MAX_PARAMS_CHARS:
             record = _shortened(_decode(text))  # only after redaction, as a cut could leave half of a secret
             text = _encode(record).decode()
-        self._pending.append(_row(record, text))
+        row = _row(record, text)
+        self._pending.append((row, None if record.operator else fact_of(record, row[0])))
+        for observe in self.observers:
+            observe(record)
         self._backlog_chars += len(text)
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write_behind())
@@ -69,8 +78,8 @@ class AuditLog:
                 if not self._batch:  # or else it is sent again as it was, since it may have been stored
                     self._batch, self._pending = self._pending[:MAX_BATCH], self._pending[MAX_BATCH:]
                     self._batches += 1
-                await self._store.transact(_store_once(self._name, self._batches, self._batch))
-                self._backlog_chars -= sum(len(row[-1]) for row in self._batch)
+                await self._store.transact(_store_once(self._name, self._batches, self._batch, self._shard))
+                self._backlog_chars -= sum(len(row[-1]) for row, _ in self._batch)
                 waiting -= len(self._batch)
                 self._batch = []
 
@@ -78,7 +87,7 @@ class AuditLog:
         return await self._find("request_id = $1", request_id)
 
     async def by_trace(self, trace_id: str) -> list[Record]:
-        return await self._find("trace_id = $1", trace_id)
+        return await self._find("trace_id = $1", split_trace(trace_id)[0] or "")
 
     async def by_request_or_trace(self, identifier: str) -> list[Record]:
         return await self.by_request(identifier) or await self.by_trace(identifier)
@@ -99,8 +108,9 @@ class AuditLog:
             return []
         with suppress(StoreError):  # what is stored can still be read
             await self.flush()
-        sql = f"SELECT record FROM calls WHERE {condition} ORDER BY started_at DESC LIMIT {MAX_FOUND}"
-        return [_decode(text) for (text,) in reversed(await self._store.fetch(sql, values))]
+        sql = f"SELECT record FROM calls WHERE {condition} ORDER BY ended_at DESC LIMIT {MAX_FOUND}"
+        found = [_decode(text) for (text,) in reversed(await self._store.fetch(sql, values))]
+        return sorted(found, key=lambda record: record.started_at)
 
     async def _write_behind(self) -> None:
         try:
@@ -128,21 +138,23 @@ def insertion(record: Record) -> Statement:
     return f"INSERT INTO calls ({', '.join(_COLUMNS)}) VALUES ({marks})", row
 
 
-def _store_once(writer: str, batch: int, rows: list[Row]) -> Transaction[None]:
+def _store_once(writer: str, batch: int, entries: list[tuple[Row, Fact | None]], shard: int) -> Transaction[None]:
     is_new = yield (
         "INSERT INTO call_batches (writer, batch, written_at) VALUES ($1, $2, $3) ON CONFLICT (writer) DO UPDATE SET "
         "batch = $2, written_at = $3 WHERE call_batches.batch < $2 RETURNING 1",
         (writer, batch, time.time()),
     )
     if is_new:
-        yield from insert("calls", _COLUMNS, rows)
+        yield from insert("calls", _COLUMNS, [row for row, _ in entries])
+        yield from count([fact for _, fact in entries if fact], shard)
 
 
 def _row(record: Record, text: str) -> Row:
     # A caller chooses this name, and PostgreSQL would refuse the whole batch over one NUL.
     action = record.action and record.action.replace("\0", "")
-    return (record.started_at.timestamp(), record.request_id, record.trace_id, record.kind, record.tenant,
-            record.agent, action, record.outcome, text)  # fmt: skip
+    ended_at = record.started_at.timestamp() + record.duration_ms / 1000
+    return (ended_at, record.request_id, record.trace_id, record.kind, record.tenant, record.agent, action,
+            record.outcome, text)  # fmt: skip
 
 
 def _shortened(record: Record) -> Record:

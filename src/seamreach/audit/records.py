@@ -52,6 +52,8 @@ class ModelUse(Struct, kw_only=True, gc=False):
 class Record(Struct, kw_only=True):
     request_id: str
     trace_id: str | None = None
+    parent_span: str | None = None
+    """The caller's own span, from its `traceparent`."""
     kind: Literal["action", "model", "operator"] = "action"
     via: str
     """The entry point, such as `http` or `local`."""
@@ -64,6 +66,9 @@ class Record(Struct, kw_only=True):
     user_stamp: str | None = None
     action: str | None = None
     """The action, or the model, that was asked for."""
+    system: str | None = None
+    """The connector that serves the action."""
+    price_usd: float | None = None
     params: Any = None
     identity: str | None = None
     decisions: list[Decision] = field(default_factory=list)

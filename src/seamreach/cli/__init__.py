@@ -17,14 +17,17 @@ COMMANDS = (
     "chat",
     "serve",
     "mcp",
+    "actions",
     "call",
+    "logs",
     "trace",
+    "usage",
+    "replay",
+    "drill",
     "keys",
     "pending",
     "import",
     "connector",
-    "replay",
-    "drill",
 )
 """In the order that the help lists them. Each is a function, or a group of them, in the module of the same name."""
 

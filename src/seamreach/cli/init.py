@@ -40,10 +40,13 @@ def init(
 
 def _write_files(folder: Path) -> dict[Path, bool]:
     """Each file, and whether it is new."""
+    import json
     import sqlite3
     from contextlib import closing
     from importlib.resources import files
     from secrets import token_urlsafe
+
+    from seamreach.runtime.operations.config_schema import config_schema
 
     private = folder / DEFAULT_DATA
     private.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -52,6 +55,7 @@ def _write_files(folder: Path) -> dict[Path, bool]:
         private / ".gitignore": "*\n",
         private / "admin.key": f"sr_{token_urlsafe(32)}\n",
         private / "assistant.key": f"sr_{token_urlsafe(32)}\n",
+        private / "schema.json": json.dumps(config_schema()),
         notes: "",
     }
     written = {path: _create(path, text, mode=0o600) for path, text in contents.items()}

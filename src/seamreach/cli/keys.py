@@ -67,10 +67,8 @@ def list_keys(
     json: JsonOption = False,
 ) -> None:
     """List the stored keys, without their values."""
-    from rich.table import Column, Table
-
     from seamreach.access.keys import KeyInfo
-    from seamreach.cli.terminal import harmless, out, print_json, run
+    from seamreach.cli.terminal import out, print_json, print_table, run
 
     async def local() -> list[KeyInfo]:
         async with _local(config, data) as stored:
@@ -83,11 +81,8 @@ def list_keys(
         out.print("There are no stored keys. Make one with: seamreach keys create NAME --agent AGENT", soft_wrap=True)
     else:
         headings = ("name", "for", "tenant", "state", "expires")
-        table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
-        for one in found:
-            cells = one.name, f"{one.kind} {one.holder}", one.tenant or "", one.state, _expiry(one)
-            table.add_row(*map(harmless, cells), style=None if one.state == "active" else "dim")
-        out.print(table)
+        rows = ((one.name, f"{one.kind} {one.holder}", one.tenant or "", one.state, _expiry(one)) for one in found)
+        print_table(headings, rows)
 
 
 @keys.command()

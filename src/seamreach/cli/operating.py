@@ -4,7 +4,8 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from urllib.parse import urlencode
 
 import typer
 
@@ -15,10 +16,27 @@ if TYPE_CHECKING:
     from seamreach.reach.remote import RemoteGateway
     from seamreach.store import Store
 
+T = TypeVar("T")
+
 UrlOption = Annotated[str | None, typer.Option("--url", metavar="URL", help="Ask a running gateway.")]
 KeyOption = Annotated[
     str | None, typer.Option("--key", metavar="KEY", help="An operator's key, for --url. Or set SEAMREACH_ADMIN_KEY.")
 ]
+
+
+def checked(kind: type[T], **options: Any) -> T:
+    """Options as the query that the admin API takes, under the same rules."""
+    import msgspec
+
+    try:
+        return msgspec.convert(options, kind)
+    except msgspec.ValidationError as error:
+        problem, _, name = str(error).partition(" - at `$.")
+        raise SeamreachError(f"--{name.strip('`')}: {problem}. See --help.") from None
+
+
+def query_string(query: Any) -> str:
+    return urlencode({name: value for name in query.__struct_fields__ if (value := getattr(query, name)) is not None})
 
 
 def remote_gateway(url: str, key: str | None) -> "aclosing[RemoteGateway]":

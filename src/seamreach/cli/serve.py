@@ -1,9 +1,11 @@
 """`seamreach serve`: runs the gateway until it is told to stop."""
 
+import os
 import socket
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
@@ -34,7 +36,9 @@ def serve(
             from seamreach.cli.terminal import print_error
             from seamreach.server.workers import Supervisor
 
-            Supervisor(work, listener, workers).run(announce, print_error)
+            with TemporaryDirectory(prefix="seamreach-metrics-") as folder:
+                os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder  # where the workers add their counts up
+                Supervisor(work, listener, workers).run(announce, print_error)
 
 
 def _work(
@@ -44,10 +48,12 @@ def _work(
 
     from seamreach.cli.terminal import run
     from seamreach.runtime.gateway import Gateway
+    from seamreach.runtime.telemetry.logs import CallLog, logging_to_stderr
     from seamreach.server.run import reloading_on_sighup, serving, stop_signal
 
     async def serve_until_stopped() -> None:
         async with Gateway(files, data=data, shared=is_shared) as gateway, serving(gateway, listener=listener):
+            gateway.resources.audit.observers.append(CallLog(gateway.snapshot.config.runtime.telemetry).observe)
             # What exists now lives as long as the process, and calls make little garbage that needs the collector.
             gc.freeze()
             gc.set_threshold(20_000)
@@ -59,4 +65,5 @@ def _work(
                 announce(f"actions: {actions}, agents: {agents}, records: {records}")
                 await stop.wait()
 
-    run(serve_until_stopped())
+    with logging_to_stderr():
+        run(serve_until_stopped())

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=.seamreach/schema.json
 # Every section is optional. After an edit, run `seamreach check`.
 # A secret is env://NAME, file://path or the value itself. Paths start beside this file.
 # In a pattern, * matches anything. Put a pattern that starts with * in quotes.

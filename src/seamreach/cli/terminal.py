@@ -3,11 +3,12 @@
 import asyncio
 import re
 import sys
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Collection, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
 import msgspec
 from rich.console import Console
+from rich.table import Column, Table
 from rich.text import Text
 
 T = TypeVar("T")
@@ -25,12 +26,26 @@ def harmless(value: object, style: str = "") -> Text:
     return Text(_spell_out(str(value).replace("\r", "")), style=style)
 
 
-def print_json(value: Any) -> None:
+def one_line(value: object, style: str = "") -> Text:
+    return harmless(" ".join(str(value).splitlines()), style)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Iterable[object]], *, right: Collection[str] = ()) -> None:
+    columns = (Column(name, overflow="fold", justify="right" if name in right else "left") for name in headings)
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(one_line, row))
+    out.print(table)
+
+
+def print_json(value: Any, *, indent: bool = True) -> None:
     """One JSON value: indented for a terminal, and on one line for a pipe."""
     text = msgspec.json.encode(value).decode()
-    if out.is_terminal:
+    if indent and out.is_terminal:
         text = msgspec.json.format(text)
-    print(_spell_out(text), flush=True)
+    sys.stdout.flush()
+    sys.stdout.buffer.write(f"{_spell_out(text)}\n".encode())  # JSON is UTF-8, whatever the locale
+    sys.stdout.buffer.flush()
 
 
 def print_error(problem: object) -> None:

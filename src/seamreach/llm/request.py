@@ -37,6 +37,8 @@ class ChatRequest(msgspec.Struct, omit_defaults=True):
     stop: Sequence[str] = ()
     session: str | None = None
     user: str | None = None
+    trace_id: str | None = None
+    """Joins the call's record to others. It may be a W3C `traceparent`."""
     api_key: str | None = None
     """Used in place of the provider's configured key."""
     extra: dict[str, Any] | None = None

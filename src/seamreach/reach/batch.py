@@ -54,23 +54,26 @@ _decode = msgspec.json.Decoder(Batch).decode
 _EXAMPLE = '{"calls": [{"id": "a", "action": "crm.contact.read", "params": {"id": "C-1"}}]}'
 
 
-async def run_batch(body: bytes, pipeline: Pipeline, caller: Caller, *, via: str) -> BatchAnswer:
+async def run_batch(
+    body: bytes, pipeline: Pipeline, caller: Caller, *, via: str, trace: str | None = None
+) -> BatchAnswer:
     """A batch that is malformed is refused whole, before any of it has run."""
     try:
-        run = _Run(body, via=via)
+        run = _Run(body, via=via, trace=trace)
     except ReachError as error:
         await pipeline.refuse(caller, Call(salvage_envelope(body), via=via), error)
     return await run.run(pipeline, caller)
 
 
 class _Run:
-    def __init__(self, body: bytes, *, via: str) -> None:
+    def __init__(self, body: bytes, *, via: str, trace: str | None) -> None:
         self._batch = batch = decode_request(body, _decode, lambda b: [s.params for s in b.calls], example=_EXAMPLE)
         self.request_id = batch.request_id or new_request_id()
         if len(self.request_id) > MAX_ID_LENGTH:
             raise ReachError("invalid_request", f"A batch's request_id has at most {MAX_ID_LENGTH} characters.")
         self._needs = _graph(batch.calls)
         self._via = via
+        self._trace = trace or self.request_id
         self._started = monotonic()
         self._outcomes: dict[str, asyncio.Task[Success | Failure]] = {}
         self._data: dict[str, Any] = {}
@@ -109,7 +112,7 @@ class _Run:
     def _context(self) -> CallContext:
         context = self._batch.context or CallContext()
         left_ms = context.deadline_ms and max(0, context.deadline_ms - int((monotonic() - self._started) * 1000))
-        return msgspec.structs.replace(context, trace_id=context.trace_id or self.request_id, deadline_ms=left_ms)
+        return msgspec.structs.replace(context, trace_id=context.trace_id or self._trace, deadline_ms=left_ms)
 
     def _completed(self, envelope: Envelope, earlier: dict[str, Success | Failure]) -> Envelope:
         context, size = envelope.context or CallContext(), 0

@@ -14,6 +14,7 @@ from seamreach.reach.catalog import Action, Catalog
 from seamreach.reach.envelope import CallContext, Envelope
 from seamreach.reach.identities.identity import Identity
 from seamreach.reach.resources import Resources
+from seamreach.traces import split_trace
 
 Fault = Literal["system", "timeout"]
 
@@ -41,7 +42,7 @@ class Call:
     deadline: float
     """Set by the deadline stage, on the clock of `time.monotonic`."""
 
-    def __init__(self, envelope: Envelope, *, via: str) -> None:
+    def __init__(self, envelope: Envelope, *, via: str, trace: str | None = None) -> None:
         self.envelope = envelope
         self.request_id = envelope.request_id or new_request_id()
         self.params = envelope.params or {}
@@ -58,9 +59,11 @@ class Call:
         self.undelivered: list[Any] | None = None
         """Where the result will not go to the caller at once, a write that succeeds adds its claim here."""
         self.started = monotonic()
+        trace_id, parent_span = split_trace(context.trace_id or trace)
         self.record = Record(
             request_id=self.request_id,
-            trace_id=context.trace_id,
+            trace_id=trace_id,
+            parent_span=parent_span,
             via=via,
             started_at=datetime.now(UTC),
             user_stamp=context.user_stamp,

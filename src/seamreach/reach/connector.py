@@ -11,12 +11,12 @@ from typing import Any, ClassVar
 from urllib.parse import quote
 
 from seamreach.access.callers import Caller
-from seamreach.audit.traces import traceparent_of
 from seamreach.errors import KeyPath
 from seamreach.reach.health.reports import HealthReport
 from seamreach.reach.identities.identity import Identity
 from seamreach.reach.resources import Resources
 from seamreach.reach.settings import ActionSettings, ConnectorSettings
+from seamreach.traces import traceparent_of
 
 Declarations = Mapping[str, ActionSettings | Mapping[str, Any]]
 _PLAIN = "".join(map(chr, range(32, 127))).replace("%", "")
@@ -61,8 +61,7 @@ class Context:
             headers["X-Agent-Reach-User-Stamp"] = _in_ascii(self.user_stamp)
         if self.trace_id:
             headers["X-Trace-Id"] = _in_ascii(self.trace_id)
-            if traceparent := traceparent_of(self.trace_id, self.request_id):
-                headers["traceparent"] = traceparent
+            headers["traceparent"] = traceparent_of(self.trace_id, self.request_id)
         return headers
 
     @property

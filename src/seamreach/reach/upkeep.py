@@ -5,7 +5,9 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
+from seamreach.audit.activity import forget
 from seamreach.reach.announcer import Announcer
+from seamreach.reach.exports.files import Exports
 from seamreach.reach.resources import Resources
 from seamreach.reach.writes.inbox import Inbox, announce_unknown
 from seamreach.reach.writes.settings import RetentionSettings
@@ -37,10 +39,13 @@ class Upkeep:
 
     async def expire(self) -> None:
         store, settings, now = self._resources.store, self._settings, time.time()
-        await prune(store, "calls", "started_at", before=now - settings.records_days * DAY_S, only=_UNLESS_UNKNOWN)
+        records_from = now - settings.records_days * DAY_S
+        await prune(store, "calls", "ended_at", before=records_from, only=_UNLESS_UNKNOWN)
+        await forget(store, before=records_from)
         await prune(store, "writes", "ended_at", before=now - settings.writes_days * DAY_S)  # unknown ones have no end
         await prune(store, "call_batches", "written_at", before=now - 30 * DAY_S)
         await prune(store, "approvals", "expires_at", before=now - DAY_S)
+        await self._resources.shared(Exports).expire()
 
     async def aclose(self) -> None:
         for task in self._tasks:

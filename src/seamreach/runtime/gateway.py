@@ -12,9 +12,10 @@ from seamreach.config import ConfigSource
 from seamreach.config.watch import CHECK_EVERY_S
 from seamreach.errors import ConfigError
 from seamreach.llm.models import Equipment, Models
-from seamreach.reach.announcer import Announcer
+from seamreach.reach.announcer import Announcer, check_webhook
 from seamreach.reach.catalog import Catalog, close
 from seamreach.reach.connector import BaseConnector
+from seamreach.reach.controls import Controls
 from seamreach.reach.discovery import Discovery
 from seamreach.reach.health.systems import Systems
 from seamreach.reach.pipeline import Pipeline
@@ -91,6 +92,8 @@ class Gateway:
             stack.push_async_callback(self._end_background)
             if self._shared:
                 await resources.shared(Membership).join(self.equipment.health)
+            await resources.shared(Controls).load()
+            await self._start_tracing(stack)
             await self._apply(self.snapshot)
             if self.source.files:
                 self._background.add(asyncio.create_task(self._follow_files()))
@@ -119,6 +122,7 @@ class Gateway:
             ("vault", config.access.vault, self._first.access.vault),
             ("cluster", config.runtime.cluster, self._first.runtime.cluster),
             ("server", config.runtime.server, self._first.runtime.server),
+            ("telemetry", config.runtime.telemetry, self._first.runtime.telemetry),
         ):
             if now != then:
                 with config.document.locating():
@@ -139,6 +143,15 @@ class Gateway:
         shared(Systems).apply(snapshot.catalog)
         self.equipment.health.apply(snapshot.config.seam.recovery.breaker)
         await shared(Discovery).apply(snapshot.catalog)
+
+    async def _start_tracing(self, stack: AsyncExitStack) -> None:
+        if otlp := self._first.runtime.telemetry.otlp:
+            from seamreach.runtime.telemetry.spans import Spans
+
+            with self._first.document.locating():
+                spans = await Spans.open(otlp, self.resources.secrets)
+            self.resources.audit.observers.append(spans.observe)
+            stack.push_async_callback(spans.aclose)
 
     async def _follow_files(self) -> None:
         while True:
@@ -182,6 +195,7 @@ async def _build_snapshot(
             await catalog.load(config.reach, resources, strict=strict, previous=previous)
             catalog.check_identities(config.access)
             check_policies(config.access, catalog)
+            await check_webhook(config.reach.notify, resources.secrets, strict=strict)
             directory = Directory(config.access, secrets=resources.secrets, store=resources.store, http=resources.http)
             await directory.load(strict=strict)
     except BaseException:

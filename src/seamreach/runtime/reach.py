@@ -1,7 +1,7 @@
 """`Reach`: how an agent calls actions, through a running gateway or one in its own process."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, Self, TypedDict, Unpack
@@ -11,8 +11,10 @@ import msgspec
 from seamreach.audit import new_request_id
 from seamreach.config import ConfigSource
 from seamreach.reach.envelope import ActionInfo, BatchAnswer, CallContext, Envelope, Failure, encode_envelope
+from seamreach.reach.exports.download import export_id, save
 from seamreach.reach.remote import RemoteGateway
 from seamreach.reach.waiting import Queues
+from seamreach.traces import current_traceparent
 
 
 class _Gateway(Protocol):
@@ -21,6 +23,8 @@ class _Gateway(Protocol):
     async def batch(self, body: bytes) -> BatchAnswer: ...
 
     async def actions(self) -> list[ActionInfo]: ...
+
+    def export(self, identifier: str) -> AsyncGenerator[bytes, None]: ...
 
     async def aclose(self) -> None: ...
 
@@ -72,7 +76,7 @@ class Reach:
 
         For up to `wait` seconds, a call that a budget, a rate, an outage or an approval holds back queues for its turn.
         """
-        envelope = Envelope(action, dict(params or {}), request_id, context=CallContext(**context))
+        envelope = Envelope(action, dict(params or {}), request_id, context=_context(context))
         if not wait:
             return await self._gateway.invoke(envelope)
         envelope.request_id = request_id or new_request_id()
@@ -82,7 +86,7 @@ class Reach:
         self, /, calls: Sequence[Mapping[str, Any]], *, request_id: str | None = None, **context: Unpack[ContextOptions]
     ) -> dict[str, Any]:
         """For each call's `id`, its data, or the `ReachError` that it ended in."""
-        batch = {"calls": calls, "request_id": request_id or new_request_id(), "context": CallContext(**context)}
+        batch = {"calls": calls, "request_id": request_id or new_request_id(), "context": _context(context)}
         answer = await self._gateway.batch(encode_envelope(batch))
         return {
             name: result["data"] if result["ok"] else msgspec.convert(result, Failure).as_error()
@@ -93,6 +97,10 @@ class Reach:
         """The actions that this agent may call."""
         return await self._gateway.actions()
 
+    async def download(self, export: str | Mapping[str, Any], to: str | os.PathLike[str]) -> Path:
+        """Saves an export, given as its action's result or its `export_id`. The file appears whole or not at all."""
+        return await save(self._gateway.export(export_id(export)), to)
+
     async def aclose(self) -> None:
         await self._gateway.aclose()
 
@@ -101,3 +109,7 @@ class Reach:
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+
+def _context(options: ContextOptions) -> CallContext:
+    return CallContext(**options | {"trace_id": options.get("trace_id") or current_traceparent()})

@@ -17,6 +17,7 @@ from seamreach.llm.reply import Reply
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import ChatModel, Stream
 from seamreach.runtime.plain import PlainModels
+from seamreach.traces import current_traceparent
 
 
 class _Models(Protocol):
@@ -83,7 +84,10 @@ class Seam:
 
     def stream(self, /, request: ChatRequest | str, **fields: Any) -> Stream:
         """`fields` are those of `ChatRequest`. A failure arrives as the stream's finish, never as an exception."""
-        stream = self._backend.stream(_as_request(request, fields))
+        request = _as_request(request, fields)
+        if request.trace_id is None and (traceparent := current_traceparent()):
+            request = request.replace(trace_id=traceparent)
+        stream = self._backend.stream(request)
         self._streams.add(stream)
         return stream
 

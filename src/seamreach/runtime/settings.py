@@ -1,7 +1,7 @@
-"""The `cluster` and `server` sections of the config."""
+"""The `cluster`, `server` and `telemetry` sections of the config."""
 
 from ipaddress import ip_network
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
@@ -34,6 +34,25 @@ class ServerSettings(Section, frozen=True):
                 raise ConfigError(problem, ("trusted_proxies", position)) from None
 
 
+class OtlpSettings(Section, frozen=True):
+    endpoint: str
+    """Of an OTLP/HTTP collector."""
+    headers: dict[str, str] = field(default_factory=dict)
+    """Each value is a secret."""
+    service_name: str = "seamreach"
+    sample: Annotated[float, Meta(ge=0, le=1)] = 1.0
+    """The share of traces to send."""
+
+    def __post_init__(self) -> None:
+        base_url(self.endpoint, ("endpoint",))
+
+
+class TelemetrySettings(Section, frozen=True):
+    log_calls: Literal["failures", "all"] = "failures"
+    otlp: OtlpSettings | None = None
+
+
 class RuntimeSettings(Section, frozen=True):
     cluster: ClusterSettings | None = None
     server: ServerSettings = field(default_factory=ServerSettings)
+    telemetry: TelemetrySettings = field(default_factory=TelemetrySettings)

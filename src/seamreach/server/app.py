@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
-from seamreach.server import admin, agents, connectors, exports, mcp, models, openapi, pending, probes
+from seamreach.server import admin, agents, connectors, console, exports, mcp, models, openapi, probes
 from seamreach.server.asgi import error_response
 from seamreach.server.invoke import Invoke, InvokeBatch
 from seamreach.store import StoreError
@@ -28,7 +28,7 @@ def create_app(gateway: Gateway) -> Starlette:
         },
         routes=[
             route
-            for group in (agents, models, mcp, exports, connectors, admin, pending, probes)
+            for group in (agents, models, mcp, exports, connectors, admin, console, probes)
             for route in group.routes(gateway)
         ],
     )

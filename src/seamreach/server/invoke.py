@@ -13,6 +13,7 @@ from seamreach.runtime.gateway import Gateway
 from seamreach.server.asgi import encode, error_response, read_body, send_json
 from seamreach.server.auth import is_signed, require_agent
 from seamreach.server.departure import Departure
+from seamreach.traces import valid_traceparent
 
 # Enough to find the request id for the record of the refusal.
 MAX_STRANGER_BYTES = 16_000
@@ -28,7 +29,7 @@ class Invoke:
         try:
             caller, body = await caller_and_body(self._gateway, scope, receive, limit=MAX_BYTES, via="http")
             with Departure(receive) as departure:
-                answer = await self._answer(self._gateway.snapshot.pipeline, caller, body, departure)
+                answer = await self._answer(self._gateway.snapshot.pipeline, caller, body, departure, _trace(scope))
         except ReachError as error:
             await error_response(error)(scope, receive, send)
         except ClientDisconnect:
@@ -36,9 +37,11 @@ class Invoke:
         else:
             await send_json(send, encode(answer), caller)
 
-    async def _answer(self, pipeline: Pipeline, caller: Caller, body: bytes, departure: Departure) -> object:
+    async def _answer(
+        self, pipeline: Pipeline, caller: Caller, body: bytes, departure: Departure, trace: str | None
+    ) -> object:
         try:
-            call = Call(decode_envelope(body), via="http")
+            call = Call(decode_envelope(body), via="http", trace=trace)
         except ReachError as error:
             await pipeline.refuse(caller, Call(salvage_envelope(body), via="http"), error)
         call.watch_caller = departure.watch
@@ -48,9 +51,18 @@ class Invoke:
 class InvokeBatch(Invoke):
     """Calls several actions, each as soon as the results that it needs are there."""
 
-    async def _answer(self, pipeline: Pipeline, caller: Caller, body: bytes, departure: Departure) -> object:
+    async def _answer(
+        self, pipeline: Pipeline, caller: Caller, body: bytes, departure: Departure, trace: str | None
+    ) -> object:
         departure.watch()
-        return await run_batch(body, pipeline, caller, via="http")
+        return await run_batch(body, pipeline, caller, via="http", trace=trace)
+
+
+def _trace(scope: Scope) -> str | None:
+    for name, value in scope["headers"]:
+        if name == b"traceparent":
+            return valid_traceparent(value.decode("latin-1"))
+    return None
 
 
 async def caller_and_body(

@@ -87,7 +87,7 @@ class Board:
     async def aclose(self) -> None:
         for task in self._tasks:
             task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*(task for task in self._tasks if not task.done()), return_exceptions=True)
         with suppress(StoreError, TimeoutError):
             async with asyncio.timeout(CLOSING_S):
                 await self.flush()

@@ -32,6 +32,7 @@ class Store(Protocol):
     Others may run beside it, in any process: rely on unique indexes, row locks and compare-and-set.
     """
 
+    spans_machines: bool
     problem: str | None
     """Why the store cannot be used, while that lasts."""
 

@@ -29,6 +29,8 @@ _SESSION = {
 
 
 class PostgresStore:
+    spans_machines = True
+
     def __init__(self, read_url: ReadSecret, *, max_connections: int) -> None:
         self.problem: str | None = None
         self._read_url = read_url

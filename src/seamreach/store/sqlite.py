@@ -24,6 +24,8 @@ LOCK_WAIT_S = 10.0
 class SqliteStore:
     """Touches nothing until it is opened. It belongs to no one event loop."""
 
+    spans_machines = False
+
     _writing: sqlite3.Connection
     _reading: sqlite3.Connection
 

@@ -1,4 +1,4 @@
-"""Where exports are kept. The store says whose each one is, and the data folder holds its bytes."""
+"""Where exports are kept: in the data folder or, so that any node can serve them, in a cluster's store."""
 
 import asyncio
 import os
@@ -14,11 +14,13 @@ from typing import BinaryIO
 from seamreach.access.callers import Caller
 from seamreach.reach.errors import ReachError
 from seamreach.reach.resources import Resources
-from seamreach.store.interface import Row, Transaction
 from seamreach.store.pruning import prune
+from seamreach.store.statements import insert
 
 PIECE_BYTES = 256 * 1024
 ABANDONED_S = 24 * 3600
+LAST_DOWNLOAD_S = 3600
+_COLUMNS = ("id", "tenant", "agent", "action", "format", "size", "expires_at")
 
 
 class Draft:
@@ -75,8 +77,10 @@ class Exports:
                 # The file carries its own expiry, so that it goes even if its row is never written.
                 os.utime(unfinished, (draft.expires_at, draft.expires_at))
                 unfinished.rename(finished)
-            row = (identifier, caller.tenant, caller.name, action, format, draft.expires_at)
-            await self._store.transact(_record(row))
+            if self._store.spans_machines:
+                await self._move_to_store(finished, draft)
+            row = (identifier, caller.tenant, caller.name, action, format, draft.size, draft.expires_at)
+            await self._store.transact(insert("exports", _COLUMNS, [row]))
         except BaseException:
             unfinished.unlink(missing_ok=True)
             finished.unlink(missing_ok=True)
@@ -86,31 +90,45 @@ class Exports:
 
     async def fetch(self, identifier: str, caller: Caller) -> Download:
         rows = await self._store.fetch(
-            "SELECT action, format FROM exports WHERE id = $1 AND tenant = $2 AND agent = $3 AND expires_at > $4",
+            "SELECT action, format, size FROM exports WHERE id = $1 AND tenant = $2 AND agent = $3 AND expires_at > $4",
             (identifier, caller.tenant, caller.name, time.time()),
         )
         if rows and caller.grants.permit(rows[0][0], "read"):
-            with suppress(FileNotFoundError):
-                file = self._folder / identifier
-                return Download(rows[0][1], file.stat().st_size, _pieces(file))
+            _, format, size = rows[0]
+            if self._store.spans_machines:
+                return Download(format, size, self._stored_pieces(identifier, size))
+            if (file := self._folder / identifier).exists():
+                return Download(format, size, _pieces(file))
         raise ReachError("not_found", "This agent has no export with that id. If it has expired, export again.")
 
     async def expire(self) -> None:
-        if await asyncio.to_thread(self._remove_old_files):
-            await prune(self._store, "exports", "expires_at", before=time.time())
+        await asyncio.to_thread(self._remove_old_files)
+        await prune(self._store, "exports", "expires_at", before=time.time())
+        await prune(self._store, "export_pieces", "expires_at", before=time.time() - LAST_DOWNLOAD_S)
 
-    def _remove_old_files(self) -> bool:
-        now, removed = time.time(), False
+    async def _move_to_store(self, file: Path, draft: Draft) -> None:
+        start = 0
+        async for piece in _pieces(file):
+            row = (draft.id, start, draft.expires_at, piece)
+            await self._store.transact(insert("export_pieces", ("id", "start", "expires_at", "bytes"), [row]))
+            start += len(piece)
+        await asyncio.to_thread(file.unlink)
+
+    async def _stored_pieces(self, identifier: str, size: int) -> AsyncIterator[bytes]:
+        start = 0
+        while start < size:
+            sql = "SELECT bytes FROM export_pieces WHERE id = $1 AND start = $2"
+            if not (rows := await self._store.fetch(sql, (identifier, start))):
+                raise ReachError("not_found", "The export expired while it was being fetched. Export again.")
+            yield rows[0][0]
+            start += len(rows[0][0])
+
+    def _remove_old_files(self) -> None:
+        now = time.time()
         for file in self._folder.glob("ex_*"):
             with suppress(FileNotFoundError):  # another worker was quicker
                 if file.stat().st_mtime + (ABANDONED_S if file.suffix else 0) < now:
                     file.unlink()
-                    removed = True
-        return removed
-
-
-def _record(row: Row) -> Transaction[None]:
-    yield "INSERT INTO exports (id, tenant, agent, action, format, expires_at) VALUES ($1, $2, $3, $4, $5, $6)", row
 
 
 async def _pieces(path: Path) -> AsyncIterator[bytes]:

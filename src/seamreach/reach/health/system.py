@@ -30,6 +30,7 @@ class System:
         """Among how many workers the rate and the concurrency are divided."""
         self.on_verdict: Callable[[System, Instance], None] = lambda system, instance: None
         self.instances: dict[str, Instance] = {}
+        self.drained: Collection[str] = ()
         self._in_service: list[Instance] = []
         self._redactor = redactor
         self.adopt(connector)
@@ -64,11 +65,17 @@ class System:
 
     def refresh(self) -> None:
         """Call this after changing whether an instance is in service."""
+        for name, instance in self.instances.items():
+            instance.drained = name in self.drained
         self._in_service = [instance for instance in self.instances.values() if instance.in_service]
 
     @property
     def is_available(self) -> bool:
         return bool(self._in_service) and not self.breaker.is_open
+
+    def has_sound_instance(self, *, besides: Instance) -> bool:
+        """The calls that die with one instance all fail at once, and must not shut the others out."""
+        return any(each is not besides and not each.is_shunned for each in self._in_service)
 
     def choose(self, *, avoiding: Collection[Instance] = ()) -> Instance | None:
         candidates = self._in_service

@@ -1,6 +1,7 @@
 """The live state of every connector, and the checks that keep it current. It outlives a change of config."""
 
 import asyncio
+from collections import defaultdict
 
 import msgspec
 
@@ -23,6 +24,7 @@ class Systems:
         self._rechecking: set[asyncio.Task[None]] = set()
         self._breakers: SharedBreakers | None = None
         self._nodes = 1
+        self._drained: defaultdict[str, set[str]] = defaultdict(set)
 
     def of(self, connector: BaseConnector) -> System:
         # A call that is finishing on an earlier config may name a connector that has gone.
@@ -34,6 +36,7 @@ class Systems:
             self._checking.pop(connector).cancel()
         for name, connector in catalog.connectors.items():
             system = self.by_name[name]
+            system.drained = self._drained[name]
             system.adopt(connector)
             system.divide_among(self._nodes)
             if self._breakers:
@@ -51,6 +54,13 @@ class Systems:
         self._nodes = nodes
         for system in self.by_name.values():
             system.divide_among(nodes)
+
+    def set_drained(self, connector: str, instance: str, *, is_drained: bool) -> None:
+        """It holds for an instance that is not there yet, too."""
+        drained = self._drained[connector]
+        (drained.add if is_drained else drained.discard)(instance)
+        if system := self.by_name.get(connector):
+            system.refresh()
 
     async def aclose(self) -> None:
         tasks = [*self._checking.values(), *self._rechecking]

@@ -76,7 +76,7 @@ class _Attempts:
         if started >= call.deadline:
             raise _late(action, call)
         context = Context(
-            call.request_id, self._caller, call.context.trace_id, call.context.user_stamp, call.identity,
+            call.request_id, self._caller, call.record.trace_id, call.context.user_stamp, call.identity,
             call.deadline, instance.name,
         )  # fmt: skip
         outcome, timeout, call.fault = "ok", asyncio.timeout(call.deadline - started), None

@@ -53,6 +53,8 @@ async def recorded(chain: Handler, caller: Caller | None, call: Call, resources:
     finally:
         if caller is not None and caller.policies:
             _mask_record(caller, call, redact)
+        if not call.sent:
+            record.price_usd = None
         record.duration_ms = call.elapsed_ms()
         resources.audit.add(record, redact)
 

@@ -38,7 +38,8 @@ def stage(route: Route, rest: Handler) -> Handler:
             succeeded = call.sent or None  # a stored outcome is no news
             return result
         except ReachError:
-            if call.fault == "system" or (call.fault == "timeout" and had_time):
+            is_at_fault = call.fault == "system" or (call.fault == "timeout" and had_time)
+            if is_at_fault and not system.has_sound_instance(besides=call.instance):
                 succeeded = False
             raise
         finally:

@@ -65,6 +65,10 @@ class Inbox:
         rows = await self._store.fetch(sql, values)
         return Page(list(map(_item, rows)), f"{rows[-1][3]!r}_{rows[-1][0]}" if len(rows) == PAGE else None)
 
+    async def counts(self) -> dict[str, int]:
+        sql = f"SELECT (SELECT count(*) {_APPROVALS}), (SELECT count(*) {_UNKNOWN})"
+        return dict(zip(("approval", "unknown"), (await self._store.fetch(sql, (time.time(),)))[0], strict=True))
+
     async def decide(self, identifier: str, ruling: Ruling, *, operator: str, via: str) -> Item:
         """Of several operators who decide at once, one succeeds."""
         change = _decide_approval if ruling.verdict in DECIDED_S else _settle_write

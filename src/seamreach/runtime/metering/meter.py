@@ -7,17 +7,19 @@ from time import monotonic
 from seamreach.access.callers import Caller
 from seamreach.audit import Decision, ModelUse, Record, new_request_id
 from seamreach.limits.quotas import Hold, Meter
-from seamreach.llm.chunks import Finish, ModelError
+from seamreach.llm.chunks import Failure, Finish, ModelError
 from seamreach.llm.models import Models
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.routing.router import AUTO
 from seamreach.llm.stream import Batches, Progress, Stream
+from seamreach.reach.controls import Controls, suspension
 from seamreach.reach.policy.redaction import redaction
 from seamreach.reach.resources import Resources
 from seamreach.reach.stages.budget import quotas
 from seamreach.runtime.metering.bill import add_usage, attempts_of, milliseconds, was_sent
 from seamreach.runtime.metering.reservation import check_extra, reserve
 from seamreach.store import StoreError
+from seamreach.traces import split_trace
 
 MAX_LABEL_LENGTH = 256
 
@@ -29,6 +31,7 @@ class ModelMeter:
         self._models = models
         self._resources = resources
         self._keep_prompts = keep_prompts
+        self._suspended = resources.shared(Controls).suspended
         self._budgets = lru_cache(maxsize=4096)(self._admit)
 
     def stream(
@@ -40,9 +43,11 @@ class ModelMeter:
         request_id: str | None = None,
         trace_id: str | None = None,
     ) -> Stream:
+        trace_id, parent_span = split_trace(trace_id or _label(request.trace_id))
         record = Record(
             request_id=request_id or new_request_id(),
             trace_id=trace_id,
+            parent_span=parent_span,
             kind="model",
             via=via,
             started_at=datetime.now(UTC),
@@ -72,6 +77,8 @@ class ModelMeter:
         try:
             if audit.behind:
                 await self._catch_up()
+            if caller.name in self._suspended:
+                raise ModelError.of("denied", suspension(caller.name))
             meter = self._budgets(caller, *self._names(caller, request))
             if request.extra:
                 check_extra(request.extra)
@@ -97,6 +104,13 @@ class ModelMeter:
         except ModelError as error:
             record.decisions.append(Decision(error.failure.kind, "refused", milliseconds(monotonic() - started)))
             close(Finish("error", attempts=0, failure=error.failure))
+            raise
+        except Exception as error:
+            close(
+                Finish(
+                    "error", attempts=0, failure=Failure("protocol", f"an interceptor raised {type(error).__name__}")
+                )
+            )
             raise
         finally:
             so_far = progress.innermost

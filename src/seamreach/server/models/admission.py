@@ -1,6 +1,5 @@
 """From a client's bytes to a request under its agent's name, or to a refusal that has left its record."""
 
-import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -20,6 +19,7 @@ from seamreach.reach.policy.redaction import redaction
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.invoke import caller_and_body
 from seamreach.server.models.protocols import ClientProtocol
+from seamreach.traces import split_trace, valid_traceparent
 
 MAX_BYTES = 32 << 20
 MAX_DEPTH = 100
@@ -27,7 +27,6 @@ MAX_MESSAGE_LENGTH = 1000
 
 # Ours, then those that Claude Code and Codex send by themselves.
 _SESSION_HEADERS = (b"x-seamreach-session", b"x-claude-code-session-id", b"session-id", b"session_id")
-_TRACEPARENT = re.compile(rb"[0-9a-f]{2}-([0-9a-f]{32})-")
 _KINDS: dict[str, FailureKind] = {"unauthenticated": "auth", "overloaded": "overloaded"}
 
 
@@ -54,8 +53,7 @@ async def admit(
     headers: dict[bytes, bytes] = dict(scope["headers"])
     if (beta := protocol.beta_header) in headers:  # a list, which may come on several lines
         headers[beta] = b",".join([value for name, value in scope["headers"] if name == beta])
-    traced = _TRACEPARENT.match(headers[b"traceparent"]) if b"traceparent" in headers else None
-    trace_id, too_large = traced[1].decode() if traced else None, len(body) > MAX_BYTES
+    trace_id, too_large = valid_traceparent(headers.get(b"traceparent", b"").decode("latin-1")), len(body) > MAX_BYTES
     try:
         if too_large:
             raise SeamreachError(f"the request is over {MAX_BYTES >> 20} MiB. Send fewer or smaller images and files.")
@@ -77,7 +75,7 @@ def record_refusal(
     """For a request that never reached the meter."""
     record = Record(
         request_id=request_id,
-        trace_id=trace_id,
+        trace_id=split_trace(trace_id)[0],
         kind="model",
         via=via,
         started_at=datetime.now(UTC),

@@ -123,7 +123,7 @@ class ServiceConnector(BaseConnector):
             answer = await self._hand_over(target, action, params, context)
         except NetworkError as error:
             context.may_have_run = error.sent
-            self._blame(target, is_crash=error.sent)
+            self._blame(target)
             advice = "" if error.sent else " Nothing was sent."
             raise ReachError("upstream_failed", f"{self.name} failed: {error}.{advice}", retryable=True) from error
         except SecretError as error:
@@ -157,17 +157,9 @@ class ServiceConnector(BaseConnector):
         message = f"No instance of {self.name} that offers {action} is in service. Nothing was sent."
         raise ReachError("degraded", message, retryable=True)
 
-    def _blame(self, target: Registration, *, is_crash: bool) -> None:
-        if (system := self._system) is None:
-            return
-        if known := system.instances.get(target.name):
+    def _blame(self, target: Registration) -> None:
+        if (system := self._system) and (known := system.instances.get(target.name)):
             known.failed_at = monotonic()  # it may not be the one that the pipeline chose
-        # The writes that die with one instance all fail at once, and would shut the others out. A change of the
-        # breaker's state leaves the calls that are running out of its count.
-        breaker, others = system.breaker, (each for each in system.instances.values() if each is not known)
-        if is_crash and not breaker.is_open and any(each.in_service and not each.is_shunned for each in others):
-            breaker.follow_opening(breaker.reason, breaker.cooldown_s)
-            breaker.follow_closing()
 
     async def _headers(self, target: Registration) -> dict[str, str]:
         token = callback_token(await self._key.read(), target.id)

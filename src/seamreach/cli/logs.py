@@ -1,0 +1,126 @@
+"""`seamreach logs`: the latest calls, a line each."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from seamreach.cli.operating import KeyOption, UrlOption, checked, local_store, query_string, remote_gateway
+from seamreach.cli.options import ConfigOption, DataOption, JsonOption
+
+if TYPE_CHECKING:
+    from seamreach.audit import Record
+    from seamreach.audit.search import Found, Query
+
+POLL_S = 0.5
+OVERLAP_S = 3.0
+"""A record is stored a moment after its call ends, so each look goes back this far."""
+
+Search = Callable[["Query"], Awaitable["Found"]]
+
+
+def logs(
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep showing calls as they end.")] = False,
+    lines: Annotated[int, typer.Option("--lines", "-n", min=1, metavar="N", help="How many to start with.")] = 20,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
+    action: Annotated[str | None, typer.Option(metavar="NAME", help="Only this action's, or this model's.")] = None,
+    outcome: Annotated[
+        str | None, typer.Option(metavar="CODE", help="Only this one; `problems` is all but ok.")
+    ] = None,
+    url: UrlOption = None,
+    key: KeyOption = None,
+    config: ConfigOption = None,
+    data: DataOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Show the latest calls. With --json, each is a line of JSON."""
+    from seamreach.audit.search import Query
+    from seamreach.cli.terminal import run
+
+    query = checked(Query, agent=agent, action=action, outcome=outcome)
+    run(_connect(partial(_show, query=query, lines=lines, follow=follow, as_json=json), url, key, config, data))
+
+
+async def _connect(
+    show: Callable[[Search], Awaitable[None]],
+    url: str | None,
+    key: str | None,
+    config: list[Path] | None,
+    data: Path | None,
+) -> None:
+    from seamreach.audit.search import Found, search
+
+    if url:
+        async with remote_gateway(url, key) as gateway:
+            await show(lambda query: gateway.request(f"/admin/calls?{query_string(query)}", Found))
+    else:
+        async with local_store(config, data) as store:
+            await show(partial(search, store))
+
+
+async def _show(search: Search, *, query: "Query", lines: int, follow: bool, as_json: bool) -> None:
+    import asyncio
+
+    from seamreach.cli.terminal import err
+
+    records, now = await _latest(search, query, most=lines)
+    if not records and not follow:
+        err.print("No call matches.")
+    shown = {
+        _identity(record)
+        for record in (await _latest(search, query, after=now - OVERLAP_S))[0]
+        if follow and _ended(record) <= now
+    }
+    while True:
+        for record in reversed(records):
+            _print(record, as_json=as_json)
+        if not follow:
+            return
+        await asyncio.sleep(POLL_S)
+        recent, now = await _latest(search, query, after=now - OVERLAP_S)
+        shown |= set(map(_identity, records))
+        records, shown = [record for record in recent if _identity(record) not in shown], set(map(_identity, recent))
+
+
+async def _latest(
+    search: Search, query: "Query", *, most: int = 100_000, after: float | None = None
+) -> tuple[list["Record"], float]:
+    from msgspec.structs import replace
+
+    found = await search(query := replace(query, after=after, limit=min(most, 1000)))
+    records, now = found.records, found.now
+    while found.next and len(records) < most:
+        found = await search(replace(query, before=found.next))
+        records += found.records
+    return records[:most], now
+
+
+def _identity(record: "Record") -> tuple[Any, ...]:
+    return record.request_id, record.started_at, record.outcome
+
+
+def _ended(record: "Record") -> float:
+    return record.started_at.timestamp() + record.duration_ms / 1000
+
+
+def _print(record: "Record", *, as_json: bool) -> None:
+    from rich.text import Text
+
+    from seamreach.audit.outcomes import blame
+    from seamreach.cli.terminal import one_line, out, print_json
+
+    if as_json:
+        print_json(record, indent=False)
+        return
+    colour = {"ok": "green", "failed": "red"}.get(blame(record.outcome), "yellow")
+    parts = (
+        (f"{record.started_at.astimezone():%m-%d %H:%M:%S}", "dim"),
+        (f"{record.operator or record.agent or '-':<16}", ""),
+        (f"{record.action or '-':<28}", "bold"),
+        (f"{record.outcome:<17}", "cyan" if record.operator else colour),
+        (f"{record.duration_ms:>9.1f} ms", ""),
+        (record.request_id, "dim"),
+    )
+    out.print(Text("  ").join(one_line(*part) for part in parts), soft_wrap=True)

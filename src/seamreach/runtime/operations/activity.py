@@ -1,0 +1,54 @@
+"""Calls, latency and spend over time."""
+
+import time
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from seamreach.audit.activity import DAY, HOUR, MINUTE, Dimension, Totals, totals
+from seamreach.store import Store
+
+MAX_POINTS = 120
+MAX_ROWS = 1000
+
+Hours = Annotated[float, Meta(gt=0, le=24 * 400)]
+UsageBy = Literal["agent", "user", "model", "action"]
+
+
+class Span(Struct, forbid_unknown_fields=True):
+    hours: Hours = 1
+
+
+class UsageQuery(Struct, forbid_unknown_fields=True):
+    by: UsageBy = "agent"
+    days: Annotated[int, Meta(ge=1, le=400)] = 30
+    """Whole days in UTC, today among them."""
+
+
+class Overview(Struct):
+    since: float
+    step_s: int
+    totals: Totals
+    series: list[Totals]
+    """One for every step, by `at`."""
+    edges: list[Totals]
+    """By `agent`, `kind` and `system`, the busiest first."""
+
+
+async def overview(store: Store, span: Span) -> Overview:
+    now, grain = time.time(), MINUTE if span.hours <= 6 else HOUR
+    step = grain * max(1, round(span.hours * HOUR / grain / MAX_POINTS))
+    since = int(now - span.hours * HOUR) // step * step + step
+    points = {point.of["at"]: point for point in await totals(store, ["at"], since=since, grain=grain, step=step)}
+    series = [points.get(at) or Totals(of={"at": at}) for at in range(since, int(now) + 1, step)]
+    edges = await totals(store, ["agent", "kind", "system"], since=since, grain=grain)
+    whole = next(iter(await totals(store, [], since=since, grain=grain)), Totals())
+    return Overview(since, step, whole, series, sorted(edges, key=lambda edge: -edge.calls)[:MAX_ROWS])
+
+
+async def usage(store: Store, query: UsageQuery) -> list[Totals]:
+    """The dearest first, and then the busiest."""
+    dimensions: dict[UsageBy, list[Dimension]] = {"agent": ["tenant", "agent"], "user": ["agent", "end_user"]}
+    by, kind = dimensions.get(query.by, ["name"]), None if query.by in dimensions else query.by
+    rows = await totals(store, by, since=time.time() - (query.days - 1) * DAY, grain=DAY, kind=kind)
+    return sorted(rows, key=lambda row: (-row.cost_usd, -row.calls))[:MAX_ROWS]

@@ -1,0 +1,137 @@
+"""Each agent's grants and budgets, and each action's callers."""
+
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import Struct
+
+from seamreach.access.callers import Caller
+from seamreach.audit.activity import HOUR, Totals, totals
+from seamreach.limits.quotas.budgets import Budget, budgets_of, period_around
+from seamreach.limits.quotas.counters import Counter
+from seamreach.reach.controls import Controls
+from seamreach.runtime.gateway import Gateway, Snapshot
+from seamreach.store import Store
+
+MAX_CALLERS_LISTED = 50
+MAX_AGENTS = 100
+
+
+class BudgetState(Struct, kw_only=True):
+    actions: tuple[str, ...]
+    models: tuple[str, ...]
+    unit: str
+    per: str
+    each: str
+    limit: float
+    used: float | None
+    """With what workers have taken and not yet spent. None where each user has a count."""
+    resets_at: datetime
+    runs_out_at: datetime | None
+    """At the period's average pace so far, if that comes before it resets."""
+
+
+class AgentState(Struct, kw_only=True):
+    name: str
+    tenant: str
+    suspended_by: str | None
+    roles: list[str]
+    allow: list[Any]
+    deny: list[Any]
+    models: tuple[str, ...]
+    identities: dict[str, str]
+    budgets: list[BudgetState]
+    last_day: Totals
+
+
+class AgentStates(Struct):
+    agents: list[AgentState]
+    more: int
+    """How many quieter ones were left out."""
+
+
+class ActionState(Struct, kw_only=True):
+    name: str
+    connector: str
+    effect: str
+    description: str
+    params: dict[str, Any]
+    agents: list[str]
+    """The first few that may call it."""
+
+
+async def agent_states(gateway: Gateway, *, named: str = "") -> AgentStates:
+    """Those of the config, and any other caller that was active in the last day or is suspended.
+
+    The suspended come first, and then the busiest. `named` is one's whole name, or else a part of several.
+    """
+    snapshot, store = gateway.snapshot, gateway.resources.store
+    access, suspended = snapshot.config.access, gateway.resources.shared(Controls).suspended
+    recent = {
+        row.of["agent"]: row
+        for row in await totals(store, ["agent", "tenant"], since=time.time() - 23 * HOUR, grain=HOUR)
+    }
+    known = (access.agents.keys() | recent.keys() | suspended.keys()) - {""}
+    names = [named] if named in known else [name for name in known if named.casefold() in name.casefold()]
+    names.sort(key=lambda name: (name not in suspended, -recent.get(name, Totals()).calls, name))
+    states = []
+    for name in names[:MAX_AGENTS]:
+        caller, last_day = snapshot.directory.callers.get(name), recent.get(name, Totals())
+        roles = access.agents[name].roles if caller else []
+        holdings = [access.agents[name], *(access.roles[role] for role in roles)] if caller else []
+        states.append(
+            AgentState(
+                name=name,
+                tenant=caller.tenant if caller else last_day.of.get("tenant", ""),
+                suspended_by=suspended.get(name),
+                roles=roles,
+                allow=[grant for held in holdings for grant in held.allow],
+                deny=[grant for held in holdings for grant in held.deny],
+                models=caller.models.texts if caller else (),
+                identities=dict(caller.identities) if caller else {},
+                budgets=await _budgets(caller, store) if caller else [],
+                last_day=last_day,
+            )
+        )
+    return AgentStates(states, len(names) - len(states))
+
+
+def action_states(snapshot: Snapshot, agent: str | None = None) -> list[ActionState]:
+    callers = (
+        [snapshot.directory.agent(agent)] if agent else list(snapshot.directory.callers.values())[:MAX_CALLERS_LISTED]
+    )
+    states = (
+        ActionState(
+            name=name,
+            connector=action.connector.name,
+            effect=action.effect,
+            description=action.info.description,
+            params=action.info.params,
+            agents=[caller.name for caller in callers if action.is_open_to(caller)],
+        )
+        for name, action in sorted(snapshot.catalog.actions.items())
+    )
+    return [state for state in states if state.agents or not agent]
+
+
+async def _budgets(caller: Caller, store: Store) -> list[BudgetState]:
+    return [await _budget(budget, store) for budget in budgets_of(caller.name, caller.tenant, caller.budgets)]
+
+
+async def _budget(budget: Budget, store: Store) -> BudgetState:
+    now, scope = time.time(), budget.scope
+    start, end = period_around(now, scope.per, scope.timezone)
+    used = None if scope.each == "user" else (await Counter(budget, "", now).read(store, now)).debited
+    runs_out = start + (now - start) * budget.limit / used if used else end
+    return BudgetState(
+        actions=scope.actions,
+        models=scope.models,
+        unit=scope.unit,
+        per=scope.per,
+        each=scope.each,
+        limit=budget.number(budget.limit),
+        used=None if used is None else budget.number(used),
+        resets_at=datetime.fromtimestamp(end, UTC),
+        runs_out_at=datetime.fromtimestamp(runs_out, UTC) if runs_out < end else None,
+    )

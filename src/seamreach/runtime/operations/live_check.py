@@ -1,0 +1,104 @@
+"""Really tries each provider and connector, in ways that change nothing."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from time import monotonic
+
+from msgspec import Struct
+
+from seamreach.llm.chunks import ModelError
+from seamreach.llm.messages import Message
+from seamreach.llm.request import ChatRequest
+from seamreach.llm.routing.names import leaves
+from seamreach.reach.discovery import Discovery
+from seamreach.reach.health.system import System
+from seamreach.reach.health.systems import Systems
+from seamreach.runtime.gateway import Gateway
+
+TIMEOUT_MS = 20_000
+NO_SUCH_MODEL = "seamreach-check"
+
+Check = Callable[[], Awaitable[tuple[bool | None, str]]]
+
+
+class Finding(Struct):
+    name: str
+    ok: bool | None
+    """None where there is no way to try it."""
+    detail: str
+    duration_ms: int
+
+
+def live_checks(gateway: Gateway) -> list[Awaitable[Finding]]:
+    """Opening `gateway` has already tried the store and read every secret."""
+    seam, names = gateway.snapshot.config.seam, gateway.snapshot.models.router.names
+    routed = [
+        *seam.models,
+        *filter(None, [seam.router.default]),
+        *(n for rule in seam.router.rules for n in rule.names),
+    ]
+    models = {leaf.name for name in routed if "*" not in name for leaf in leaves(names.resolve(name))}
+    unused = names.providers.keys() - {model.partition("/")[0] for model in models}
+    checks: dict[str, Check] = {f"model {name}": partial(_ask, gateway, name) for name in sorted(models)}
+    checks |= {f"provider {name}": partial(_ask, gateway, f"{name}/{NO_SUCH_MODEL}") for name in sorted(unused)}
+    for name, system in gateway.resources.shared(Systems).by_name.items():
+        checks[f"connector {name}"] = partial(_probe, gateway, system)
+    if cluster := gateway.snapshot.config.runtime.cluster:
+        checks |= {"etcd": partial(_board, gateway)} if cluster.etcd else {}
+    return [_timed(name, check) for name, check in checks.items()]
+
+
+async def _timed(name: str, check: Check) -> Finding:
+    started = monotonic()
+    return Finding(name, *await check(), round((monotonic() - started) * 1000))
+
+
+async def _ask(gateway: Gateway, model: str) -> tuple[bool | None, str]:
+    request = ChatRequest([Message.user("Say OK.")], model, max_tokens=16, deadline_ms=TIMEOUT_MS)
+    try:
+        await gateway.snapshot.models.router.stream(request).result()
+    except ModelError as error:
+        failure = error.failure
+        if model.endswith(NO_SUCH_MODEL) and failure.status and failure.kind in ("not_found", "invalid_request"):
+            return True, "it answers, and did not refuse the key. Name a model under `models` to try one."
+        return False, str(error)
+    return True, "it answered"
+
+
+async def _probe(gateway: Gateway, system: System) -> tuple[bool | None, str]:
+    connector = system.connector
+    if problem := gateway.resources.shared(Discovery).problems.get(connector.name):
+        return False, f"its actions cannot be listed: {problem}"
+    if not system.instances:
+        return False, "no instance of it is running. Start one."
+    if not connector.has_probe:
+        return await _knock(system)
+    await system.check()
+    if problems := [f"{each.name}: {each.problem}" for each in system.instances.values() if each.problem]:
+        return False, f"{'; '.join(problems)}. Check that it is running, and connectors.{connector.name}."
+    return True, "its probe passed"
+
+
+async def _knock(system: System) -> tuple[bool | None, str]:
+    from yarl import URL
+
+    from seamreach.net import NetworkError
+
+    connector = system.connector
+    urls = [URL(name) for name in system.instances if name.startswith(("http://", "https://"))]
+    for url in urls:
+        try:
+            async with asyncio.timeout(connector.settings.health.max_latency_ms / 1000):
+                (await connector.resources.http.send("HEAD", url, headers={})).close()
+        except (NetworkError, TimeoutError) as error:
+            problem = str(error) or f"{url.origin()} does not answer"
+            return False, f"{problem}. Check that it is running, and connectors.{connector.name}.base_url."
+    if urls:
+        return True, "it answers. Give `health.path` to check more than that."
+    return None, "it has no probe, and a real call could change something."
+
+
+async def _board(gateway: Gateway) -> tuple[bool | None, str]:
+    problem = gateway.resources.board.problem
+    return (False, f"{problem}. Check cluster.etcd.") if problem else (True, "it answered")

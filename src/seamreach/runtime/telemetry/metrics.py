@@ -1,0 +1,89 @@
+"""Prometheus metrics. The workers of one node share their counts through files, as prometheus-client does it."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics, generate_latest
+from prometheus_client.metrics_core import GaugeMetricFamily, Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+
+from seamreach.audit import ModelUse, Record
+from seamreach.audit.outcomes import blame, counted_name
+
+MAX_SERIES = 2000
+"""For each metric. Beyond it, agents and names are counted as `other`."""
+SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+
+Gauges = dict[tuple[str, str, tuple[str, ...]], dict[tuple[str, ...], float]]
+"""By name, help text and label names: the value for each set of labels."""
+
+
+class _Bounded(dict[tuple[str, ...], Any]):
+    """A metric's series by their labels. The first `kept` labels have few values by nature."""
+
+    def __init__(self, metric: Counter | Histogram, *, kept: int) -> None:
+        self._metric, self._kept = metric, kept
+
+    def __missing__(self, labels: tuple[str, ...]) -> Any:
+        if len(self) >= MAX_SERIES:
+            return self._metric.labels(*labels[: self._kept], *["other"] * (len(labels) - self._kept))
+        series = self[labels] = self._metric.labels(*labels)
+        return series
+
+
+class Metrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._registry = registry = CollectorRegistry()
+
+        def counter(name: str, text: str, *labels: str, kept: int) -> _Bounded:
+            return _Bounded(Counter(f"seamreach_{name}", text, labels, registry=registry), kept=kept)
+
+        def histogram(name: str, text: str, *labels: str, kept: int) -> _Bounded:
+            return _Bounded(
+                Histogram(f"seamreach_{name}", text, labels, registry=registry, buckets=_SECONDS), kept=kept
+            )
+
+        who = ("system", "name", "agent")
+        self._calls = counter("calls", "Calls, by how they ended.", "kind", "outcome", "blame", *who, kept=4)
+        self._retries = counter("retries", "Attempts after a call's first.", "kind", "system", kept=2)
+        self._tokens = counter("tokens", "Tokens of model calls.", "direction", *who, kept=2)
+        self._cost = counter("cost_dollars", "The cost of the calls whose price is known.", "kind", *who, kept=2)
+        self._durations = histogram("call_duration_seconds", "Of the calls that were sent.", "kind", "system", kept=2)
+        self._first_outputs = histogram("first_output_seconds", "Until a model's first output.", "system", kept=1)
+
+    def observe(self, record: Record) -> None:
+        kind, use, (system, name) = record.kind, record.model, counted_name(record)
+        agent, cost_usd = record.agent or "", record.price_usd
+        self._calls[kind, record.outcome, blame(record.outcome), system, name, agent].inc()
+        if attempts := len(record.attempts):
+            self._durations[kind, system].observe(record.duration_ms / 1000)
+            if attempts > 1:
+                self._retries[kind, system].inc(attempts - 1)
+        if isinstance(use, ModelUse) and use.input_tokens is not None:
+            cost_usd = use.cost_usd
+            self._tokens["input", system, name, agent].inc(use.input_tokens)
+            self._tokens["output", system, name, agent].inc(use.output_tokens or 0)
+            if use.first_output_ms is not None:
+                self._first_outputs[system,].observe(use.first_output_ms / 1000)
+        if cost_usd:
+            self._cost[kind, system, name, agent].inc(cost_usd)
+
+    def render(self, gauges: Gauges) -> bytes:
+        """It may read files, so call it on a thread."""
+        counts = MultiProcessCollector(None) if SHARED_FOLDER in os.environ else self._registry  # type: ignore[no-untyped-call]
+        return generate_latest(counts) + generate_latest(_Fixed(gauges))
+
+
+class _Fixed:
+    def __init__(self, gauges: Gauges) -> None:
+        self._gauges = gauges
+
+    def collect(self) -> Iterator[Metric]:
+        for (name, text, labels), values in self._gauges.items():
+            family = GaugeMetricFamily(f"seamreach_{name}", text, labels=labels)
+            for key, value in values.items():
+                family.add_metric(key, value)
+            yield family

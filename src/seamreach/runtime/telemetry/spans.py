@@ -1,0 +1,113 @@
+"""Exports each record as an OpenTelemetry span, by the GenAI and MCP conventions. No parameter or prompt goes out."""
+
+import asyncio
+from secrets import token_hex
+from typing import Any
+
+from seamreach.audit import ModelUse, Record
+from seamreach.audit.outcomes import counted_name
+from seamreach.errors import import_extra
+from seamreach.reach.names import tool_name
+from seamreach.runtime.settings import OtlpSettings
+from seamreach.secrets import Secrets
+from seamreach.traces import span_id, standard_trace_id
+
+EXPORT_TIMEOUT_S = 5
+
+
+class Spans:
+    def __init__(self, settings: OtlpSettings, headers: dict[str, str]) -> None:
+        self._api, self._sdk, export, resources, otlp = (
+            import_extra(f"opentelemetry.{name}", extra="otel")
+            for name in (
+                "trace",
+                "sdk.trace",
+                "sdk.trace.export",
+                "sdk.resources",
+                "exporter.otlp.proto.http.trace_exporter",
+            )
+        )
+        endpoint = settings.endpoint.rstrip("/").removesuffix("/v1/traces") + "/v1/traces"
+        exporter = otlp.OTLPSpanExporter(endpoint, headers=headers, timeout=EXPORT_TIMEOUT_S)
+        self._processor = export.BatchSpanProcessor(exporter, schedule_delay_millis=1000, max_queue_size=16_384)
+        self._resource = resources.Resource({"service.name": settings.service_name})
+        self._sampled_below = int(settings.sample * 2**64)
+
+    @classmethod
+    async def open(cls, settings: OtlpSettings, secrets: Secrets) -> "Spans":
+        place = ("telemetry", "otlp", "headers")
+        headers = {
+            name: await secrets.resolve(value, (*place, name)).read() for name, value in settings.headers.items()
+        }
+        return cls(settings, headers)
+
+    def observe(self, record: Record) -> None:
+        api, trace = self._api, int(standard_trace_id(record.trace_id or record.request_id), 16)
+        if trace % 2**64 >= self._sampled_below:  # by the trace, so that every node keeps the same ones
+            return
+
+        def context(span: str, *, is_remote: bool = False) -> Any:
+            return api.SpanContext(trace, int(span, 16), is_remote, api.TraceFlags(api.TraceFlags.SAMPLED))
+
+        start = int(record.started_at.timestamp() * 1e6) * 1000
+        events = [
+            *((step.at_ms, f"{step.stage} {step.verdict}", {}) for step in record.decisions),
+            *(
+                (
+                    tried.at_ms,
+                    "attempt",
+                    {"target": tried.target, "outcome": tried.outcome, "duration_ms": tried.duration_ms},
+                )
+                for tried in record.attempts
+            ),
+        ]
+        name, attributes = _described(record)
+        span = self._sdk.ReadableSpan(
+            name,
+            # A system's own spans name this one as their parent. A repeat that sent nothing must not take its id.
+            context=context(span_id(record.request_id) if record.attempts else token_hex(8)),
+            parent=context(record.parent_span, is_remote=True) if record.parent_span else None,
+            resource=self._resource,
+            attributes={key: value for key, value in attributes.items() if value is not None},
+            events=[self._sdk.Event(what, facts, start + int(at_ms * 1e6)) for at_ms, what, facts in events],
+            kind=api.SpanKind.CLIENT if record.kind == "model" else api.SpanKind.SERVER,
+            status=api.Status(api.StatusCode.UNSET if record.outcome in ("ok", "dry_run") else api.StatusCode.ERROR),
+            start_time=start,
+            end_time=start + int(record.duration_ms * 1e6),
+        )
+        self._processor.on_end(span)
+
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self._processor.shutdown)
+
+
+def _described(record: Record) -> tuple[str, dict[str, Any]]:
+    system, known_name = counted_name(record)
+    attributes: dict[str, Any] = {
+        "seamreach.request_id": record.request_id,
+        "seamreach.tenant": record.tenant,
+        "gen_ai.agent.name": record.agent,
+        "error.type": None if record.outcome in ("ok", "dry_run") else record.outcome,
+    }
+    if isinstance(use := record.model, ModelUse):
+        return f"chat {record.action}", attributes | {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": system or None,
+            "gen_ai.request.model": record.action,
+            "gen_ai.response.model": known_name.partition("/")[2] or None,
+            "gen_ai.response.finish_reasons": use.finish and [use.finish],
+            "gen_ai.conversation.id": use.session,
+            "gen_ai.usage.input_tokens": use.input_tokens,
+            "gen_ai.usage.output_tokens": use.output_tokens,
+            "gen_ai.usage.cache_read.input_tokens": use.cache_read_tokens,
+        }
+    tool = tool_name(known_name) if record.via == "mcp" and known_name else known_name
+    attributes |= {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": tool or None,
+        "seamreach.connector": system or None,
+    }
+    if record.via != "mcp":
+        return f"execute_tool {tool}".strip(), attributes
+    attributes |= {"mcp.method.name": "tools/call", "error.type": attributes["error.type"] and "tool_error"}
+    return f"tools/call {tool}".strip(), attributes

@@ -1,0 +1,58 @@
+"""`GET /metrics`."""
+
+import asyncio
+from contextlib import suppress
+
+from starlette.responses import Response
+from starlette.routing import Route
+
+from seamreach.reach.health.systems import Systems
+from seamreach.reach.writes.inbox import Inbox
+from seamreach.runtime.gateway import Gateway
+from seamreach.runtime.telemetry.metrics import Gauges, Metrics
+from seamreach.server.admin.routing import Asked, operator_route
+from seamreach.store import StoreError
+
+STORE_WAIT_S = 2.0
+
+
+def routes(gateway: Gateway) -> list[Route]:
+    counts = Metrics()
+    gateway.resources.audit.observers.append(counts.observe)
+
+    async def metrics(asked: Asked) -> Response:
+        """This node's metrics, for Prometheus."""
+        text = await asyncio.to_thread(counts.render, await _gauges(gateway))
+        return Response(text, media_type="text/plain; version=0.0.4")
+
+    return [operator_route(gateway, "/metrics", metrics)]
+
+
+async def _gauges(gateway: Gateway) -> Gauges:
+    resources = gateway.resources
+    systems, models = resources.shared(Systems).by_name, gateway.equipment.health.targets.values()
+    pending: dict[str, int] = {}
+    with suppress(StoreError, TimeoutError):
+        pending = await asyncio.wait_for(Inbox(resources.store).counts(), STORE_WAIT_S)
+    return {
+        ("breaker_open", "1 while a connector's or a provider's breaker is open.", ("kind", "system")): {
+            **{("action", name): system.breaker.is_open for name, system in systems.items()},
+            **{("model", health.name.partition("/")[0]): 0 for health in models},
+            **{("model", health.name.partition("/")[0]): 1 for health in models if health.breaker.is_open},
+        },
+        ("instances", "A connector's instances.", ("system", "in_service")): {
+            (name, str(wanted).lower()): sum(each.in_service == wanted for each in system.instances.values())
+            for name, system in systems.items()
+            for wanted in (True, False)
+        },
+        ("pending", "Approvals and unknown outcomes that wait for a person.", ("kind",)): {
+            (kind,): count for kind, count in pending.items()
+        },
+        ("up", "1 while this node can use the store, and the shared table.", ("part",)): {
+            ("store",): not resources.store.problem,
+            ("board",): not resources.board.problem,
+        },
+        ("config_rejected", "1 while the config's latest edit is not in force.", ()): {
+            (): bool(gateway.source.rejection)
+        },
+    }

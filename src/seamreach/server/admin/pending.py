@@ -1,0 +1,29 @@
+"""Approvals and unknown outcomes."""
+
+from starlette.routing import Route
+
+from seamreach.reach.writes.inbox import Inbox, Item, Page, Ruling
+from seamreach.runtime.gateway import Gateway
+from seamreach.server.admin.routing import Asked, operator_route
+
+_ADVICE = 'Send {"verdict": …}, with approved, rejected, happened or not_happened.'
+
+
+async def page(asked: Asked) -> Page:
+    """What waits for a person, oldest first."""
+    after = asked.request.query_params.get("after", "").replace("\0", "")
+    return await Inbox(asked.gateway.resources.store).page(after)
+
+
+async def decide(asked: Asked) -> Item:
+    """Approves or rejects a call, or settles an unknown outcome."""
+    resources, ruling = asked.gateway.resources, await asked.body(Ruling, advice=_ADVICE)
+    ruling.note = ruling.note and resources.secrets.redactor.redact(ruling.note).replace("\0", "")
+    return await Inbox(resources.store).decide(asked["id"], ruling, operator=asked.operator.name, via="http")
+
+
+def routes(gateway: Gateway) -> list[Route]:
+    return [
+        operator_route(gateway, "/admin/pending", page),
+        operator_route(gateway, "/admin/pending/{id}", decide, post="approver"),
+    ]

@@ -1,0 +1,77 @@
+import asyncio
+import json
+
+import jsonschema_rs
+import pytest
+import yaml
+
+from tests.support.cli import seamreach, start
+from tests.support.downstream import downstream
+from tests.support.gateway import ADMIN_KEY, crm_config, gateway_process
+from tests.support.ports import free_port
+
+READ = ("crm.contact.read", {"id": "C-1"})
+
+
+async def test_logs_usage_and_actions_agree_locally_and_by_url(tmp_path):
+    async with downstream() as system, gateway_process(crm_config(system.url), tmp_path) as served:
+        remote = ("--url", served.url, "--key", ADMIN_KEY)
+        await served.invoke(*READ, request_id="first")
+        following = await start("logs", "-f", "--json", *remote, cwd=tmp_path)
+        try:
+            lines = [await following.stdout.readline()]
+            await served.invoke("crm.contact.read", {}, request_id="second", context={"user_stamp": "[red]\x9b2J"})
+            lines.append(await following.stdout.readline())
+        finally:
+            following.kill()
+            await following.communicate()
+        assert [json.loads(line)["request_id"] for line in lines] == ["first", "second"]
+
+        for command in (["logs"], ["usage", "--by", "user"], ["actions"]):
+            local, by_url = await asyncio.gather(*(seamreach(*command, *how, cwd=tmp_path) for how in ((), remote)))
+            assert (local.code, local.out) == (0, by_url.out), local.err
+            assert "\x9b" not in local.out
+            assert {"logs": "invalid_params", "usage": "[red]", "actions": "crm.ticket.create"}[command[0]] in local.out
+        (await seamreach("usage", "--by", "colour", cwd=tmp_path)).assert_refused("--by")
+
+
+async def test_a_live_check_says_what_to_fix_and_calls_no_action(tmp_path):
+    dead = f"http://127.0.0.1:{free_port()}"
+    async with downstream() as system:
+        more = {
+            "connectors": {"erp": {"type": "http", "base_url": dead, "actions": {"erp.read": {"path": "/"}}}},
+            "providers": {"p": {"protocol": "openai-chat", "base_url": dead, "api_key": "dummy"}},
+            "models": {"main": "p/m"},
+        }
+        (tmp_path / "seamreach.yaml").write_text(json.dumps(crm_config(system.url, more)))
+        outcome = await seamreach("check", "--live", "--json", cwd=tmp_path)
+
+    findings = {finding["name"]: finding for finding in json.loads(outcome.out)["live"]}
+    verdicts = {name: finding["ok"] for name, finding in findings.items()}
+    assert verdicts == {"store": True, "model p/m": False, "connector crm": True, "connector erp": False}
+    assert "connectors.erp.base_url" in findings["connector erp"]["detail"]
+    assert (outcome.code, [request.method for request in system.requests]) == (1, ["HEAD"])
+
+
+@pytest.mark.parametrize(
+    ("config", "is_valid"),
+    [
+        (crm_config("http://127.0.0.1:1"), True),
+        ({"agents": {"a": {"allow": "crm.*"}}, "providers": None}, True),
+        ({"agents": {"a": {"alow": []}}}, False),
+        ({"connectors": {"crm": {"type": "sql", "base_url": "x"}}}, False),
+    ],
+)
+def test_the_schema_judges_a_config_as_the_reader_does(config, is_valid):
+    from seamreach.runtime.operations.config_schema import config_schema
+
+    assert jsonschema_rs.is_valid(config_schema(), config) == is_valid
+
+
+async def test_init_points_editors_to_a_schema_that_its_config_follows(tmp_path):
+    await seamreach("init", cwd=tmp_path)
+    text = (tmp_path / "seamreach.yaml").read_text()
+    schema = json.loads((tmp_path / text.splitlines()[0].partition("$schema=")[2]).read_text())
+
+    jsonschema_rs.validate(schema, yaml.safe_load(text))
+    assert json.loads((await seamreach("check", "--schema", cwd=tmp_path)).out) == schema

@@ -1,0 +1,76 @@
+import asyncio
+import json
+import signal
+
+from aiohttp import web
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.sdk.trace import TracerProvider
+from prometheus_client.parser import text_string_to_metric_families
+
+from seamreach import Agent, Seam
+from seamreach.testing import Call, Say, ScriptedProvider
+from tests.support.downstream import Answer, downstream
+from tests.support.gateway import ADMIN_KEY, KEY, crm_config, gateway_process, running_gateway
+from tests.support.ports import free_port
+
+READ = ("crm.contact.read", {"id": "C-1"})
+
+
+async def scrape(served):
+    async with served.http.get(f"{served.url}/metrics", headers={"Authorization": f"Bearer {ADMIN_KEY}"}) as response:
+        return await response.text()
+
+
+async def test_one_trace_runs_from_the_agent_to_the_system(tmp_path):
+    spans, port = [], free_port()
+
+    async def collect(request):
+        assert request.headers["x-token"] == "collector-token"
+        for resource in ExportTraceServiceRequest.FromString(await request.read()).resource_spans:
+            spans.extend(span for scope in resource.scope_spans for span in scope.spans)
+        return web.Response()
+
+    app = web.Application()
+    app.router.add_post("/v1/traces", collect)
+    await (collector := web.AppRunner(app)).setup()
+    await web.TCPSite(collector, "127.0.0.1", port).start()
+    async with (
+        downstream() as system,
+        ScriptedProvider([Say(calls=[Call("crm_contact_read", {"id": "C-private"})]), Say("Done.")]) as model,
+    ):
+        more = {
+            "providers": {"p": {"protocol": "openai-chat", "base_url": model.url + "/v1", "api_key": "dummy"}},
+            "agents": {"support": {"models": ["p/*"]}},
+            "telemetry": {"otlp": {"endpoint": f"http://127.0.0.1:{port}", "headers": {"x-token": "collector-token"}}},
+        }
+        async with (
+            running_gateway(crm_config(system.url, more), tmp_path) as served,
+            Seam(url=served.url, key=KEY) as seam,
+        ):
+            with TracerProvider().get_tracer("agent").start_as_current_span("ticket") as own:
+                done = await Agent(seam, reach=served.reach, model="p/m").run("Who is it?")
+            kinds = [record.kind for record in await served.gateway.records(done.trace_id)]
+    await collector.cleanup()
+
+    trace, parent = (f"{own.context.trace_id:032x}", f"{own.context.span_id:016x}")
+    assert kinds == ["model", "action", "model"]
+    assert [span.name for span in spans] == ["chat p/m", "execute_tool crm.contact.read", "chat p/m"]
+    assert {(span.trace_id.hex(), span.parent_span_id.hex()) for span in spans} == {(trace, parent)}
+    assert system.requests[0].headers["traceparent"] == f"00-{trace}-{spans[1].span_id.hex()}-01"
+    assert "gen_ai.usage.output_tokens" in {attribute.key for attribute in spans[0].attributes}
+    assert "C-private" not in str(spans)
+
+
+async def test_workers_add_up_their_metrics_and_log_failures_as_json(tmp_path):
+    async with downstream() as system, gateway_process(crm_config(system.url), tmp_path, "--workers", 2) as served:
+        await asyncio.gather(*(served.invoke(*READ) for _ in range(40)))
+        await asyncio.gather(*(served.invoke(f"made.up{number}") for number in range(20)))
+        system.default = Answer({}, status=500)
+        await served.invoke("crm.ticket.create", request_id="r-1")
+        families = {family.name: family.samples for family in text_string_to_metric_families(await scrape(served))}
+        served.process.send_signal(signal.SIGTERM)
+        lines = [json.loads(line) for line in (await served.process.stderr.read()).splitlines()]
+
+    calls = {(sample.labels["name"], sample.labels["blame"]): sample.value for sample in families["seamreach_calls"]}
+    assert calls == {(READ[0], "ok"): 40, ("", "mistake"): 20, ("crm.ticket.create", "failed"): 1}
+    assert [(line["request_id"], line["agent"]) for line in lines if "request_id" in line] == [("r-1", "support")]
