@@ -1,3 +1,4 @@
+import asyncio
 import csv
 import io
 import json
@@ -6,11 +7,11 @@ import stat
 
 import pytest
 
-from seamreach import ConfigError, Reach
-from seamreach.reach.exports.download import pieces_of, save
+from seamreach import ConfigError, Reach, SeamreachError, sync
 from seamreach.reach.exports.files import Exports
 from tests.sql.scenarios import config, exported
 from tests.support.gateway import ADMIN_KEY, KEY, refusal, running_gateway
+from tests.support.ports import free_port
 
 NUMBERS = "with recursive s(n) as (select 1 union all select n + 1 from s limit 5000) select n from s"
 
@@ -40,12 +41,39 @@ async def test_only_the_agent_that_exported_can_download(url, tmp_path):
         result = await served.reach.invoke("export", {"sql": NUMBERS})
         for key, status in ((KEY + "2", 404), (ADMIN_KEY, 401), (None, 401)):
             assert (await served.request(result["path"], key=key))[0] == status
-        response = await served.http.get(served.url + result["path"], headers={"Authorization": f"Bearer {KEY}"})
-        assert response.content_type == "text/csv"
-        saved = await save(pieces_of(response, silence_s=30), tmp_path / "numbers.csv")
+        async with served.http.get(served.url + result["path"], headers={"x-api-key": KEY}) as response:
+            assert response.content_type == "text/csv"
+        async with Reach(served.url, key=KEY + "2") as other:
+            assert (await refusal(other.download(result, tmp_path / "numbers.csv"))).code == "not_found"
+        assert not list(tmp_path.glob("*numbers*"))
+        saved = await served.reach.download(result, tmp_path / "numbers.csv")
     assert saved.read_text().split() == ['"n"', *map(str, range(1, 5001))]
     assert saved.stat().st_size == result["bytes"]
     assert stat.S_IMODE((tmp_path / ".seamreach/exports" / result["export_id"]).stat().st_mode) == 0o600
+
+
+def test_a_script_with_no_server_downloads_an_export(url, tmp_path):
+    with sync.Reach.local(config(url), agent="analyst", data=tmp_path / "data") as reach:
+        result = reach.invoke("export", {"sql": NUMBERS, "format": "jsonl"})
+        saved = reach.download(result["export_id"], str(tmp_path / "numbers.jsonl"))
+        with pytest.raises(SeamreachError, match="not an export"):
+            reach.download(reach.invoke("query", {"sql": "select 1"}), saved)
+    assert [json.loads(line)["n"] for line in saved.read_text().splitlines()] == list(range(1, 5001))
+
+
+async def test_a_failed_download_leaves_the_earlier_file(tmp_path):
+    async def cut_short(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\nn\r\n1\r\n")
+        writer.close()
+
+    (earlier := tmp_path / "numbers.csv").write_text("yesterday's")
+    async with await asyncio.start_server(cut_short, "127.0.0.1") as server:
+        for port in (server.sockets[0].getsockname()[1], free_port()):
+            async with Reach(f"http://127.0.0.1:{port}", key=KEY) as reach:
+                error = await refusal(reach.download("ex_1", earlier))
+            assert (error.code, error.retryable) == ("degraded", True)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["yesterday's"]
 
 
 async def test_an_export_expires_and_its_file_goes(url, tmp_path):

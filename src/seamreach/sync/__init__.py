@@ -99,6 +99,7 @@ class Reach(_Facade[reach.Reach]):
     invoke = _blocking(reach.Reach.invoke)
     batch = _blocking(reach.Reach.batch)
     actions = _blocking(reach.Reach.actions)
+    download = _blocking(reach.Reach.download)
 
 
 class Run:
