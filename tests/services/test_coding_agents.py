@@ -43,6 +43,12 @@ def assert_done(on, printed):
     assert (last.system, last.messages[: len(first.messages)]) == (first.system, first.messages)
 
 
+async def run_codex(on, model="smart"):
+    (on.home / ".codex").mkdir()
+    (on.home / ".codex/config.toml").write_text(QUIET_CODEX + on.example("Codex", "toml").replace("smart", model))
+    return await on.run("sh", "-ec", on.example("Codex", "sh"))
+
+
 @pytest.mark.parametrize("protocol", ["openai-responses", "openai-chat", "gemini"])
 @loopback_only
 async def test_claude_code_completes_a_task(tmp_path, protocol):
@@ -61,7 +67,15 @@ async def test_codex_completes_a_task(tmp_path, protocol):
     program("codex")
     async with stage(protocol, task(Call("exec_command", {"cmd": "cat ticket.txt"})), tmp_path) as on:
         (on.home / "ticket.txt").write_text(TICKET)
-        (on.home / ".codex").mkdir()
-        (on.home / ".codex/config.toml").write_text(QUIET_CODEX + on.example("Codex", "toml"))
-        printed = await on.run("sh", "-ec", on.example("Codex", "sh"))
+        printed = await run_codex(on)
     assert_done(on, printed)
+
+
+@loopback_only
+async def test_codex_calls_its_freeform_tool_under_a_model_name_that_it_knows(tmp_path):
+    program("codex")
+    call = Call("functions__exec", {"input": f'text(await tools.{READ_CONTACT}({{id: "C-1"}}));'})
+    script = [Say(thinking="The CRM will know.", calls=[call]), "I found the contact."]
+    async with stage("anthropic", script, tmp_path, alias="gpt-6.1-sol") as on:
+        assert await run_codex(on, "gpt-6.1-sol") == "I found the contact.\n"
+    assert COMPANY in str(on.provider.requests[1].request.messages[-1])

@@ -33,14 +33,14 @@ class Stage:
 
 
 @asynccontextmanager
-async def stage(protocol, script, folder):
-    """The alias `smart` plays `script` in `protocol`, and every contact is `COMPANY`."""
+async def stage(protocol, script, folder, *, alias="smart"):
+    """The model `alias` plays `script` in `protocol`, and every contact is `COMPANY`."""
     async with ScriptedProvider(script) as provider, downstream() as crm:
         crm.default = Answer({"company": COMPANY})
         models = {
             "providers": {"scripted": provider.config(protocol)},
-            "models": {"smart": "scripted/thinker"},
-            "agents": {"support": {"models": ["smart"]}},
+            "models": {alias: "scripted/thinker"},
+            "agents": {"support": {"models": [alias]}},
         }
         (home := folder / "home").mkdir()
         async with running_gateway(crm_config(crm.url, models), folder) as served:
