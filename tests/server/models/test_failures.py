@@ -98,3 +98,23 @@ async def test_a_reader_that_stops_stops_the_model(tmp_path):
             before = model.written
             await asyncio.sleep(0.05)
     assert model.written < 1000
+
+
+@pytest.mark.parametrize("chunks_first", [0, 2])
+async def test_an_interceptors_exception_is_an_error_of_the_protocol(tmp_path, provider, caplog, chunks_first):
+    async def faulty(request, next):
+        stream = next(request)
+        for _ in range(chunks_first):
+            yield await anext(stream)
+        raise KeyError("private detail")
+
+    provider.play(lambda request: "It is sunny.")
+    config = {"providers": {"p": provider.config()}, "agents": {"support": {"key": KEY, "models": ["*"]}}}
+    equipment = Equipment(interceptors=[faulty])
+    async with Gateway(config, data=tmp_path, equipment=equipment) as gateway, serving(gateway) as url:
+        for kind, stream in product(CLIENTS, [True, False]):
+            async with kind(url) as client:
+                with pytest.raises(SDK_ERRORS, match="an interceptor raised KeyError") as caught:
+                    await client.ask("p/m", HI, stream=stream)
+            assert "private detail" not in str(caught.value)
+    assert "private detail" in caplog.text

@@ -1,5 +1,6 @@
 """One model call under its agent's name: the grant, the budget, the stream, and on every way out the record."""
 
+import logging
 from datetime import UTC, datetime
 from functools import lru_cache
 from time import monotonic
@@ -23,6 +24,8 @@ from seamreach.traces import split_trace
 
 MAX_LABEL_LENGTH = 256
 
+_logger = logging.getLogger("seamreach.models")
+
 
 class ModelMeter:
     """Belongs to one snapshot of the config. It is the outermost interceptor."""
@@ -42,7 +45,9 @@ class ModelMeter:
         via: str,
         request_id: str | None = None,
         trace_id: str | None = None,
+        remote: bool = False,
     ) -> Stream:
+        """An interceptor's exception reaches the caller. A `remote` one gets a failure, and the log the traceback."""
         trace_id, parent_span = split_trace(trace_id or _label(request.trace_id))
         record = Record(
             request_id=request_id or new_request_id(),
@@ -58,10 +63,12 @@ class ModelMeter:
         )
         progress = Progress()
         return Stream.from_batches(
-            self._run(caller, request, record, progress), output=request.output, progress=progress
+            self._run(caller, request, record, progress, remote), output=request.output, progress=progress
         )
 
-    async def _run(self, caller: Caller, request: ChatRequest, record: Record, progress: Progress) -> Batches:
+    async def _run(
+        self, caller: Caller, request: ChatRequest, record: Record, progress: Progress, remote: bool
+    ) -> Batches:
         started, audit = monotonic(), self._resources.audit
         use = record.model = ModelUse(task=_label(request.task), session=_label(request.session))
         hold: Hold | None = None
@@ -106,12 +113,12 @@ class ModelMeter:
             close(Finish("error", attempts=0, failure=error.failure))
             raise
         except Exception as error:
-            close(
-                Finish(
-                    "error", attempts=0, failure=Failure("protocol", f"an interceptor raised {type(error).__name__}")
-                )
-            )
-            raise
+            failure = Failure("protocol", f"an interceptor raised {type(error).__name__}")
+            close(Finish("error", attempts=0, failure=failure))
+            if not remote:
+                raise
+            _logger.exception("an interceptor failed in request %s", record.request_id)
+            raise ModelError(failure) from error
         finally:
             so_far = progress.innermost
             close(Finish("abort", model=so_far.model, attempts=so_far.attempts))

@@ -51,7 +51,7 @@ class ModelEndpoint:
         except StoreError:
             record_refusal(gateway, caller, _NO_STORE, via=via, request_id=request_id, trace_id=trace_id)
             raise Refusal(_NO_STORE) from None
-        stream = meter.stream(caller, request, via=via, request_id=request_id, trace_id=trace_id)
+        stream = meter.stream(caller, request, via=via, request_id=request_id, trace_id=trace_id, remote=True)
         return _Call(scope, request_id, protocol, incoming, stream, carrier)
 
 
