@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from seamreach.audit.activity import forget
 from seamreach.reach.announcer import Announcer
+from seamreach.reach.connectors.service import history
 from seamreach.reach.exports.files import Exports
 from seamreach.reach.resources import Resources
 from seamreach.reach.writes.inbox import Inbox, announce_unknown
@@ -42,6 +43,7 @@ class Upkeep:
         records_from = now - settings.records_days * DAY_S
         await prune(store, "calls", "ended_at", before=records_from, only=_UNLESS_UNKNOWN)
         await forget(store, before=records_from)
+        await history.expire(store, before=records_from)
         await prune(store, "writes", "ended_at", before=now - settings.writes_days * DAY_S)  # unknown ones have no end
         await prune(store, "call_batches", "written_at", before=now - 30 * DAY_S)
         await prune(store, "approvals", "expires_at", before=now - DAY_S)

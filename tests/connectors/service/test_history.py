@@ -1,15 +1,21 @@
-import asyncio
+import time
 
+from seamreach import Gateway
 from seamreach.reach.connectors.service import history
 from seamreach.reach.connectors.service.protocol import Registration
-from tests.support.stores import make_store, postgres_server  # noqa: F401
+from seamreach.reach.upkeep import Upkeep
 
 
-async def test_an_event_that_every_node_notes_is_kept_once(make_store):  # noqa: F811
-    stores = [await make_store() for _ in range(3)]
-    instance = Registration(id="a", address="http://127.0.0.1:1", actions={"shop.read": {}})
-    for event in ("registered", "expired", "registered", "left", "expired"):
-        await asyncio.gather(*(store.transact(history.noting("shop", event, instance)) for store in stores))
-    entries = await history.latest(stores[0], "shop", count=10)
-    assert [entry.event for entry in entries] == ["registered", "expired", "registered", "left"]
-    assert entries[-1].instance == instance
+async def test_retention_keeps_running_instances_and_each_connectors_last_entry(tmp_path, monkeypatch):
+    events = [
+        ("running", "registered"), ("old", "registered"), ("old", "left"), ("last", "registered"), ("last", "expired"),
+    ]  # fmt: skip
+    async with Gateway({}, data=tmp_path) as gateway:
+        store, now = gateway.resources.store, time.time()
+        for name, event in events:
+            instance = Registration(id=name, address="http://127.0.0.1:1", actions={})
+            await store.transact(history.noting("shop", event, instance))
+        for days, kept in ((89, events), (91, [events[0], events[-1]])):
+            monkeypatch.setattr(time, "time", lambda days=days: now + days * 86400)
+            await gateway.resources.shared(Upkeep).expire()
+            assert [(each.instance.id, each.event) for each in await history.latest(store, "shop", count=9)] == kept

@@ -8,3 +8,4 @@ CREATE TABLE registrations (
     PRIMARY KEY (connector, instance, position)
 );
 CREATE INDEX registrations_by_time ON registrations (connector, happened_at);
+CREATE INDEX registrations_by_age ON registrations (happened_at);

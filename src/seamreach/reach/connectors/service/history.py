@@ -8,8 +8,13 @@ import msgspec
 
 from seamreach.reach.connectors.service.protocol import Registration
 from seamreach.store import Store, Transaction
+from seamreach.store.pruning import prune
 
 Event = Literal["registered", "left", "expired"]
+
+_LATER = "EXISTS (SELECT 1 FROM registrations AS later WHERE later.connector = registrations.connector AND {})"
+_FOLLOWED = _LATER.format("later.happened_at > registrations.happened_at")
+_SUPERSEDED = _LATER.format("later.instance = registrations.instance AND later.position > registrations.position")
 
 
 class Entry(msgspec.Struct):
@@ -47,3 +52,9 @@ async def latest(store: Store, connector: str, *, count: int) -> list[Entry]:
         Entry(datetime.fromtimestamp(at, UTC), event, msgspec.json.decode(text, type=Registration))
         for at, event, text in reversed(rows)
     ]
+
+
+async def expire(store: Store, *, before: float) -> None:
+    """Keeps the registration of an instance that still runs, and each connector's last entry, for its actions."""
+    only = f"({_SUPERSEDED} OR (event <> 'registered' AND {_FOLLOWED}))"
+    await prune(store, "registrations", "happened_at", before=before, only=only)
