@@ -53,4 +53,5 @@ agents:
   assistant:
     key: file://.seamreach/assistant.key
     allow: [notes.*]
+    # models: [fast]  # the models that it may use through the gateway
     # identities: {crm: reader}  # needed for each connector that has identities

@@ -83,10 +83,7 @@ class SqlConnector(BaseConnector):
     async def probe(self, instance: str) -> None:
         """One login that works is enough: another's wrong password says nothing about the database."""
         assert self._driver is not None
-        identities: list[Identity | None] = [
-            Identity(name, credential, self.resources, (*self.path, "identities", name))
-            for name, credential in self.settings.identities.items()
-        ]
+        identities: list[Identity | None] = [*self.identities.values()]
         *others, last = identities or [None]
         for identity in others:
             try:
