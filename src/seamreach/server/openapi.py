@@ -70,6 +70,7 @@ def _document(routes: Sequence[Route]) -> dict[str, Any]:
     (failure, *schemas), components = msgspec.json.schema_components(
         [Failure, *kinds], ref_template="#/components/schemas/{name}"
     )
+    components = _in_ecmascript(components)
     paths: dict[str, dict[str, Any]] = {}
     for route, request, answer in zip(routes, schemas[::2], schemas[1::2], strict=True):
         for method in (route.methods or set()) - {"HEAD"}:
@@ -97,3 +98,9 @@ def _document(routes: Sequence[Route]) -> dict[str, Any]:
 
 def _json(schema: dict[str, Any]) -> dict[str, Any]:
     return {"content": {"application/json": {"schema": schema}}}
+
+
+def _in_ecmascript(schemas: dict[str, Any]) -> dict[str, Any]:
+    """JSON Schema's regular expressions lack Python's anchors, and their own match only at the ends of the text."""
+    text = msgspec.json.encode(schemas).replace(rb'"pattern":"\\A', b'"pattern":"^').replace(rb'\\Z"', b'$"')
+    return msgspec.json.decode(text, type=dict[str, Any])
