@@ -1,6 +1,6 @@
 import json
 
-from seamreach.schema import Validator
+from seamreach.schema.validation import Validator
 from tests.support.gateway import running_gateway
 
 
