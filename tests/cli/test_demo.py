@@ -7,12 +7,18 @@ import shutil
 import signal
 from subprocess import PIPE
 
+import aiohttp
 import pytest
 
 from seamreach import Agent, Reach, Seam
 from seamreach.cli.demo.stage import staged
+from seamreach.cli.demo.story import incident
+from seamreach.cli.demo.traffic import connected
+from seamreach.reach.writes.inbox import Inbox
+from seamreach.runtime.operations.systems import system_states
 from seamreach.testing import Call, Say, ScriptedProvider
 from tests.support.cli import COMMAND, seamreach
+from tests.support.gateway import refusal
 
 
 async def test_without_a_terminal_it_tells_the_story_exits_and_leaves_nothing(tmp_path):
@@ -27,6 +33,8 @@ async def test_without_a_terminal_it_tells_the_story_exits_and_leaves_nothing(tm
         "✗ refused invalid_params",
         "✗ refused denied",
         "case E-301",
+        "? unknown outcome_unknown",
+        "✗ refused degraded",
     ):
         assert part in story
     assert "crm.ticket.escalate" in story.partition("One trace")[2]
@@ -46,6 +54,19 @@ async def test_the_scripted_model_acts_on_what_the_tools_return():
     assert "T-1 is not among the tickets" in missing.text
 
 
+async def test_in_the_incident_the_analyst_trips_the_breaker_and_one_write_lands_in_the_inbox():
+    async with staged(pace_s=0) as stage, connected(stage) as traffic:
+        await incident(stage, traffic)
+        offered = await refusal(traffic.reach["ticket-agent"].invoke("billing.invoice.list", {"customer": "C-10086"}))
+        await stage.gateway.resources.audit.flush()
+        billing = next(each for each in (await system_states(stage.gateway)).connectors if each.name == "billing")
+        inbox = await Inbox(stage.gateway.resources.store).page()
+
+    assert (billing.breaker.state, billing.load[0].of["agent"]) == ("open", "analyst")
+    assert (offered.code, list(offered.alternatives)) == ("degraded", ["data.payments.list"])
+    assert [(item.kind, item.action) for item in inbox.items] == [("unknown", "billing.credit.create")]
+
+
 async def test_model_replaces_the_script(tmp_path):
     async with ScriptedProvider([Say(calls=[Call("crm_ticket_read", {"id": "T-1042"})]), "My own words."]) as provider:
         (tmp_path / "seamreach.yaml").write_text(json.dumps({"providers": {"own": provider.config("anthropic")}}))
@@ -57,7 +78,7 @@ async def test_model_replaces_the_script(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="one of the suggested commands is curl")
-async def test_in_a_terminal_it_serves_the_suggested_commands_until_ctrl_c(tmp_path):
+async def test_in_a_terminal_it_serves_live_traffic_and_the_suggested_commands_until_ctrl_c(tmp_path):
     keyboard, terminal = pty.openpty()
     env = os.environ | {"TERM": "dumb", "TMPDIR": str(tmp_path)}
     demo = await asyncio.create_subprocess_exec(*COMMAND, "demo", stdout=terminal, stderr=PIPE, cwd=tmp_path, env=env)
@@ -72,6 +93,10 @@ async def test_in_a_terminal_it_serves_the_suggested_commands_until_ctrl_c(tmp_p
         assert shell.returncode == 0, err
         for answer in (b"P-7005", b"two charges", b"denied"):
             assert answer in out
+        url, key = re.search(r"(http://\S+)/console/#key=(\S+)", shown.decode()).groups()
+        async with aiohttp.ClientSession(url, headers={"Authorization": f"Bearer {key}"}) as http, asyncio.timeout(30):
+            while '"crm.customer.read"' not in await (await http.get("/admin/calls?agent=sales-agent")).text():
+                await asyncio.sleep(0.05)
         demo.send_signal(signal.SIGINT)
         assert (await demo.stderr.read(), await demo.wait()) == (b"", 0)
     finally:

@@ -10,7 +10,7 @@ const dated = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyl
 
 export const count = (number) => (number == null ? NONE : (number < 1e5 ? grouped : compact).format(number));
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
-export const usd = (amount) => (amount == null ? NONE : `$${(amount && amount < 0.1 ? small : cents).format(amount)}`);
+export const usd = (amount) => (amount == null ? NONE : `$${(amount && amount < 0.095 ? small : cents).format(amount)}`);
 export const sum = (rows, field) => rows.reduce((total, row) => total + row[field], 0);
 
 /** Rounded down, so that 100% means all. */

@@ -1,12 +1,11 @@
 // Agents on the left, what they call on the right, and a line for each pair: thicker for more calls.
 
 import { h } from "./dom.js";
-import { count, percent, plural, sum } from "./format.js";
-import { badge, HEALTH_TONES, href } from "./parts.js";
+import { percent, plural, sum } from "./format.js";
+import { badge, HEALTH_TONES, href, SEVERITY } from "./parts.js";
 
 const ROW = 56;
 const MOST_ROWS = 10;
-const SEVERITY = ["down", "impaired", "up"];
 
 export function map(allEdges, { connectors, models }) {
   const edges = allEdges.filter(({ of }) => of.agent && of.system);
@@ -64,7 +63,7 @@ function agentNode({ name, edges }) {
 
 function systemNode({ name, type, health, edges }) {
   const tone = HEALTH_TONES[health] ?? "idle";
-  const summary = [type, `${count(sum(edges, "calls"))} calls`].filter(Boolean).join(" · ");
+  const summary = [type, plural(sum(edges, "calls"), "call")].filter(Boolean).join(" · ");
   const label = [h("strong", name), health && badge(tone, health), h("small", summary)];
   return h("a.node", { class: tone, href: href("systems", { name }) }, label);
 }

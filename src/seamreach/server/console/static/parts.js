@@ -4,6 +4,7 @@ import { queryOf, session } from "./api.js";
 import { h } from "./dom.js";
 
 export const HEALTH_TONES = { up: "ok", impaired: "mistake", down: "failed" };
+export const SEVERITY = ["down", "impaired", "up"];
 export const BLAME_LABELS = { ok: "Succeeded", mistake: "Callers' mistakes", held: "Held", failed: "Systems' failures" };
 
 export const href = (page, params = {}) => `#/${page}${queryOf(params)}`;
@@ -34,6 +35,7 @@ export function facts(values) {
 /** A column is its title, a function from a row to its cell, and optionally a class. */
 export function table(columns, rows) {
   const head = h("tr", columns.map(([title, , style]) => h("th", { class: style }, title)));
-  const body = rows.map((row) => h("tr", columns.map(([, cell, style]) => h("td", { class: style }, [cell(row)]))));
+  const cells = (row) => columns.map(([title, cell, style]) => h("td", { class: style, "data-title": title }, cell(row)));
+  const body = rows.map((row) => h("tr", cells(row)));
   return h(".scroll", h("table", h("thead", head), h("tbody", body)));
 }

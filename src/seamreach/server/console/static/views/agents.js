@@ -4,7 +4,7 @@ import { get, post } from "../api.js";
 import { change } from "../dialog.js";
 import { h } from "../dom.js";
 import { count, fromNow, fullTime, plural, usd } from "../format.js";
-import { badge, card, empty, facts, heading, link, meter } from "../parts.js";
+import { badge, card, empty, facts, heading, href, link, meter } from "../parts.js";
 
 export const title = "Agents";
 
@@ -15,7 +15,7 @@ export const load = ({ name }) => get("agents", { name });
 export function controls({ name }) {
   const onsubmit = (event) => {
     event.preventDefault();
-    location.hash = link("agents", { name: field.value.trim() }).hash;
+    location.hash = href("agents", { name: field.value.trim() });
   };
   const field = h("input", { type: "search", placeholder: "Find an agent", "aria-label": "Find an agent", value: name });
   return [heading(title, h("form.find", { role: "search", onsubmit }, name && link("agents", {}, "Show all"), field))];
@@ -65,7 +65,7 @@ function budget({ actions, models, unit, per, limit, used, resets_at, runs_out_a
   return h(
     ".budget",
     scope,
-    h("span", h("strong", amount(used)), ` of ${size}`),
+    h("span", { title: "Spent, or reserved for running calls" }, h("strong", amount(used)), ` of ${size}`),
     meter(limit ? used / limit : 1, tone),
     h("small", { class: tone !== "ok" && `text ${tone}` }, outlook),
     h("small", { title: fullTime(resets_at) }, `Resets ${fromNow(resets_at)}`),

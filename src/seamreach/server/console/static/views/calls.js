@@ -41,7 +41,7 @@ export function render({ records, next }, params) {
     params.before && link("calls", { ...params, before: null }, "← Latest"),
     next && link("calls", { ...params, before: next }, "Older →"),
   );
-  if (records.length) return [h(".card.flush", table(COLUMNS, records)), paging];
+  if (records.length) return [h(".card.flush.calls", table(COLUMNS, records)), paging];
   if (next) return [empty("No match yet", `This search has read back to ${fullTime(next * 1000)}.`), paging];
   if (Object.values(params).some(Boolean)) return [empty("No call matches", "Ids and names must be exact."), paging];
   return empty("No calls yet", "Each one appears here as it ends. Try ", h("code", "seamreach call ACTION"), ".");

@@ -36,7 +36,7 @@ function item({ id, kind, action, agent, tenant, user_stamp, params, request_id,
       level: "approver",
       style,
       disabled: isEarly,
-      title: `${label}: ${action} by ${agent}?`,
+      title: `${action} by ${agent}`,
       detail: [json(params), h("p", effect)],
       hasNote: true,
       act: (note) => post(["pending", id], { verdict, note }),
@@ -48,7 +48,7 @@ function item({ id, kind, action, agent, tenant, user_stamp, params, request_id,
     Request: link("timeline", { request: request_id }, request_id),
     Since: `${fullTime(since)} (${fromNow(since)})`,
     Expires: expires_at && fromNow(expires_at),
-    "The agent was told": message,
+    Answer: message,
   });
   const advice = isEarly ? `It could still arrive. Settle it ${fromNow(settle_after)}.` : "Check in the system itself first.";
   return card(

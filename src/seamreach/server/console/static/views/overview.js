@@ -64,7 +64,7 @@ function tiles(totals) {
   return h(
     ".tiles",
     tile("Calls", count(calls), `${count(held)} held`, { to: href("calls") }),
-    tile("Success rate", percent(ok, ok + failed), "without mistakes or held"),
+    tile("Success rate", percent(ok, ok + failed), `of ${count(ok + failed)} let through`),
     tile(BLAME_LABELS.failed, count(failed), `${percent(failed, calls || 1)} of calls`, { tone: failed > 0 && "failed", to: problems }),
     tile(BLAME_LABELS.mistake, count(mistake), `${percent(mistake, calls || 1)} of calls`, { tone: mistake > 0 && "mistake", to: problems }),
     tile("Latency, 95th", duration(totals.p95_ms), `median ${duration(totals.p50_ms)}`),

@@ -4,11 +4,10 @@ import { get, post } from "../api.js";
 import { change } from "../dialog.js";
 import { h } from "../dom.js";
 import { count, duration, percent, sum } from "../format.js";
-import { agentLink, badge, card, empty, heading, HEALTH_TONES, link, meter, table } from "../parts.js";
+import { agentLink, badge, card, empty, heading, HEALTH_TONES, link, meter, SEVERITY, table } from "../parts.js";
 
 export const title = "Connectors and models";
 
-const SEVERITY = ["down", "impaired", "up"];
 const STATE_TONES = { serving: "ok", drained: "held", ejected: "failed", idle: "idle" };
 
 export const load = () => get("systems");
@@ -76,7 +75,7 @@ function instances({ name, instances, is_probed, running, max_concurrency }) {
   ];
   return [
     h("h3", "Instances", h("small", `${count(used)} of ${count(max_concurrency)} slots in use on this worker`)),
-    instances.length ? table(columns, instances) : h("p.muted", "None is running."),
+    instances.length ? h(".instances", table(columns, instances)) : h("p.muted", "None is running."),
   ];
 }
 

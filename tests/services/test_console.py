@@ -1,0 +1,267 @@
+"""The console in a real browser, against a real gateway."""
+
+import json
+import re
+from urllib.parse import urlencode
+
+import pytest
+from pytest_asyncio import fixture
+
+from seamreach.cli.demo.stage import staged
+from seamreach.cli.demo.story import incident
+from seamreach.cli.demo.traffic import connected
+from tests.support.browser import OFFLINE
+from tests.support.downstream import RESET, Answer, downstream
+from tests.support.gateway import ADMIN_KEY, KEY, crm_config, refusal, running_gateway
+from tests.support.servers import environment, program
+
+pytestmark = [pytest.mark.services, pytest.mark.asyncio(loop_scope="module")]
+playwright = pytest.importorskip("playwright.async_api")
+expect = playwright.expect
+expect.set_options(timeout=15_000)
+
+PAGES = ("overview", "calls", "systems", "agents", "inbox", "config")
+NEEDS_APPROVAL = {"agents": {"support": {"policies": [{"actions": "crm.ticket.create", "approval": True}]}}}
+
+
+@fixture(scope="module", loop_scope="module")
+async def browser(tmp_path_factory):
+    env = environment(tmp_path_factory.mktemp("chromium"))
+    async with playwright.async_playwright() as driver:
+        yield await driver.chromium.launch(executable_path=program("chromium"), args=OFFLINE, env=env)
+
+
+@fixture(loop_scope="module")
+async def page(browser):
+    """It fails its test on a script's error, on a breach of the content policy, and on a request to another host."""
+    async with await browser.new_context() as context:
+        page, faults = await context.new_page(), []
+        page.on("pageerror", faults.append)
+        page.on("console", lambda said: re.search("Content Security|Trusted", said.text) and faults.append(said.text))
+        page.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or faults.append(sent.url))
+        yield page
+        assert faults == []
+
+
+@fixture(loop_scope="module")
+async def crm():
+    async with downstream() as system:
+        yield system
+
+
+async def sign_in(page, url, key=ADMIN_KEY, *, at="overview"):
+    await page.goto(f"{url}/console/#/{at}")
+    await page.get_by_label("Operator's key").fill(key)
+    await page.get_by_role("button", name="Sign in").click()
+
+
+async def visit(page, name):
+    await page.locator(f'nav a[href="#/{name}"]').click()
+    await expect(page.locator(f'nav a[href="#/{name}"]')).to_have_attribute("aria-current", "page")
+    await expect(page.locator("#view .card").first).to_be_visible()
+
+
+async def confirm(page, button, *, note=None):
+    await page.get_by_role("button", name=button).click()
+    dialog = page.get_by_role("dialog")
+    if note:
+        await dialog.get_by_label("Note").fill(note)
+    await dialog.get_by_role("button", name=button).click()
+    await expect(dialog).to_have_count(0)
+
+
+async def test_only_an_operators_key_signs_in_and_only_until_signing_out(page, crm, tmp_path):
+    async with running_gateway(crm_config(crm.url), tmp_path) as served:
+        for key, reason in (("wrong", "key"), (KEY, "operator"), ("ключ", "Copy it again")):
+            await sign_in(page, served.url, key)
+            await expect(page.get_by_role("alert")).to_contain_text(reason)
+            await expect(page.locator("nav")).to_be_hidden()
+
+        await sign_in(page, served.url, f" {ADMIN_KEY} ")
+        await expect(page.get_by_text("Success rate")).to_be_visible()
+        await page.reload()
+        await expect(page.get_by_text("Success rate")).to_be_visible()
+        assert await page.context.storage_state() == {"cookies": [], "origins": []}
+
+        await page.get_by_role("button", name="Sign out").click()
+        await page.reload()
+        await expect(page.get_by_label("Operator's key")).to_be_visible()
+
+
+async def test_a_viewer_can_change_nothing_and_is_signed_out_when_the_key_is_revoked(page, crm, tmp_path):
+    async with running_gateway(crm_config(crm.url), tmp_path) as served:
+        _, made = await served.request("/admin/keys", {"name": "on-call", "operator": "viewer"}, key=ADMIN_KEY)
+        await sign_in(page, served.url, made["key"], at="agents")
+        await expect(page.get_by_role("button", name="Suspend")).to_be_disabled()
+
+        await served.request("/admin/keys/on-call/revoke", {}, key=ADMIN_KEY)
+        await expect(page.get_by_label("Operator's key")).to_be_visible()
+
+
+async def test_calls_appear_live_and_are_found_by_each_field(page, crm, tmp_path):
+    config = crm_config(crm.url, {"agents": {"other": {"key": "other-key-0123456789"}}})
+    async with running_gateway(config, tmp_path) as served:
+        await sign_in(page, served.url, at="calls")
+        await expect(page.get_by_text("No calls yet")).to_be_visible()
+        await served.reach.invoke("crm.contact.read", {"id": "1"}, request_id="first/1?", trace_id="run-7")
+        await served.reach.invoke("crm.ticket.create", trace_id="run-7")
+        await served.invoke("crm.contact.read", {"id": "2"}, key="other-key-0123456789")
+        rows = page.locator("tbody tr")
+        await expect(rows).to_have_count(3)
+
+        for label, text, found in (
+            ("Request or trace id", " first/1? ", ["first/1?"]),
+            ("Request or trace id", "run-7", ["crm.ticket.create", "crm.contact.read"]),
+            ("Agent", "other", ["denied"]),
+            ("Action or model", "crm.contact.read", ["other", "support"]),
+        ):
+            await page.get_by_label(label).fill(text)
+            await page.keyboard.press("Enter")
+            await expect(rows).to_have_count(len(found))
+            await expect(rows).to_contain_text(found)
+            await page.get_by_label(label).fill("")
+        await page.get_by_label("Outcome").select_option("denied")
+        await expect(rows).to_have_count(1)
+        await expect(rows).to_contain_text(["other"])
+
+
+async def test_a_timeline_shows_each_decision_wait_and_attempt(page, crm, tmp_path):
+    crm.script(Answer(status=503))
+    async with running_gateway(crm_config(crm.url), tmp_path) as served:
+        await served.reach.invoke("crm.contact.read", {"id": "1"})
+        await sign_in(page, served.url, at="calls")
+        await page.get_by_role("link", name="crm.contact.read").click()
+
+        steps = ["grant allowed", "identity mapped writer", "HTTP 503", "retry waiting", "ok, HTTP 200"]
+        await expect(page.locator(".waterfall .step")).to_contain_text(steps)
+        first, wait, second = [await bar.bounding_box() for bar in await page.locator(".bar").all()]
+        assert first["x"] < wait["x"] < second["x"] == pytest.approx(wait["x"] + wait["width"], abs=2)
+
+
+async def test_an_approval_lets_the_call_through_and_a_rejection_tells_the_agent_why(page, crm, tmp_path):
+    async with running_gateway(crm_config(crm.url, NEEDS_APPROVAL), tmp_path) as served:
+        order = {"order": 2**63 - 1}
+        await refusal(served.reach.invoke("crm.ticket.create", order, request_id="asked"))
+        await sign_in(page, served.url, at="inbox")
+        await expect(page.locator("pre")).to_contain_text(str(order["order"]))
+        await expect(page.locator("nav .mark")).to_have_text("1")
+        await confirm(page, "Approve")
+        await expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+        assert await served.reach.invoke("crm.ticket.create", order) == {"ok": True}
+        assert [(each["operator"], each["outcome"]) for each in await served.records("asked")][-1] == (
+            "admin",
+            "approved",
+        )
+
+        await refusal(served.reach.invoke("crm.ticket.create", {"order": 2}))
+        await confirm(page, "Reject", note="Use the chat channel.")
+        assert (
+            "Use the chat channel." in (await refusal(served.reach.invoke("crm.ticket.create", {"order": 2}))).message
+        )
+        assert len(crm.requests) == 1
+
+
+async def test_an_unknown_outcome_is_settled_once_it_can_no_longer_arrive(page, crm, tmp_path):
+    crm.script(RESET)
+    async with running_gateway(crm_config(crm.url), tmp_path) as served:
+        await refusal(served.reach.invoke("crm.ticket.create", request_id="lost", deadline_ms=1000))
+        await sign_in(page, served.url, at="inbox")
+        await confirm(page, "It happened")
+
+        await expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+        assert (await served.reach.invoke("crm.ticket.create", request_id="lost"))["settled"]
+        assert len(crm.requests) == 1
+
+
+async def test_an_instance_is_drained_and_restored(page, crm, tmp_path):
+    async with running_gateway(crm_config(crm.url), tmp_path) as served:
+        await sign_in(page, served.url, at="systems")
+        await confirm(page, "Drain")
+        assert (await refusal(served.reach.invoke("crm.contact.read", {"id": "1"}))).code == "degraded"
+        await confirm(page, "Restore")
+        assert await served.reach.invoke("crm.contact.read", {"id": "1"}) == {"ok": True}
+
+
+async def test_a_rejected_edit_is_explained(page, crm, tmp_path):
+    config = tmp_path / "seamreach.yaml"
+    config.write_text(json.dumps(crm_config(crm.url)))
+    async with running_gateway(config, tmp_path) as served:
+        await sign_in(page, served.url, at="config")
+        await expect(page.get_by_text("up to date")).to_be_visible()
+        config.write_text(json.dumps(crm_config(crm.url, {"agents": {"support": {"alow": []}}})))
+        await expect(page.locator("pre")).to_contain_text("alow")
+        await expect(page.locator("nav .mark")).to_have_text("!")
+
+
+async def test_markup_stays_text_on_every_page(page, crm, tmp_path):
+    markup = "<img src=x onerror=alert(1)><b id=injected>"
+    crm.script(Answer({"error": markup}, status=400))
+    agent = {"key": KEY, "allow": ["crm.*"], "identities": {"crm": "writer"}, **NEEDS_APPROVAL["agents"]["support"]}
+    async with running_gateway(crm_config(crm.url) | {"agents": {markup: agent}}, tmp_path) as served:
+        context = {"request_id": markup, "trace_id": markup, "user_stamp": markup}
+        await refusal(served.reach.invoke("crm.contact.read", {"id": "1"}, **context))
+        await refusal(served.reach.invoke(markup, **context))
+        await refusal(served.reach.invoke("crm.ticket.create", {markup: f"{markup}\u202e"}, **context))
+        await sign_in(page, served.url)
+
+        ids = [f"timeline?{urlencode({name: markup})}" for name in ("request", "trace")]
+        for address in ("overview", "calls", "systems", "agents", *ids, "inbox"):
+            await page.goto(f"{served.url}/console/#/{address}")
+            await expect(page.locator("#view")).to_contain_text(markup)
+            await expect(page.locator("main img, #injected")).to_have_count(0)
+        await expect(page.locator("pre")).to_contain_text(f"{markup}\\u202e")
+
+
+async def test_another_site_can_neither_act_as_the_operator_nor_frame_the_console(page, crm, tmp_path):
+    crm.default = Answer(b"<body>", headers={"Content-Type": "text/html"})
+    async with running_gateway(crm_config(crm.url), tmp_path) as served:
+        await sign_in(page, served.url)
+        await expect(page.get_by_text("Success rate")).to_be_visible()
+        other = await page.context.new_page()
+        await other.goto(crm.url)
+
+        async with other.expect_response("**/suspend") as answered:
+            post = "url => fetch(url, {method: 'POST', mode: 'no-cors', credentials: 'include'}).catch(() => {})"
+            await other.evaluate(post, f"{served.url}/admin/agents/support/suspend")
+        assert (await answered.value).status == 401
+        async with other.expect_console_message(lambda said: "frame-ancestors" in said.text):
+            frame = "src => document.body.append(Object.assign(document.createElement('iframe'), {src}))"
+            await other.evaluate(frame, f"{served.url}/console/")
+
+
+async def test_three_clicks_find_and_suspend_the_agent_behind_the_demos_incident(page):
+    async with staged(pace_s=0) as stage, connected(stage) as traffic:
+        await traffic.work_ticket()
+        await incident(stage, traffic)
+        await page.goto(f"{stage.gateway_url}/console/#key={stage.keys['admin']}")
+
+        await page.get_by_role("link", name="billing is down").click()
+        assert stage.keys["admin"] not in page.url
+        await expect(page.get_by_text("breaker open")).to_be_visible()
+        await page.locator("tbody a").first.click()
+        await expect(page.locator("#view h2")).to_have_text([re.compile("^analyst")])
+        await confirm(page, "Suspend")
+        assert {error.code for error in await traffic.flood()} == {"denied"}
+
+        await page.set_viewport_size({"width": 360, "height": 700})
+        for name in PAGES:
+            await visit(page, name)
+            assert await page.evaluate("document.documentElement.scrollWidth") <= 360, name
+
+        await page.goto(f"{stage.gateway_url}/console/#/calls?action=crm.ticket.escalate")
+        await page.get_by_role("link", name="crm.ticket.escalate").click()
+        await page.get_by_role("link", name="run-").click()
+        await expect(page.get_by_text("5 model turns and 5 actions")).to_be_visible()
+        await expect(page.locator(".step")).to_contain_text(["model turn", "crm.ticket.read", "model turn"])
+
+
+async def test_it_follows_the_systems_theme_until_one_is_chosen(page, crm, tmp_path):
+    async with running_gateway(crm_config(crm.url), tmp_path) as served:
+        await page.emulate_media(color_scheme="dark")
+        await sign_in(page, served.url)
+        await expect(page.locator("html")).to_have_css("color-scheme", "dark")
+        await page.get_by_label("Switch between light and dark").click()
+        await page.reload()
+        await expect(page.locator("html")).to_have_css("color-scheme", "light")
+        await expect(page.locator("canvas")).to_have_count(3)
+    await expect(page.get_by_role("alert")).to_contain_text("may be out of date")
