@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import lru_cache
 from hashlib import sha256
@@ -70,8 +70,8 @@ class SignatureChecker:
                 if strict:
                     raise ConfigError(str(error), path) from None
 
-    async def check(self, message: Message, body: bytes) -> str:
-        """The name of the agent that signed."""
+    async def check(self, message: Message, body: bytes, *, public_url: str | None = None) -> str:
+        """The name of the agent that signed. Before a proxy changed it, the message may have had `public_url`."""
         if not self._agents:
             raise CredentialError("No agent here signs its requests. Send the header `Authorization: Bearer <key>`.")
         library, key_id = _library(), _key_id(message)
@@ -84,12 +84,19 @@ class SignatureChecker:
         resolver = library.MappingKeyResolver(public_keys={key_id: key}, private_keys={})
         verifier = library.HTTPMessageVerifier(signature_algorithm=algorithm, key_resolver=resolver)
         verifier.max_clock_skew = timedelta(seconds=CLOCK_SKEW_S)
-        try:
-            [signature] = verifier.verify(
-                message, max_age=timedelta(seconds=MAX_AGE_S), require_components=["@method"], body=body
-            )
-        except library.HTTPMessageSignaturesException as error:
-            raise CredentialError(f"{_REFUSED}: {str(error)[:200] or 'it does not match the request'}.") from None
+        for url in filter(None, (public_url, message.url)):
+            try:
+                [signature] = verifier.verify(
+                    replace(message, url=url),
+                    max_age=timedelta(seconds=MAX_AGE_S),
+                    require_components=["@method"],
+                    body=body,
+                )
+                break
+            except library.HTTPMessageSignaturesException as error:
+                problem = str(error)[:200] or "it does not match the request"
+        else:
+            raise CredentialError(f"{_REFUSED}: {problem}.")
         covered = {name.strip('"') for name in signature.covered_components}
         if "@target-uri" not in covered and not covered.issuperset(_TARGET if "?" in message.url else _TARGET[:2]):
             raise CredentialError(f"{_REFUSED}: it must cover @target-uri, or @authority, @path and @query.")

@@ -25,13 +25,20 @@ class ServerSettings(Section, frozen=True):
 
     def __post_init__(self) -> None:
         if self.public_url:
-            base_url(self.public_url, ("public_url",))
+            url = base_url(self.public_url, ("public_url",))
+            if url.query_string or url.fragment:
+                raise ConfigError("give only the scheme, the host and any path prefix.", ("public_url",))
         for position, proxy in enumerate(self.trusted_proxies):
             try:
                 ip_network(proxy)
             except ValueError as error:
                 problem = f"{error}. Give an address, or a network such as 192.0.2.0/24."
                 raise ConfigError(problem, ("trusted_proxies", position)) from None
+
+    @property
+    def public_root(self) -> str | None:
+        """`public_url` as it goes on the wire, ready for a route's path to follow."""
+        return str(base_url(self.public_url, ())).rstrip("/") if self.public_url else None
 
 
 class OtlpSettings(Section, frozen=True):

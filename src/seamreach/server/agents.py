@@ -15,12 +15,10 @@ from seamreach.server.auth import require_agent
 def routes(gateway: Gateway) -> list[Route]:
     async def actions(request: Request) -> Response:
         snapshot = gateway.snapshot
-        return json_response(
-            ActionList(snapshot.catalog.open_to(await require_agent(request.scope, snapshot.directory)))
-        )
+        return json_response(ActionList(snapshot.catalog.open_to(await require_agent(request.scope, snapshot))))
 
     async def call(request: Request) -> Response:
-        caller = await require_agent(request.scope, gateway.snapshot.directory)
+        caller = await require_agent(request.scope, gateway.snapshot)
         request_id = request.path_params["request_id"]
         if write := await write_state(gateway.resources, caller, request_id):
             return json_response(write)

@@ -20,6 +20,7 @@ from seamreach.store import StoreError
 def create_app(gateway: Gateway) -> Starlette:
     """`gateway` must be open for as long as the app serves."""
     return _App(
+        gateway,
         hot={
             "/v1/invoke": Invoke(gateway),
             "/v1/batch": InvokeBatch(gateway),
@@ -37,10 +38,10 @@ def create_app(gateway: Gateway) -> Starlette:
 class _App(Starlette):
     """`hot` maps paths to plain ASGI handlers of POST, which answer their own errors."""
 
-    def __init__(self, *, hot: Mapping[str, ASGIApp], routes: Sequence[Route]) -> None:
+    def __init__(self, gateway: Gateway, *, hot: Mapping[str, ASGIApp], routes: Sequence[Route]) -> None:
         routes = [*(Route(path, handler, methods=["POST"]) for path, handler in hot.items()), *routes]
         super().__init__(
-            routes=[*routes, openapi.route(routes)],
+            routes=[*routes, openapi.route(gateway, routes)],
             exception_handlers=dict.fromkeys([ReachError, StoreError, HTTPException], _answer_error),
         )
         self._hot = hot

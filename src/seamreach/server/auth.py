@@ -1,5 +1,7 @@
 """Finds out who sent a request, from its credential alone: a key, an OIDC token or a signature."""
 
+from urllib.parse import quote
+
 from starlette.types import Scope
 
 from seamreach.access.callers import Caller
@@ -8,19 +10,23 @@ from seamreach.access.errors import CredentialError, UnverifiableError
 from seamreach.access.operators import Level, Operator
 from seamreach.access.signatures import Message
 from seamreach.reach.errors import ReachError
+from seamreach.runtime.gateway import Snapshot
 from seamreach.server.asgi import CALLER
 from seamreach.store import StoreError
 
 _NO_KEY = "The request has no key. Send the header `Authorization: Bearer <key>`."
 
 
-async def require_agent(scope: Scope, directory: Directory, body: bytes = b"") -> Caller:
+async def require_agent(scope: Scope, snapshot: Snapshot, body: bytes = b"") -> Caller:
     """`body` matters only if the request `is_signed`. Call this once for a request: a signature works only once."""
+    directory = snapshot.directory
     try:
         if key := _key(scope):
             caller = await directory.authenticate(key)
         elif is_signed(scope):
-            caller = directory.callers[await directory.signatures.check(_message(scope), body)]
+            root = snapshot.config.runtime.server.public_root
+            public_url = root and root + _target(scope).removeprefix(quote(scope.get("root_path", "")))
+            caller = directory.callers[await directory.signatures.check(_message(scope), body, public_url=public_url)]
         else:
             raise CredentialError(_NO_KEY)
     except (CredentialError, UnverifiableError, StoreError) as error:
@@ -73,8 +79,12 @@ def _message(scope: Scope) -> Message:
     scheme = "https" if headers.get("x-forwarded-proto", scope["scheme"]) == "https" else "http"
     if not set("/?#@").isdisjoint(host := headers.get("host", "")):
         raise CredentialError("The Host header must hold only a host and a port.")
-    target = scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b"")
-    return Message(scope["method"], f"{scheme}://{host}{target.decode('latin-1')}", headers)
+    return Message(scope["method"], f"{scheme}://{host}{_target(scope)}", headers)
+
+
+def _target(scope: Scope) -> str:
+    target: bytes = scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b"")
+    return target.decode("latin-1")
 
 
 def _refusal(error: Exception) -> ReachError:

@@ -14,7 +14,7 @@ from seamreach.server.auth import require_agent
 def routes(gateway: Gateway) -> list[Route]:
     async def export(request: Request) -> Response:
         """The file of one of the agent's own exports."""
-        caller = await require_agent(request.scope, gateway.snapshot.directory)
+        caller = await require_agent(request.scope, gateway.snapshot)
         identifier = request.path_params["export_id"]
         download = await gateway.resources.shared(Exports).fetch(identifier, caller)
         headers = {

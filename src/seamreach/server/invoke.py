@@ -78,11 +78,11 @@ async def caller_and_body(
     try:
         if body is not None and len(body) > limit:
             raise ReachError("too_large", f"The request is over {limit:,} bytes. Send less in one call.")
-        caller = await require_agent(scope, gateway.snapshot.directory, body or b"")
+        caller = await require_agent(scope, gateway.snapshot, body or b"")
         if body is None:
             body = await read_body(receive, limit)
             if gateway.snapshot is not snapshot:
-                caller = await require_agent(scope, gateway.snapshot.directory)
+                caller = await require_agent(scope, gateway.snapshot)
     except ReachError as error:
         start = await read_body(receive, MAX_STRANGER_BYTES) if body is None else body[:MAX_STRANGER_BYTES]
         await snapshot.pipeline.refuse(None, Call(salvage_envelope(start), via=via), error)

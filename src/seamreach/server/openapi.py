@@ -13,6 +13,7 @@ from starlette.routing import Route
 from seamreach.audit import Record
 from seamreach.reach.batch import Batch
 from seamreach.reach.envelope import ActionList, BatchAnswer, Envelope, Failure, Success
+from seamreach.runtime.gateway import Gateway
 from seamreach.server.asgi import json_response
 
 
@@ -54,11 +55,12 @@ _TYPES: dict[str, tuple[Any, Any]] = {
 _KEYED = ("/v1/", "/admin/", "/mcp", "/metrics")
 
 
-def route(described: Sequence[Route]) -> Route:
+def route(gateway: Gateway, described: Sequence[Route]) -> Route:
     document = cache(lambda: _document(described))
 
     async def openapi(request: Request) -> Response:
-        return json_response(document() | {"servers": [{"url": request.scope.get("root_path") or "/"}]})
+        url = gateway.snapshot.config.runtime.server.public_root or request.scope.get("root_path") or "/"
+        return json_response(document() | {"servers": [{"url": url}]})
 
     return Route("/openapi.json", openapi)
 

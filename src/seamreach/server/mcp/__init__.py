@@ -29,7 +29,7 @@ def routes(gateway: Gateway) -> list[Route]:
         issuers = [provider.issuer for provider in gateway.snapshot.config.access.oidc.values()]
         if not issuers:
             raise ReachError("not_found", "This gateway takes keys, not OAuth. Send `Authorization: Bearer <key>`.")
-        return json_response({"resource": _own_url(request, "/mcp"), "authorization_servers": issuers})
+        return json_response({"resource": _own_url(gateway, request, "/mcp"), "authorization_servers": issuers})
 
     return [Route(_METADATA, protected_resource)]
 
@@ -51,7 +51,7 @@ class Mcp:
         except ReachError as error:
             refusal = error_response(error)
             if refusal.status_code == 401 and self._gateway.snapshot.config.access.oidc:
-                metadata = _own_url(Request(scope), _METADATA)
+                metadata = _own_url(self._gateway, Request(scope), _METADATA)
                 refusal.headers["www-authenticate"] = f'Bearer resource_metadata="{metadata}"'
             await refusal(scope, receive, send)
         except ClientDisconnect:
@@ -65,8 +65,10 @@ class Mcp:
                 await response(scope, receive, send)
 
 
-def _own_url(request: Request, path: str) -> str:
+def _own_url(gateway: Gateway, request: Request, path: str) -> str:
     """With the prefix under which the app is mounted, where a client would never look by itself."""
+    if root := gateway.snapshot.config.runtime.server.public_root:
+        return root + path
     url = request.url.replace(path=request.scope.get("root_path", "") + path, query="")
     return quote(str(url), safe=":/[]%")
 

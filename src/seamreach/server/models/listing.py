@@ -84,7 +84,7 @@ class ListModels:
         snapshot = self._gateway.snapshot
         entry = _anthropic_entry if is_anthropic else _openai_entry
         try:
-            caller = await require_agent(scope, snapshot.directory)
+            caller = await require_agent(scope, snapshot)
         except ReachError as error:
             raise Refusal.of(error) from None
         if not (name := scope["path_params"].get("name")):
