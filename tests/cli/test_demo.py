@@ -95,7 +95,10 @@ async def test_in_a_terminal_it_serves_live_traffic_and_the_suggested_commands_u
             assert answer in out
         url, key = re.search(r"(http://\S+)/console/#key=(\S+)", shown.decode()).groups()
         async with aiohttp.ClientSession(url, headers={"Authorization": f"Bearer {key}"}) as http, asyncio.timeout(30):
-            while '"crm.customer.read"' not in await (await http.get("/admin/calls?agent=sales-agent")).text():
+            while True:
+                found = await (await http.get("/admin/calls?action=crm.customer.read&agent=sales-agent")).json()
+                if found["records"]:
+                    break
                 await asyncio.sleep(0.05)
         demo.send_signal(signal.SIGINT)
         assert (await demo.stderr.read(), await demo.wait()) == (b"", 0)

@@ -152,7 +152,7 @@ def suggest_while_serving(stage: Stage, *, trace_id: str) -> None:
                 "In another terminal, go to the demo's folder, whose seamreach.yaml is its whole config",
                 f"cd {shlex.quote(str(stage.folder))}",
             ),
-            ("Call an action as the agent", f"{program} call data.payments.list customer=C-10090"),
+            ("Call an action as the agent", f"{program} call --agent {AGENT} data.payments.list customer=C-10090"),
             ("Or over HTTP, as an agent in any language would", *curl),
             ("Look up the trace, or any request id in it", f"{program} trace {trace_id}"),
         ]

@@ -1,14 +1,15 @@
 """Each agent's grants and budgets, and each action's callers."""
 
 import time
+from collections import defaultdict
 from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import Struct
 
-from seamreach.access.callers import Caller
-from seamreach.audit.activity import HOUR, Totals, totals
-from seamreach.limits.quotas.budgets import Budget, budgets_of, period_around
+from seamreach.audit.activity import HOUR, MINUTE, Totals, totals
+from seamreach.config.patterns import Patterns
+from seamreach.limits.quotas.budgets import UNITS_PER_USD, Budget, budgets_of, period_around
 from seamreach.limits.quotas.counters import Counter
 from seamreach.reach.controls import Controls
 from seamreach.runtime.gateway import Gateway, Snapshot
@@ -16,6 +17,7 @@ from seamreach.store import Store
 
 MAX_CALLERS_LISTED = 50
 MAX_AGENTS = 100
+PACE_S = 300
 
 
 class BudgetState(Struct, kw_only=True):
@@ -29,7 +31,7 @@ class BudgetState(Struct, kw_only=True):
     """With what workers have taken and not yet spent. None where each user has a count."""
     resets_at: datetime
     runs_out_at: datetime | None
-    """At the period's average pace so far, if that comes before it resets."""
+    """If that comes before it resets: at the period's average pace, or at that of the last minutes if it is faster."""
 
 
 class AgentState(Struct, kw_only=True):
@@ -72,6 +74,10 @@ async def agent_states(gateway: Gateway, *, named: str = "") -> AgentStates:
         row.of["agent"]: row
         for row in await totals(store, ["agent", "tenant"], since=time.time() - 23 * HOUR, grain=HOUR)
     }
+    since = (time.time() - PACE_S) // MINUTE * MINUTE
+    lately: dict[str, list[Totals]] = defaultdict(list)
+    for row in await totals(store, ["agent", "kind", "name"], since=since, grain=MINUTE):
+        lately[row.of["agent"]].append(row)
     known = (access.agents.keys() | recent.keys() | suspended.keys()) - {""}
     names = [named] if named in known else [name for name in known if named.casefold() in name.casefold()]
     names.sort(key=lambda name: (name not in suspended, -recent.get(name, Totals()).calls, name))
@@ -80,6 +86,7 @@ async def agent_states(gateway: Gateway, *, named: str = "") -> AgentStates:
         caller, last_day = snapshot.directory.callers.get(name), recent.get(name, Totals())
         roles = access.agents[name].roles if caller else []
         holdings = [access.agents[name], *(access.roles[role] for role in roles)] if caller else []
+        budgets = budgets_of(name, caller.tenant, caller.budgets) if caller else []
         states.append(
             AgentState(
                 name=name,
@@ -90,7 +97,7 @@ async def agent_states(gateway: Gateway, *, named: str = "") -> AgentStates:
                 deny=[grant for held in holdings for grant in held.deny],
                 models=caller.models.texts if caller else (),
                 identities=dict(caller.identities) if caller else {},
-                budgets=await _budgets(caller, store) if caller else [],
+                budgets=[await _budget(each, store, _pace(each, lately[name], since)) for each in budgets],
                 last_day=last_day,
             )
         )
@@ -115,15 +122,19 @@ def action_states(snapshot: Snapshot, agent: str | None = None) -> list[ActionSt
     return [state for state in states if state.agents or not agent]
 
 
-async def _budgets(caller: Caller, store: Store) -> list[BudgetState]:
-    return [await _budget(budget, store) for budget in budgets_of(caller.name, caller.tenant, caller.budgets)]
+def _pace(budget: Budget, lately: list[Totals], since: float) -> float:
+    """In the budget's units a second. It errs low: a failed call may never have been sent, so none is counted."""
+    covered = {"action": Patterns(budget.scope.actions), "model": Patterns(budget.scope.models)}
+    rows = [row for row in lately if row.of["name"] in covered[row.of["kind"]]]
+    spent = sum(row.ok if budget.scope.unit == "calls" else row.cost_usd * UNITS_PER_USD for row in rows)
+    return spent / (time.time() - since)
 
 
-async def _budget(budget: Budget, store: Store) -> BudgetState:
+async def _budget(budget: Budget, store: Store, recent_pace: float) -> BudgetState:
     now, scope = time.time(), budget.scope
     start, end = period_around(now, scope.per, scope.timezone)
     used = None if scope.each == "user" else (await Counter(budget, "", now).read(store, now)).debited
-    runs_out = start + (now - start) * budget.limit / used if used else end
+    runs_out = now + (budget.limit - used) / max(recent_pace, used / max(now - start, 1)) if used else end
     return BudgetState(
         actions=scope.actions,
         models=scope.models,

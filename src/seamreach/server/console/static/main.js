@@ -22,6 +22,7 @@ const element = (id) => document.getElementById(id);
 let isLive = true;
 let turn = 0;
 let timer;
+let aimedAt = -Infinity;
 let marks = {};
 
 function address() {
@@ -42,8 +43,17 @@ function showTabs() {
   patch(document.querySelector("nav"), tabs);
 }
 
+function arrive() {
+  // The demo's link carries its throwaway key. A link never replaces the key of someone who is signed in.
+  const linkedKey = location.hash.match(/^#key=(.+)/)?.[1];
+  if (linkedKey) history.replaceState(null, "", location.pathname);
+  const key = storedKey() ?? linkedKey;
+  if (session.operator) navigate();
+  else if (key) enter(key);
+  else signOut(null);
+}
+
 function navigate() {
-  if (!session.operator) return;
   const { page, params } = address();
   document.title = `${page.title} · seamreach`;
   element("controls").replaceChildren(...(page.controls?.(params) ?? []));
@@ -74,7 +84,11 @@ async function refresh() {
 }
 
 function tick() {
-  if (isLive && !document.hidden) refresh();
+  if (!isLive || document.hidden) return;
+  clearTimeout(timer);
+  // Rows hold still while someone is aiming at one.
+  if (performance.now() - aimedAt < REFRESH_MS) timer = setTimeout(tick, REFRESH_MS / 4);
+  else refresh();
 }
 
 async function enter(key) {
@@ -122,14 +136,13 @@ element("live").onclick = ({ target }) => {
   patch(target, isLive ? "Live" : "Paused");
   tick();
 };
-addEventListener("hashchange", navigate);
+element("view").onpointermove = ({ target }) => {
+  if (target.closest("tbody")) aimedAt = performance.now();
+};
+addEventListener("hashchange", arrive);
 addEventListener("changed", refresh);
 document.addEventListener("visibilitychange", tick);
 matchMedia("(prefers-color-scheme: dark)").onchange = applyTheme;
 
 applyTheme();
-// The demo's link carries its throwaway key. A link never replaces the key of someone who is signed in.
-const linkedKey = location.hash.match(/^#key=(.+)/)?.[1];
-if (linkedKey) history.replaceState(null, "", location.pathname);
-if (storedKey() ?? linkedKey) enter(storedKey() ?? linkedKey);
-else signOut(null);
+arrive();
