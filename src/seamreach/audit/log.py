@@ -16,7 +16,7 @@ from seamreach.store import Row, Statement, Store, StoreError, Transaction
 from seamreach.store.statements import insert
 from seamreach.traces import split_trace
 
-BATCH_S = 0.05
+BATCH_S = 0.08
 RETRY_S = 1.0
 MAX_BACKLOG_CHARS = 16_000_000
 MAX_PARAMS_CHARS = 16_000

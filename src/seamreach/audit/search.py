@@ -13,7 +13,7 @@ from seamreach.store import Store
 Text = Annotated[str, Meta(max_length=256, pattern=r"\A[^\x00]*\Z")]
 Moment = Annotated[float, Meta(ge=0, le=1e11)]
 
-SCANNED = 10_000
+SCANNED = 4_000
 """A search on several fields reads no more than this for one page, which may then be short."""
 
 
@@ -53,6 +53,8 @@ async def search(store: Store, query: Query) -> Found:
     tests = [f"{_PARTIAL.get(name, '')}{name} = ${number}" for number, name in enumerate(given, 3)]
     leads = bool(given) and next(iter(given)) != "kind"
     span, values = "ended_at < $1 AND ended_at > $2", [before, query.after or 0.0, *given.values()]
+    if query.kind == "operator":  # they are few, and have an index of their own
+        span += " AND kind = 'operator'"
     edge = None
     if broad or len(given) > leads:
         window = f"FROM calls WHERE {' AND '.join([span, *tests[:leads]])} ORDER BY ended_at DESC"

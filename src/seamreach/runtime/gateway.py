@@ -62,7 +62,7 @@ class Gateway:
         self,
         config_source: ConfigSource,
         *,
-        data: Path | None = None,
+        data: Path | str | None = None,
         strict: bool = True,
         shared: bool = False,
         equipment: Equipment | None = None,
@@ -76,7 +76,7 @@ class Gateway:
         self._closing = AsyncExitStack()
         self._reloading = asyncio.Lock()
         self._background: set[asyncio.Task[None]] = set()
-        self.data = data or self._first.document.folder / DATA_FOLDER
+        self.data = Path(data) if data else self._first.document.folder / DATA_FOLDER
         self.resources = _resources(self._first, self.data)
 
     async def __aenter__(self) -> Self:

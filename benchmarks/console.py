@@ -1,0 +1,101 @@
+"""How long each page of the console takes to load with a million records, and what an open console costs calls.
+
+python -m benchmarks.console [RECORDS]    # needs the `services` group, and chromium on PATH
+"""
+
+import asyncio
+import random
+import shutil
+import sys
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from statistics import median, quantiles
+from tempfile import TemporaryDirectory
+from time import perf_counter
+
+from playwright.async_api import Browser, async_playwright
+
+from seamreach.audit import Decision, Record
+from seamreach.runtime.gateway import Gateway
+from tests.support.browser import OFFLINE
+from tests.support.downstream import downstream
+from tests.support.gateway import ADMIN_KEY, Served, crm_config, gateway_process
+
+AGENTS, SYSTEMS, ACTIONS_EACH, DAYS = 20, 5, 4, 30
+PAGES = (
+    "overview", "overview?hours=6", "overview?hours=24", "overview?hours=720", "calls", "calls?id=trace-7",
+    "calls?agent=agent-3&outcome=problems", "calls?action=system-1.action-1&outcome=degraded",
+    "timeline?request=request-7", "timeline?trace=trace-7", "systems", "agents", "inbox", "config",
+)  # fmt: skip
+ROUND_S, ROUNDS = 6, 3
+
+
+async def fill(folder: Path, records: int) -> None:
+    """Evenly over the days, and over every pair of agent and action."""
+    pick, now = random.Random(1), datetime.now(UTC)
+    async with Gateway({}, data=folder / ".seamreach") as gateway:
+        audit = gateway.resources.audit
+        for number in range(records):
+            system = f"system-{pick.randrange(SYSTEMS)}"
+            record = Record(
+                request_id=f"request-{number}",
+                trace_id=f"trace-{number // 10}",
+                via="http",
+                started_at=now - timedelta(days=DAYS) * (1 - number / records),
+                duration_ms=pick.lognormvariate(3, 1),
+                agent=f"agent-{pick.randrange(AGENTS)}",
+                tenant="default",
+                system=system,
+                action=f"{system}.action-{pick.randrange(ACTIONS_EACH)}",
+                params={"id": number},
+                decisions=[Decision("grant", "allowed", 0.1)],
+                outcome=pick.choices(["ok", "invalid_params", "upstream_failed"], [96, 2, 2])[0],
+            )
+            audit.add(record, str)
+            if number % 10_000 == 0:
+                await audit.flush()
+
+
+async def load_ms(browser: Browser, url: str, address: str) -> float:
+    """In a new tab with nothing cached, from the request for the page until its data is shown."""
+    page = await browser.new_page()
+    await page.add_init_script(f"sessionStorage.setItem('seamreach key /console/', '{ADMIN_KEY}')")
+    await page.goto(f"{url}/console/#/{address}", wait_until="commit")
+    shown = await page.wait_for_function("document.querySelector('#view .card') && performance.now()")
+    milliseconds: float = await shown.json_value()
+    await page.close()
+    return milliseconds
+
+
+async def call_ms(served: Served) -> list[float]:
+    times, end = [], perf_counter() + ROUND_S
+    while (started := perf_counter()) < end:
+        await served.reach.invoke("crm.contact.read", {"id": "1"})
+        times.append((perf_counter() - started) * 1000)
+    return times
+
+
+async def main(folder: Path, records: int) -> None:
+    await fill(folder, records)
+    async with (
+        downstream() as crm,
+        gateway_process(crm_config(crm.url), folder) as served,
+        async_playwright() as driver,
+    ):
+        browser = await driver.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
+        for address in PAGES:
+            print(f"{median([await load_ms(browser, served.url, address) for _ in range(3)]):6.0f} ms  {address}")
+        page = await browser.new_page()
+        times: dict[str, list[float]] = {"closed": [], "open": []}
+        for state in [*times] * ROUNDS:
+            await page.goto(f"{served.url}/console/#key={ADMIN_KEY}" if state == "open" else "about:blank")
+            times[state] += await call_ms(served)
+        for state, own in times.items():
+            print(
+                f"console {state}: median call {median(own):.2f} ms, 99th percentile {quantiles(own, n=100)[-1]:.2f} ms"
+            )
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as temporary:
+        asyncio.run(main(Path(temporary), int(sys.argv[1]) if sys.argv[1:] else 1_000_000))
