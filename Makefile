@@ -6,7 +6,7 @@ export UV_PYTHON_DOWNLOADS := never
 # Without cached bytecode, every process that a test starts compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo install test test-services drills lint
+.PHONY: demo install test test-services drills bench lint
 
 demo: $(UV)
 	@$(UV) sync --quiet --frozen --inexact --no-default-groups --python $(PYTHON)
@@ -24,6 +24,14 @@ test-services: install
 
 drills: install
 	$(BIN)/pytest -q -m drill $(ARGS)
+
+# Run it on an idle machine, after: eval "$(.ci/programs)"
+bench: install
+	@$(UV) sync --quiet --frozen --inexact --all-extras --group bench --python $(PYTHON)
+	for suite in library gateway reach; do $(BIN)/python benchmarks/peers/compare.py $$suite; done; true
+	$(BIN)/python -m benchmarks.protocols
+	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.stores
 
 lint: install
 	$(BIN)/ruff check .

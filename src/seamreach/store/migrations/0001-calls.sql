@@ -15,6 +15,7 @@ CREATE INDEX calls_by_time ON calls (ended_at);
 CREATE INDEX calls_by_agent ON calls (agent, ended_at);
 CREATE INDEX calls_by_action ON calls (action, ended_at);
 CREATE INDEX calls_by_outcome ON calls (outcome, ended_at) WHERE outcome <> 'ok';
+CREATE INDEX calls_by_operators ON calls (ended_at) WHERE kind = 'operator';
 -- The latest batch of each process that writes records, so that one whose commit was in doubt is not stored twice.
 CREATE TABLE call_batches (
     writer TEXT PRIMARY KEY,
