@@ -31,8 +31,11 @@ export const post = (parts, body = {}) =>
 
 async function send(path, { key = storedKey(), ...options }) {
   const headers = { Authorization: `Bearer ${key}`, "Content-Type": "application/json" };
-  const response = await fetch(`../admin/${path}`, { ...options, headers, signal: AbortSignal.timeout(TIMEOUT_MS) })
-    .catch(() => Promise.reject(new Error("The gateway does not answer.")));
+  const response = await fetch(`../admin/${path}`, {
+    ...options,
+    headers,
+    signal: AbortSignal.timeout(TIMEOUT_MS),
+  }).catch(() => Promise.reject(new Error("The gateway does not answer.")));
   const text = await response.text();
   const isJson = response.headers.get("Content-Type")?.includes("json");
   const answer = isJson ? JSON.parse(text, exactNumbers) : null;

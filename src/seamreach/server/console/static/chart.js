@@ -3,7 +3,10 @@
 import { h } from "./dom.js";
 
 const HEIGHT = 190;
-const TICKS = [[86_400, "{MMM} {D}"], [60, "{HH}:{mm}"]];
+const TICKS = [
+  [86_400, "{MMM} {D}"],
+  [60, "{HH}:{mm}"],
+];
 const TICK_STEPS_S = [1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440, 2880, 7200, 10_080].map((min) => min * 60);
 
 /** Each of `series` has a `label`, a `tone` and `values`. Bars are stacked, the first at the bottom. */
@@ -48,7 +51,12 @@ class TimeChart extends HTMLElement {
   #options() {
     const { series, isBars, format } = this.#spec;
     const colour = (name) => getComputedStyle(this).getPropertyValue(`--${name}`);
-    const axis = { stroke: colour("muted"), font: "11px Inter, system-ui", ticks: { show: false }, grid: { show: false } };
+    const axis = {
+      stroke: colour("muted"),
+      font: "11px Inter, system-ui",
+      ticks: { show: false },
+      grid: { show: false },
+    };
     const drawn = series.map(({ label, tone }, position) => ({
       label,
       stroke: colour(tone),

@@ -10,7 +10,8 @@ const dated = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyl
 
 export const count = (number) => (number == null ? NONE : (number < 1e5 ? grouped : compact).format(number));
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
-export const usd = (amount) => (amount == null ? NONE : `$${(amount && amount < 0.095 ? small : cents).format(amount)}`);
+export const usd = (amount) =>
+  amount == null ? NONE : `$${(amount && amount < 0.095 ? small : cents).format(amount)}`;
 export const sum = (rows, field) => rows.reduce((total, row) => total + row[field], 0);
 
 /** Rounded down, so that 100% means all. */
@@ -18,7 +19,12 @@ export const percent = (part, whole) => (whole ? `${Math.floor((part * 1000) / w
 
 export function duration(ms) {
   if (ms == null) return NONE;
-  const units = [[86_400_000, "d"], [3_600_000, "h"], [60_000, "min"], [1000, "s"]];
+  const units = [
+    [86_400_000, "d"],
+    [3_600_000, "h"],
+    [60_000, "min"],
+    [1000, "s"],
+  ];
   const [size, unit] = units.find(([size]) => ms >= size) ?? [1, "ms"];
   return `${Number((ms / size).toFixed(ms / size < 10 ? 1 : 0))} ${unit}`;
 }

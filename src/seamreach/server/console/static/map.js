@@ -32,7 +32,10 @@ export function map(allEdges, { connectors, models }) {
         .map((edge) => line(edge, middle(left, agent), middle(right, system), most)),
     ),
   );
-  const hidden = [[agents, "more agent"], [systems, "more system"]].filter(([all]) => all.length > MOST_ROWS);
+  const hidden = [
+    [agents, "more agent"],
+    [systems, "more system"],
+  ].filter(([all]) => all.length > MOST_ROWS);
   return [
     h(
       ".map",

@@ -5,7 +5,12 @@ import { h } from "./dom.js";
 
 export const HEALTH_TONES = { up: "ok", impaired: "mistake", down: "failed" };
 export const SEVERITY = ["down", "impaired", "up"];
-export const BLAME_LABELS = { ok: "Succeeded", mistake: "Callers' mistakes", held: "Held", failed: "Systems' failures" };
+export const BLAME_LABELS = {
+  ok: "Succeeded",
+  mistake: "Callers' mistakes",
+  held: "Held",
+  failed: "Systems' failures",
+};
 
 export const href = (page, params = {}) => `#/${page}${queryOf(params)}`;
 export const link = (page, params, ...content) => h("a", { href: href(page, params) }, content);
@@ -29,13 +34,20 @@ export const meter = (share, tone) =>
 /** Leaves out each fact that has no value. */
 export function facts(values) {
   const known = Object.entries(values).filter(([, value]) => value || value === 0);
-  return h("dl.facts", known.map(([label, value]) => [h("dt", label), h("dd", value)]));
+  return h(
+    "dl.facts",
+    known.map(([label, value]) => [h("dt", label), h("dd", value)]),
+  );
 }
 
 /** A column is its title, a function from a row to its cell, and optionally a class. */
 export function table(columns, rows) {
-  const head = h("tr", columns.map(([title, , style]) => h("th", { class: style }, title)));
-  const cells = (row) => columns.map(([title, cell, style]) => h("td", { class: style, "data-title": title }, cell(row)));
+  const head = h(
+    "tr",
+    columns.map(([title, , style]) => h("th", { class: style }, title)),
+  );
+  const cells = (row) =>
+    columns.map(([title, cell, style]) => h("td", { class: style, "data-title": title }, cell(row)));
   const body = rows.map((row) => h("tr", cells(row)));
   return h(".scroll", h("table", h("thead", head), h("tbody", body)));
 }

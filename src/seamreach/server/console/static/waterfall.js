@@ -10,10 +10,23 @@ export function waterfall(steps) {
     h(
       "li",
       h(".step", label, " ", h("span.muted", note)),
-      h(".track", h(ms == null ? "span.instant" : "span.bar", { class: tone, style: { left: share(at), width: ms == null ? "" : share(ms) } })),
+      h(
+        ".track",
+        h(ms == null ? "span.instant" : "span.bar", {
+          class: tone,
+          style: { left: share(at), width: ms == null ? "" : share(ms) },
+        }),
+      ),
       h(".number", { class: ms == null && "muted" }, ms == null ? `at ${duration(at)}` : duration(ms)),
     ),
   );
-  const scale = h("li.scale.muted", h("span"), h(".track", [0, end / 2, end].map((ms) => h("span", duration(ms)))));
+  const scale = h(
+    "li.scale.muted",
+    h("span"),
+    h(
+      ".track",
+      [0, end / 2, end].map((ms) => h("span", duration(ms))),
+    ),
+  );
   return h("ol.waterfall", scale, rows);
 }

@@ -17,12 +17,18 @@ export function controls({ name }) {
     event.preventDefault();
     location.hash = href("agents", { name: field.value.trim() });
   };
-  const field = h("input", { type: "search", placeholder: "Find an agent", "aria-label": "Find an agent", value: name });
+  const field = h("input", {
+    type: "search",
+    placeholder: "Find an agent",
+    "aria-label": "Find an agent",
+    value: name,
+  });
   return [heading(title, h("form.find", { role: "search", onsubmit }, name && link("agents", {}, "Show all"), field))];
 }
 
 export function render({ agents, more }, { name }) {
-  if (agents.length) return [agents.map(agent), more > 0 && h("p.muted", `Not shown: ${plural(more, "quieter agent")}.`)];
+  if (agents.length)
+    return [agents.map(agent), more > 0 && h("p.muted", `Not shown: ${plural(more, "quieter agent")}.`)];
   return name ? empty(`No agent's name holds ${name}`) : empty("No agents", "Add one under agents in the config.");
 }
 
@@ -48,7 +54,12 @@ function agent({ name, tenant, suspended_by, roles, allow, deny, models, identit
   );
 }
 
-const chips = (texts) => texts.length > 0 && h(".chips", texts.map((text) => h("code", text)));
+const chips = (texts) =>
+  texts.length > 0 &&
+  h(
+    ".chips",
+    texts.map((text) => h("code", text)),
+  );
 
 function grant(given) {
   if (typeof given === "string") return given;
@@ -61,7 +72,12 @@ function budget({ actions, models, unit, per, limit, used, resets_at, runs_out_a
   const size = `${amount(limit)}${noun} per ${per}`;
   if (used == null) return h(".budget", scope, h("span", `${size}, for each user`));
   const tone = used >= limit ? "failed" : runs_out_at || used >= limit * WARN_AT ? "mistake" : "ok";
-  const outlook = used >= limit ? "Spent." : runs_out_at ? `At this pace it runs out ${fromNow(runs_out_at)}.` : "At this pace it lasts.";
+  const outlook =
+    used >= limit
+      ? "Spent."
+      : runs_out_at
+        ? `At this pace it runs out ${fromNow(runs_out_at)}.`
+        : "At this pace it lasts.";
   return h(
     ".budget",
     scope,

@@ -10,7 +10,19 @@ export const title = "Config";
 export const load = () => get("config");
 export const controls = () => [heading(title)];
 
-export function render({ version, applied_at, files, rejection, store, workers, providers, models, connectors, actions, agents }) {
+export function render({
+  version,
+  applied_at,
+  files,
+  rejection,
+  store,
+  workers,
+  providers,
+  models,
+  connectors,
+  actions,
+  agents,
+}) {
   const source = facts({
     Version: h("code", version),
     Applied: `${fullTime(applied_at)} (${fromNow(applied_at)})`,

@@ -24,12 +24,29 @@ export const load = ({ after }) => get("pending", { after });
 export const controls = () => [heading(title)];
 
 export function render({ items, next }, { after }) {
-  const paging = h("p.paging", after && link("inbox", {}, "← Oldest"), next && link("inbox", { after: next }, "Newer →"));
+  const paging = h(
+    "p.paging",
+    after && link("inbox", {}, "← Oldest"),
+    next && link("inbox", { after: next }, "Newer →"),
+  );
   const none = empty("Nothing is waiting", "Calls that need approval, and writes whose outcome is unknown, come here.");
   return [items.length ? items.map(item) : none, paging];
 }
 
-function item({ id, kind, action, agent, tenant, user_stamp, params, request_id, since, expires_at, settle_after, message }) {
+function item({
+  id,
+  kind,
+  action,
+  agent,
+  tenant,
+  user_stamp,
+  params,
+  request_id,
+  since,
+  expires_at,
+  settle_after,
+  message,
+}) {
   const isEarly = Date.parse(settle_after) > Date.now();
   const buttons = RULINGS[kind].map(([label, verdict, style, effect]) =>
     change(label, {
@@ -50,9 +67,15 @@ function item({ id, kind, action, agent, tenant, user_stamp, params, request_id,
     Expires: expires_at && fromNow(expires_at),
     Answer: message,
   });
-  const advice = isEarly ? `It could still arrive. Settle it ${fromNow(settle_after)}.` : "Check in the system itself first.";
+  const advice = isEarly
+    ? `It could still arrive. Settle it ${fromNow(settle_after)}.`
+    : "Check in the system itself first.";
   return card(
-    [action, kind === "approval" ? badge("held", "needs approval") : badge("mistake", "outcome unknown"), h("small", id)],
+    [
+      action,
+      kind === "approval" ? badge("held", "needs approval") : badge("mistake", "outcome unknown"),
+      h("small", id),
+    ],
     h(".halves", about, h("div", h("h3", "Parameters"), json(params))),
     h(".buttons", kind === "unknown" && h("span.muted", advice), buttons),
   );

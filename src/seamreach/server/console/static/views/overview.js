@@ -38,14 +38,21 @@ export function render([{ totals, series, edges, step_s }, systems]) {
       ".halves",
       card("Who calls what", map(edges, systems)),
       plot(`Calls per ${step}`, count, true, ...byBlame),
-      plot("Latency of successful calls", duration, false, line("p50_ms", "Median", "accent"), line("p95_ms", "95th percentile", "muted")),
+      plot(
+        "Latency of successful calls",
+        duration,
+        false,
+        line("p50_ms", "Median", "accent"),
+        line("p95_ms", "95th percentile", "muted"),
+      ),
       plot(`Spend per ${step}`, usd, true, line("cost_usd", "Spend", "accent")),
     ),
   ];
 }
 
 function alert({ name, provider, health, problem, breaker, load }) {
-  const reason = problem ?? breaker.reason ?? `${percent(sum(load, "failed"), sum(load, "calls"))} of recent calls failed`;
+  const reason =
+    problem ?? breaker.reason ?? `${percent(sum(load, "failed"), sum(load, "calls"))} of recent calls failed`;
   const busy = sum(load, "busy_ms");
   return h(
     "a.notice",
@@ -58,15 +65,27 @@ function alert({ name, provider, health, problem, breaker, load }) {
 function tiles(totals) {
   const { calls, ok, mistake, held, failed } = totals;
   const tile = (label, value, detail, { tone, to } = {}) =>
-    h(to ? "a.card.tile" : ".card.tile", { class: tone, href: to }, h("span", label), h("strong", value), h("small", detail));
+    h(
+      to ? "a.card.tile" : ".card.tile",
+      { class: tone, href: to },
+      h("span", label),
+      h("strong", value),
+      h("small", detail),
+    );
   const problems = href("calls", { outcome: "problems" });
   const tokens = plural(totals.input_tokens + totals.output_tokens, "token");
   return h(
     ".tiles",
     tile("Calls", count(calls), `${count(held)} held`, { to: href("calls") }),
     tile("Success rate", percent(ok, ok + failed), `of ${count(ok + failed)} let through`),
-    tile(BLAME_LABELS.failed, count(failed), `${percent(failed, calls || 1)} of calls`, { tone: failed > 0 && "failed", to: problems }),
-    tile(BLAME_LABELS.mistake, count(mistake), `${percent(mistake, calls || 1)} of calls`, { tone: mistake > 0 && "mistake", to: problems }),
+    tile(BLAME_LABELS.failed, count(failed), `${percent(failed, calls || 1)} of calls`, {
+      tone: failed > 0 && "failed",
+      to: problems,
+    }),
+    tile(BLAME_LABELS.mistake, count(mistake), `${percent(mistake, calls || 1)} of calls`, {
+      tone: mistake > 0 && "mistake",
+      to: problems,
+    }),
     tile("Latency, 95th", duration(totals.p95_ms), `median ${duration(totals.p50_ms)}`),
     tile("Spend", usd(totals.cost_usd), totals.unpriced ? `and ${plural(totals.unpriced, "unpriced call")}` : tokens),
   );

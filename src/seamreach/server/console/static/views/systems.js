@@ -41,12 +41,15 @@ function system(state) {
 function loadTable({ load, running, waiting }) {
   // A call has no record until it ends, so an agent whose calls all hang is known only from these.
   const [now, queued] = [running, waiting].map((counts) => new Map(Object.entries(counts ?? {})));
-  const silent = [...new Set([...now.keys(), ...queued.keys()])].filter((agent) => !load.some(({ of }) => of.agent === agent));
+  const silent = [...new Set([...now.keys(), ...queued.keys()])].filter(
+    (agent) => !load.some(({ of }) => of.agent === agent),
+  );
   const rows = [...load, ...silent.map((agent) => ({ of: { agent }, busy_ms: 0, calls: 0, failed: 0 }))];
   if (!rows.length) return h("p.muted", "Nobody has called it.");
   const busy = sum(load, "busy_ms");
   const share = (row) => h(".share", meter(row.busy_ms / (busy || 1), "accent"), percent(row.busy_ms, busy));
-  const failures = ({ of, failed }) => (failed ? link("calls", { agent: of.agent, outcome: "problems" }, count(failed)) : 0);
+  const failures = ({ of, failed }) =>
+    failed ? link("calls", { agent: of.agent, outcome: "problems" }, count(failed)) : 0;
   const live = [
     ["Running", ({ of }) => count(now.get(of.agent) ?? 0), "number wide"],
     ["Waiting", ({ of }) => count(queued.get(of.agent) ?? 0), "number wide"],
@@ -69,7 +72,15 @@ function instances({ name, instances, is_probed, running, max_concurrency }) {
   const columns = [
     ["Instance", (each) => h("code", each.name), "name"],
     ["State", (each) => badge(STATE_TONES[each.state], each.state), "tight"],
-    ["The gateway's probe", (each) => layer(each.probe_problem, each.probe_ms != null && `passed in ${duration(each.probe_ms)}`, is_probed ? "not yet" : "none")],
+    [
+      "The gateway's probe",
+      (each) =>
+        layer(
+          each.probe_problem,
+          each.probe_ms != null && `passed in ${duration(each.probe_ms)}`,
+          is_probed ? "not yet" : "none",
+        ),
+    ],
     ["Its own report", (each) => layer(each.report_problem, each.report && report(each.report), "none")],
     ["", (each) => drainButton(name, each), "number"],
   ];
@@ -79,7 +90,8 @@ function instances({ name, instances, is_probed, running, max_concurrency }) {
   ];
 }
 
-const layer = (problem, passed, absent) => (problem ? h("span.text.failed", problem) : passed || h("span.muted", absent));
+const layer = (problem, passed, absent) =>
+  problem ? h("span.text.failed", problem) : passed || h("span.muted", absent);
 
 function report({ load, success_rate, latency_ms, queue_length, detail }) {
   const parts = [
@@ -94,7 +106,9 @@ function report({ load, success_rate, latency_ms, queue_length, detail }) {
 
 function drainButton(connector, { name, state }) {
   const [label, effect] =
-    state === "drained" ? ["Restore", "It gets calls again."] : ["Drain", "It gets no new calls, and running ones finish."];
+    state === "drained"
+      ? ["Restore", "It gets calls again."]
+      : ["Drain", "It gets no new calls, and running ones finish."];
   return change(label, {
     level: "admin",
     title: `${label} ${name} of ${connector}?`,

@@ -10,8 +10,14 @@ export const title = "Timeline";
 
 const MOST = { request: 50, trace: 500 };
 const VERDICT_TONES = {
-  refused: "failed", rejected: "failed", withheld: "failed", abandoned: "failed",
-  queued: "held", waiting: "held", required: "held", held: "held",
+  refused: "failed",
+  rejected: "failed",
+  withheld: "failed",
+  abandoned: "failed",
+  queued: "held",
+  waiting: "held",
+  required: "held",
+  held: "held",
 };
 
 const started = (record) => Date.parse(record.started_at);
@@ -39,10 +45,16 @@ function trace(records) {
   const summary = facts({
     Agent: [...new Set(records.map(({ agent }) => agent))].map((name) => [agentLink(name), " "]),
     Started: fullTime(records[0].started_at),
-    Spend: usd(sum(turns, "cost_usd") + sum(records, "price_usd")) + (turns.some(isUnpriced) ? ", without unpriced turns" : ""),
+    Spend:
+      usd(sum(turns, "cost_usd") + sum(records, "price_usd")) +
+      (turns.some(isUnpriced) ? ", without unpriced turns" : ""),
   });
   const actions = records.filter(({ kind }) => kind === "action");
-  return card(`${plural(turns.length, "model turn")} and ${plural(actions.length, "action")}`, summary, waterfall(steps));
+  return card(
+    `${plural(turns.length, "model turn")} and ${plural(actions.length, "action")}`,
+    summary,
+    waterfall(steps),
+  );
 }
 
 const isUnpriced = (use) => use.cost_usd == null && use.input_tokens != null;
@@ -96,6 +108,7 @@ function stepsOf({ decisions, attempts, model, duration_ms }) {
     at: at_ms,
     ms: duration_ms,
   }));
-  const first = model?.first_output_ms == null ? [] : [{ label: "first output", tone: "accent", at: model.first_output_ms }];
+  const first =
+    model?.first_output_ms == null ? [] : [{ label: "first output", tone: "accent", at: model.first_output_ms }];
   return [...decided, ...tried, ...first].sort((a, b) => a.at - b.at);
 }
