@@ -1,9 +1,10 @@
 """The config as plain data: its sources overlaid in order, with the file and line behind every key."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,14 @@ ConfigSource = Layer | Sequence[Layer] | None
 class Document:
     data: dict[str, Any] = field(default_factory=dict)
     files: list[Path] = field(default_factory=list)
-    places: dict[KeyPath, str] = field(default_factory=dict)
+    line_finders: list[Callable[[], dict[KeyPath, int]]] = field(default_factory=list, repr=False, compare=False)
+    """One for each file."""
+
+    @cached_property
+    def places(self) -> dict[KeyPath, str]:
+        """Only an error needs these, so they are worked out then."""
+        sources = zip(self.files, self.line_finders, strict=True)
+        return {keys: f"{file}:{line}" for file, find in sources for keys, line in find().items()}
 
     @property
     def folder(self) -> Path:
@@ -49,12 +57,12 @@ def load(source: ConfigSource) -> Document:
         from seamreach.config.yaml_file import read_yaml
 
         path = Path(layer).expanduser()
-        data, lines = read_yaml(path)
+        data, find_lines = read_yaml(path, is_config=True)
         if not isinstance(data, dict | None):
             raise ConfigError(f"{path} must hold sections such as `providers:`, but it holds a {type(data).__name__}.")
         document.files.append(path)
         document.data = overlay(document.data, data or {})
-        document.places |= {keys: f"{path}:{line}" for keys, line in lines.items()}
+        document.line_finders.append(find_lines)
     return document
 
 

@@ -1,6 +1,5 @@
 """What every import ends with: a config to review, and a list of what it leaves out."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from io import StringIO
 from pathlib import Path
@@ -19,23 +18,46 @@ def write_config(
     data: Mapping[str, Any], *, output: Path | None, skipped: Sequence[str] = (), notes: Sequence[str] = ()
 ) -> None:
     """`data` may be a ruamel.yaml `CommentedMap`. No file is ever replaced."""
-    from ruamel.yaml import YAML
-
     from seamreach.cli.terminal import err, harmless
 
-    yaml, text = YAML(), StringIO()
-    yaml.width = 120
-    yaml.representer.ignore_aliases = lambda _: True
-    yaml.dump(data, text)
+    text = _as_yaml(data)
     if output is None:
-        sys.stdout.write(text.getvalue())
+        typer.echo(text.encode(), nl=False)  # as bytes: a config is UTF-8, whatever the terminal's encoding
     else:
-        _write_new(output, text.getvalue())
+        _write_new(output, text)
     for label, style, lines in (("skipped", "yellow", skipped), ("note", "dim", notes)):
         for line in lines:
             err.print(harmless(f"{label}: {line}", style), soft_wrap=True)
     if output is not None:
         err.print(harmless(f"Wrote {output}. Review it, then run: seamreach check --config {output}"), soft_wrap=True)
+
+
+def _as_yaml(data: Mapping[str, Any]) -> str:
+    import yaml
+
+    from seamreach.config.yaml_values import MISSPACED, NUMBER
+
+    class Dumper(yaml.CSafeDumper):
+        def ignore_aliases(self, data: Any) -> bool:
+            return True
+
+    # Text such as 1e3 or 089 needs quotes too, since YAML 1.2 reads it as a number.
+    Dumper.add_implicit_resolver("tag:yaml.org,2002:float", NUMBER, list("-+.0123456789"))
+    Dumper.add_implicit_resolver("!quoted", MISSPACED, None)
+    try:
+        return yaml.dump(data, Dumper=Dumper, width=120, sort_keys=False, allow_unicode=True)
+    except (yaml.representer.RepresenterError, UnicodeEncodeError):  # comments, or half of a surrogate pair
+        return _as_commented_yaml(data)
+
+
+def _as_commented_yaml(data: Mapping[str, Any]) -> str:
+    from ruamel.yaml import YAML
+
+    yaml, text = YAML(), StringIO()
+    yaml.width = 120
+    yaml.representer.ignore_aliases = lambda _: True
+    yaml.dump(data, text)
+    return text.getvalue()
 
 
 def _write_new(file: Path, text: str) -> None:
