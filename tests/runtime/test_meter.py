@@ -5,7 +5,7 @@ import pytest
 
 from seamreach import ModelError, Seam, Usage
 from seamreach.runtime.gateway import Gateway
-from seamreach.testing import Call, Fail, Say, ScriptedProvider
+from seamreach.testing import Call, Cut, Fail, Say, ScriptedProvider
 
 PRICE = {"input": 1000, "output": 1000}  # a tenth of a cent for each token
 USED = Usage(20, 80)
@@ -127,3 +127,19 @@ async def test_a_dollar_budgets_cap_fits_a_small_window(tmp_path):
         async with Seam(config, agent="analyst", data=tmp_path) as seam:
             await seam.complete("word " * 800, model="p/small")
     assert 2000 < provider.requests[0].body["max_tokens"] <= 4096 - 1000
+
+
+@pytest.mark.parametrize(("last", "tokens"), [([Say("ok", usage=USED)], 180), ([Cut(after="word" * 100)] * 3, 400)])
+async def test_each_cut_buffered_attempt_is_billed_an_estimate(tmp_path, last, tokens):
+    async with metered(tmp_path, [Cut(after="word" * 100), *last]) as (seam, _):
+        await kind_of(seam.complete("hi", buffered=True))
+    [record] = await records(tmp_path)
+    use = record.model
+    assert (use.output_tokens, use.estimated) == (tokens, True)
+    assert use.cost_usd == pytest.approx((use.input_tokens + tokens) / 1000)
+
+
+@pytest.mark.parametrize("field", ["candidate_count", "candidateCount", "max_output_tokens"])
+async def test_extra_cannot_multiply_an_answer_in_either_spelling(tmp_path, field):
+    async with metered(tmp_path, []) as (seam, _):
+        assert await kind_of(seam.complete("hi", extra={"generation_config": {field: 8}})) == "denied"

@@ -27,7 +27,7 @@ PAST_DEADLINE = "the request's deadline passed. To allow longer, raise its deadl
 class HttpAdapter:
     def __init__(self, http: HttpClient, redactor: Redactor) -> None:
         self._http = http
-        self._redactor = redactor
+        self.redactor = redactor
 
     async def attempt(self, request: ChatRequest, target: Target, allowed_s: float, progress: Progress) -> Batches:
         settings, loop = target.provider.settings, asyncio.get_running_loop()
@@ -102,7 +102,7 @@ class HttpAdapter:
         if finish.failure:
             from seamreach.llm.failures import explained
 
-            finish.failure = explained(finish.failure, target, request.api_key, self._redactor)
+            finish.failure = explained(finish.failure, target, request.api_key, self.redactor)
         return batch
 
 

@@ -10,6 +10,11 @@ from seamreach.llm.native import Native
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 TOOL_MODES = ("auto", "none", "required")
+_TEXT_FIELDS = (
+    ("model", " For fallbacks, list the models under an alias in `models`, and name the alias."),
+    ("system", " Join the parts, or put each in `messages` as Message.system(…)."),
+    ("task", ""),
+)
 
 
 class Tool(msgspec.Struct):
@@ -53,6 +58,15 @@ class ChatRequest(msgspec.Struct, omit_defaults=True):
     def __post_init__(self) -> None:
         if isinstance(self.stop, str):
             self.stop = [self.stop]
+        if isinstance(self.messages, str):
+            self.messages = [Message.user(self.messages)]
+        elif isinstance(self.messages, Message):
+            self.messages = [self.messages]
+        if isinstance(self.tools, Tool):
+            self.tools = [self.tools]
+        for name, fix in _TEXT_FIELDS:
+            if not isinstance(value := getattr(self, name), str) and value is not None:
+                raise TypeError(f"{name} takes text, not a {type(value).__name__}.{fix}")
 
     def replace(self, **changes: Any) -> "ChatRequest":
         return msgspec.structs.replace(self, **changes)

@@ -19,6 +19,8 @@ from seamreach.llm.stream import ChatModel, Stream
 from seamreach.runtime.plain import PlainModels
 from seamreach.traces import current_traceparent
 
+Prompt = ChatRequest | str | Message | Sequence[Message] | None
+
 
 class _Models(Protocol):
     async def explain(self, request: ChatRequest) -> list[Explanation]: ...
@@ -58,7 +60,8 @@ class Seam:
         models: Mapping[str, ChatModel] | None = None,
         policies: Sequence[Policy] | None = None,
     ) -> None:
-        equipment = Equipment(interceptors=interceptors, models=models or {}, policies=policies)
+        own = {name: _Nested(name, each) if isinstance(each, Seam) else each for name, each in (models or {}).items()}
+        equipment = Equipment(interceptors=interceptors, models=own, policies=policies)
         self._streams: WeakSet[Stream] = WeakSet()
         self._backend: _Backend
         if url is not None:
@@ -82,7 +85,7 @@ class Seam:
         else:
             self._backend = PlainModels(config, equipment)
 
-    def stream(self, /, request: ChatRequest | str, **fields: Any) -> Stream:
+    def stream(self, /, request: Prompt = None, **fields: Any) -> Stream:
         """`fields` are those of `ChatRequest`. A failure arrives as the stream's finish, never as an exception."""
         request = _as_request(request, fields)
         if request.trace_id is None and (traceparent := current_traceparent()):
@@ -91,15 +94,15 @@ class Seam:
         self._streams.add(stream)
         return stream
 
-    async def complete(self, /, request: ChatRequest | str, **fields: Any) -> Reply:
+    async def complete(self, /, request: Prompt = None, **fields: Any) -> Reply:
         """The same stream, folded. Raises `ModelError` if it ends in `error`."""
         return await self.stream(request, **fields).result()
 
-    async def explain(self, /, request: ChatRequest | str, **fields: Any) -> list[Explanation]:
+    async def explain(self, /, request: Prompt = None, **fields: Any) -> list[Explanation]:
         """What each target of the request's route would be sent, in fallback order. No interceptor runs."""
         return await (await self._backend.models()).explain(_as_request(request, fields))
 
-    async def context_window(self, /, request: ChatRequest | str, **fields: Any) -> int | None:
+    async def context_window(self, /, request: Prompt = None, **fields: Any) -> int | None:
         """In tokens, of the model that would be asked first, if it is known."""
         return await (await self._backend.models()).context_window(_as_request(request, fields))
 
@@ -124,7 +127,22 @@ class Seam:
         await self.aclose()
 
 
-def _as_request(request: ChatRequest | str, fields: dict[str, Any]) -> ChatRequest:
+class _Nested:
+    """A `Seam` as another's model. What follows its own name is the model to ask it for."""
+
+    def __init__(self, name: str, seam: Seam) -> None:
+        self._name = name
+        self._seam = seam
+
+    def stream(self, request: ChatRequest) -> Stream:
+        return self._seam.stream(request, model=(request.model or "")[len(self._name) + 1 :] or None)
+
+
+def _as_request(request: Prompt, fields: dict[str, Any]) -> ChatRequest:
     if isinstance(request, ChatRequest):
         return request.replace(**fields) if fields else request
-    return ChatRequest([Message.user(request)] if isinstance(request, str) else request, **fields)
+    if (request is None) == ("messages" not in fields):
+        raise TypeError("give either a prompt or messages=, and only one of them.")
+    if request is not None:
+        fields["messages"] = request
+    return ChatRequest(**fields)

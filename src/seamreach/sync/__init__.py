@@ -13,7 +13,6 @@ from seamreach.agent.events import AgentEvent
 from seamreach.llm import stream
 from seamreach.llm.chunks import StreamChunk
 from seamreach.llm.reply import Reply
-from seamreach.llm.request import ChatRequest
 from seamreach.runtime import reach, seam
 from seamreach.sync import portal
 
@@ -74,9 +73,11 @@ class Stream(_Facade[stream.Stream]):
 
 class Seam(_Facade[seam.Seam]):
     def __init__(self, *arguments: Any, **options: Any) -> None:
+        if models := options.get("models"):
+            options["models"] = {name: own.aio if isinstance(own, Seam) else own for name, own in models.items()}
         self.aio = seam.Seam(*arguments, **options)
 
-    def stream(self, request: ChatRequest | str, **fields: Any) -> Stream:
+    def stream(self, request: seam.Prompt = None, **fields: Any) -> Stream:
         return Stream(portal.call(partial(self.aio.stream, request, **fields)))
 
     complete = _blocking(seam.Seam.complete)

@@ -9,6 +9,7 @@ from contextlib import aclosing
 from functools import partial
 from inspect import isawaitable
 
+from seamreach.errors import SeamreachError
 from seamreach.llm.chunks import ModelError, StreamChunk
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, Progress, Stream, batches_of
@@ -29,6 +30,8 @@ def intercept(interceptor: Interceptor, inner: Next, request: ChatRequest) -> St
     progress, opened = Progress(), list[Stream]()
 
     def onward(changed: ChatRequest) -> Stream:
+        if not isinstance(changed, ChatRequest):
+            raise SeamreachError(f"an interceptor gave next a {type(changed).__name__}. Give it the ChatRequest.")
         opened.append(stream := inner(changed))
         progress.inner = stream.progress
         return stream
@@ -40,12 +43,16 @@ def intercept(interceptor: Interceptor, inner: Next, request: ChatRequest) -> St
     if opened == [answer]:  # it only changed the request, and costs nothing from here on
         opened[0].output = opened[0].output or request.output
         return opened[0]
-    return Stream.from_batches(_checked(answer, opened), output=request.output, progress=progress)
+    return Stream.from_batches(_checked(interceptor, answer, opened), output=request.output, progress=progress)
 
 
-async def _checked(answer: Answer, opened: list[Stream]) -> Batches:
+async def _checked(interceptor: Interceptor, answer: Answer, opened: list[Stream]) -> Batches:
     try:
         chunks = await answer if isawaitable(answer) else answer
+        if not isinstance(chunks, AsyncIterable):
+            name = getattr(interceptor, "__name__", type(interceptor).__name__)
+            returned = "None" if chunks is None else f"a {type(chunks).__name__}"
+            raise SeamreachError(f"the interceptor {name} returned {returned}. Return next(request), or yield chunks.")
         async with aclosing(batches_of(chunks)) as batches:
             async for batch in batches:
                 yield batch

@@ -44,6 +44,7 @@ class OutputGuard:
             reply = stream.reply
             notices = [*reply.finish.notices, "the output guard cut the answer"]
             finish = Finish("content_filter", "output_guard", reply.finish.model, reply.finish.attempts, notices)
+            finish.failed_attempts = reply.finish.failed_attempts
             yield [*gate.endings(), *([reply.usage] if reply.usage else []), finish]
 
 

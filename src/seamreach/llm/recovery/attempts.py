@@ -13,12 +13,13 @@ from msgspec.structs import replace
 
 from seamreach.errors import SeamreachError
 from seamreach.llm.adapter import CLOCK_SLACK_S, HttpAdapter
-from seamreach.llm.chunks import Batch, Failure, Finish
+from seamreach.llm.chunks import Batch, Failure, Finish, ModelError
 from seamreach.llm.option import Option
 from seamreach.llm.own_models import attempt_own
 from seamreach.llm.providers import Target
 from seamreach.llm.recovery.health import Health
 from seamreach.llm.recovery.policies import Decision, FallBack, GiveUp, Policy, Retry, Situation
+from seamreach.llm.recovery.withheld import RecoveryProgress, Withheld
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.settings import RecoverySettings
 from seamreach.llm.stream import Batches, Progress
@@ -35,9 +36,9 @@ class Recovery:
         self._adapter = adapter
         self._health = health
 
-    async def run(self, route: Route, request: ChatRequest, progress: Progress) -> Batches:
+    async def run(self, route: Route, request: ChatRequest, progress: RecoveryProgress) -> Batches:
         settings = self._settings
-        deadline = monotonic() + (request.deadline_ms or settings.deadline_ms) / 1000
+        deadline = monotonic() + _allowed_ms(request, settings) / 1000
         options, notices = await route(request), list[str]()
         while True:
             option = self._take_next(options, notices)
@@ -48,6 +49,8 @@ class Recovery:
                     buffered = settings.buffered if option.request.buffered is None else option.request.buffered
                     progress.begin(option.name)
                     output: Batch = []
+                    if buffered:
+                        progress.withheld[progress.attempts] = Withheld(option.name, output)
                     batches, released = self._attempt(option, deadline, progress), False
                     try:
                         while type((batch := await anext(batches))[-1]) is not Finish:
@@ -99,7 +102,7 @@ class Recovery:
     def _attempt(self, option: Option, deadline: float, progress: Progress) -> Batches:
         if isinstance(option.answerer, Target):
             return self._adapter.attempt(option.request, option.answerer, deadline - monotonic(), progress)
-        return attempt_own(option.answerer, option.request.replace(model=option.name), deadline)
+        return attempt_own(option.answerer, option.request.replace(model=option.name), deadline, self._adapter.redactor)
 
     async def _decide(
         self,
@@ -145,6 +148,15 @@ class Recovery:
         except TimeoutError:
             pass
         return GiveUp()
+
+
+def _allowed_ms(request: ChatRequest, settings: RecoverySettings) -> int:
+    if request.deadline_ms is None:
+        return settings.deadline_ms
+    if request.deadline_ms <= 0:
+        fix = "Give a positive number, or leave it out to get recovery.deadline_ms."
+        raise ModelError.of("invalid_request", f"a deadline_ms of {request.deadline_ms} leaves no time. {fix}")
+    return request.deadline_ms
 
 
 def _checked(decision: object, situation: Situation) -> Decision:

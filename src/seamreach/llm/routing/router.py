@@ -5,11 +5,12 @@ from seamreach.llm.chunks import ModelError
 from seamreach.llm.option import Option
 from seamreach.llm.outbound import scoped
 from seamreach.llm.recovery.attempts import Recovery
+from seamreach.llm.recovery.withheld import RecoveryProgress
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.routing.names import Names, leaves
 from seamreach.llm.routing.order import options_of
 from seamreach.llm.settings import RouterSettings, RuleSettings
-from seamreach.llm.stream import Progress, Stream
+from seamreach.llm.stream import Stream
 
 AUTO = "auto"
 """The name that leaves the choice to the router, for clients that must send one."""
@@ -30,7 +31,7 @@ class Router:
             self._rules.append((None, RuleSettings(model=settings.default)))
 
     def stream(self, request: ChatRequest) -> Stream:
-        progress = Progress()
+        progress = RecoveryProgress()
         source = self._recovery.run(self.route, request, progress)
         return Stream.from_batches(source, output=request.output, progress=progress)
 

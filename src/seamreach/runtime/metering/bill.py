@@ -3,8 +3,9 @@
 from itertools import zip_longest
 
 from seamreach.audit import Attempt, ModelUse
-from seamreach.llm.chunks import Finish, ModelError, Usage
+from seamreach.llm.chunks import BlockDelta, Finish, ModelError, Usage
 from seamreach.llm.estimate import block_tokens, estimate_tokens, text_tokens
+from seamreach.llm.recovery.withheld import RecoveryProgress, Withheld
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.routing.names import Names, leaves
 from seamreach.llm.stream import Progress, Stream
@@ -20,11 +21,13 @@ def was_sent(finish: Finish) -> bool:
 
 def add_usage(use: ModelUse, stream: Stream, finish: Finish, request: ChatRequest, names: Names) -> None:
     """The provider's own counts. A provider bills a cut answer too, so where they are missing they are estimated."""
-    usage = stream.usage
+    usage, progress = stream.usage, stream.progress.innermost
+    withheld = progress.withheld if isinstance(progress, RecoveryProgress) else {}
+    unreported = {number: _unreported(attempt, request, names) for number, attempt in withheld.items()}
     is_whole = (
         finish.reason not in ("error", "abort") and usage and None not in (usage.input_tokens, usage.output_tokens)
     )
-    if not is_whole and was_sent(finish):
+    if not is_whole and was_sent(finish) and not unreported.get(progress.attempts):
         written = sum(map(block_tokens, stream.reply.message.content)) + text_tokens(stream.unfinished_arguments)
         if written or finish.failure is None or finish.failure.kind == "timeout":
             known = usage or Usage()
@@ -35,10 +38,25 @@ def add_usage(use: ModelUse, stream: Stream, finish: Finish, request: ChatReques
                 known.cache_write_tokens,
             )
             usage.cost_usd, use.estimated = _cost(usage, finish.model, names), True
+    for more in filter(None, unreported.values()):
+        usage, use.estimated = usage + more if usage else more, True
+        if usage.cost_usd is None:
+            usage.cost_usd = _cost(usage, finish.model, names)
     if usage:
         use.input_tokens, use.output_tokens, use.cost_usd = usage.input_tokens, usage.output_tokens, usage.cost_usd
         use.cache_read_tokens, use.cache_write_tokens = usage.cache_read_tokens, usage.cache_write_tokens
         use.reasoning_tokens = usage.reasoning_tokens
+
+
+def _unreported(attempt: Withheld, request: ChatRequest, names: Names) -> Usage | None:
+    """What a cut `buffered` attempt used beyond its provider's counts, which often come only with the last event."""
+    written = text_tokens("".join([chunk.delta for chunk in attempt.output if isinstance(chunk, BlockDelta)]))
+    known = attempt.usage or Usage()
+    more = Usage(0 if known.input_tokens else estimate_tokens(request), max(written - (known.output_tokens or 0), 0))
+    if not written or not (more.input_tokens or more.output_tokens):
+        return None
+    more.cost_usd = _cost(more, attempt.model, names)
+    return more
 
 
 def attempts_of(progress: Progress, outcome: str, *, started: float, now: float) -> list[Attempt]:

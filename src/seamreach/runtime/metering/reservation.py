@@ -17,16 +17,18 @@ INPUT_MARGIN = 1.25
 """The estimate is for prose; code and numbers take more tokens."""
 
 # A vendor's own fields that would choose another model, or lift the cap, behind the meter's back.
+# Google takes each in snake case and in camel case, so they are compared without either.
 _GOVERNED_FIELDS = frozenset({
-    "model", "models", "n", "best_of", "candidateCount", "max_tokens", "max_completion_tokens", "max_output_tokens",
-    "maxOutputTokens", "maxTokens", "n_predict", "generationConfig=", "inferenceConfig=",
+    "model", "models", "n", "bestof", "candidatecount", "maxtokens", "maxcompletiontokens", "maxoutputtokens",
+    "maxnewtokens", "npredict", "numpredict", "ncmpl", "generationconfig=", "inferenceconfig=",
 })  # fmt: skip
 _LABELS = ("metadata", "client_metadata")
 
 
 def check_extra(fields: dict[str, Any], depth: int = 3) -> None:
     for name, value in fields.items():
-        if name in _GOVERNED_FIELDS or (f"{name}=" in _GOVERNED_FIELDS and not isinstance(value, dict)):
+        bare = str(name).replace("_", "").lower()
+        if bare in _GOVERNED_FIELDS or (f"{bare}=" in _GOVERNED_FIELDS and not isinstance(value, dict)):
             raise ModelError.of("denied", f'the extra field "{name}" is not allowed. Use `model` and `max_tokens`.')
         if isinstance(value, dict) and depth > 1 and name not in _LABELS:
             check_extra(value, depth - 1)
