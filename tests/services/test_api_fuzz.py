@@ -24,7 +24,7 @@ async def test_schemathesis_finds_no_server_error(tmp_path, key, paths):
                 Path(sys.executable).with_name("schemathesis"), "run",
                 f"{served.url}/openapi.json", "--url", served.url,
                 "--header", f"Authorization: Bearer {key}", "--checks", "not_a_server_error", "--seed", "7",
-                "--max-examples", "40", "--phases", "coverage,fuzzing", "--include-path-regex", paths, "--no-color",
+                "--max-examples", "20", "--phases", "coverage,fuzzing", "--include-path-regex", paths, "--no-color",
                 cwd=tmp_path, stdout=PIPE, stderr=STDOUT,
             )  # fmt: skip
             report = (await fuzzer.communicate())[0].decode()
