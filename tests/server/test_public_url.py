@@ -7,6 +7,7 @@ from seamreach.access.signatures import RequestSigner
 from seamreach.runtime.gateway import check_config
 from tests.support.downstream import downstream
 from tests.support.gateway import crm_config, running_gateway
+from tests.support.ports import free_port
 
 PUBLIC = "https://gateway.example.com/agents"
 SECRET = "signing-secret-0123456789"
@@ -53,3 +54,12 @@ async def test_a_signature_for_the_public_url_or_the_node_works_once(served):
 async def test_a_public_url_that_no_path_can_follow_is_refused(url):
     with pytest.raises(ConfigError, match="public_url"):
         await check_config({"server": {"public_url": url}})
+
+
+@pytest.mark.parametrize(("proxies", "scheme"), [([], "http"), (["192.0.2.0/24"], "http"), (["127.0.0.0/8"], "https")])
+async def test_without_one_only_a_trusted_proxy_sets_the_scheme(proxies, scheme, tmp_path):
+    oidc = {"corp": {"issuer": f"http://127.0.0.1:{free_port()}", "audience": "gateway"}}
+    async with running_gateway({"server": {"trusted_proxies": proxies}, "oidc": oidc}, tmp_path) as served:
+        url = f"{served.url}/.well-known/oauth-protected-resource/mcp"
+        async with served.http.get(url, headers={"X-Forwarded-Proto": "https"}) as response:
+            assert (await response.json())["resource"].startswith(f"{scheme}://127.0.0.1:")
