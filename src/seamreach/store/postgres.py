@@ -96,9 +96,10 @@ class PostgresStore:
             async with asyncio.timeout(limit_s), self._pool.acquire() as connection:
                 try:
                     yield connection
-                except (asyncio.CancelledError, OSError):
+                except (asyncio.CancelledError, OSError, self._asyncpg.ReadOnlySQLTransactionError):
+                    # Its server may have stopped answering in mid-statement, or no longer be the primary.
                     with suppress(self._asyncpg.InterfaceError):
-                        connection.terminate()  # it may be in mid-statement, on a server that no longer answers
+                        connection.terminate()
                     raise
         except self._errors as error:
             reason = str(error) or f"no answer came within {WORK_S:.0f} s"

@@ -77,10 +77,9 @@ class _Write:
                     return answer
         except StoreError as error:
             call.decide("claim", "refused")
-            if isinstance(
-                error, CommitInDoubt
-            ):  # nothing was sent, so a claim that did land must not wait for a person
-                ledger.start(ledger.record(partial(claims.give_back, claim, None)))
+            # Nothing was sent, so a claim that did land must not wait for a person.
+            if isinstance(error, CommitInDoubt):
+                ledger.start(ledger.record(partial(claims.withdraw, claim)))
             raise unavailable(error) from None
         except NotApproved:
             raise await refusal(self._route, call, claim.key) from None

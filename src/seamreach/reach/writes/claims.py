@@ -104,6 +104,16 @@ def give_back(claim: Claim, approval: str | None) -> Transaction[None]:
         yield from approvals.give_back(claim.key, approval)
 
 
+def withdraw(claim: Claim) -> Transaction[None]:
+    """For a claim whose commit is in doubt. It may still be landing, and only an insert waits for that."""
+    yield (
+        "INSERT INTO writes (tenant, agent, fingerprint, request_id, id, action, claimed_at, busy_until, state)"
+        " VALUES ($1, $2, $3, $4, $5, $6, 0, 0, 'running') ON CONFLICT DO NOTHING",
+        (*claim.key, claim.id, claim.action),
+    )
+    yield from give_back(claim, None)
+
+
 def succeed(claim: Claim, result: str, *, caller_gone: bool) -> Transaction[None]:
     """Keeps the hold: until `release`, a crash or a departure could still keep the result from its caller."""
     now = time.time()
