@@ -13,7 +13,7 @@ from statistics import median, quantiles
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
-from playwright.async_api import Browser, async_playwright
+from playwright.async_api import Browser, Page, async_playwright
 
 from seamreach.audit import Decision, Record
 from seamreach.runtime.gateway import Gateway
@@ -23,10 +23,14 @@ from tests.support.gateway import ADMIN_KEY, Served, crm_config, gateway_process
 
 AGENTS, SYSTEMS, ACTIONS_EACH, DAYS = 20, 5, 4, 30
 PAGES = (
-    "overview", "overview?hours=6", "overview?hours=24", "overview?hours=720", "calls", "calls?id=trace-7",
+    "overview", "overview?hours=6", "overview?hours=24", "overview?hours=168", "overview?hours=720", "calls", "calls?id=trace-7",
     "calls?agent=agent-3&outcome=problems", "calls?action=system-1.action-1&outcome=degraded",
     "timeline?request=request-7", "timeline?trace=trace-7", "systems", "agents", "inbox", "config",
 )  # fmt: skip
+WHEN_SHOWN = """() => new Promise((resolve) => {
+    const look = () => document.querySelector("#view .card") ? resolve(performance.now()) : requestAnimationFrame(look);
+    look();
+})"""
 ROUND_S, ROUNDS = 6, 3
 
 
@@ -61,10 +65,17 @@ async def load_ms(browser: Browser, url: str, address: str) -> float:
     page = await browser.new_page()
     await page.add_init_script(f"sessionStorage.setItem('seamreach key /console/', '{ADMIN_KEY}')")
     await page.goto(f"{url}/console/#/{address}", wait_until="commit")
-    shown = await page.wait_for_function("document.querySelector('#view .card') && performance.now()")
-    milliseconds: float = await shown.json_value()
+    milliseconds: float = await page.evaluate(WHEN_SHOWN)
     await page.close()
     return milliseconds
+
+
+async def switch_ms(page: Page, address: str) -> float:
+    """In an open console, from the click until the page's data is shown."""
+    go = "to => { document.getElementById('view').replaceChildren(); location.hash = to; return performance.now() }"
+    started: float = await page.evaluate(go, f"#/{address}")
+    shown: float = await page.evaluate(WHEN_SHOWN)
+    return shown - started
 
 
 async def call_ms(served: Served) -> list[float]:
@@ -83,9 +94,13 @@ async def main(folder: Path, records: int) -> None:
         async_playwright() as driver,
     ):
         browser = await driver.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        for address in PAGES:
-            print(f"{median([await load_ms(browser, served.url, address) for _ in range(3)]):6.0f} ms  {address}")
         page = await browser.new_page()
+        await page.goto(f"{served.url}/console/#key={ADMIN_KEY}")
+        await page.evaluate(WHEN_SHOWN)
+        print("  cold  switch")
+        for address in PAGES:
+            cold = median([await load_ms(browser, served.url, address) for _ in range(3)])
+            print(f"{cold:6.0f}  {await switch_ms(page, address):6.0f} ms  {address}")
         times: dict[str, list[float]] = {"closed": [], "open": []}
         for state in [*times] * ROUNDS:
             await page.goto(f"{served.url}/console/#key={ADMIN_KEY}" if state == "open" else "about:blank")

@@ -36,7 +36,7 @@ class Overview(Struct):
 
 
 async def overview(store: Store, span: Span) -> Overview:
-    now, grain = time.time(), MINUTE if span.hours <= 6 else HOUR
+    now, grain = time.time(), MINUTE if span.hours <= 6 else HOUR if span.hours <= 72 else DAY
     step = grain * max(1, round(span.hours * HOUR / grain / MAX_POINTS))
     since = int(now - span.hours * HOUR) // step * step + step
     points = {point.of["at"]: point for point in await totals(store, ["at"], since=since, grain=grain, step=step)}

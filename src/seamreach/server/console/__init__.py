@@ -1,10 +1,11 @@
 """The web console: static files that hold no data. The page asks the admin API, with the key that its user gives it."""
 
+from functools import cache
 from pathlib import Path
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import FileResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
 from seamreach.runtime.gateway import Gateway
@@ -23,6 +24,7 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
     "cache-control": "no-cache",
 }
+_read = cache(Path.read_bytes)
 
 
 def routes(gateway: Gateway) -> list[Route]:
@@ -33,6 +35,6 @@ def routes(gateway: Gateway) -> list[Route]:
         path = files.get(request.path_params.get("file", "index.html"))
         if path is None:
             raise HTTPException(404)
-        return FileResponse(path, media_type=_TYPES[path.suffix], headers=_HEADERS)
+        return Response(_read(path), media_type=_TYPES[path.suffix], headers=_HEADERS)
 
     return [Route("/console/", console), Route("/console/{file:path}", console)]

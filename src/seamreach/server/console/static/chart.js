@@ -3,8 +3,9 @@
 import { h } from "./dom.js";
 
 const HEIGHT = 190;
+const DAY_S = 86_400;
 const TICKS = [
-  [86_400, "{MMM} {D}"],
+  [DAY_S, "{MMM} {D}"],
   [60, "{HH}:{mm}"],
 ];
 const TICK_STEPS_S = [1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440, 2880, 7200, 10_080].map((min) => min * 60);
@@ -49,7 +50,7 @@ class TimeChart extends HTMLElement {
   }
 
   #options() {
-    const { series, isBars, format } = this.#spec;
+    const { series, isBars, format, step } = this.#spec;
     const colour = (name) => getComputedStyle(this).getPropertyValue(`--${name}`);
     const axis = {
       stroke: colour("muted"),
@@ -70,6 +71,7 @@ class TimeChart extends HTMLElement {
     return {
       width: this.clientWidth,
       height: HEIGHT,
+      ...(step >= DAY_S && { tzDate: (at) => uPlot.tzDate(new Date(at * 1000), "Etc/UTC") }), // days are counted in UTC
       cursor: { y: false, drag: { x: false }, points: { show: false } },
       scales: { x: { range: () => padded(this.#spec) }, y: { range: (plot, low, high) => [0, high * 1.1 || 5] } },
       axes: [

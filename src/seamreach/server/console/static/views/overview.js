@@ -29,7 +29,7 @@ export function render([{ totals, series, edges, step_s }, systems]) {
   const line = (field, label, tone) => ({ label, tone, values: series.map((point) => point[field]) });
   const plot = (label, format, isBars, ...lines) =>
     card(label, chart({ label, format, isBars, series: lines, step: step_s, times: series.map(({ of }) => of.at) }));
-  const step = { 60: "minute", 3600: "hour" }[step_s] ?? duration(step_s * 1000);
+  const step = { 60: "minute", 3600: "hour", 86_400: "day" }[step_s] ?? duration(step_s * 1000);
   const byBlame = Object.entries(BLAME_LABELS).map(([blame, label]) => line(blame, label, blame));
   return [
     h(".alerts", troubled.slice(0, MOST_ALERTS).map(alert)),
