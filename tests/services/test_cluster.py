@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from seamreach.testing import Say, ScriptedProvider
+from tests.connectors.service.running import SERVICE_KEY, services
 from tests.support.cluster import running_cluster
 from tests.support.downstream import Answer, downstream, until
 from tests.support.gateway import KEY, crm_config
@@ -31,14 +32,14 @@ async def system():
         yield system
 
 
-async def calling(nodes, during, *, pause_s=0.02, callers=6):
+async def calling(nodes, during, action="crm.contact.read", *, pause_s=0.02, callers=6):
     """Reads on every node until `during` has ended. Returns each request id's outcome."""
     outcomes, task = {}, asyncio.ensure_future(during)
 
     async def caller(number):
         while not task.done():
             outcomes[request_id := f"r-{number}-{time.time_ns()}"] = None
-            outcomes[request_id] = await nodes[number % len(nodes)].outcome(request_id=request_id)
+            outcomes[request_id] = await nodes[number % len(nodes)].outcome(action, request_id=request_id)
             await asyncio.sleep(pause_s)
 
     await asyncio.gather(task, *map(caller, range(callers)))
@@ -148,7 +149,12 @@ async def test_breakers_and_limits_are_shared(system, tmp_path, with_etcd):
 
 @sizes("seconds", 7, 60)
 async def test_stopping_etcd_fails_no_call(system, tmp_path, seconds):
-    async with running_cluster(crm_config(system.url, connector(retries=0)), tmp_path) as cluster:
+    shop = {"connectors": {"shop": {"type": "service", "key": SERVICE_KEY}}, "agents": {"support": {"allow": "*"}}}
+    async with (
+        running_cluster(crm_config(system.url, connector(retries=0), shop), tmp_path) as cluster,
+        services(cluster.nodes[0].url, tmp_path, "Shop"),
+    ):
+        await asyncio.sleep(1)
 
         async def outage():
             await cluster.etcd.stop()
@@ -157,8 +163,13 @@ async def test_stopping_etcd_fails_no_call(system, tmp_path, seconds):
             await asyncio.sleep(seconds)
             await cluster.etcd.start()
             await until_ready(cluster.nodes, [])
+            await asyncio.sleep(6)  # until the leases from before the outage have run out
 
-        assert set((await calling(cluster.nodes, outage())).values()) == {"ok"}
+        during = asyncio.create_task(outage())
+        for outcomes in await asyncio.gather(
+            calling(cluster.nodes, during), calling(cluster.nodes, during, "shop.read", callers=3)
+        ):
+            assert set(outcomes.values()) == {"ok"}
         system.default = Answer(status=503)
         assert [await cluster.nodes[0].outcome() for _ in range(6)][-1] == "degraded"
         await asyncio.sleep(0.5)
