@@ -23,7 +23,8 @@ from tests.support.gateway import ADMIN_KEY, Served, crm_config, gateway_process
 
 AGENTS, SYSTEMS, ACTIONS_EACH, DAYS = 20, 5, 4, 30
 PAGES = (
-    "overview", "overview?hours=6", "overview?hours=24", "overview?hours=168", "overview?hours=720", "calls", "calls?id=trace-7",
+    "overview", "overview?hours=6", "overview?hours=24", "overview?hours=168", "overview?hours=720",
+    "calls", "calls?id=trace-7",
     "calls?agent=agent-3&outcome=problems", "calls?action=system-1.action-1&outcome=degraded",
     "timeline?request=request-7", "timeline?trace=trace-7", "systems", "agents", "inbox", "config",
 )  # fmt: skip
