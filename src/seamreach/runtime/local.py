@@ -78,9 +78,9 @@ class LocalGateway:
 
         async def metered() -> Batches:
             snapshot = (await self.open()).snapshot
-            stream = snapshot.meter.stream(snapshot.directory.agent(self._agent), request, via="local")
-            progress.inner = stream.progress
-            async with aclosing(stream.batches()) as batches:
+            call = snapshot.meter.call(snapshot.directory.agent(self._agent), request, via="local")
+            progress.inner = call.progress
+            async with aclosing(call.batches) as batches:
                 async for batch in batches:
                     yield batch
 

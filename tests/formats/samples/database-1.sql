@@ -203,9 +203,10 @@ INSERT INTO "writes" VALUES('default','clerk','add-1','wr_d2f5b19ee9c9','4b6c0ec
 CREATE INDEX calls_by_request ON calls (request_id, ended_at);
 CREATE INDEX calls_by_trace ON calls (trace_id, ended_at) WHERE trace_id IS NOT NULL;
 CREATE INDEX calls_by_time ON calls (ended_at);
-CREATE INDEX calls_by_agent ON calls (agent, ended_at);
-CREATE INDEX calls_by_action ON calls (action, ended_at);
-CREATE INDEX calls_by_outcome ON calls (outcome, ended_at) WHERE outcome <> 'ok';
+CREATE INDEX calls_by_operators ON calls (ended_at) WHERE kind = 'operator';
+CREATE INDEX calls_by_agent ON calls (agent, ended_at, action, outcome);
+CREATE INDEX calls_by_action ON calls (action, ended_at, agent, outcome);
+CREATE INDEX calls_by_outcome ON calls (outcome, ended_at, agent, action) WHERE outcome <> 'ok';
 CREATE INDEX nonces_by_expiry ON nonces (expires_at);
 CREATE UNIQUE INDEX writes_holding ON writes (tenant, agent, fingerprint, hold) WHERE hold IS NOT NULL;
 CREATE INDEX writes_by_end ON writes (ended_at, claimed_at);

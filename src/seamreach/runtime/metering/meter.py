@@ -27,6 +27,20 @@ MAX_LABEL_LENGTH = 256
 _logger = logging.getLogger("seamreach.models")
 
 
+class MeteredCall:
+    """It adds no second `Stream` around the model's own, which would check every delta again."""
+
+    __slots__ = ("batches", "progress", "stream")
+
+    batches: Batches
+    """They end in a finish, also for a call that was refused. Their reader must close them."""
+
+    def __init__(self) -> None:
+        self.progress = Progress()
+        self.stream: Stream | None = None
+        """Once the call has been admitted."""
+
+
 class ModelMeter:
     """Belongs to one snapshot of the config. It is the outermost interceptor."""
 
@@ -37,7 +51,7 @@ class ModelMeter:
         self._suspended = resources.shared(Controls).suspended
         self._budgets = lru_cache(maxsize=4096)(self._admit)
 
-    def stream(
+    def call(
         self,
         caller: Caller,
         request: ChatRequest,
@@ -46,7 +60,7 @@ class ModelMeter:
         request_id: str | None = None,
         trace_id: str | None = None,
         remote: bool = False,
-    ) -> Stream:
+    ) -> MeteredCall:
         """An interceptor's exception reaches the caller. A `remote` one gets a failure, and the log the traceback."""
         trace_id, parent_span = split_trace(trace_id or _label(request.trace_id))
         record = Record(
@@ -61,15 +75,14 @@ class ModelMeter:
             user_stamp=_label(request.user),
             action=_label(request.model) or AUTO,
         )
-        progress = Progress()
-        return Stream.from_batches(
-            self._run(caller, request, record, progress, remote), output=request.output, progress=progress
-        )
+        call = MeteredCall()
+        call.batches = self._run(caller, request, record, call, remote)
+        return call
 
     async def _run(
-        self, caller: Caller, request: ChatRequest, record: Record, progress: Progress, remote: bool
+        self, caller: Caller, request: ChatRequest, record: Record, call: MeteredCall, remote: bool
     ) -> Batches:
-        started, audit = monotonic(), self._resources.audit
+        started, audit, progress = monotonic(), self._resources.audit, call.progress
         use = record.model = ModelUse(task=_label(request.task), session=_label(request.session))
         hold: Hold | None = None
         stream: Stream | None = None
@@ -94,7 +107,7 @@ class ModelMeter:
                 hold, request = await reserve(meter, self._models.router, request)
                 detail = None if request.max_tokens == asked else f"max_tokens {request.max_tokens}"
                 record.decisions.append(Decision("budget", "reserved", milliseconds(monotonic() - started), detail))
-            stream = self._models.stream(request)
+            stream = call.stream = self._models.stream(request)
             progress.inner, batches = stream.progress, stream.batches()
             try:
                 async for batch in batches:
@@ -111,15 +124,16 @@ class ModelMeter:
         except ModelError as error:
             record.decisions.append(Decision(error.failure.kind, "refused", milliseconds(monotonic() - started)))
             close(Finish("error", attempts=0, failure=error.failure))
-            raise
+            yield progress.ending("error", error.failure)
         except Exception as error:
             failure = Failure("protocol", f"an interceptor raised {type(error).__name__}")
             close(Finish("error", attempts=0, failure=failure))
             if not remote:
                 raise
             _logger.exception("an interceptor failed in request %s", record.request_id)
-            raise ModelError(failure) from error
+            yield progress.ending("error", failure)
         finally:
+            del call.batches  # or the two would keep each other, and the request, until a collection
             so_far = progress.innermost
             close(Finish("abort", model=so_far.model, attempts=so_far.attempts))
 

@@ -5,10 +5,10 @@ from starlette.types import Receive, Scope, Send
 
 from seamreach.audit import new_request_id
 from seamreach.llm.chunks import Batch, Failure, Finish, Usage
-from seamreach.llm.stream import Stream
 from seamreach.llm.wire.answering import Encoder, Incoming
 from seamreach.llm.wire.openai_responses.response import ResponsesDecoder
 from seamreach.runtime.gateway import Gateway
+from seamreach.runtime.metering.meter import MeteredCall
 from seamreach.server.departure import Departure
 from seamreach.server.models.admission import Refusal, admit, record_refusal
 from seamreach.server.models.answers import call_headers, failed, refused, send_answer
@@ -51,12 +51,12 @@ class ModelEndpoint:
         except StoreError:
             record_refusal(gateway, caller, _NO_STORE, via=via, request_id=request_id, trace_id=trace_id)
             raise Refusal(_NO_STORE) from None
-        stream = meter.stream(caller, request, via=via, request_id=request_id, trace_id=trace_id, remote=True)
-        return _Call(scope, request_id, protocol, incoming, stream, carrier)
+        metered = meter.call(caller, request, via=via, request_id=request_id, trace_id=trace_id, remote=True)
+        return _Call(scope, request_id, protocol, incoming, metered, carrier)
 
 
 class _Call:
-    __slots__ = ("_carrier", "_finish", "_protocol", "_request_id", "_scope", "_stream", "incoming")
+    __slots__ = ("_carrier", "_finish", "_metered", "_protocol", "_request_id", "_scope", "incoming")
 
     def __init__(
         self,
@@ -64,20 +64,20 @@ class _Call:
         request_id: str,
         protocol: ClientProtocol,
         incoming: Incoming,
-        stream: Stream,
+        metered: MeteredCall,
         carrier: Carrier,
     ) -> None:
         self.incoming = incoming
         self._scope = scope
         self._request_id = request_id
         self._protocol = protocol
-        self._stream = stream
+        self._metered = metered
         self._carrier = carrier
         self._finish: Finish | None = None
 
     async def collect(self, send: Send) -> None:
         chunks: Batch = []
-        batches = self._stream.batches()
+        batches = self._metered.batches
         try:
             async for batch in batches:
                 chunks += batch
@@ -90,20 +90,20 @@ class _Call:
             answer = failed(self._protocol.encoder, finish.failure, finish.attempts)
         else:
             if self._protocol.has_signatures:
-                await self._carrier.sign(chunks, self._stream)
+                await self._carrier.sign(chunks, self._metered)
             if finish.replay_state:
-                await self._carrier.keep(self._stream)
+                await self._carrier.keep(self._metered)
             answer = self._encoder().whole(chunks)
         await send_answer(send, answer, self._headers())
 
     async def relay(self, send: Send) -> None:
-        protocol, stream, carrier = self._protocol, self._stream, self._carrier
+        protocol, metered, carrier = self._protocol, self._metered, self._carrier
         response = LiveResponse(send, self._stream_headers, protocol.encoder.heartbeat)
-        batches, encoder = stream.batches(), None
+        batches, encoder = metered.batches, None
         try:
             async for batch in batches:
                 if protocol.has_signatures:
-                    await carrier.sign(batch, stream)
+                    await carrier.sign(batch, metered)
                 if type(finish := batch[-1]) is Finish:
                     self._finish = finish
                 if type(finish) is Finish and not protocol.is_lossless:
@@ -112,7 +112,7 @@ class _Call:
                         answer = failed(protocol.encoder, finish.failure, finish.attempts)
                         return await send_answer(send, answer, self._headers())
                     if finish.replay_state:  # before the client can begin its next turn
-                        await carrier.keep(stream)
+                        await carrier.keep(metered)
                 encoder = encoder or self._encoder()
                 if data := encoder.feed(batch):
                     await response.write(data, last=self._finish is not None)
@@ -133,15 +133,15 @@ class _Call:
     def _texts_are_messages(self) -> bool:
         """In Responses, each text is a message with its own id, such as a remark before the final answer."""
         if self._finish is None:
-            return isinstance(self._stream.progress.innermost.decoder, ResponsesDecoder)
+            return isinstance(self._metered.progress.innermost.decoder, ResponsesDecoder)
         states = self._finish.replay_state.blocks if self._finish.replay_state else ()
         return any(state and "id" in state for state in states)
 
     def _model(self) -> str | None:
-        return self._finish.model if self._finish else self._stream.progress.innermost.model
+        return self._finish.model if self._finish else self._metered.progress.innermost.model
 
     def _headers(self) -> Headers:
-        decoder = self._stream.progress.innermost.decoder
+        decoder = self._metered.progress.innermost.decoder
         notices = self._finish.notices if self._finish else decoder.draft.notices if decoder else ()
         return call_headers(self._scope, self._request_id, self._model(), notices)
 

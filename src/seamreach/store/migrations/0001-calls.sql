@@ -12,9 +12,10 @@ CREATE TABLE calls (
 CREATE INDEX calls_by_request ON calls (request_id, ended_at);
 CREATE INDEX calls_by_trace ON calls (trace_id, ended_at) WHERE trace_id IS NOT NULL;
 CREATE INDEX calls_by_time ON calls (ended_at);
-CREATE INDEX calls_by_agent ON calls (agent, ended_at);
-CREATE INDEX calls_by_action ON calls (action, ended_at);
-CREATE INDEX calls_by_outcome ON calls (outcome, ended_at) WHERE outcome <> 'ok';
+-- These three also hold the fields that a search may add, so that it reads no record which it will not show.
+CREATE INDEX calls_by_agent ON calls (agent, ended_at, action, outcome);
+CREATE INDEX calls_by_action ON calls (action, ended_at, agent, outcome);
+CREATE INDEX calls_by_outcome ON calls (outcome, ended_at, agent, action) WHERE outcome <> 'ok';
 CREATE INDEX calls_by_operators ON calls (ended_at) WHERE kind = 'operator';
 -- The latest batch of each process that writes records, so that one whose commit was in doubt is not stored twice.
 CREATE TABLE call_batches (

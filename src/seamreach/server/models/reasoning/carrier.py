@@ -15,7 +15,7 @@ from seamreach.access.callers import Caller
 from seamreach.llm.chunks import Batch, BlockEnd, Finish
 from seamreach.llm.messages import ContentBlock, Message, ReplayState, Thinking
 from seamreach.llm.request import ChatRequest
-from seamreach.llm.stream import Stream
+from seamreach.runtime.metering.meter import MeteredCall
 from seamreach.server.models.reasoning.capsule import Capsule, joined
 from seamreach.server.models.reasoning.seal import PREFIX, Seal
 from seamreach.server.models.reasoning.shelf import Shelf
@@ -61,20 +61,19 @@ class Carrier:
         history = [capsules[at].restore(message) if at in capsules else message for at, message in enumerate(messages)]
         return self._request.replace(messages=history)
 
-    async def sign(self, batch: Batch, stream: Stream) -> None:
+    async def sign(self, batch: Batch, call: MeteredCall) -> None:
         """Makes a signature for each thinking block that ends in `batch`."""
         for chunk in batch:
             if type(chunk) is BlockEnd:
                 self._blocks[chunk.index] = chunk.block
                 if type(chunk.block) is Thinking:
                     is_carried = chunk.index < MAX_SIGNED_BLOCKS
-                    state = _state_so_far(batch, stream) if is_carried else None
+                    state = _state_so_far(batch, call) if is_carried else None
                     self.signatures[chunk.index] = await self._token(chunk.index, state) if state else PREFIX
 
-    async def keep(self, stream: Stream) -> None:
+    async def keep(self, call: MeteredCall) -> None:
         """Shelves a finished answer's state. If the store fails, the answer is still worth more than its state."""
-        answer = stream.reply.message
-        if answer.replay_state is None:
+        if call.stream is None or (answer := call.stream.reply.message).replay_state is None:
             return
         *_, (_, name) = self._names([*self._request.messages, answer])
         try:
@@ -122,10 +121,10 @@ class Carrier:
         return Seal(await self._shelf.secret(), _encode(self._owner) + name)
 
 
-def _state_so_far(batch: Batch, stream: Stream) -> ReplayState | None:
+def _state_so_far(batch: Batch, call: MeteredCall) -> ReplayState | None:
     if type(last := batch[-1]) is Finish:
         return last.replay_state
-    decoder = stream.progress.innermost.decoder
+    decoder = call.progress.innermost.decoder
     return decoder.replay_state() if decoder else None
 
 
