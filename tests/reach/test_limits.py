@@ -91,14 +91,16 @@ async def test_dollars_count_an_actions_price_for_each_user_and_refuse_an_unpric
 
 @on_fake_clock
 async def test_a_rate_refuses_at_once_and_waiting_callers_queue_without_a_stampede(tmp_path):
-    async with downstream() as system:
-        async with running_gateway(crm_config(system.url, connector(rate={"calls": 5})), tmp_path) as served:
-            assert Counter([await outcome(served.reach) for _ in range(8)]) == {"ok": 5, "rate_limited": 3}
-            started = time.monotonic()
-            waiting = (outcome(served.reach, wait=60, trace_id="queued") for _ in range(50))
-            assert set(await asyncio.gather(*waiting)) == {"ok"}
-            assert time.monotonic() - started == pytest.approx(10, abs=1)
-            assert len(await served.gateway.records("queued")) < 200
+    async with (
+        downstream() as system,
+        running_gateway(crm_config(system.url, connector(rate={"calls": 5})), tmp_path) as served,
+    ):
+        assert Counter([await outcome(served.reach) for _ in range(8)]) == {"ok": 5, "rate_limited": 3}
+        started = time.monotonic()
+        waiting = (outcome(served.reach, wait=60, trace_id="queued") for _ in range(50))
+        assert set(await asyncio.gather(*waiting)) == {"ok"}
+        assert time.monotonic() - started == pytest.approx(10, abs=1)
+        assert len(await served.gateway.records("queued")) < 200
 
 
 @on_fake_clock

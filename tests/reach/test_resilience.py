@@ -131,7 +131,7 @@ async def test_only_the_systems_own_failures_count(tmp_path, answer, deadline_ms
 )
 @on_fake_clock
 async def test_three_failed_checks_in_either_layer_take_an_instance_out_until_it_is_well(tmp_path, unwell):
-    async with crm(tmp_path, instances=2, health=HEALTH) as (reach, sick, well):
+    async with crm(tmp_path, instances=2, health=HEALTH) as (reach, sick, _):
 
         async def share_after(seconds):
             await asyncio.sleep(seconds)
