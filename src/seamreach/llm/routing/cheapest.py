@@ -31,7 +31,7 @@ async def cheapest_first(options: list[Option], max_cost_usd: float | None) -> l
     kinds = {failure.kind for failure in misfits.values()}
     reasons = " ".join(f"{name}: {failure.message}" for name, failure in misfits.items())
     # A shorter conversation would mend an overflow, so a caller that can compact should hear of that one.
-    kind = next((kind for kind in _TELLING_KINDS if kind in kinds), "invalid_request")
+    kind: FailureKind = next((told for told in _TELLING_KINDS if told in kinds), "invalid_request")
     raise ModelError.of(kind, f"no listed model fits this request. {reasons}")
 
 
