@@ -27,11 +27,12 @@ drills: install
 
 # Run it on an idle machine, after: eval "$(.ci/programs)"
 bench: install
-	@$(UV) sync --quiet --frozen --inexact --all-extras --group bench --python $(PYTHON)
+	@$(UV) sync --quiet --frozen --inexact --all-extras --group bench --group services --python $(PYTHON)
 	for suite in library gateway reach; do $(BIN)/python benchmarks/peers/compare.py $$suite; done; true
 	$(BIN)/python -m benchmarks.protocols
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.stores
+	$(BIN)/python -m benchmarks.console
 
 lint: install
 	$(BIN)/ruff check .
