@@ -200,6 +200,15 @@ class TestClickHouse(ServerScenarios):
         error = await refusal(connect().invoke("query", {"sql": sql}))
         assert (error.code, "JSONCompact" in error.message) == ("upstream_rejected", False), error.message
 
+    async def test_totals_are_refused_rather_than_lost(self, connect):
+        reach = connect()
+        error = await refusal(
+            reach.invoke("query", {"sql": "select count() from numbers(3) group by number WITH TOTALS"})
+        )
+        assert "WITH ROLLUP" in error.message
+        named = await reach.invoke("query", {"sql": "with totals as (select 'with totals') select * from totals"})
+        assert named["rows"] == [["with totals"]]
+
     async def test_a_failure_after_the_first_rows_is_not_a_short_result(self, connect, tmp_path):
         sql = "select throwIf(number = 200000) from numbers(300000)"
         assert (await refusal(connect().invoke("export", {"sql": sql}))).code.startswith("upstream_")

@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from seamreach.reach.connectors.sql.dialects import MYSQL, POSTGRES, SQLITE, Dialect
+from seamreach.reach.connectors.sql.dialects import CLICKHOUSE, MYSQL, POSTGRES, SQLITE, Dialect
 from seamreach.reach.errors import ReachError
 
 _READS = {"select", "with", "values", "table", "from", "show", "describe", "desc", "explain", "exists", "pragma"}
+_TOTALS = re.compile(r"\bwith totals\b(?! as\b| \()", re.IGNORECASE)  # and not a CTE of that name
 _NESTING = re.compile(r"/\*|\*/")
 
 
@@ -27,6 +28,10 @@ class Statement:
             raise ValueError("a statement cannot hold a NUL character.")
         if any(token[0] in "'\"" for token in code):
             raise ValueError("a quote is never closed.")
+        if dialect is CLICKHOUSE and _TOTALS.search(
+            " ".join(token[0] for token in code if token.lastgroup != "quoted")
+        ):
+            raise ValueError("the row that WITH TOTALS adds would be lost. Write WITH ROLLUP.")
         self._code = code
         self._verb = next((token[0].lower() for token in code if token[0] != "("), "")
         self.gives_rows = self._verb in _READS or any(token[0].lower() == "returning" for token in code)
