@@ -64,6 +64,9 @@ async def test_sigterm_lets_streams_finish_and_cuts_one_that_outlasts_the_drain(
         with pytest.raises(Exception, match=r"(?i)connection|payload"):
             await stalled
         assert await served.process.wait() == 0
+        logged = (await served.process.stderr.read()).decode()
+    assert "Cancel 1 running task" in logged
+    assert "Traceback" not in logged
     logs = (await seamreach("logs", "--json", cwd=tmp_path)).out
     assert len(re.findall('"request_id"', logs)) == len(CLIENTS) + 1
 

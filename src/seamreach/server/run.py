@@ -1,6 +1,7 @@
 """Serves a gateway on a socket, inside the caller's event loop."""
 
 import asyncio
+import logging
 import math
 import signal
 import socket
@@ -75,9 +76,25 @@ async def serving(
             yield url
         finally:
             gateway.draining = server.should_exit = True
-            await running
-            if cancelled := list(server.server_state.tasks):  # let them leave their records
-                await asyncio.wait(cancelled)
+            with _without_cancellation_tracebacks():
+                await running
+                if cancelled := list(server.server_state.tasks):  # let them leave their records
+                    await asyncio.wait(cancelled)
+
+
+@contextmanager
+def _without_cancellation_tracebacks() -> Iterator[None]:
+    """uvicorn says how many calls it cuts at the end of the drain, and would then log each as a crash."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+
+    logger = logging.getLogger("uvicorn.error")
+    logger.addFilter(is_news)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_news)
 
 
 @contextmanager
