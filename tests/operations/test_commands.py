@@ -1,13 +1,14 @@
 import asyncio
 import json
 
+import aiohttp
 import jsonschema_rs
 import pytest
 import yaml
 
 from tests.support.cli import seamreach, start
 from tests.support.downstream import downstream
-from tests.support.gateway import ADMIN_KEY, crm_config, gateway_process
+from tests.support.gateway import ADMIN_KEY, KEY, crm_config, gateway_process
 from tests.support.ports import free_port
 
 READ = ("crm.contact.read", {"id": "C-1"})
@@ -16,8 +17,9 @@ READ = ("crm.contact.read", {"id": "C-1"})
 async def test_logs_usage_and_actions_agree_locally_and_by_url(tmp_path):
     async with downstream() as system, gateway_process(crm_config(system.url), tmp_path) as served:
         remote = ("--url", served.url, "--key", ADMIN_KEY)
+        await served.invoke(*READ, request_id="left-out")
         await served.invoke(*READ, request_id="first")
-        following = await start("logs", "-f", "--json", *remote, cwd=tmp_path)
+        following = await start("logs", "-f", "-n", 1, "--json", *remote, cwd=tmp_path)
         try:
             lines = [await following.stdout.readline()]
             await served.invoke("crm.contact.read", {}, request_id="second", context={"user_stamp": "[red]\x9b2J"})
@@ -33,6 +35,32 @@ async def test_logs_usage_and_actions_agree_locally_and_by_url(tmp_path):
             assert "\x9b" not in local.out
             assert {"logs": "invalid_params", "usage": "[red]", "actions": "crm.ticket.create"}[command[0]] in local.out
         (await seamreach("usage", "--by", "colour", cwd=tmp_path)).assert_refused("--by")
+        (await seamreach("logs", "--outcome", "failed", cwd=tmp_path)).assert_refused("problems")
+
+
+async def test_an_operators_change_names_its_subject_and_a_failed_model_call_shows_no_usage(tmp_path):
+    provider = {"protocol": "openai-chat", "base_url": f"http://127.0.0.1:{free_port()}", "api_key": "dummy"}
+    config = {
+        "admin": {"key": ADMIN_KEY},
+        "providers": {"p": provider},
+        "recovery": {"attempts": 1},
+        "agents": {"support": {"key": KEY, "models": ["*"]}},
+    }
+    chat = {"model": "p/m", "messages": [{"role": "user", "content": "Hi"}]}
+    async with gateway_process(config, tmp_path) as served, aiohttp.ClientSession(served.url) as http:
+        for path, key, body in (
+            ("/v1/chat/completions", KEY, chat),
+            ("/admin/agents/support/suspend", ADMIN_KEY, None),
+        ):
+            (await http.post(path, json=body, headers={"authorization": f"Bearer {key}"})).close()
+        served.process.terminate()
+        await served.process.wait()
+
+    lines = (await seamreach("logs", cwd=tmp_path)).out.splitlines()
+    call, change = await asyncio.gather(*(seamreach("trace", line.split()[-1], cwd=tmp_path) for line in lines))
+    assert "suspend support" in lines[1]
+    assert [line.split()[0] for line in call.out.splitlines()] == ["p/m", "request", "caller", "attempt", "error"]
+    assert [line.split()[0] for line in change.out.splitlines()] == ["suspend", "request", "operator", "params"]
 
 
 async def test_a_live_check_says_what_to_fix_and_calls_no_action(tmp_path):
@@ -40,7 +68,7 @@ async def test_a_live_check_says_what_to_fix_and_calls_no_action(tmp_path):
     async with downstream() as system:
         more = {
             "connectors": {"erp": {"type": "http", "base_url": dead, "actions": {"erp.read": {"path": "/"}}}},
-            "providers": {"p": {"protocol": "openai-chat", "base_url": dead, "api_key": "dummy"}},
+            "providers": {name: {"protocol": "openai-chat", "base_url": dead, "api_key": "dummy"} for name in "pq"},
             "models": {"main": "p/m"},
         }
         (tmp_path / "seamreach.yaml").write_text(json.dumps(crm_config(system.url, more)))
@@ -48,7 +76,14 @@ async def test_a_live_check_says_what_to_fix_and_calls_no_action(tmp_path):
 
     findings = {finding["name"]: finding for finding in json.loads(outcome.out)["live"]}
     verdicts = {name: finding["ok"] for name, finding in findings.items()}
-    assert verdicts == {"store": True, "model p/m": False, "connector crm": True, "connector erp": False}
+    assert verdicts == {
+        "store": True,
+        "model p/m": False,
+        "provider q": False,
+        "connector crm": True,
+        "connector erp": False,
+    }
+    assert findings["provider q"]["detail"].startswith("network: q: cannot connect")
     assert "connectors.erp.base_url" in findings["connector erp"]["detail"]
     assert (outcome.code, [request.method for request in system.requests]) == (1, ["HEAD"])
 

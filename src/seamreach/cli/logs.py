@@ -1,6 +1,6 @@
 """`seamreach logs`: the latest calls, a line each."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,6 +9,7 @@ import typer
 
 from seamreach.cli.operating import KeyOption, UrlOption, checked, local_store, query_string, remote_gateway
 from seamreach.cli.options import ConfigOption, DataOption, JsonOption
+from seamreach.errors import SeamreachError
 
 if TYPE_CHECKING:
     from seamreach.audit import Record
@@ -39,6 +40,10 @@ def logs(
     from seamreach.audit.search import Query
     from seamreach.cli.terminal import run
 
+    if outcome in ("failed", "mistake", "held"):  # finding nothing would read as "nothing failed"
+        raise SeamreachError(
+            f'--outcome: "{outcome}" is a group of outcomes. Give one code, or `problems` for all but ok.'
+        )
     query = checked(Query, agent=agent, action=action, outcome=outcome)
     run(_connect(partial(_show, query=query, lines=lines, follow=follow, as_json=json), url, key, config, data))
 
@@ -61,27 +66,32 @@ async def _connect(
 
 
 async def _show(search: Search, *, query: "Query", lines: int, follow: bool, as_json: bool) -> None:
-    import asyncio
-
     from seamreach.cli.terminal import err
 
     records, now = await _latest(search, query, most=lines)
-    if not records and not follow:
+    for record in reversed(records):
+        _print(record, as_json=as_json)
+    if follow:
+        # What `--lines` left out stays out, though the first looks go back over it.
+        oldest = _ended(records[-1]) if len(records) == lines else 0
+        async for record in _arrivals(search, query, known=records, now=now):
+            if _ended(record) > oldest:
+                _print(record, as_json=as_json)
+    elif not records:
         err.print("No call matches.")
-    shown = {
-        _identity(record)
-        for record in (await _latest(search, query, after=now - OVERLAP_S))[0]
-        if follow and _ended(record) <= now
-    }
+
+
+async def _arrivals(search: Search, query: "Query", *, known: list["Record"], now: float) -> AsyncIterator["Record"]:
+    """Without end, each record that the look before did not find."""
+    import asyncio
+
     while True:
-        for record in reversed(records):
-            _print(record, as_json=as_json)
-        if not follow:
-            return
         await asyncio.sleep(POLL_S)
-        recent, now = await _latest(search, query, after=now - OVERLAP_S)
-        shown |= set(map(_identity, records))
-        records, shown = [record for record in recent if _identity(record) not in shown], set(map(_identity, recent))
+        seen = set(map(_identity, known))
+        known, now = await _latest(search, query, after=now - OVERLAP_S)
+        for record in reversed(known):
+            if _identity(record) not in seen:
+                yield record
 
 
 async def _latest(
@@ -115,10 +125,12 @@ def _print(record: "Record", *, as_json: bool) -> None:
         print_json(record, indent=False)
         return
     colour = {"ok": "green", "failed": "red"}.get(blame(record.outcome), "yellow")
+    # An operator's change says what it changed, and a ruling already names the action.
+    subject = next(iter(record.params.values()), "") if record.operator and record.params and not record.agent else ""
     parts = (
         (f"{record.started_at.astimezone():%m-%d %H:%M:%S}", "dim"),
         (f"{record.operator or record.agent or '-':<16}", ""),
-        (f"{record.action or '-':<28}", "bold"),
+        (f"{record.action or '-'} {subject}".rstrip().ljust(28), "bold"),
         (f"{record.outcome:<17}", "cyan" if record.operator else colour),
         (f"{record.duration_ms:>9.1f} ms", ""),
         (record.request_id, "dim"),

@@ -68,7 +68,10 @@ def _facts(record: "Record") -> Iterator[tuple[str, str]]:
     from seamreach.llm.chunks import Usage
 
     yield "request", record.request_id + (f", in trace {record.trace_id}" if record.trace_id else "")
-    yield "caller", f"{record.agent} of tenant {record.tenant}" if record.agent else "not authenticated"
+    if record.agent:
+        yield "caller", f"{record.agent} of tenant {record.tenant}"
+    elif not record.operator:
+        yield "caller", "not authenticated"
     if record.operator:
         yield "operator", record.operator
     if record.user_stamp:
@@ -91,7 +94,8 @@ def _facts(record: "Record") -> Iterator[tuple[str, str]]:
     if isinstance(use := record.model, ModelUse) and use.answered_by:
         usage = Usage(*(getattr(use, name) for name in Usage.__struct_fields__))
         first = "" if use.first_output_ms is None else f" · first output at {use.first_output_ms:.1f} ms"
-        yield "usage", f"{describe_usage(use.answered_by, usage)}{' (estimated)' if use.estimated else ''}{first}"
+        if first or usage.input_tokens or usage.output_tokens:
+            yield "usage", f"{describe_usage(use.answered_by, usage)}{' (estimated)' if use.estimated else ''}{first}"
         yield from (("notice", notice) for notice in use.notices)
     if record.message:
         yield "note" if record.operator else "error", record.message

@@ -62,7 +62,7 @@ async def _ask(gateway: Gateway, model: str) -> tuple[bool | None, str]:
         failure = error.failure
         if model.endswith(NO_SUCH_MODEL) and failure.status and failure.kind in ("not_found", "invalid_request"):
             return True, "it answers, and did not refuse the key. Name a model under `models` to try one."
-        return False, str(error)
+        return False, str(error).replace(f"/{NO_SUCH_MODEL}", "")
     return True, "it answered"
 
 
