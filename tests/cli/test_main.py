@@ -5,6 +5,7 @@ from pathlib import Path
 from seamreach.cli import COMMANDS
 from seamreach.cli.terminal import harmless
 from tests.support.cli import seamreach
+from tests.support.ports import free_port
 
 
 async def test_help_lists_every_command_and_loads_nothing_heavy(tmp_path):
@@ -28,3 +29,8 @@ def test_every_command_is_documented():
 def test_outside_text_cannot_steer_the_terminal():
     text = harmless("[red]a\x1b]0;title\x07\x9b\u202e\r\n\tb")
     assert (text.plain, text.spans) == ("[red]a\\u001b]0;title\\u0007\\u009b\\u202e\n\tb", [])
+
+
+async def test_an_argument_that_is_not_text_is_refused(tmp_path):
+    outcome = await seamreach("trace", "id-\udcff", "--url", f"http://127.0.0.1:{free_port()}", cwd=tmp_path)
+    outcome.assert_refused("UTF-8")

@@ -37,13 +37,23 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a model may write what the locale cannot
     try:
-        # Typer itself ends quietly on Ctrl-C and on a closed pipe.
-        _app()(prog_name="seamreach")
+        _run()
     except SeamreachError as error:
         from seamreach.cli.terminal import print_error
 
         print_error(error)
         sys.exit(1)
+
+
+def _run() -> None:
+    try:
+        # Typer itself ends quietly on Ctrl-C and on a closed pipe.
+        _app()(prog_name="seamreach")
+    except UnicodeEncodeError as error:
+        # Such bytes may name a file, so they are refused only where they are needed as text.
+        if error.encoding == "utf-8" and any(error.object[error.start] in argument for argument in sys.argv[1:]):
+            raise SeamreachError("an argument is not valid UTF-8. Type it again, or check the locale.") from None
+        raise
 
 
 def _app() -> typer.Typer:
