@@ -32,5 +32,7 @@ def test_outside_text_cannot_steer_the_terminal():
 
 
 async def test_an_argument_that_is_not_text_is_refused(tmp_path):
-    outcome = await seamreach("trace", "id-\udcff", "--url", f"http://127.0.0.1:{free_port()}", cwd=tmp_path)
+    outcome = await seamreach(
+        "trace", "id-\udcff", "--key", "dummy", "--url", f"http://127.0.0.1:{free_port()}", cwd=tmp_path
+    )
     outcome.assert_refused("UTF-8")
