@@ -88,6 +88,20 @@ async def test_a_live_check_says_what_to_fix_and_calls_no_action(tmp_path):
     assert (outcome.code, [request.method for request in system.requests]) == (1, ["HEAD"])
 
 
+async def test_a_live_check_goes_on_past_a_missing_secret(tmp_path):
+    async with downstream() as system:
+        more = {
+            "admin": {"key": "file://absent"},
+            "connectors": {"crm": {"identities": {"writer": {"bearer": "env://ABSENT"}}}},
+        }
+        (tmp_path / "seamreach.yaml").write_text(json.dumps(crm_config(system.url, more)))
+        outcome = await seamreach("check", "--live", "--json", cwd=tmp_path)
+
+    verdicts = {finding["name"]: finding["ok"] for finding in json.loads(outcome.out)["live"]}
+    missing = {"secret file://absent": False, "secret env://ABSENT": False}
+    assert (outcome.code, verdicts) == (1, {"store": True, "connector crm": True, **missing})
+
+
 @pytest.mark.parametrize(
     ("config", "is_valid"),
     [

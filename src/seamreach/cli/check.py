@@ -29,7 +29,11 @@ def check(
         return
     files = config_files(config)
     problems, declared = run(_inspect(files))
-    findings = run(_try(files, data)) if live and not problems else []
+    findings: list[Finding] = []
+    try:
+        findings = run(_try(files, data)) if live else []  # one missing secret must not hide the other faults
+    except SeamreachError as error:
+        problems = problems or [str(error)]
     is_sound = not problems and all(finding.ok is not False for finding in findings)
     if as_json:
         print_json({"ok": is_sound, "problems": problems, **declared} | ({"live": findings} if live else {}))
@@ -40,6 +44,7 @@ def check(
         out.print(harmless("ok:", "bold green"), harmless(" + ".join(map(str, files))), soft_wrap=True)
         for section, names in declared.items():
             out.print(harmless(f"  {section:<11}", "dim"), harmless(", ".join(names) or "none"), soft_wrap=True)
+    if not as_json:
         for finding in findings:
             verdict = {True: ("ok:     ", "green"), False: ("failed: ", "bold red"), None: ("skipped:", "yellow")}
             out.print(harmless(*verdict[finding.ok]), harmless(f"{finding.name}: {finding.detail}"), soft_wrap=True)
@@ -56,7 +61,7 @@ async def _try(files: list[Path], data: Path | None) -> list["Finding"]:
     from seamreach.runtime.gateway import Gateway
     from seamreach.runtime.operations.live_check import Finding, live_checks
 
-    async with Gateway(files, data=data) as gateway:
+    async with Gateway(files, data=data, strict=False) as gateway:
         tasks = [asyncio.ensure_future(each) for each in live_checks(gateway)]
         with Progress(console=err, transient=True, disable=not err.is_terminal) as progress:
             bar = progress.add_task("Trying", total=len(tasks))

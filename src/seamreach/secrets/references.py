@@ -72,6 +72,8 @@ class Secrets:
         self._vault_settings = vault or VaultSettings()
         self._vault: Vault | None = None
         self.redactor = Redactor()
+        self.referenced: dict[str, KeyPath] = {}
+        """Each reference that has been resolved, and the first place that holds it."""
 
     def resolve(self, reference: str, path: KeyPath = ()) -> Secret:
         """`path` is where the config holds the reference."""
@@ -80,6 +82,7 @@ class Secrets:
             return _Literal(reference, self.redactor)
         if not rest:
             raise ConfigError("write a secret as env://NAME, file://path, vault://mount/path#field or its value.", path)
+        self.referenced.setdefault(reference, path)
         if scheme == "env":
             return _Variable(rest, self.redactor)
         if scheme == "file":

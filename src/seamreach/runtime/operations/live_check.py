@@ -7,6 +7,7 @@ from time import monotonic
 
 from msgspec import Struct
 
+from seamreach.errors import ConfigError, KeyPath, SeamreachError
 from seamreach.llm.chunks import ModelError
 from seamreach.llm.messages import Message
 from seamreach.llm.request import ChatRequest
@@ -31,7 +32,7 @@ class Finding(Struct):
 
 
 def live_checks(gateway: Gateway) -> list[Awaitable[Finding]]:
-    """Opening `gateway` has already tried the store and read every secret."""
+    """Opening `gateway` has already tried the store."""
     seam, names = gateway.snapshot.config.seam, gateway.snapshot.models.router.names
     routed = [
         *seam.models,
@@ -42,6 +43,9 @@ def live_checks(gateway: Gateway) -> list[Awaitable[Finding]]:
     unused = names.providers.keys() - {model.partition("/")[0] for model in models}
     checks: dict[str, Check] = {f"model {name}": partial(_ask, gateway, name) for name in sorted(models)}
     checks |= {f"provider {name}": partial(_ask, gateway, f"{name}/{NO_SUCH_MODEL}") for name in sorted(unused)}
+    for reference, path in gateway.resources.secrets.referenced.items():
+        if path[:1] not in (("providers",), ("vault",)):  # those may be optional, and show in what uses them
+            checks[f"secret {reference}"] = partial(_read, gateway, reference, path)
     for name, system in gateway.resources.shared(Systems).by_name.items():
         checks[f"connector {name}"] = partial(_probe, gateway, system)
     if cluster := gateway.snapshot.config.runtime.cluster:
@@ -52,6 +56,14 @@ def live_checks(gateway: Gateway) -> list[Awaitable[Finding]]:
 async def _timed(name: str, check: Check) -> Finding:
     started = monotonic()
     return Finding(name, *await check(), round((monotonic() - started) * 1000))
+
+
+async def _read(gateway: Gateway, reference: str, path: KeyPath) -> tuple[bool | None, str]:
+    try:
+        await gateway.resources.secrets.resolve(reference, path).read()
+    except SeamreachError as error:
+        return False, str(ConfigError(str(error), path))
+    return True, "it can be read"
 
 
 async def _ask(gateway: Gateway, model: str) -> tuple[bool | None, str]:
