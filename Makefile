@@ -16,7 +16,7 @@ install: $(UV)
 	@$(UV) sync --quiet --frozen --inexact --all-extras --python $(PYTHON)
 
 test: install
-	$(BIN)/pytest -q -n 4 $(ARGS)
+	$(BIN)/pytest -q -n auto --maxprocesses 4 $(ARGS)
 
 test-services: install
 	@$(UV) sync --quiet --frozen --inexact --all-extras --group services --python $(PYTHON)
