@@ -4,6 +4,7 @@ Run it from the checkout, with PostgreSQL on PATH: `python -m benchmarks.stores 
 """
 
 import asyncio
+import os
 import statistics
 import sys
 import tempfile
@@ -70,6 +71,8 @@ async def on_sqlite(records: int) -> None:
             await store.open()
             await store.transact(one("PRAGMA cache_size = -2000000"))
             await store.transact(one(filling(records)))
+        os.sync()
+        await asyncio.sleep(20)  # the disk is still busy with the gigabytes of log that the filling left
         async with rig(data=Path(folder), more={"retention": {"records_days": KEPT_DAYS}}) as gateway:
             await report("SQLite", gateway)
 
