@@ -20,7 +20,7 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Check the config, and that its keys and secrets can be read."""
-    from seamreach.cli.terminal import harmless, out, print_error, print_json, run
+    from seamreach.cli.terminal import print_json, run
 
     if schema:
         from seamreach.runtime.operations.config_schema import config_schema
@@ -37,19 +37,24 @@ def check(
     is_sound = not problems and all(finding.ok is not False for finding in findings)
     if as_json:
         print_json({"ok": is_sound, "problems": problems, **declared} | ({"live": findings} if live else {}))
-    elif problems:
-        for problem in problems:
-            print_error(problem)
     else:
+        _report(files, problems, declared, findings)
+    if not is_sound:
+        raise typer.Exit(1)
+
+
+def _report(files: list[Path], problems: list[str], declared: dict[str, list[str]], findings: list["Finding"]) -> None:
+    from seamreach.cli.terminal import harmless, out, print_error
+
+    for problem in problems:
+        print_error(problem)
+    if not problems:
         out.print(harmless("ok:", "bold green"), harmless(" + ".join(map(str, files))), soft_wrap=True)
         for section, names in declared.items():
             out.print(harmless(f"  {section:<11}", "dim"), harmless(", ".join(names) or "none"), soft_wrap=True)
-    if not as_json:
-        for finding in findings:
-            verdict = {True: ("ok:     ", "green"), False: ("failed: ", "bold red"), None: ("skipped:", "yellow")}
-            out.print(harmless(*verdict[finding.ok]), harmless(f"{finding.name}: {finding.detail}"), soft_wrap=True)
-    if not is_sound:
-        raise typer.Exit(1)
+    verdicts = {True: ("ok:     ", "green"), False: ("failed: ", "bold red"), None: ("skipped:", "yellow")}
+    for finding in findings:
+        out.print(harmless(*verdicts[finding.ok]), harmless(f"{finding.name}: {finding.detail}"), soft_wrap=True)
 
 
 async def _try(files: list[Path], data: Path | None) -> list["Finding"]:

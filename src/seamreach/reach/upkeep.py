@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from seamreach.audit.activity import forget
+from seamreach.audit.activity import DAY, forget
 from seamreach.reach.announcer import Announcer
 from seamreach.reach.connectors.service import history
 from seamreach.reach.exports.files import Exports
@@ -17,7 +17,6 @@ from seamreach.store.pruning import prune
 
 SWEEP_S = 1.0
 RETENTION_S = 600.0
-DAY_S = 24 * 3600
 
 _UNLESS_UNKNOWN = "request_id NOT IN (SELECT request_id FROM writes WHERE ended_at IS NULL)"
 _logger = logging.getLogger("seamreach.reach")
@@ -40,13 +39,13 @@ class Upkeep:
 
     async def expire(self) -> None:
         store, settings, now = self._resources.store, self._settings, time.time()
-        records_from = now - settings.records_days * DAY_S
+        records_from = now - settings.records_days * DAY
         await prune(store, "calls", "ended_at", before=records_from, only=_UNLESS_UNKNOWN)
         await forget(store, before=records_from)
         await history.expire(store, before=records_from)
-        await prune(store, "writes", "ended_at", before=now - settings.writes_days * DAY_S)  # unknown ones have no end
-        await prune(store, "call_batches", "written_at", before=now - 30 * DAY_S)
-        await prune(store, "approvals", "expires_at", before=now - DAY_S)
+        await prune(store, "writes", "ended_at", before=now - settings.writes_days * DAY)  # unknown ones have no end
+        await prune(store, "call_batches", "written_at", before=now - 30 * DAY)
+        await prune(store, "approvals", "expires_at", before=now - DAY)
         await self._resources.shared(Exports).expire()
 
     async def aclose(self) -> None:

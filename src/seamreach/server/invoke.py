@@ -29,7 +29,9 @@ class Invoke:
         try:
             caller, body = await caller_and_body(self._gateway, scope, receive, limit=MAX_BYTES, via="http")
             with Departure(receive) as departure:
-                answer = await self._answer(self._gateway.snapshot.pipeline, caller, body, departure, _trace(scope))
+                answer = await self._answer(
+                    self._gateway.snapshot.pipeline, caller, body, departure, traceparent_in(scope)
+                )
         except ReachError as error:
             await error_response(error)(scope, receive, send)
         except ClientDisconnect:
@@ -58,7 +60,7 @@ class InvokeBatch(Invoke):
         return await run_batch(body, pipeline, caller, via="http", trace=trace)
 
 
-def _trace(scope: Scope) -> str | None:
+def traceparent_in(scope: Scope) -> str | None:
     for name, value in scope["headers"]:
         if name == b"traceparent":
             return valid_traceparent(value.decode("latin-1"))

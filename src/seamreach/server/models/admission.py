@@ -17,9 +17,9 @@ from seamreach.net import is_header_value
 from seamreach.reach.errors import ReachError
 from seamreach.reach.policy.redaction import redaction
 from seamreach.runtime.gateway import Gateway
-from seamreach.server.invoke import caller_and_body
+from seamreach.server.invoke import caller_and_body, traceparent_in
 from seamreach.server.models.protocols import ClientProtocol
-from seamreach.traces import split_trace, valid_traceparent
+from seamreach.traces import split_trace
 
 MAX_BYTES = 32 << 20
 MAX_DEPTH = 100
@@ -53,7 +53,7 @@ async def admit(
     headers: dict[bytes, bytes] = dict(scope["headers"])
     if (beta := protocol.beta_header) in headers:  # a list, which may come on several lines
         headers[beta] = b",".join([value for name, value in scope["headers"] if name == beta])
-    trace_id, too_large = valid_traceparent(headers.get(b"traceparent", b"").decode("latin-1")), len(body) > MAX_BYTES
+    trace_id, too_large = traceparent_in(scope), len(body) > MAX_BYTES
     try:
         if too_large:
             raise SeamreachError(f"the request is over {MAX_BYTES >> 20} MiB. Send fewer or smaller images and files.")
