@@ -1,4 +1,8 @@
-"""A pooled HTTP client that sends each request once: no silent resend, no cookies, no redirects."""
+"""A pooled HTTP client that sends each request once: no silent resend, no cookies, no redirects.
+
+It uses aiohttp's connector with no `ClientSession`, which is where those three live. So a failure to connect is known
+to have sent nothing.
+"""
 
 import asyncio
 import ssl
@@ -13,13 +17,18 @@ from aiohttp.abc import AbstractResolver
 from yarl import URL
 
 from seamreach.net.addresses import AddressGuard
-from seamreach.net.failures import READ_ERRORS, interrupted, translate
+from seamreach.net.exchange import Response, exchange
+from seamreach.net.failures import READ_ERRORS, interrupted, not_connected
 
-Response = aiohttp.ClientResponse
+MAX_ORIGINS = 1024
+
+_OriginKey = tuple[str, str, ssl.SSLContext | None]
 
 
 class _Pool(NamedTuple):
-    session: aiohttp.ClientSession
+    connector: aiohttp.TCPConnector
+    origins: dict[_OriginKey, aiohttp.ClientRequest]
+    """For each, a request that is never sent. It says how to connect, and holds the headers that all have."""
     lingering: WeakSet[Response]
     lifetime: AsyncGenerator[object, None]
 
@@ -54,18 +63,18 @@ class HttpClient:
 
         A response that was read to its end has already given its connection back, so closing it costs nothing.
         """
-        pool = self._pools.get(asyncio.get_running_loop())
-        session = pool.session if pool else await self._open_pool()
-        return await session.request(
-            method,
-            url,
-            headers=headers,
-            data=body,
-            allow_redirects=False,
-            timeout=_connect_timeout(connect_timeout_s),
-            proxy=self._proxy_for(url) if self._proxies else None,
-            ssl=tls or True,
-        )
+        pool = self._pools.get(asyncio.get_running_loop()) or await self._open_pool()
+        try:
+            origin = pool.origins.get(key := (url.scheme, url.raw_authority, tls)) or self._add_origin(pool, key)
+            connection = await pool.connector.connect(origin, [], _connect_timeout(connect_timeout_s))
+        except READ_ERRORS as error:
+            raise not_connected(error, url) from error
+        target = url.raw_path_qs
+        if origin.proxy and url.scheme == "http":
+            target = f"{url.origin()}{target}"
+        sent = origin.headers.copy()
+        sent.update(headers)
+        return await exchange(connection, method, url, target, sent, body)
 
     def close_soon(self, response: Response, seconds: float) -> None:
         """For a body whose last bytes may trail what was wanted. If they come, its connection is reused."""
@@ -80,27 +89,34 @@ class HttpClient:
         if pool := self._pools.pop(asyncio.get_running_loop(), None):
             await pool.lifetime.aclose()
 
-    async def _open_pool(self) -> aiohttp.ClientSession:
-        session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                limit=0, keepalive_timeout=self._keepalive_s, resolver=self._resolver, socket_factory=self._open_socket
-            ),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            middlewares=[_send_once],
-            headers={"User-Agent": "seamreach"},
+    async def _open_pool(self) -> _Pool:
+        connector = aiohttp.TCPConnector(
+            limit=0, keepalive_timeout=self._keepalive_s, resolver=self._resolver, socket_factory=self._open_socket
         )
         lingering: WeakSet[Response] = WeakSet()
-        lifetime = _closing_with_the_loop(session, lingering)
         self._pools = {loop: pool for loop, pool in self._pools.items() if not loop.is_closed()}
-        self._pools[asyncio.get_running_loop()] = _Pool(session, lingering, lifetime)
-        await anext(lifetime)
-        return session
+        pool = _Pool(connector, {}, lingering, _closing_with_the_loop(connector, lingering))
+        self._pools[asyncio.get_running_loop()] = pool
+        await anext(pool.lifetime)
+        return pool
 
-    def _proxy_for(self, url: URL) -> str | None:
+    def _add_origin(self, pool: _Pool, key: _OriginKey) -> aiohttp.ClientRequest:
+        scheme, authority, tls = key
+        if scheme not in ("http", "https"):
+            raise aiohttp.InvalidURL(scheme)
+        if len(pool.origins) >= MAX_ORIGINS:
+            pool.origins.clear()
+        url, loop = URL.build(scheme=scheme, authority=authority, encoded=True), asyncio.get_running_loop()
+        pool.origins[key] = aiohttp.ClientRequest(
+            "GET", url, headers={"User-Agent": "seamreach"}, loop=loop, proxy=self._proxy_for(url), ssl=tls or True
+        )
+        return pool.origins[key]
+
+    def _proxy_for(self, url: URL) -> URL | None:
         proxy: str | None = self._proxies.get(url.scheme)
         if not proxy or proxy_bypass_environment(f"{url.host}:{url.port}", self._proxies):
             return None
-        return proxy if "://" in proxy else f"http://{proxy}"
+        return URL(proxy if "://" in proxy else f"http://{proxy}")
 
 
 async def read_at_most(response: Response, limit: int) -> tuple[bytes, bool]:
@@ -123,20 +139,11 @@ def salvage(response: Response) -> bytes:
     return data
 
 
-async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> Response:
-    # aiohttp resends GET, PUT and DELETE when it sees its own disconnect errors, and may then report a connect
-    # error for a request that ran. It does not know ours.
-    try:
-        return await send(request)
-    except READ_ERRORS as error:
-        raise translate(error, request.url) from error
-
-
 async def _closing_with_the_loop(
-    session: aiohttp.ClientSession, lingering: WeakSet[Response]
+    connector: aiohttp.TCPConnector, lingering: WeakSet[Response]
 ) -> AsyncGenerator[object, None]:
     # A loop closes its async generators when it ends, and when they are collected: nothing else gets that notice.
-    async with session:
+    async with connector:
         try:
             yield None
         finally:

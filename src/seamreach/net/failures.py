@@ -27,19 +27,19 @@ class GuardError(NetworkError):
     """The client's `AddressGuard` refused every address of the host."""
 
 
-def translate(error: Exception, url: URL) -> NetworkError:
-    """For an exception from sending a request and waiting for its status line."""
-    if isinstance(error, aiohttp.ConnectionTimeoutError):
+def not_connected(error: Exception, url: URL) -> NetworkError:
+    """For an exception from before there was a connection."""
+    if isinstance(error, aiohttp.InvalidURL):
+        return NetworkError("the address is not an http:// or https:// URL with a host", sent=False)
+    if isinstance(error, TimeoutError):
         return NetworkError(f"connecting to {url.origin()} timed out", sent=False, timed_out=True)
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return NetworkError(f"the proxy refused to connect to {url.origin()} (HTTP {error.status})", sent=False)
-    if isinstance(error, aiohttp.InvalidURL):
-        return NetworkError(f"{url.origin()} is not a valid address", sent=False)
-    if isinstance(error, aiohttp.ClientConnectorError) and isinstance(error.__cause__, AddressRefused):
+    if not isinstance(error, aiohttp.ClientConnectorError):
+        return NetworkError(f"cannot connect to {url.origin()}: the connection broke while it was set up", sent=False)
+    if isinstance(error.__cause__, AddressRefused):
         return GuardError(f"{url.origin()} is refused: {error.strerror}", sent=False)
-    if isinstance(error, aiohttp.ClientConnectorError):
-        return NetworkError(f"cannot connect to {url.origin()}: {_connect_reason(error)}", sent=False)
-    return interrupted(error, url)
+    return NetworkError(f"cannot connect to {url.origin()}: {_connect_reason(error)}", sent=False)
 
 
 def interrupted(error: Exception, url: URL) -> NetworkError:

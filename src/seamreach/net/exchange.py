@@ -1,0 +1,110 @@
+"""One request and its response, on a connection from aiohttp's pool and through aiohttp's parser."""
+
+import re
+from collections.abc import Mapping
+from types import MappingProxyType
+
+import aiohttp
+from aiohttp.connector import Connection
+from aiohttp.helpers import parse_content_type
+from aiohttp.http_writer import _serialize_headers
+from multidict import CIMultiDict
+from yarl import URL
+
+from seamreach.net.failures import READ_ERRORS, interrupted
+
+_LINK = re.compile(r'<([^<>]*)>((?:[^",<]|"[^"]*")*)')
+_LINK_PARAMETER = re.compile(r';\s*([\w*-]+)\s*=\s*(?:"([^"]*)"|([^;\s]*))')
+_UNTYPED = "application/octet-stream", MappingProxyType[str, str]({})
+
+
+class Response:
+    """Its connection goes back to the pool when the body's last byte arrives, and is closed on any other way out."""
+
+    __slots__ = ("__weakref__", "_connection", "content", "headers", "status", "url")
+
+    status: int
+    headers: Mapping[str, str]
+    """Their names' case does not matter."""
+    content: aiohttp.StreamReader
+
+    def __init__(self, url: URL, connection: Connection) -> None:
+        self.url = url
+        self._connection: Connection | None = connection
+
+    @property
+    def content_type(self) -> str:
+        return self._media_type()[0]
+
+    @property
+    def charset(self) -> str | None:
+        return self._media_type()[1].get("charset")
+
+    def link(self, relation: str) -> URL | None:
+        """The first address in the `Link` headers with this `rel`. Raises `ValueError` if it is not a URL."""
+        links = ", ".join([value for name, value in self.headers.items() if name.lower() == "link"])
+        for target, parameters in _LINK.findall(links):
+            for name, quoted, bare in _LINK_PARAMETER.findall(parameters):
+                if name.lower() == "rel" and relation in (quoted or bare).lower().split():
+                    return self.url.join(URL(target))
+        return None
+
+    @property
+    def links(self) -> dict[str, dict[str, object]]:
+        return {"next": {"url": url, "rel": "next"}} if (url := self.link("next")) else {}
+
+    def close(self) -> None:
+        if self._connection is not None:
+            if self.content.exception() is None:  # this wakes whoever is reading
+                self.content.set_exception(aiohttp.ClientConnectionError("closed"))
+            _drop(self._connection)
+            self._connection = None
+
+    def _release(self) -> None:
+        if (connection := self._connection) is not None:
+            self._connection = None
+            if _is_sending(connection):  # the server answered without hearing the request out
+                _drop(connection)
+            else:
+                connection.release()
+
+    def _media_type(self) -> tuple[str, Mapping[str, str]]:
+        return parse_content_type(text) if (text := self.headers.get("Content-Type")) else _UNTYPED
+
+
+async def exchange(
+    connection: Connection, method: str, url: URL, target: str, headers: CIMultiDict[str], body: bytes | None
+) -> Response:
+    """Returns once the response's headers are in. From here on, the server may have seen the request."""
+    try:
+        protocol = connection.protocol
+        if protocol is None or protocol.transport is None:
+            raise ConnectionResetError
+        if body is not None or method not in ("GET", "HEAD"):
+            headers["Content-Length"] = str(len(body or b""))
+        head = _serialize_headers(f"{method} {target} HTTP/1.1", headers)  # it refuses control characters
+        protocol.set_response_params(skip_payload=method == "HEAD", read_until_eof=True)
+        protocol.transport.write(head + body if body else head)
+        message, content = await protocol.read()
+        while 100 <= message.code < 200 and message.code != 101:
+            message, content = await protocol.read()
+    except BaseException as error:
+        _drop(connection)
+        if isinstance(error, READ_ERRORS):
+            raise interrupted(error, url) from error
+        raise
+    response = Response(url, connection)
+    response.status, response.headers, response.content = message.code, message.headers, content
+    content.on_eof(response._release)
+    return response
+
+
+def _is_sending(connection: Connection) -> bool:
+    transport = connection.transport
+    return transport is not None and transport.get_write_buffer_size() > 0
+
+
+def _drop(connection: Connection) -> None:
+    if _is_sending(connection) and connection.transport:  # closing would wait for the rest to be sent
+        connection.transport.abort()
+    connection.close()
