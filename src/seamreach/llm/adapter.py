@@ -4,6 +4,7 @@ import asyncio
 import math
 from functools import partial
 
+from seamreach.alarms import TimeLimit
 from seamreach.errors import SeamreachError
 from seamreach.llm.chunks import Batch, Failure, Finish, ModelError, Usage
 from seamreach.llm.draft import Draft
@@ -73,7 +74,7 @@ class HttpAdapter:
         provider = target.provider
         headers = await wire_headers(draft, target)
         try:
-            async with asyncio.timeout_at(min(deadline, limit)):
+            with TimeLimit(min(deadline, limit) - asyncio.get_running_loop().time()):
                 response = await self._http.send(
                     "POST",
                     target.url,

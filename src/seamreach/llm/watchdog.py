@@ -4,6 +4,8 @@ than the read."""
 import asyncio
 from collections.abc import Callable
 
+from seamreach.alarms import Alarm
+
 
 class Watchdog:
     __slots__ = ("_expire", "_longest_nap_s", "_loop", "_timer", "deadline", "expired", "limit")
@@ -27,9 +29,9 @@ class Watchdog:
     def stop(self) -> None:
         self._timer.cancel()
 
-    def _nap(self) -> asyncio.TimerHandle:
+    def _nap(self) -> Alarm:
         left_s = min(self.deadline, self.limit) - self._loop.time()
-        return self._loop.call_later(min(left_s, self._longest_nap_s), self._wake)
+        return Alarm(min(left_s, self._longest_nap_s), self._wake, self._loop)
 
     def _wake(self) -> None:
         if self._loop.time() < min(self.deadline, self.limit):

@@ -13,8 +13,15 @@ from seamreach.reach.errors import HTTP_STATUS, ReachError
 
 encode = msgspec.json.Encoder().encode
 _JSON = (b"content-type", b"application/json")
+_HEADERS = "seamreach.headers"
 CALLER = "seamreach.caller"
 """Where a request's scope keeps its caller, once that is known."""
+
+
+def headers_of(scope: Scope) -> dict[bytes, bytes]:
+    """The first value of each of the request's headers."""
+    headers: dict[bytes, bytes] = scope.get(_HEADERS) or scope.setdefault(_HEADERS, dict(reversed(scope["headers"])))
+    return headers
 
 
 def caller_headers(caller: Caller | None) -> list[tuple[bytes, bytes]]:

@@ -11,7 +11,7 @@ from seamreach.access.operators import Level, Operator
 from seamreach.access.signatures import Message
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Snapshot
-from seamreach.server.asgi import CALLER
+from seamreach.server.asgi import CALLER, headers_of
 from seamreach.store import StoreError
 
 _NO_KEY = "The request has no key. Send the header `Authorization: Bearer <key>`."
@@ -53,21 +53,14 @@ async def require_operator(scope: Scope, directory: Directory, at_least: Level =
 
 
 def is_signed(scope: Scope) -> bool:
-    for name, _ in scope["headers"]:  # noqa: SIM110 (every call pays for this, and a generator is slower)
-        if name == b"signature-input":
-            return True
-    return False
+    return b"signature-input" in headers_of(scope)
 
 
 def _key(scope: Scope) -> bytes:
-    key: bytes = b""
-    for name, value in scope["headers"]:
-        if name == b"authorization" and value[:7].lower() == b"bearer ":
-            key = value[7:]
-            break
-        if name == b"x-api-key":
-            key = value
-    return key.strip()
+    headers = headers_of(scope)
+    if (authorization := headers.get(b"authorization", b""))[:7].lower() == b"bearer ":
+        return authorization[7:].strip()
+    return headers.get(b"x-api-key", b"").strip()
 
 
 def _message(scope: Scope) -> Message:

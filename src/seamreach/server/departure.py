@@ -5,37 +5,36 @@ import asyncio
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
+from seamreach.alarms import TimeLimit
+
 # Watching takes a task, which most calls are too quick to need.
 UNWATCHED_S = 0.05
 
 
-class Departure:
+class Departure(TimeLimit):
     """Cancels the block, and raises `ClientDisconnect`, once the caller has gone. The body must have been read."""
 
-    __slots__ = ("_gone", "_receive", "_task", "_timer", "_watcher")
+    __slots__ = ("_receive", "_watcher")
+
+    raises = ClientDisconnect
 
     def __init__(self, receive: Receive) -> None:
+        TimeLimit.__init__(self, UNWATCHED_S)
         self._receive = receive
-        self._gone = False
         self._watcher: asyncio.Task[None] | None = None
 
-    def __enter__(self) -> "Departure":
-        self._task = asyncio.current_task()
-        self._timer = asyncio.get_running_loop().call_later(UNWATCHED_S, self.watch)
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._timer.cancel()
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: object) -> None:
         if self._watcher is not None:
             self._watcher.cancel()
-        if self._gone and self._task and self._task.uncancel() == 0 and kind is asyncio.CancelledError:
-            raise ClientDisconnect
+        TimeLimit.__exit__(self, kind, error, _)
 
     def watch(self) -> None:
         """Starts watching now, for a call that must know of even an early departure."""
         self._watcher = self._watcher or asyncio.create_task(self._wait())
 
+    time_is_up = watch
+
     async def _wait(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
-        self._gone = self._task is not None and self._task.cancel()
+        super().time_is_up()

@@ -10,7 +10,7 @@ from seamreach.reach.envelope import MAX_BYTES, Success, decode_envelope, salvag
 from seamreach.reach.errors import ReachError
 from seamreach.reach.pipeline import Pipeline
 from seamreach.runtime.gateway import Gateway
-from seamreach.server.asgi import encode, error_response, read_body, send_json
+from seamreach.server.asgi import encode, error_response, headers_of, read_body, send_json
 from seamreach.server.auth import is_signed, require_agent
 from seamreach.server.departure import Departure
 from seamreach.traces import valid_traceparent
@@ -61,10 +61,8 @@ class InvokeBatch(Invoke):
 
 
 def traceparent_in(scope: Scope) -> str | None:
-    for name, value in scope["headers"]:
-        if name == b"traceparent":
-            return valid_traceparent(value.decode("latin-1"))
-    return None
+    value = headers_of(scope).get(b"traceparent")
+    return valid_traceparent(value.decode("latin-1")) if value else None
 
 
 async def caller_and_body(

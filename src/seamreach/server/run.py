@@ -12,6 +12,7 @@ import uvicorn
 
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.app import create_app
+from seamreach.server.connection import Connection
 from seamreach.server.listening import BACKLOG, listen, url_of
 
 CLUSTER_NOTICE_MS = 2000
@@ -50,7 +51,7 @@ async def serving(
     settings, notice_ms = runtime.server, CLUSTER_NOTICE_MS if runtime.cluster else 0
     config = uvicorn.Config(
         create_app(gateway),
-        http="httptools",
+        http=Connection,
         ws="none",
         lifespan="off",
         log_config=None,

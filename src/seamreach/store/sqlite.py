@@ -88,6 +88,7 @@ class SqliteStore:
             self.path.touch(mode=0o600, exist_ok=False)
         self._writing = self._connect()
         self._writing.execute("PRAGMA synchronous = FULL")
+        self._writing.execute("PRAGMA temp_store = MEMORY")  # or each savepoint's undo log is a file
         self._writing.execute("BEGIN IMMEDIATE")
         with self._writing:
             _run(self._writing, migrate())

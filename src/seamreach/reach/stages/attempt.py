@@ -8,6 +8,7 @@ from inspect import iscoroutinefunction
 from time import monotonic
 from typing import Any
 
+from seamreach.alarms import TimeLimit
 from seamreach.audit import Attempt
 from seamreach.limits.backoff import backoff_s
 from seamreach.reach.call import Call, Fault, Handler, Route
@@ -79,13 +80,13 @@ class _Attempts:
             call.request_id, self._caller, call.record.trace_id, call.context.user_stamp, call.identity,
             call.deadline, instance.name,
         )  # fmt: skip
-        outcome, timeout, call.fault = "ok", asyncio.timeout(call.deadline - started), None
+        outcome, timeout, call.fault = "ok", TimeLimit(call.deadline - started), None
         instance.running += 1
         try:
-            async with timeout:
+            with timeout:
                 result = await self._invoke(action.name, call.params, context)
         except Exception as cause:
-            error = _late(action, call) if timeout.expired() else _failure(action, cause)
+            error = _late(action, call) if timeout.expired else _failure(action, cause)
             error.upstream_status = context.upstream_status = error.upstream_status or context.upstream_status
             if fault := _fault(error, context):
                 call.fault, instance.failed_at = fault, monotonic()

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from seamreach.reach.envelope import MAX_BYTES
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
-from seamreach.server.asgi import caller_headers, error_response, json_response, send_json
+from seamreach.server.asgi import caller_headers, error_response, headers_of, json_response, send_json
 from seamreach.server.departure import Departure
 from seamreach.server.invoke import caller_and_body
 from seamreach.server.mcp.exchange import Exchange
@@ -41,7 +41,7 @@ class Mcp:
         self._gateway = gateway
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers: dict[bytes, bytes] = dict(scope["headers"])
+        headers = headers_of(scope)
         try:
             if b"origin" in headers and not _is_local(headers[b"origin"]):
                 raise ReachError("denied", "A web page on another origin may not call /mcp. Call it from a program.")

@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from starlette.types import Send
 
+from seamreach.alarms import Alarm
+
 Headers = list[tuple[bytes, bytes]]
 
 HOLD_S = 15.0
@@ -22,7 +24,7 @@ class LiveResponse:
         self._beating: asyncio.Task[None] | None = None
         self._is_quiet = True
         self.started = False
-        self._timer = asyncio.get_running_loop().call_later(HOLD_S, self._tick)
+        self._timer = Alarm(HOLD_S, self._tick, asyncio.get_running_loop())
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
         """Waits while the reader is behind."""
@@ -45,7 +47,7 @@ class LiveResponse:
         if self._is_quiet and (self._beating is None or self._beating.done()):
             self._beating = asyncio.create_task(self._beat())
         self._is_quiet = True
-        self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick)
+        self._timer = Alarm(TICK_S, self._tick, asyncio.get_running_loop())
 
     async def _start(self) -> None:
         self.started = True
