@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from seamreach import ConfigError, Image, Message, ModelError, Seam, Tool
+from seamreach import ConfigError, Image, Message, ModelError, Seam, Tool, ToolCall
 from seamreach.testing import Say, ScriptedProvider
 from tests.support.models import FakeModel
 
@@ -110,6 +110,19 @@ async def test_a_conversation_with_no_session_returns_to_the_issuer_of_its_reaso
         async with Seam(config) as seam:
             history = [Message.user("hi"), (await seam.complete("hi", model="b/m")).message, Message.user("more")]
             assert await route(seam, history, model="pool") == ["b/m", "a/m"]
+
+
+async def test_a_tool_loop_with_no_session_stays_on_one_target_and_loops_are_spread():
+    seam, homes = seam_with(models={"pool": {"targets": ["p/m", "q/m"], "weights": [1, 1]}}), set()
+    for number in range(20):
+        history, routes = [Message.user("hi")], set()
+        for step in range(5):
+            call = ToolCall(f"call_{number}_{step}", "f", "{}")
+            history += [Message.assistant(call), Message.tool_result(call.id, "ok")]
+            routes.add((await route(seam, history, model="pool"))[0])
+        assert len(routes) == 1
+        homes |= routes
+    assert homes == {"p/m", "q/m"}
 
 
 async def test_a_task_tag_or_a_reload_moves_a_running_session_at_once():

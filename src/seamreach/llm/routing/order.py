@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterator
 from hashlib import blake2b
 
+from seamreach.llm.messages import Message
 from seamreach.llm.option import Option
 from seamreach.llm.providers import Target
 from seamreach.llm.request import ChatRequest
@@ -24,13 +25,14 @@ def options_of(node: Group | Leaf, request: ChatRequest) -> Iterator[Option]:
 def _drawn(group: Group, weights: list[float], request: ChatRequest) -> list[Group | Leaf]:
     """Weighted rendezvous hashing: every process gives a session the same order, with nothing to remember."""
     issuer = None if request.session else _last_issuer(request)
+    conversation = request.session or _first_call(request)
 
     def rank(position: int) -> float:
         if not weights[position]:
             return math.inf  # only ever a fallback
         if issuer and _has_issuer(group.members[position], issuer):
             return 0.0  # the only one that can take this conversation's reasoning back
-        return -math.log(_luck(request.session, group.names[position])) / weights[position]
+        return -math.log(_luck(conversation, group.names[position])) / weights[position]
 
     return [group.members[position] for position in sorted(range(len(weights)), key=rank)]
 
@@ -40,6 +42,13 @@ def _luck(session: str | None, name: str) -> float:
         return 1.0 - random.random()
     digest = blake2b(f"{name}\n{session}".encode(errors="replace"), digest_size=6).digest()
     return (int.from_bytes(digest) + 1) / 2**48
+
+
+def _first_call(request: ChatRequest) -> str | None:
+    """Names a tool loop that has no session. Its opening words alone may be those of every other request."""
+    messages = [message for message in request.messages if isinstance(message, Message)]
+    call = next((call for message in messages for call in message.tool_calls), None)
+    return call and f"{call.id}\n{messages[0].text}\n{call.arguments}"
 
 
 def _last_issuer(request: ChatRequest) -> str | None:
