@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import re
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
@@ -13,12 +12,12 @@ import msgspec
 from seamreach.agent.docstrings import read_docstring
 from seamreach.agent.tools import CallContext, bad_arguments
 from seamreach.errors import SeamreachError
+from seamreach.llm.fitting.names import PORTABLE_NAME
 from seamreach.llm.request import Tool
 from seamreach.schema.python_types import decode_as, schema_of
 from seamreach.schema.validation import SchemaError, Validator
 
 DEPS = "deps"
-_PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
 class FunctionTool:
@@ -29,7 +28,7 @@ class FunctionTool:
             raise SeamreachError(f"a tool must be a function, not {function!r}. Pass the function without calling it.")
         defined = function.func if isinstance(function, partial) else function
         name = getattr(function, "__name__", None) or getattr(defined, "__name__", type(defined).__name__)
-        if not _PORTABLE_NAME.fullmatch(name):
+        if not PORTABLE_NAME.fullmatch(name):
             raise SeamreachError(
                 f'models refuse "{name}" as a tool name. Name the function with up to 64 ASCII letters, digits or _.'
             )

@@ -33,6 +33,8 @@ class Dialect(Section, frozen=True):
     # Abilities. A request that needs a missing one is rewritten if its meaning survives that, or else refused.
     images: bool = True
     documents: bool = True
+    text_documents: bool = False
+    """Whether a text file may go as a document, which the model can cite. If not, it goes as text."""
     media_urls: bool = True
     """Whether the provider fetches an image or document from a URL."""
     tools: bool = True
@@ -69,6 +71,8 @@ class Dialect(Section, frozen=True):
     reasoning_off: dict[str, Any] | None = None
     """Body fields that stop reasoning: `{}` if that needs none, and absent if it cannot be stopped."""
     thinks_by_default: bool = False
+    adaptive_thinking: bool = True
+    """Whether a gateway client's own request for Claude's adaptive thinking may be passed on."""
     budget_within_max_tokens: bool = False
     """The thinking budget must be under `max_tokens`, and a tool loop must have begun with thinking."""
     thinking_bound_to_prefix: bool = False
@@ -82,6 +86,8 @@ class Dialect(Section, frozen=True):
     call_id_length: Positive = 40
     call_id_alphanumeric: bool = False
     """Call ids must be exactly `call_id_length` letters and digits."""
+    signed_calls: bool = False
+    """Whether a turn's first call must carry Gemini's thought signature."""
     cache: Literal["none", "markers", "key"] = "none"
     """How the prompt cache is asked for: with markers in the prompt, or with a key made from the session."""
 
@@ -101,5 +107,3 @@ class Dialect(Section, frozen=True):
     # generateContent only
     call_ids: bool = True
     """Whether function calls and responses may carry an id."""
-    signed_calls: bool = True
-    """Whether a turn's first function call must carry a thought signature."""

@@ -91,6 +91,8 @@ def _fields(node: Any, depth: int = 0) -> Iterator[tuple[str, str | int | float]
         return
     if isinstance(node, dict):
         yield from ((key, value) for key, value in node.items() if isinstance(value, str | int | float))
+        if isinstance(place := node.get("loc"), list):  # only here does a validation error name its field
+            yield "loc", ".".join(map(str, place[:10]))
         # Validation errors quote the request, whose own fields are no evidence.
         node = [value for key, value in node.items() if key not in ("input", "ctx")]
     if isinstance(node, list):
@@ -106,7 +108,9 @@ def _message(document: Any, fields: list[tuple[str, str | int | float]]) -> str:
     if isinstance(document, str):
         return document
     texts = [value.strip() for key, value in fields if key in _MESSAGE_KEYS and isinstance(value, str)]
-    return ": ".join(list(dict.fromkeys(filter(None, texts)))[:2])
+    message = ": ".join(list(dict.fromkeys(filter(None, texts)))[:2])
+    places = [str(value) for key, value in fields if key == "loc"]
+    return f"{message} ({', '.join(places[:10])})" if places else message
 
 
 def _wait_ms(headers: Mapping[str, str], fields: list[tuple[str, str | int | float]], wording: str) -> int | None:

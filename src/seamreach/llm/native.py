@@ -86,7 +86,7 @@ class Native(msgspec.Struct, omit_defaults=True):
                     _attach(node, anchor, fields if same else _only_marker(fields), has_items="input" in body)
                     dropped += [] if same else [{name: value for name, value in fields.items() if name != MARKER}]
         if same and self.thinking:
-            self._put_thinking(body, self.thinking)
+            self._put_thinking(body, self.thinking, draft)
         if same and self.billing and vendor == "anthropic":
             body["system"] = [{"type": "text", "text": self.billing}, *body.get("system", ())]
         dropped += [fields for added in left.values() for fields in added]
@@ -105,13 +105,19 @@ class Native(msgspec.Struct, omit_defaults=True):
         blocks = self.system if text == _joined(self.system) else [{"type": "text", "text": text, **markers[0]}]
         holder[key] = blocks if same else [{"type": "text", "text": b["text"], **_only_marker(b)} for b in blocks]
 
-    def _put_thinking(self, body: Json, asked: Json) -> None:
+    def _put_thinking(self, body: Json, asked: Json, draft: "Draft") -> None:
         """Unless fitting found that this model, or this conversation, cannot take it."""
-        fitted, budget = body.get("thinking", asked).get("type"), asked.get("budget_tokens")
-        fits = not isinstance(budget, int) or budget < body.get("max_tokens", 0)
-        if fits and (fitted == asked.get("type") or (fitted, asked.get("type")) == ("enabled", "adaptive")):
+        kind, budget, fitted = asked.get("type"), asked.get("budget_tokens"), body.get("thinking", {}).get("type")
+        if kind == "adaptive" and not draft.dialect.adaptive_thinking:
+            draft.note("adaptive thinking was not asked for: this model has none")
+            return
+        if fitted is None:  # either fitting turned it off, which some models need no field for, or it was not consulted
+            fits = kind == "disabled" or (draft.request.reasoning is None and draft.reasoning_fields is None)
+        else:
+            fits = fitted == kind or (fitted, kind) == ("enabled", "adaptive")
+        if fits and (not isinstance(budget, int) or budget < body.get("max_tokens", 0)):
             body["thinking"] = asked
-            if self.effort:
+            if self.effort and draft.dialect.adaptive_thinking:
                 body["output_config"] = {"effort": self.effort} | body.get("output_config", {})
 
 

@@ -89,9 +89,11 @@ PRESETS: dict[str, Preset] = {
     "google": Preset(
         base_url="https://generativelanguage.googleapis.com",
         protocol="gemini",
+        protocol_urls={"openai-chat": "https://generativelanguage.googleapis.com/v1beta/openai"},
         key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
         url_variables=("GOOGLE_GEMINI_BASE_URL",),
         prices="google",
+        rules=_chat(("*gemini-2* *gemini-1*", {"signed_calls": False}), signed_calls=True),
     ),
     "vertex": Preset(
         base_url="https://{region}-aiplatform.googleapis.com",
@@ -134,6 +136,7 @@ PRESETS: dict[str, Preset] = {
     "bedrock": Preset(
         base_url="https://bedrock-runtime.{region}.amazonaws.com",
         protocol="bedrock",
+        protocol_urls=dict.fromkeys(_OPENAI_RULES, "https://bedrock-mantle.{region}.api.aws/openai/v1"),
         key_variables=("AWS_BEARER_TOKEN_BEDROCK",),
         signer="aws",
         url_variables=("AWS_ENDPOINT_URL_BEDROCK_RUNTIME",),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from seamreach.llm.chunks import Batch, BlockStart
 from seamreach.llm.messages import Message, Thinking, ToolResult
-from seamreach.llm.wire.gemini.request import UNSIGNED
+from seamreach.llm.wire.parts import UNSIGNED
 from seamreach.testing.protocols import Served
 
 _STATE_KEYS = ("signature", "thoughtSignature", "encrypted_content")

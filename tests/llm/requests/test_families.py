@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from seamreach import Message
 from tests.llm.requests.routes import prepared
 from tests.llm.requests.wire import WEATHER
 
@@ -81,6 +82,10 @@ LEVEL = {"includeThoughts": True, "thinkingLevel": "low"}
         ("qwen/qwen3.7-max", {"tools": [WEATHER], "tool_choice": "weather"}, {"enable_thinking": False}),
         ("moonshot/kimi-k3", {"reasoning": "none", "temperature": 0}, {"reasoning_effort": "low", "temperature": None}),
         ("ollama/qwen3", {"tools": [WEATHER], "output": list[int]}, {"response_format": None}),
+        ("anthropic/claude-opus-4-7", {"extra": {"top_p": 0.9, "top_k": 5}}, {"top_p": None, "top_k": None}),
+        ("anthropic/claude-sonnet-4-6", {"extra": {"top_p": 0.9}}, {"top_p": 0.9}),
+        ("openai/gpt-6-luna", {"extra": {"top_p": 0.9}}, {"top_p": None}),
+        ("openai/gpt-6-luna", {"extra": {"top_p": 0.9}, "reasoning": "none"}, {"top_p": 0.9}),
         ("xai/grok-4.7", {}, {"reasoning_effort": None}),
     ],
 )
@@ -88,3 +93,12 @@ def test_a_model_gets_only_what_it_takes(model, fields, expected):
     body = json.loads(prepared(model, CHAT, **fields)[0].body)
     assert {key: body.get(key) for key in expected} == expected
     assert None not in body.values()
+
+
+@pytest.mark.parametrize(
+    ("model", "role"),
+    [("opus-4-7", "user"), ("opus-4-8", "system"), ("opus-6", "system"), ("sonnet-5", "user"), ("fable-5", "system")],
+)
+def test_a_later_system_message_stays_one_only_where_claude_heeds_it(model, role):
+    history = [Message.user("a"), Message.assistant("b"), Message.system("Be brief."), Message.user("c")]
+    assert json.loads(prepared(f"anthropic/claude-{model}", messages=history)[0].body)["messages"][2]["role"] == role

@@ -81,9 +81,16 @@ def test_vertex_finds_its_host_and_publisher(region, host, monkeypatch):
     )
 
 
-def test_deepseek_has_another_url_for_messages():
-    target = prepared("deepseek/m", {"deepseek": {"protocol": "anthropic"}})[1]
-    assert str(target.url) == "https://api.deepseek.com/anthropic/v1/messages"
+@pytest.mark.parametrize(
+    ("vendor", "protocol", "url"),
+    [
+        ("deepseek", "anthropic", "https://api.deepseek.com/anthropic/v1/messages"),
+        ("google", "openai-chat", f"https://generativelanguage.googleapis.com/v1beta/openai{CHAT}"),
+        ("bedrock", "openai-responses", "https://bedrock-mantle.us-east-1.api.aws/openai/v1/responses"),
+    ],
+)
+def test_a_vendor_has_another_url_for_another_protocol(vendor, protocol, url):
+    assert str(prepared(f"{vendor}/m", {vendor: {"protocol": protocol}})[1].url) == url
 
 
 async def test_vertex_signs_in_once_with_a_service_account(wire, monkeypatch, tmp_path):
@@ -156,6 +163,24 @@ async def test_extra_reaches_only_whom_it_is_for(wire):
     assert "seed" not in second
     assert [tool["name"] for tool in second["tools"]] == ["weather", "web_search"]
     assert reply.finish.notices == ["extra fields for groq (openai-chat) were dropped: seed, stream_options, absent"]
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "is_dropped"),
+    [
+        (400, {"error": {"message": "property 'store' is unsupported"}}, True),
+        (422, {"message": {"detail": [{"loc": ["body", "store"], "msg": "Extra inputs are not permitted"}]}}, True),
+        (400, {"error": {"message": "store must be a boolean"}}, False),
+        (400, {"error": {"message": "property 'logit_bias' is unsupported"}}, False),
+    ],
+)
+async def test_a_refused_field_is_dropped_only_if_the_request_still_asks_the_same(wire, status, error, is_dropped):
+    wire.server.script(Answer(error, status), answer("openai-chat"))
+    stream = wire.seam.stream("Hello.", model="openai-chat/m", extra={"store": False, "logit_bias": {}, "seed": 1})
+    finish = [chunk async for chunk in stream][-1]
+    assert (finish.failure is None, "store" in " ".join(finish.notices)) == (is_dropped, is_dropped)
+    last = wire.server.requests[-1].json
+    assert ("store" in last, last["seed"]) == (not is_dropped, 1)
 
 
 async def test_a_requests_own_key_is_never_shown_or_sent_elsewhere(wire):

@@ -1,6 +1,9 @@
+import re
+
 import pytest
 
 from seamreach import Document, Image, Message, ModelError, Tool
+from tests.llm.requests.routes import prepared
 from tests.llm.requests.wire import WEATHER
 
 PNG = Image.from_bytes(b"png", "image/png")
@@ -53,3 +56,12 @@ async def test_a_text_file_is_sent_with_its_name(wire, tmp_path):
     (tmp_path / "orders.csv").write_text("café", encoding="utf-8-sig")
     _, body = await wire.ask("openai-chat", [Message.user(Document.from_file(tmp_path / "orders.csv"))])
     assert body["messages"][0]["content"] == "<document>\norders.csv\ncafé\n</document>"
+    _, body = await wire.ask("anthropic", [Message.user(Document.from_file(tmp_path / "orders.csv"))])
+    source = {"type": "text", "media_type": "text/plain", "data": "café"}
+    assert body["messages"][0]["content"] == [{"type": "document", "source": source, "title": "orders.csv"}]
+
+
+@pytest.mark.parametrize("name", ["1password_get", "-x", "crm.read", "9" * 64])
+def test_a_tool_is_offered_under_a_name_that_gemini_takes(name):
+    [(offered, own)] = prepared("google/m", tools=[Tool(name)])[0].tool_names.items()
+    assert (re.fullmatch(r"[A-Za-z_][\w-]{0,63}", offered) is not None, own) == (True, name)

@@ -117,3 +117,18 @@ async def test_deepseek_gets_its_reasoning_field_on_foreign_turns(wire):
     history, _, _ = await loop(wire, "anthropic", 1)
     _, body = await wire.ask("openai-chat", history, seam=wire.open({"deepseek": {}}), model="deepseek/deepseek-flash")
     assert body["messages"][1].items() >= {"content": "", "reasoning_content": ""}.items()
+
+
+async def test_gemini_gets_its_placeholder_on_foreign_calls_through_chat_completions_too(wire):
+    history, _, _ = await loop(wire, "anthropic", 1)
+    seam = wire.open({"google": {"protocol": "openai-chat"}})
+    _, body = await wire.ask("openai-chat", history, seam=seam, model="google/gemini-4-neon")
+    [call] = body["messages"][1]["tool_calls"]
+    assert call["extra_content"] == {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+@pytest.mark.parametrize(("item_id", "sent"), [("fc_1", "fc_1"), ("fc-1", None), ("fc_" + "x" * 62, None)])
+async def test_a_calls_item_id_returns_only_in_the_form_that_responses_takes(wire, item_id, sent):
+    history, _, _ = await loop(wire, "openai-responses", 1)
+    history[1].replay_state.blocks[1]["id"] = item_id
+    assert (await wire.ask("openai-responses", history))[1]["input"][2].get("id") == sent

@@ -96,7 +96,7 @@ async def test_responses_text_comes_once(events, snapshot):
         CHAT: "length=length sensitive=content_filter error=error new=error",
         RESPONSES: "max_output_tokens=length content_filter=content_filter new=error",
         "anthropic": "model_context_window_exceeded=length refusal=content_filter pause_turn=pause new=error",
-        "gemini": "MAX_TOKENS=length SAFETY=content_filter MALFORMED_FUNCTION_CALL=error OTHER=error",
+        "gemini": "MAX_TOKENS=length SAFETY=content_filter ESCALATION=content_filter MALFORMED_FUNCTION_CALL=error OTHER=error",
         "bedrock": "max_tokens=length guardrail_intervened=content_filter malformed_tool_use=error new=error",
     }.items() for pair in pairs.split()
 ])  # fmt: skip

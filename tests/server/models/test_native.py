@@ -5,6 +5,8 @@ import json
 import pytest
 
 from seamreach.testing import Say
+from seamreach.testing.protocols import PROTOCOLS
+from tests.server.models.clients import HI
 
 HOUR = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
 SYSTEM = [{"type": "text", "text": "You are a coder."}, {"type": "text", "text": "Be brief.", **HOUR}]
@@ -125,3 +127,70 @@ async def test_audio_is_refused_where_it_cannot_be_heard(http):
     response = await http.post("/v1/chat/completions", json={"model": "via-anthropic/m", "messages": messages})
     assert response.status == 400
     assert "input_audio content goes only to" in await response.text()
+
+
+BUDGET, ADAPTIVE = {"type": "enabled", "budget_tokens": 2000}, {"type": "adaptive"}
+HIGH = {"output_config": {"effort": "high"}}
+
+
+@pytest.mark.parametrize(
+    ("model", "fields", "sent"),
+    [
+        ("haiku-4-5", {"thinking": BUDGET}, "enabled"),
+        ("haiku-4-5", {"thinking": BUDGET, "messages": TURNS}, None),  # its loop began without thinking
+        ("haiku-4-5", {"thinking": ADAPTIVE}, None),
+        ("haiku-4-5", {"thinking": ADAPTIVE, **HIGH}, "enabled"),
+        ("3-5-sonnet", {"thinking": BUDGET}, None),
+        ("sonnet-4-6", {"thinking": ADAPTIVE}, "adaptive"),
+        ("opus-5-6", {"thinking": BUDGET}, "adaptive"),
+        ("opus-5-6", {"thinking": {"type": "disabled"}}, "adaptive"),
+        ("opus-5", {"thinking": {"type": "between_tools"}}, "disabled"),
+        ("sonnet-5-5", {"thinking": {"type": "between_tools"}, **HIGH}, "between_tools"),
+    ],
+)
+async def test_a_clients_thinking_switch_becomes_one_that_the_model_takes(http, provider, model, fields, sent):
+    provider.play(["Done."])
+    await http.post("/v1/messages", json={"model": f"via-anthropic/claude-{model}", "messages": HI} | fields)
+    body = provider.requests[0].body
+    assert body.get("thinking", {}).get("type") == sent
+    assert model != "haiku-4-5" or "output_config" not in body
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"type": "text", "media_type": "text/plain", "data": "The grass is green, the sky blue."},
+        {"type": "content", "content": [{"type": "text", "text": "The grass is green."}]},
+        {"type": "file", "file_id": "file_1"},
+    ],
+    ids=lambda source: source["type"],
+)
+async def test_a_document_to_cite_reaches_claude_as_it_is(http, provider, source):
+    provider.play(["Green."] * 2)
+    document = {"type": "document", "source": source, "title": "Facts", "citations": {"enabled": True}}
+    body = {"messages": [{"role": "user", "content": [document, {"type": "text", "text": "Grass?"}]}]}
+    await http.post("/v1/messages", json=body | {"model": "via-anthropic/claude-opus-5"})
+    assert provider.requests[0].body["messages"] == body["messages"]
+    elsewhere = await http.post("/v1/messages", json=body | {"model": "via-gemini/m"})
+    assert elsewhere.status == (200 if source["type"] == "text" else 400)
+
+
+async def test_a_request_that_only_warms_the_cache_is_sent(http, provider):
+    provider.play([Say("A", reason="length")])
+    response = await http.post("/v1/messages", json={"model": "via-anthropic/m", "messages": HI, "max_tokens": 0})
+    assert (response.status, provider.requests[0].body["max_tokens"]) == (200, 1)
+
+
+async def test_the_provider_is_not_left_to_choose_a_model_that_has_no_grant(http, provider):
+    body = {"model": "via-anthropic/m", "messages": HI, "fallbacks": [{"model": "claude-opus-5-6"}]}
+    assert ((await http.post("/v1/messages", json=body)).status, provider.requests) == (403, [])
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+async def test_a_prefix_keeps_its_bytes_though_the_billing_line_changes(http, provider, protocol):
+    provider.play(["Done."] * 2)
+    for mark in ("41a", "9f0"):
+        system = f"x-anthropic-billing-header: cch={mark};\nYou are a coder."
+        await http.post("/v1/messages", json=SAME | {"model": f"via-{protocol}/m", "system": system})
+    first, second = (json.dumps(received.body) for received in provider.requests)
+    assert (first, "billing" in first) == (second, False)

@@ -6,7 +6,7 @@ What the target cannot take is dropped or rewritten with a notice, or refused wh
 from seamreach.llm.draft import Draft
 from seamreach.llm.fitting.binding import drop_stale_thinking
 from seamreach.llm.fitting.history import repair_history
-from seamreach.llm.fitting.parameters import fit_max_tokens, fit_output, fit_stop, fit_temperature
+from seamreach.llm.fitting.parameters import fit_max_tokens, fit_output, fit_sampling, fit_stop
 from seamreach.llm.fitting.reasoning import fit_reasoning
 from seamreach.llm.fitting.tools import fit_tools
 
@@ -17,5 +17,5 @@ def fit(draft: Draft) -> None:
     fit_output(draft)
     drop_stale_thinking(draft)
     fit_max_tokens(draft)
-    fit_temperature(draft, reasoning=fit_reasoning(draft))
+    fit_sampling(draft, reasoning=fit_reasoning(draft))
     fit_stop(draft)

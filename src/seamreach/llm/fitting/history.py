@@ -131,6 +131,8 @@ class _History:
     def _fit_media(self, media: Image | Document) -> Text | Image | Document:
         draft, dialect = self._draft, self._draft.dialect
         if isinstance(media, Document) and (text := self._text_of(media)) is not None:
+            if dialect.text_documents and dialect.documents and text.strip():
+                return media
             draft.note("a text document was sent as text")
             return Text(f"<document>\n{media.name or ''}\n{text}\n</document>")
         if not (dialect.images if isinstance(media, Image) else dialect.documents):

@@ -6,12 +6,14 @@ from hashlib import sha256
 from seamreach.llm.dialect import Dialect
 
 _PORTABLE = re.compile(r"[A-Za-z0-9_-]+")
-_NOT_PORTABLE = re.compile(r"[^A-Za-z0-9_-]")
+_NOT_PORTABLE = re.compile(r"[^A-Za-z0-9_-]|^(?=[0-9-])")
 MAX_NAME_LENGTH = 64
+PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+"""Gemini refuses a name that opens with a digit or a dash."""
 
 
 def portable_name(name: str) -> str:
-    if len(name) <= MAX_NAME_LENGTH and _PORTABLE.fullmatch(name):
+    if PORTABLE_NAME.fullmatch(name):
         return name
     return f"{_NOT_PORTABLE.sub('_', name)[: MAX_NAME_LENGTH - 9]}_{_digest(name)[:8]}"
 

@@ -1,4 +1,4 @@
-"""Fits the token limit, temperature, stop sequences and structured output."""
+"""Fits the token limit, sampling, stop sequences and structured output."""
 
 import math
 
@@ -6,6 +6,8 @@ import msgspec
 
 from seamreach.errors import SeamreachError
 from seamreach.llm.draft import Draft
+
+_OTHER_SAMPLING = ("top_p", "top_k")
 
 
 def fit_max_tokens(draft: Draft) -> None:
@@ -23,17 +25,21 @@ def fit_max_tokens(draft: Draft) -> None:
             draft.note(f"max_tokens was lowered to this model's limit of {limit}")
 
 
-def fit_temperature(draft: Draft, *, reasoning: bool) -> None:
+def fit_sampling(draft: Draft, *, reasoning: bool) -> None:
+    """A model that refuses a temperature refuses the other ways of sampling too, which come in `extra`."""
     request, dialect = draft.request, draft.dialect
-    if request.temperature is None:
+    temperature, extra = request.temperature, request.extra
+    if temperature is None and not extra:
         return
-    if not isinstance(request.temperature, int | float) or not 0 <= request.temperature < math.inf:
-        raise draft.refusal(f"temperature must be a number from 0 up, not {request.temperature!r}.")
+    if temperature is not None and not (isinstance(temperature, int | float) and 0 <= temperature < math.inf):
+        raise draft.refusal(f"temperature must be a number from 0 up, not {temperature!r}.")
     if dialect.temperature == "never" or (dialect.temperature == "without_reasoning" and reasoning):
         when = "" if dialect.temperature == "never" else " while it reasons"
-        draft.note(f"temperature was dropped: this model takes none{when}")
+        given = {"temperature": temperature, **{name: extra.pop(name, None) for name in _OTHER_SAMPLING if extra}}
+        for name in (name for name, value in given.items() if value is not None):
+            draft.note(f"{name} was dropped: this model takes none{when}")
         request.temperature = None
-    elif dialect.max_temperature is not None and request.temperature > dialect.max_temperature:
+    elif temperature and dialect.max_temperature is not None and temperature > dialect.max_temperature:
         draft.note(f"temperature was lowered to this model's limit of {dialect.max_temperature}")
         request.temperature = dialect.max_temperature
 

@@ -1,5 +1,6 @@
 """Recovery policies. Each sees a failure and the attempts so far, and decides, or passes to the next with None."""
 
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
@@ -57,6 +58,13 @@ Decision = Retry | FallBack | GiveUp
 Policy = Callable[[Situation], Decision | Awaitable[Decision | None] | None]
 
 TRANSIENT = frozenset({"network", "timeout", "server", "overloaded"})
+# Fields that clients send as a matter of course, and without which a request still asks the same.
+_DISPENSABLE = frozenset({
+    "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty", "parallel_tool_calls", "verbosity", "store",
+    "metadata", "client_metadata", "safety_identifier", "service_tier", "prompt_cache_key", "prompt_cache_options",
+    "prompt_cache_retention", "context_management",
+})  # fmt: skip
+_NOT_TAKEN = re.compile("unsupported|not support|unknown|unrecognized|not permitted|not allowed|deprecated")
 
 
 def respect_filter(situation: Situation) -> Decision | None:
@@ -91,6 +99,21 @@ def drop_refused_reasoning(situation: Situation) -> Decision | None:
     return Retry(request=request.replace(messages=bare), notice="the provider refused the earlier reasoning")
 
 
+def drop_refused_fields(situation: Situation) -> Decision | None:
+    """A field that suits one provider of a protocol may be unknown to the next."""
+    failure, request = situation.failure, situation.request
+    message = failure.message.lower()
+    if failure.kind != "invalid_request" or not _NOT_TAKEN.search(message) or situation.option.target is None:
+        return None
+    scopes = request.extra or {}
+    sent = {name for fields in scopes.values() for name in fields}
+    if not (refused := sent & _DISPENSABLE & set(re.findall(r"\w+", message))):
+        return None
+    extra = {scope: {name: fields[name] for name in fields if name not in refused} for scope, fields in scopes.items()}
+    notice = f"the provider refused these fields, so they were dropped: {', '.join(sorted(refused))}"
+    return Retry(request=request.replace(extra=extra), notice=notice)
+
+
 def obey_retry_header(situation: Situation) -> Decision | None:
     said = situation.failure.x_should_retry
     return _after_a_pause(situation) if said is True else FallBack() if said is False else None
@@ -117,6 +140,7 @@ DEFAULT_POLICIES: tuple[Policy, ...] = (
     leave_credential,
     find_larger_window,
     drop_refused_reasoning,
+    drop_refused_fields,
     obey_retry_header,
     wait_for_rate_limit,
     back_off,

@@ -67,6 +67,7 @@ def claude(*, thinking_under: str | None = None) -> Rules:
         "temperature": "without_reasoning",
         "forced_tools": "without_reasoning",
         "prefill": True,
+        "adaptive_thinking": False,
         "budget_within_max_tokens": True,
         "efforts": ["minimal", "low", "medium", "high", "xhigh", "max"],
         "reasoning_on": fields(thinking={"type": "enabled", "budget_tokens": "{budget}"}),

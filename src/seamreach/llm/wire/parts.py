@@ -10,6 +10,9 @@ from seamreach.llm.messages import ContentBlock, Document, Message, Thinking, To
 
 Json = dict[str, Any]
 
+UNSIGNED = "skip_thought_signature_validator"
+"""The placeholder that Google documents for a call that Gemini did not make."""
+
 
 def present(**fields: Any) -> Json:
     """The fields that have a value. Newer models refuse even harmless parameters, so nothing unset is sent."""

@@ -19,8 +19,8 @@ INPUT_MARGIN = 1.25
 # A vendor's own fields that would choose another model, or lift the cap, behind the meter's back.
 # Google takes each in snake case and in camel case, so they are compared without either.
 _GOVERNED_FIELDS = frozenset({
-    "model", "models", "n", "bestof", "candidatecount", "maxtokens", "maxcompletiontokens", "maxoutputtokens",
-    "maxnewtokens", "npredict", "numpredict", "ncmpl", "generationconfig=", "inferenceconfig=",
+    "model", "models", "fallbacks", "n", "bestof", "candidatecount", "maxtokens", "maxcompletiontokens",
+    "maxoutputtokens", "maxnewtokens", "npredict", "numpredict", "ncmpl", "generationconfig=", "inferenceconfig=",
 })  # fmt: skip
 _LABELS = ("metadata", "client_metadata")
 

@@ -138,7 +138,7 @@ def read_request(data: bytes) -> Incoming:
         tool_choice=choice,
         output=config.format.schema if config.format else None,
         reasoning=_effort(body.thinking, config.effort),
-        max_tokens=body.max_tokens,
+        max_tokens=1 if body.max_tokens == 0 else body.max_tokens,  # 0 warms the cache, as any provider's least does
         temperature=body.temperature,
         stop=body.stop_sequences or (),
         user=body.metadata.user_id if body.metadata else None,
@@ -185,6 +185,8 @@ def _parts(message: _Message, position: int, native: Native) -> Iterator[tuple[C
 def _noted(part: Any, raw: msgspec.Raw, native: Native, *, is_answer: bool = False) -> ContentBlock:
     """The neutral block. Its other fields go to `native`, but for those that came with an answer."""
     if isinstance(part, Opaque):
+        if part.data["type"] in _KNOWN:  # without its file, the question is another
+            native.needs_own_protocol = f"{part.data['source']['type']} {part.data['type']}"
         return part if is_answer else native.stand_in(part.data)
     block = _result(part, native) if isinstance(part, _ToolResult) else _block(part)
     if fields := other_fields(raw, ("type", *part.__struct_fields__)):
@@ -197,7 +199,7 @@ def _noted(part: Any, raw: msgspec.Raw, native: Native, *, is_answer: bool = Fal
             case ToolResult(call_id):
                 native.add("result", call_id, fields)
             case Image() | Document():
-                native.add("media", media_anchor(block.data or block.url), fields)
+                native.add("media", media_anchor(block.url or part.source.data), fields)
     return block
 
 
@@ -207,6 +209,8 @@ def _decode(raw: msgspec.Raw) -> Any:
     except msgspec.ValidationError:
         match data := msgspec.json.decode(raw):
             case {"type": str(kind)} if kind not in _KNOWN:
+                return Opaque(data)
+            case {"type": "image" | "document", "source": {"type": "file" | "content"}}:
                 return Opaque(data)
         raise
 
@@ -257,7 +261,7 @@ def _tool_choice(choice: _ToolChoice, tools: list[Tool], hosted: list[Json]) -> 
 def _effort(thinking: Any, effort: Effort | None) -> Effort | None:
     """The nearest neutral word. `thinking` itself stays in `native`, for a provider of this protocol."""
     match thinking:
-        case {"type": "disabled"}:
+        case {"type": "disabled" | "between_tools"}:
             return "none"
         case {"type": "enabled", "budget_tokens": int(budget)} if effort is None:
             return "low" if budget < 4096 else "medium" if budget < 16384 else "high"

@@ -28,9 +28,9 @@ PROTOCOL = WireProtocol(
     rules=[
         ("*", _COMPATIBLE),
         *claude(),
-        (
-            "claude-opus-4.8 claude-opus-5.* claude-sonnet-5.6 claude-fable-* claude-mythos-*",
-            {"system_in_history": True},
-        ),
+        ("claude-*", {"text_documents": True}),
+        ("claude-opus-* claude-sonnet-5.6 claude-fable-* claude-mythos-*", {"system_in_history": True}),
+        ("claude-opus-3.* claude-opus-4.*", {"system_in_history": False}),
+        ("claude-opus-4.8", {"system_in_history": True}),
     ],
 )

@@ -89,6 +89,8 @@ def _result(result: ToolResult, draft: Draft) -> Json:
 
 
 def _source(media: Image | Document) -> Json:
+    if isinstance(media, Document) and (text := media.as_text()) is not None:
+        return {"type": "text", "media_type": "text/plain", "data": text}
     if media.data:
         return {"type": "base64", "media_type": media.media_type, "data": media.data}
     return {"type": "url", "url": media.url}

@@ -13,6 +13,7 @@ def _thinking(**config: Any) -> dict[str, Any]:
 
 _NEWEST = {
     "user_first": True,
+    "signed_calls": True,
     "call_id_length": 64,
     "max_stop_sequences": 5,
     "thinks_by_default": True,

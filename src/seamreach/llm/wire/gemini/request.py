@@ -8,10 +8,8 @@ import msgspec
 from seamreach.llm.draft import Draft
 from seamreach.llm.fitting.schemas import for_gemini
 from seamreach.llm.messages import ContentBlock, Document, Image, Message, Opaque, Text, Thinking, ToolCall
-from seamreach.llm.wire.parts import Json, alternating, present, results_of
+from seamreach.llm.wire.parts import UNSIGNED, Json, alternating, present, results_of
 
-UNSIGNED = "skip_thought_signature_validator"
-"""The placeholder that Google documents for a call that Gemini did not make."""
 _MODES: dict[str, Json] = {"auto": {"mode": "AUTO"}, "none": {"mode": "NONE"}, "required": {"mode": "ANY"}}
 
 

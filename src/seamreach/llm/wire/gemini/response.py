@@ -10,7 +10,7 @@ from seamreach.llm.wire.decoder import Counts, Decoder
 
 _FILTERS = (
     "SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "IMAGE_SAFETY",
-    "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION",
+    "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION", "ESCALATION",
 )  # fmt: skip
 _MODEL_SLIPS = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS")
 
@@ -55,6 +55,7 @@ class GeminiDecoder(Decoder):
         **dict.fromkeys(_FILTERS, "content_filter"),
     }
     FAILED_REASONS: ClassVar[dict[str, FailureKind]] = {
+        "PUP_LIMITED_DISABLED": "auth",
         "MISSING_THOUGHT_SIGNATURE": "invalid_request",
         **dict.fromkeys(_MODEL_SLIPS, "server"),
     }

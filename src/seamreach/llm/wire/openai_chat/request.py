@@ -3,7 +3,7 @@
 from seamreach.llm.draft import Draft
 from seamreach.llm.messages import ContentBlock, Document, Image, Message, Text, ToolCall
 from seamreach.llm.request import TOOL_MODES
-from seamreach.llm.wire.parts import Json, cache_key, file_name, present, result_text, results_of
+from seamreach.llm.wire.parts import UNSIGNED, Json, cache_key, file_name, present, result_text, results_of
 
 
 def encode(draft: Draft) -> Json:
@@ -88,6 +88,8 @@ def _assistant(message: Message, draft: Draft) -> Json:
         for block, state in message.with_states()
         if isinstance(block, ToolCall)
     ]
+    if calls and dialect.signed_calls:
+        calls[0].setdefault("extra_content", {"google": {"thought_signature": UNSIGNED}})
     return wire | {"tool_calls": calls} if calls else wire
 
 

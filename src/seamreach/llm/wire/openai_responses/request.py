@@ -8,6 +8,8 @@ from seamreach.llm.messages import ContentBlock, Document, Image, Message, Opaqu
 from seamreach.llm.request import TOOL_MODES
 from seamreach.llm.wire.parts import Json, cache_key, file_name, present, result_text, results_of
 
+_LONGEST_ITEM_ID = 64
+
 
 def encode(draft: Draft) -> Json:
     request, choice = draft.request, draft.request.tool_choice
@@ -73,7 +75,8 @@ def _assistant(message: Message, draft: Draft) -> list[Json]:
             case Text(text) if text:
                 items.append(present(role="assistant", content=text, phase=state.get("phase")))
             case ToolCall(call_id, name, arguments):
-                own = present(id=item_id if str(item_id).startswith("fc") else None, namespace=state.get("namespace"))
+                is_accepted = str(item_id).startswith("fc_") and len(str(item_id)) <= _LONGEST_ITEM_ID
+                own = present(id=item_id if is_accepted else None, namespace=state.get("namespace"))
                 items.append({"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments, **own})
             case Opaque(data):
                 items.append(data)
