@@ -1,13 +1,13 @@
 """Reads a Messages stream."""
 
-from contextlib import suppress
 from typing import Any, ClassVar
 
 import msgspec
 
 from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
 from seamreach.llm.wire.blocks import Block, arguments_text
-from seamreach.llm.wire.decoder import Counts, Decoder, reported
+from seamreach.llm.wire.decoder import reported
+from seamreach.llm.wire.indexed import IndexedDecoder, keep_input
 
 
 class _Delta(msgspec.Struct, gc=False):
@@ -51,7 +51,7 @@ class _Event(msgspec.Struct, gc=False):
 _read_event = msgspec.json.Decoder(_Event).decode
 
 
-class MessagesDecoder(Decoder):
+class MessagesDecoder(IndexedDecoder):
     REASONS: ClassVar[dict[str, FinishReason]] = {
         "end_turn": "stop",
         "stop_sequence": "stop",
@@ -65,8 +65,7 @@ class MessagesDecoder(Decoder):
     FAILED_REASONS: ClassVar[dict[str, FailureKind]] = {"schema_enforcement_failed": "server"}
 
     def begin(self) -> None:
-        self._counts = Counts()
-        self._open: dict[int, Block] = {}
+        super().begin()
         self._inputs: dict[int, Any] = {}
 
     def read_event(self, payload: bytes) -> None:
@@ -75,13 +74,13 @@ class MessagesDecoder(Decoder):
         if kind == "content_block_delta" and event.delta:
             self._read_delta(event.index, event.delta)
         elif kind == "content_block_start" and event.content_block:
-            self._start(event.index, event.content_block)
+            self._read_start(event.index, event.content_block)
         elif kind == "content_block_stop":
-            self._stop(event.index)
+            self.stop(event.index)
         elif kind == "message_start" and isinstance(event.message, _Message):
             self._read_message(event.message)
         elif kind == "message_delta":
-            self._counts.update(event.usage or {})
+            self.counts.update(event.usage or {})
             if event.delta and event.delta.stop_reason:
                 self.report_reason(event.delta.stop_reason)
         elif kind == "message_stop":
@@ -94,12 +93,15 @@ class MessagesDecoder(Decoder):
     def read_whole(self, body: bytes) -> None:
         self._read_message(msgspec.json.decode(body, type=_Message))
 
-    def before_finish(self) -> None:
-        for index in list(self._open):
-            self._stop(index)
+    def settle(self, index: int, block: Block) -> None:
+        # The start's input is a placeholder, except on servers that send no deltas.
+        if (whole_input := self._inputs.pop(index, None)) and not block.parts:
+            self.blocks.add(block, arguments_text(whole_input))
+        if block.kind == "opaque" and block.parts:
+            keep_input(block, block.state)
 
     def usage(self) -> Usage | None:
-        counts = self._counts
+        counts = self.counts
         usage = Usage(
             counts.total("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
             counts.first("output_tokens"),
@@ -111,43 +113,40 @@ class MessagesDecoder(Decoder):
 
     def _read_message(self, message: _Message) -> None:
         self.blocks.response_id = message.id or ""
-        self._counts.update(message.usage or {})
+        self.counts.update(message.usage or {})
         for index, content in enumerate(message.content or ()):
-            self._start(index, content)
-            self._stop(index)
+            self._read_start(index, content)
+            self.stop(index)
         self.raw_reason = message.stop_reason or None
 
-    def _start(self, index: int, content: dict[str, Any]) -> None:
-        self._stop(index)
+    def _read_start(self, index: int, content: dict[str, Any]) -> None:
         kind = content.get("type")
         if kind not in ("text", "thinking", "tool_use"):
             # Redacted thinking, and the tools that the provider runs itself: never the caller's to run.
-            self._open[index] = self.blocks.new("opaque")
-            self._open[index].state = content
+            self.start(index, "opaque").state = content
             return
         start = msgspec.convert(content, _Start)
         if kind == "tool_use":
-            block = self._open[index] = self.blocks.new("tool_call", start.id or "", start.name or "")
+            block = self.start(index, "tool_call", start.id or "", start.name or "")
             self._inputs[index] = start.input
             if (caller := content.get("caller")) and caller != {"type": "direct"}:
                 block.state["caller"] = caller
             return
-        block = self._open[index] = self.blocks.new("text" if kind == "text" else "thinking")
+        block = self.start(index, "text" if kind == "text" else "thinking")
         block.state = {key: value for key in ("signature", "citations") if (value := getattr(start, key))}
         self.blocks.add(block, start.text or start.thinking or "")
 
     def _read_delta(self, index: int, delta: _Delta) -> None:
         text = delta.text or delta.thinking or delta.partial_json
         kind: BlockKind = "text" if delta.text or delta.citation else "tool_call" if delta.partial_json else "thinking"
-        block = self._open.get(index)
+        block = self.open.get(index)
         if block is None or (text and block.kind != kind and block.kind != "opaque"):
             if kind == "tool_call":
                 raise ValueError("it sent arguments for a call that had not started")
             if block and block.kind == "tool_call":  # prose must not get into the arguments, nor end them
                 block = self.blocks.run(kind)
             else:
-                self._stop(index)
-                block = self._open[index] = self.blocks.new(kind)
+                block = self.start(index, kind)
         if text:
             self.blocks.add(block, text)
         elif delta.signature:
@@ -156,15 +155,3 @@ class MessagesDecoder(Decoder):
             block.state.setdefault("citations", []).append(delta.citation)
         elif delta.content and block.kind == "opaque":
             block.state["content"] = delta.content
-
-    def _stop(self, index: int) -> None:
-        block = self._open.pop(index, None)
-        if block is None:
-            return
-        # The start's input is a placeholder, except on servers that send no deltas.
-        if (whole_input := self._inputs.pop(index, None)) and not block.parts:
-            self.blocks.add(block, arguments_text(whole_input))
-        if block.kind == "opaque" and block.parts:
-            with suppress(msgspec.DecodeError):  # cut off by the token limit
-                block.state["input"] = msgspec.json.decode("".join(block.parts))
-        self.blocks.end(block)

@@ -1,7 +1,6 @@
 """Reads a ConverseStream. Text and reasoning get no start event, some blocks get no stop, and usage comes last."""
 
 from base64 import b64decode, b64encode
-from contextlib import suppress
 from typing import Any, ClassVar
 
 import msgspec
@@ -9,7 +8,8 @@ import msgspec
 from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
 from seamreach.llm.wire.bedrock.frames import EventFramer
 from seamreach.llm.wire.blocks import Block, arguments_text
-from seamreach.llm.wire.decoder import Counts, Decoder, reported
+from seamreach.llm.wire.decoder import reported
+from seamreach.llm.wire.indexed import IndexedDecoder, keep_input
 
 
 class _Reasoning(msgspec.Struct, gc=False, rename="camel"):
@@ -66,7 +66,7 @@ class _Event(msgspec.Struct, gc=False, rename="camel"):
 _read_event = msgspec.json.Decoder(_Event).decode
 
 
-class ConverseDecoder(Decoder):
+class ConverseDecoder(IndexedDecoder):
     REASONS: ClassVar[dict[str, FinishReason]] = {
         "end_turn": "stop",
         "stop_sequence": "stop",
@@ -81,18 +81,14 @@ class ConverseDecoder(Decoder):
     }
     FRAMER = EventFramer
 
-    def begin(self) -> None:
-        self._counts = Counts()
-        self._open: dict[int, Block] = {}
-
     def read_event(self, payload: bytes) -> None:
         event = _read_event(payload)
         if (piece := event.content_block_delta) and piece.delta:
             self._read_delta(piece.content_block_index, piece.delta)
         elif (piece := event.content_block_start) and piece.start:
-            self._start(piece.content_block_index, piece.start)
+            self._read_start(piece.content_block_index, piece.start)
         elif piece := event.content_block_stop:
-            self._stop(piece.content_block_index)
+            self.stop(piece.content_block_index)
         elif summary := event.message_stop or event.metadata:
             self._read_summary(summary)
             if self.raw_reason and self.usage():
@@ -105,18 +101,20 @@ class ConverseDecoder(Decoder):
         for index, content in enumerate(whole.output.message.content if whole.output else ()):
             delta = msgspec.convert(content, _Delta)
             if delta.tool_use or delta.tool_result:
-                self._start(index, msgspec.convert(content, dict[str, dict[str, Any]]))
+                self._read_start(index, msgspec.convert(content, dict[str, dict[str, Any]]))
                 delta.tool_result = None
             self._read_delta(index, delta)
-            self._stop(index)
+            self.stop(index)
         self._read_summary(whole)
 
-    def before_finish(self) -> None:
-        for index in list(self._open):
-            self._stop(index)
+    def settle(self, index: int, block: Block) -> None:
+        if block.kind == "opaque" and "toolUse" in block.state:
+            keep_input(block, block.state["toolUse"])
+        elif "reasoningContent" in block.state:
+            block.state["reasoningContent"] = {"redactedContent": _joined_base64(block.parts)}
 
     def usage(self) -> Usage | None:
-        counts = self._counts
+        counts = self.counts
         usage = Usage(
             counts.total("inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens"),
             counts.first("outputTokens"),
@@ -128,15 +126,15 @@ class ConverseDecoder(Decoder):
     def _read_summary(self, summary: _Summary) -> None:
         if summary.stop_reason:
             self.report_reason(summary.stop_reason)
-        self._counts.update(summary.usage or {})
+        self.counts.update(summary.usage or {})
 
-    def _start(self, index: int, start: dict[str, dict[str, Any]]) -> None:
-        self._stop(index)
+    def _read_start(self, index: int, start: dict[str, dict[str, Any]]) -> None:
+        self.stop(index)
         use = msgspec.convert(start.get("toolUse"), _ToolUse | None)
         if use and use.type != "server_tool_use":
-            self._open[index] = self.blocks.new("tool_call", use.tool_use_id or "", use.name or "")
+            self.start(index, "tool_call", use.tool_use_id or "", use.name or "")
         elif use or "toolResult" in start:  # a tool that the provider runs itself
-            self._block(index, "opaque").state = start
+            self.start(index, "opaque").state = start
 
     def _read_delta(self, index: int, delta: _Delta) -> None:
         if delta.text:
@@ -144,12 +142,12 @@ class ConverseDecoder(Decoder):
         elif delta.reasoning_content:
             self._read_reasoning(index, delta.reasoning_content.reasoning_text or delta.reasoning_content)
         elif delta.tool_use and (fragment := delta.tool_use.input):
-            block = self._open.get(index)
+            block = self.open.get(index)
             if block is None or block.kind not in ("tool_call", "opaque"):
                 raise ValueError("it sent arguments for a call that had not started")
             self.blocks.add(block, arguments_text(fragment))
-        elif isinstance(delta.tool_result, list) and index in self._open:
-            result = self._open[index].state.get("toolResult", {})
+        elif isinstance(delta.tool_result, list) and index in self.open:
+            result = self.open[index].state.get("toolResult", {})
             if not isinstance(result.get("content"), list):
                 result["content"] = []
             result["content"] += delta.tool_result
@@ -166,20 +164,8 @@ class ConverseDecoder(Decoder):
                 block.signature.append(reasoning.signature)
 
     def _block(self, index: int, kind: BlockKind) -> Block:
-        block = self._open.get(index)
-        if block is None or block.kind != kind:
-            self._stop(index)
-            block = self._open[index] = self.blocks.new(kind)
-        return block
-
-    def _stop(self, index: int) -> None:
-        if block := self._open.pop(index, None):
-            if block.kind == "opaque" and "toolUse" in block.state:
-                with suppress(msgspec.DecodeError):  # cut off by the token limit
-                    block.state["toolUse"]["input"] = msgspec.json.decode("".join(block.parts) or "{}")
-            elif "reasoningContent" in block.state:
-                block.state["reasoningContent"] = {"redactedContent": _joined_base64(block.parts)}
-            self.blocks.end(block)
+        block = self.open.get(index)
+        return block if block is not None and block.kind == kind else self.start(index, kind)
 
 
 def _joined_base64(pieces: list[str]) -> str:
