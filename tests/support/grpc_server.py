@@ -36,6 +36,8 @@ service Orders {
   rpc Echo(Order) returns (Order);
   rpc Fail(Order) returns (Order);
   rpc Hang(Order) returns (Order);
+  // Gives the order as `order_id` parts of another.
+  rpc Repeat(Order) returns (Order);
   rpc Pad(google.protobuf.Int32Value) returns (Order);
 }
 """
@@ -78,6 +80,9 @@ async def grpc_server(port, folder, *, reflects=True, certificate=None):
                     await asyncio.Event().wait()
                 finally:
                     shop.noted.append("cancelled")
+            if name == "Repeat":
+                part = order.FromString(request)
+                return order(parts=[part] * part.order_id).SerializeToString()
             return order(note="x" * number.FromString(request).value).SerializeToString() if name == "Pad" else request
 
         return grpc.unary_unary_rpc_method_handler(handle)
@@ -87,7 +92,7 @@ async def grpc_server(port, folder, *, reflects=True, certificate=None):
 
     server = grpc.aio.server()
     services = {
-        "shop.v1.Orders": {name: handler(name) for name in ("Echo", "Fail", "Hang", "Pad")},
+        "shop.v1.Orders": {name: handler(name) for name in ("Echo", "Fail", "Hang", "Pad", "Repeat")},
         "grpc.health.v1.Health": {"Check": grpc.unary_unary_rpc_method_handler(check)},
     }
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(*each) for each in services.items()])

@@ -32,6 +32,7 @@ TOOLS = [
     types.Tool(name="refuse", input_schema=_OPEN, output_schema={"type": "object", "required": ["id"]}),
     types.Tool(name="bad_schema", input_schema={"type": "object", "properties": {"a": {"type": "words"}}}),
     *(types.Tool(name=name, input_schema=_OPEN) for name in ("about", "hang", "crash", "break", "picture", "big/one")),
+    types.Tool(name="repeat", input_schema=_OPEN),
 ]
 
 
@@ -63,6 +64,8 @@ def build(note, *, endless=False):
                 return types.CallToolResult(content=[types.ImageContent(data="AAAA" * 500_000, mime_type="image/png")])
             case "big/one":
                 return types.CallToolResult(content=[types.TextContent(text="x" * 2_000_000)])
+            case "repeat":
+                arguments = {"rows": [arguments["row"]] * arguments["times"]}
             case "about":
                 arguments = _about(context, arguments)
         return types.CallToolResult(

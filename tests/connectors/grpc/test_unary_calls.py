@@ -13,7 +13,8 @@ from tests.support.gateway import KEY, refusal, running_gateway
 from tests.support.grpc_server import compile_descriptors, grpc_server
 from tests.support.ports import free_port
 
-ECHO, FAIL, HANG, PAD = (f"shop.shop.v1.Orders.{name}" for name in ("Echo", "Fail", "Hang", "Pad"))
+METHODS = [f"shop.shop.v1.Orders.{name}" for name in ("Echo", "Fail", "Hang", "Pad", "Repeat")]
+ECHO, FAIL, HANG, PAD, _ = METHODS
 
 
 @pytest.fixture
@@ -38,9 +39,7 @@ async def test_unary_methods_become_writes_with_schemas_from_their_messages(conf
         running_gateway(config(**keys), tmp_path) as served,
     ):
         listed = {each["name"]: each for each in (await served.request("/v1/actions"))[1]["actions"]}
-        assert {name: each["effect"] for name, each in listed.items()} == dict.fromkeys(
-            [ECHO, FAIL, HANG, PAD], "write"
-        )
+        assert {name: each["effect"] for name, each in listed.items()} == dict.fromkeys(METHODS, "write")
         assert reflects or listed[ECHO]["description"] == "Gives the order back."
         blank = {"order_id": "0", "note": "", "state": "NEW", "parts": [], "counts": {}, "seal": ""}
         order = blank | {

@@ -25,7 +25,7 @@ async def test_tools_on_every_page_become_writes_and_results_keep_their_meaning(
     actions = {"orders.big": {"tool": "big/one", "effect": "read"}}
     async with mcp_http_server(port, legacy=legacy) as noted, gateway(url=url, actions=actions) as served:
         listed = {each["name"]: each for each in (await served.request("/v1/actions"))[1]["actions"]}
-        assert len(listed) == 9
+        assert len(listed) == 10
         assert [name for name, each in listed.items() if each["effect"] != "write"] == ["orders.big"]
         assert listed["orders.echo"]["description"] == "Says it back."
         invoke = served.reach.invoke
