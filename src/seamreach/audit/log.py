@@ -20,6 +20,7 @@ BATCH_S = 0.08
 RETRY_S = 1.0
 MAX_BACKLOG_CHARS = 16_000_000
 MAX_PARAMS_CHARS = 16_000
+MAX_FRESH = 64
 MAX_BATCH = 2_048
 MAX_FOUND = 1_000
 SHARDS = 8
@@ -34,7 +35,8 @@ class AuditLog:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.observers: list[Callable[[Record], None]] = []
-        """Each is shown every record, redacted, and must neither wait nor raise."""
+        """Each is shown every record, redacted, soon after its call, and must neither wait nor raise."""
+        self._fresh: list[tuple[Record, str, Callable[[str], str]]] = []
         self._pending: list[tuple[Row, Fact | None]] = []
         self._batch: list[tuple[Row, Fact | None]] = []
         self._shard = randbelow(SHARDS)
@@ -52,17 +54,26 @@ class AuditLog:
     def add(self, record: Record, redact: Callable[[str], str]) -> None:
         """Never waits, so a call that is being cancelled can still leave its record."""
         written = _encode(record).decode()
-        text = redact_json(written, redact)
-        if text is not written or len(text) > MAX_PARAMS_CHARS:
-            record = _shortened(_decode(text))  # only after redaction, as a cut could leave half of a secret
-            text = _encode(record).decode()
-        row = _row(record, text)
-        self._pending.append((row, None if record.operator else fact_of(record, row[0])))
-        for observe in self.observers:
-            observe(record)
-        self._backlog_chars += len(text)
+        self._fresh.append((record, written, redact))
+        self._backlog_chars += len(written)
+        if len(self._fresh) >= MAX_FRESH or len(written) > MAX_PARAMS_CHARS:
+            self.publish()
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write_behind())
+
+    def publish(self) -> None:
+        """Redacts the latest records, and shows them to the observers. Many at once cost far less than each alone."""
+        fresh, self._fresh = self._fresh, []
+        for record, written, redact in fresh:
+            text = redact_json(written, redact)
+            if text is not written or len(text) > MAX_PARAMS_CHARS:
+                record = _shortened(_decode(text))  # only after redaction, as a cut could leave half of a secret
+                text = _encode(record).decode()
+                self._backlog_chars += len(text) - len(written)
+            row = _row(record, text)
+            self._pending.append((row, None if record.operator else fact_of(record, row[0])))
+            for observe in self.observers:
+                observe(record)
 
     async def catch_up(self) -> None:
         while self.behind:
@@ -72,6 +83,7 @@ class AuditLog:
         """Returns once every record so far is stored. On `StoreError` they are kept for the next try."""
         if not self._backlog_chars:
             return
+        self.publish()
         async with self._flushing:
             waiting = len(self._batch) + len(self._pending)
             while waiting > 0:

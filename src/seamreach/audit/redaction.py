@@ -9,7 +9,8 @@ import msgspec
 def redact_json(text: str, redact: Callable[[str], str]) -> str:
     """Returns `text` itself unless it holds a secret, so that clean JSON is never rewritten."""
     # Other encoders may spell a secret with escapes that ours does not use.
-    plain = msgspec.json.encode(msgspec.json.decode(text)).decode() if "\\u" in text or "\\/" in text else text
+    is_escaped = "\\" in text and ("\\u" in text or "\\/" in text)
+    plain = msgspec.json.encode(msgspec.json.decode(text)).decode() if is_escaped else text
     if redact(plain) == plain:
         return text
     return msgspec.json.encode(_redact_value(msgspec.json.decode(text), redact)).decode()

@@ -11,6 +11,7 @@ from aiohttp.http_writer import _serialize_headers
 from multidict import CIMultiDict
 from yarl import URL
 
+from seamreach.net.batching import BatchedWrites
 from seamreach.net.failures import READ_ERRORS, interrupted
 
 _LINK = re.compile(r'<([^<>]*)>((?:[^",<]|"[^"]*")*)')
@@ -84,7 +85,7 @@ async def exchange(
             headers["Content-Length"] = str(len(body or b""))
         head = _serialize_headers(f"{method} {target} HTTP/1.1", headers)  # it refuses control characters
         protocol.set_response_params(skip_payload=method == "HEAD", read_until_eof=True)
-        protocol.transport.write(head + body if body else head)
+        BatchedWrites(protocol.transport, protocol._loop).write(head + body if body else head)
         message, content = await protocol.read()
         while 100 <= message.code < 200 and message.code != 101:
             message, content = await protocol.read()
