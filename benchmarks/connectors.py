@@ -153,11 +153,12 @@ async def costs_us(gateway: Rig, action: str, params: Callable[[int], Json], *, 
 
     for size in SIZES:
         call = {"action": action, "params": params(size), "context": {"repeat": True}}
+        load = partial(gateway.load, "/v1/invoke", lambda _, call=call: call, callers=CALLERS)
         async with asyncio.timeout(30):  # until its actions are known, and its pools are full
-            while (await gateway.load("/v1/invoke", lambda _: call, seconds=0.2, callers=CALLERS)).keys() != {200}:  # noqa: B023
-                await asyncio.sleep(0.2)
+            while (await load(seconds=0.2)).keys() != {200}:
+                pass
         before = cpu_s()
-        statuses = await gateway.load("/v1/invoke", lambda _: call, seconds=SECONDS, callers=CALLERS)  # noqa: B023
+        statuses = await load(seconds=SECONDS)
         assert statuses.keys() == {200}, statuses
         yield (cpu_s() - before) / statuses[200] * 1e6
 
@@ -165,7 +166,7 @@ async def costs_us(gateway: Rig, action: str, params: Callable[[int], Json], *, 
 async def measure(name: str) -> None:
     async with AsyncExitStack() as stack:
         section, action, params = await CASES[name](stack, Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        identities = {"x": identity for identity in section.get("identities", ())}
+        identities = {"x": next(iter(section["identities"]))} if "identities" in section else {}
         agent = {"allow": ["*"], "identities": identities, "budgets": [{"actions": "*", "calls": 10**8, "per": "day"}]}
         gateway = await stack.enter_async_context(rig(more={"connectors": {"x": section}, "agents": {"a0": agent}}))
         if name == "service":

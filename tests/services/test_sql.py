@@ -6,7 +6,15 @@ import psutil
 import pytest
 
 from tests.sql.scenarios import PHONE, Scenarios, config
-from tests.support.databases import ADMIN, PASSWORD, READER, clickhouse_server, mariadb_server, postgres_server  # noqa: F401
+from tests.support.databases import (  # noqa: F401
+    ADMIN,
+    PASSWORD,
+    READER,
+    clickhouse_server,
+    mariadb_server,
+    postgres_server,
+    running_clickhouse,
+)
 from tests.support.gateway import KEY, gateway_process, refusal
 from tests.support.ports import free_port
 
@@ -130,6 +138,41 @@ class TestPostgres(ServerScenarios):
                 _, answer = await served.invoke("query", {"sql": "select current_user"}, key=KEY + name)
                 assert answer["data"]["rows"] == [[user]]
 
+    async def test_a_conflict_at_commit_is_no_doubt_and_a_mistake_costs_no_connection(self, connect, database):
+        await database.run(
+            "create sequence tries",
+            "create function conflict() returns trigger language plpgsql as "
+            "'begin if nextval(''tries'') = 1 then raise serialization_failure; end if; return null; end'",
+            "create constraint trigger late after insert on salaries initially deferred "
+            "for each row execute function conflict()",
+        )
+        reach, own = connect(actions={"add": {"query": "insert into salaries values (1)"}}), "select pg_backend_pid()"
+        before = await reach.invoke("query", {"sql": own})
+        assert (await reach.invoke("add"))["rows_affected"] == 1
+        assert (await refusal(reach.invoke("query", {"sql": "select missing"}))).code == "upstream_rejected"
+        assert await reach.invoke("query", {"sql": own}) == before
+
+    async def test_values_beyond_pythons_own_types_keep_their_meaning(self, connect):
+        expected = {
+            "date '10000-01-01'": "+10000-01-01",
+            "date '0044-03-15 BC'": "-0043-03-15",
+            "timestamptz '20000-02-29 01:02:03Z'": "+20000-02-29T01:02:03+00:00",
+            "time '24:00'": "24:00:00",
+            "timetz '01:02:03.5+08'": "01:02:03.500000+08:00",
+            "'infinity'::numeric": "Infinity",
+            "interval 'infinity'": "Infinity",
+            "inet '10.0.0.1/8'": "10.0.0.1/8",
+            "point(1, 2)": [1, 2],
+            "path '((0,0),(1,1))'": [[0, 0], [1, 1]],
+            "'a'::\"char\"": "a",
+            "int8multirange(int8range(1, 3))": [
+                {"lower": 1, "upper": 3, "lower_inc": True, "upper_inc": False, "isempty": False}
+            ],
+            "array[0.1::real]": [0.1],
+        }
+        [row] = (await connect().invoke("query", {"sql": f"select {', '.join(expected)}"}))["rows"]
+        assert dict(zip(expected, row, strict=True)) == expected
+
     async def test_a_connection_that_the_server_closed_is_replaced(self, connect, database):
         reach = connect(retries=0, actions={"add": {"query": "insert into salaries values (:n)"}})
         for n in range(2):
@@ -169,8 +212,35 @@ class TestMariadb(ServerScenarios):
         for sql in ("select 7 from dual", "select a from json_table('[7]', '$[*]' columns (a int path '$')) j"):
             assert (await reach.invoke("query", {"sql": sql}))["rows"] == [[7]]
 
+    @pytest.mark.parametrize(
+        ("engine", "code", "kept"), [("InnoDB", "upstream_rejected", 0), ("MyISAM", "outcome_unknown", 1)]
+    )
+    async def test_a_write_that_fails_halfway_is_refused_only_if_it_was_undone(
+        self, connect, database, engine, code, kept
+    ):
+        await database.run(f"create table t (n int primary key) engine = {engine}")
+        error = await refusal(connect(actions={"add": {"query": "insert into t values (1), (1)"}}).invoke("add"))
+        assert (error.code, await database.run("select count(*) from t")) == (code, [(kept,)])
+
+    async def test_a_write_that_met_a_deadlock_is_not_in_doubt(self, connect, database):
+        deadlock = "signal sqlstate '40001' set mysql_errno = 1213"
+        await database.run(f"create trigger busy before insert on salaries for each row {deadlock}")
+        reach = connect(retries=0, actions={"add": {"query": "insert into salaries values (1)"}})
+        error = await refusal(reach.invoke("add"))
+        assert (error.code, error.retryable) == ("upstream_failed", True)
+
+    async def test_values_beyond_pythons_own_types_keep_their_meaning(self, connect, database):
+        await database.run(
+            "create table odd (a date, b bit(9), c time, d bigint unsigned, e set('x', 'y'), f year, g float, h json)",
+            "insert into odd values ('0000-00-00', 257, '-01:00:00.0', 18446744073709551615, 'x,y', 2027, 0.1, '[1]')",
+        )
+        [row] = (await connect().invoke("query", {"sql": "select * from odd"}))["rows"]
+        assert row == ["0000-00-00", {"base64": "AQE="}, "PT-3600S", str(2**64 - 1), "x,y", 2027, 0.1, "[1]"]
+
     async def test_a_query_leaves_nothing_for_the_next(self, connect):
         reach = connect()
+        await refusal(reach.invoke("query", {"sql": "select @kept := phone, (select id from people) from people"}))
+        assert (await reach.invoke("query", {"sql": "select @kept"}))["rows"] == [[None]]
         await reach.invoke("query", {"sql": "select @kept := phone from people"})
         assert (await reach.invoke("query", {"sql": "select @kept"}))["rows"] == [[None]]
 
@@ -199,6 +269,26 @@ class TestClickHouse(ServerScenarios):
     async def test_a_syntax_error_does_not_quote_what_the_gateway_added(self, connect, sql):
         error = await refusal(connect().invoke("query", {"sql": sql}))
         assert (error.code, "JSONCompact" in error.message) == ("upstream_rejected", False), error.message
+
+    async def test_a_write_that_fails_halfway_is_in_doubt_and_a_mistake_is_not(self, connect, database):
+        blocks = "max_block_size = 10, min_insert_block_size_rows = 1, max_threads = 1"
+        queries = {
+            "halfway": f"insert into salaries select number + throwIf(number = 50) from numbers(99) settings {blocks}",
+            "typo": "insert into salary values (1)",
+            "value": "insert into salaries values ('many')",
+        }
+        reach = connect(actions={name: {"query": query} for name, query in queries.items()})
+        codes = [(await refusal(reach.invoke(name))).code for name in queries]
+        assert await database.run("select count() > 1 from salaries") == [(1,)]
+        assert codes == ["outcome_unknown", "upstream_rejected", "upstream_rejected"]
+
+    async def test_a_write_after_the_server_has_gone_is_not_in_doubt(self, connect, tmp_path):
+        with running_clickhouse(tmp_path, free_port()) as brief:
+            reach = connect(brief.url, retries=0, actions={"add": {"query": "insert into salaries values (1)"}})
+            await reach.invoke("query", {"sql": "select 1"})
+        await refusal(reach.invoke("query", {"sql": "select 1"}))  # it finds the idle connection closed
+        error = await refusal(reach.invoke("add"))
+        assert (error.code, error.retryable) == ("upstream_failed", True)
 
     async def test_totals_are_refused_rather_than_lost(self, connect):
         reach = connect()

@@ -19,6 +19,7 @@ from uuid import uuid4
 
 import aiohttp
 import pytest
+import trustme
 
 from tests.support.ports import free_port
 from tests.support.servers import answers, missing, program, running
@@ -33,6 +34,8 @@ class Database:
     scheme: str
     port: int
     name: str
+    authority: Path | None = None
+    """The certificate of the CA that vouches for it as 127.0.0.1. It takes plain connections too."""
 
     @property
     def address(self):
@@ -92,27 +95,37 @@ async def _on_clickhouse(database, statement):
         return [json.loads(line) for line in (await response.read()).splitlines()]
 
 
+def _certify(folder):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
+    (folder / "server.pem").chmod(0o600)
+
+
 @contextmanager
 def postgres_folder():
     """A folder with a new cluster in it. PostgreSQL refuses to run as root, and pytest's folders are private."""
     with tempfile.TemporaryDirectory(prefix="seamreach-postgres-") as name:
         folder = Path(name)
         (folder / "password").write_text(PASSWORD)
+        _certify(folder)
         if os.geteuid() == 0:
-            shutil.chown(folder, "nobody")
+            for path in (folder, folder / "server.pem"):
+                shutil.chown(path, "nobody")
         options = ["-D", "data", "-U", ADMIN, "-A", "password", "--pwfile=password", "-N", "-E", "UTF8", "--no-locale"]
         subprocess.run([*_postgres_program("initdb"), *options], cwd=folder, check=True, stdout=subprocess.PIPE)
         yield folder
 
 
 @contextmanager
-def running_postgres(folder, port):
+def running_postgres(folder, port, *, tls=False):
     """`folder` is from `postgres_folder`."""
-    database = Database("postgresql", port, "postgres")
+    database = Database("postgresql", port, "postgres", folder / "ca.pem" if tls else None)
     probe = [program("psql"), "-X", database.url, "-c", "select 1"]
     with running(
         *_postgres_program("postgres"),
-        *("-D", "data", "-h", "127.0.0.1", "-p", port, "-k", ""),
+        *("-D", "data", "-h", "127.0.0.1", "-p", port, "-k", "", f"--ssl={'on' if tls else 'off'}"),
+        *(f"--ssl_{part}_file={folder}/server.pem" for part in ("cert", "key")),
         folder=folder,
         ready=lambda: subprocess.run(probe, capture_output=True, check=False).returncode == 0,
     ):
@@ -125,11 +138,12 @@ def _postgres_program(name):
 
 
 @contextmanager
-def running_mariadb(folder, port):
+def running_mariadb(folder, port, *, tls=False):
     common = [f"--datadir={folder}/data", f"--user={getpass.getuser()}", "--skip-name-resolve"]
     if not (folder / "data").exists():
         subprocess.run([program("mariadb-install-db"), *common, "--skip-test-db"], check=True, stdout=subprocess.PIPE)
     (folder / "init.sql").write_text(f"grant all on *.* to {ADMIN} identified by '{PASSWORD}' with grant option;\n")
+    _certify(folder)
     log = folder / "mariadbd.log"
     log.write_text("")
     with running(
@@ -137,10 +151,11 @@ def running_mariadb(folder, port):
         *common,
         *("--bind-address=127.0.0.1", f"--port={port}", "--socket=socket", f"--init-file={folder}/init.sql"),
         "--character-set-server=utf8mb4",
+        *(f"--ssl-{part}={folder}/server.pem" for part in ("cert", "key") if tls),
         folder=folder,
         ready=lambda: "ready for connections" in log.read_text(),
     ):
-        yield Database("mysql", port, "mysql")
+        yield Database("mysql", port, "mysql", folder / "ca.pem" if tls else None)
 
 
 @contextmanager

@@ -33,11 +33,13 @@ class Draft:
         self._file = file
         self._pending = bytearray()
 
-    async def write(self, data: bytes) -> None:
+    def write(self, data: bytes) -> None:
         self._pending += data
         self.size += len(data)
-        if len(self._pending) >= PIECE_BYTES:
-            await self.flush()
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._pending) >= PIECE_BYTES
 
     async def flush(self) -> None:
         pending, self._pending = self._pending, bytearray()

@@ -36,6 +36,10 @@ _REPORT_AS_ROW = re.compile(rb'\["Code: \d+\. DB::Exception')  # where that sett
 _AT_OUR_FORMAT = re.compile(rf"Syntax error: failed at position \d+ \((?:FORMAT|{_FORMAT})\)")
 _PASSING = {159, 202, 209, 210, 242, 252, 394, 999}  # a timeout, too busy, a replica or the network, cancelled
 _BROKEN = {192, 193, 194, 195, 516}  # the login
+_TURNED_AWAY = _BROKEN | {202}
+_NOT_UNDERSTOOD = {16, 20, 36, 42, 43, 46, 47, 48, 57, 60, 62, 81, 164, 456, 457, 497}  # names, syntax or rights
+_BAD_VALUES = {6, 26, 27, 38, 41, 53, 70, 72, 349, 376, 469, 691}  # they do not parse, or break a constraint
+_NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 _TYPES = {bool: "Bool", int: "Int64", float: "Float64", str: "String"}
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "U?Int(?:64|128|256)": int,
@@ -48,7 +52,6 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
 class ClickHouseDriver(Server):
     def __init__(self, url: str, connector: BaseConnector) -> None:
         super().__init__(url, connector)
-        self._secure = self.tls() is not None
         self._clients: dict[Login, Any] = {}
 
     async def run(
@@ -71,8 +74,14 @@ class ClickHouseDriver(Server):
                 table.rows_affected = getattr(summary, "written_rows", 0)
             running = table.truncated
         except (ClickHouseError, aiohttp.ClientError) as error:
-            running = running and isinstance(error, OperationalError | aiohttp.ClientError)
-            raise self._explain(str(error)) from error
+            code, unsent = _code(str(error)), isinstance(error.__cause__, _NOT_CONNECTED)
+            running = running and not unsent and isinstance(error, OperationalError | aiohttp.ClientError)
+            if unsent or code in _TURNED_AWAY:
+                context.may_have_run = False
+            if unsent:
+                raise self.broke(error) from error
+            in_part = not read_only and context.may_have_run and code not in _whole_refusals(statement)
+            raise self._explain(str(error), in_part=in_part) from error
         finally:
             if running:
                 await self.stop(client.command(f"KILL QUERY WHERE query_id = '{query_id}' SYNC"))
@@ -88,7 +97,7 @@ class ClickHouseDriver(Server):
     async def _client(self, login: Login) -> Any:
         if login not in self._clients:
             client = await clickhouse_connect.get_async_client(
-                host=self.url.host, port=self.url.port or (8443 if self._secure else 8123), secure=self._secure,
+                host=self.url.host, port=self.url.port or (8443 if self.tls else 8123), secure=bool(self.tls),
                 ca_cert=self.authority, database=self.url.name or None, username=login[0] or "default",
                 password=login[1] or "", compress=False, query_retries=0, autogenerate_session_id=False,
                 send_receive_timeout=24 * 3600, keepalive_timeout=2.0, connector_limit=0, connector_limit_per_host=0,
@@ -106,7 +115,7 @@ class ClickHouseDriver(Server):
                 header.append(self._rows(lines[:1], decode, None)[0])
                 del lines[0]
                 if len(header) == 2:
-                    await table.start(header[0])
+                    table.start(header[0])
                     converters = [(at, convert) for at, kind in enumerate(header[1]) if (convert := _converter(kind))]
             if not exact and lines and _REPORT_AS_ROW.match(lines[-1]):
                 raise self._explain(lines[-1].decode(errors="replace"))
@@ -133,15 +142,25 @@ class ClickHouseDriver(Server):
         report = re.search(rb"Code: \d+\. DB::Exception.*", b"\n".join((rest or lines)[-4:]))
         raise self._explain(report[0].decode(errors="replace") if report else "its answer was cut short")
 
-    def _explain(self, message: str) -> ReachError:
-        found = re.search(r"[Cc]ode:? (\d+)", message)
-        code = int(found[1]) if found else None
+    def _explain(self, message: str, *, in_part: bool = False) -> ReachError:
+        code = _code(message)
         reason = re.sub(r" \(for url .*", "", message.partition("DB::Exception: ")[2] or message)
         if _AT_OUR_FORMAT.search(reason):
             reason = "it is unfinished, or has a FORMAT clause. Leave that out: the gateway chooses the format"
-        if code is None or code in _PASSING | _BROKEN:
-            return failed(self.name, reason, retryable=code not in _BROKEN)
+        if code is None or code in _PASSING | _BROKEN or in_part:
+            return failed(self.name, reason, retryable=code is None or code in _PASSING)
         return rejected(self.name, reason)
+
+
+def _code(message: str) -> int | None:
+    found = re.search(r"[Cc]ode:? (\d+)", message)
+    return int(found[1]) if found else None
+
+
+def _whole_refusals(statement: Statement) -> set[int]:
+    """There are no transactions, so any other error may leave the blocks that were written before it."""
+    selects = re.search(r"\bselect\b", statement.text, re.IGNORECASE)
+    return _NOT_UNDERSTOOD if selects else _NOT_UNDERSTOOD | _BAD_VALUES
 
 
 def _settings(client: Any, context: Context, *, read_only: bool) -> dict[str, Any]:

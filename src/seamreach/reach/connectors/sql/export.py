@@ -33,19 +33,26 @@ class ExportTable(Table):
         self._preview = Table(max_rows=PREVIEW_ROWS, max_bytes=room)
         self._latest: list[list[Any]] = []
 
-    async def start(self, columns: list[str]) -> None:
+    def start(self, columns: list[str]) -> None:
         self.columns = columns
         self._check_columns()
         self._format = FORMATS[self._format_name](columns)
         self._room -= len(self._format.header)
-        await self._preview.start(columns)
-        await self._draft.write(self._format.header)
+        self._preview.start(columns)
+        self._draft.write(self._format.header)
 
-    async def add(self, rows: Rows) -> bool:
+    def take(self, rows: Rows) -> bool:
         before = self.row_count
-        more = await super().add(rows)
-        await self._preview.add(self._latest[: min(self.row_count - before, PREVIEW_ROWS + 1)])
+        more = super().take(rows)
+        self._preview.take(self._latest[: min(self.row_count - before, PREVIEW_ROWS + 1)])
         return more
+
+    @property
+    def is_behind(self) -> bool:
+        return self._draft.is_full
+
+    async def catch_up(self) -> None:
+        await self._draft.flush()
 
     def as_result(self) -> dict[str, Any]:
         return {
@@ -66,8 +73,8 @@ class ExportTable(Table):
         self._latest = rows
         return list(map(self._format.line, rows))
 
-    async def _keep(self, lines: list[bytes]) -> None:
-        await self._draft.write(b"".join(lines))
+    def _keep(self, lines: list[bytes]) -> None:
+        self._draft.write(b"".join(lines))
         if self._allowed_bytes and self._draft.size > self._allowed_bytes:
             limit = f"{self._allowed_bytes:,} bytes, the most that this agent may read at once"
             raise ReachError("too_large", f"The export is over {limit}. Ask for less, with a filter or a limit.")

@@ -11,7 +11,8 @@ from asyncmy.errors import MySQLError
 
 from seamreach.reach.connector import BaseConnector, Context
 from seamreach.reach.connectors.sql.driver import failed, rejected
-from seamreach.reach.connectors.sql.servers import Login, PooledServer
+from seamreach.reach.connectors.sql.pools import PooledServer
+from seamreach.reach.connectors.sql.servers import Login
 from seamreach.reach.connectors.sql.statement import Statement
 from seamreach.reach.connectors.sql.table import Table
 from seamreach.reach.connectors.sql.values import as_parameter
@@ -21,12 +22,13 @@ RECEIVE_BYTES = 128 * 1024
 _QUOTING_MODES = {"ANSI_QUOTES", "NO_BACKSLASH_ESCAPES", "ANSI", "DB2", "MAXDB", "MSSQL", "ORACLE", "POSTGRESQL"}
 _PASSING = {1040, 1053, 1203, 1205, 1213, 1317, 1927, 1969, 3024}  # too busy, a lock, a shutdown, interrupted
 _BROKEN = {1045, 1049, 1129, 1130, 1698}  # the login, or the database's name
+_NOT_ALL_UNDONE = 1196
+_UNDONE_WHOLE = ("insert", "update", "delete", "replace")  # a procedure, or DDL, can commit by itself
 
 
 class MysqlDriver(PooledServer[Any]):
     def __init__(self, url: str, connector: BaseConnector) -> None:
         super().__init__(url, connector)
-        self._tls = self.tls()
         self._spent: set[Any] = set()
         """Connections with rows unread, or in whose session an agent's own query may have left variables or locks."""
 
@@ -47,20 +49,29 @@ class MysqlDriver(PooledServer[Any]):
                 if variables:
                     pairs = (f"{variables[name]} = {connection.escape(as_parameter(values[name]))}" for name in values)
                     await connection.query(f"SET {', '.join(pairs)}")
+                if read_only and ("@" in statement.text or "_lock" in statement.text.lower()):
+                    self._spent.add(connection)
                 context.may_have_run = True  # MyISAM, and DDL, do not wait for a commit
                 cursor = connection.cursor(SSCursor)
-                await cursor.execute("EXECUTE seamreach" + (f" USING {', '.join(using)}" if using else ""))
-                await _read(cursor, table, read_only=read_only)
-                if read_only and (table.truncated or "@" in statement.text or "_lock" in statement.text.lower()):
+                try:
+                    await cursor.execute("EXECUTE seamreach" + (f" USING {', '.join(using)}" if using else ""))
+                    await _read(cursor, table, read_only=read_only)
+                except MySQLError as error:
+                    if not read_only and self.is_answer(error):
+                        await self._undo(connection, error)
+                        context.may_have_run = statement.verb not in _UNDONE_WHOLE
+                    raise
+                if read_only and table.truncated:
                     self._spent.add(connection)
         except MySQLError as error:
+            if not self.is_answer(error):
+                raise self.broke(error) from error
             code, reason = error.args[0], error.args[-1]
-            lost = not isinstance(code, int) or code < 1000 or 2000 <= code < 3000
-            if lost or code in _PASSING | _BROKEN:
-                raise failed(self.name, reason, retryable=code not in _BROKEN) from error
+            if code in _PASSING | _BROKEN:
+                raise failed(self.name, reason, retryable=code in _PASSING) from error
             raise rejected(self.name, reason) from error
         except OSError as error:
-            raise failed(self.name, error, retryable=True) from error
+            raise self.broke(error) from error
 
     async def connect(self, login: Login) -> Any:
         connection = await self._open(login)
@@ -89,12 +100,16 @@ class MysqlDriver(PooledServer[Any]):
 
     async def end(self, connection: Any, *, commit: bool) -> bool:
         if connection in self._spent:
-            self._spent.remove(connection)
             return False
         await (connection.commit() if commit else connection.rollback())
         return True
 
+    def is_answer(self, error: Exception) -> bool:
+        code = error.args[0] if isinstance(error, MySQLError) else None
+        return isinstance(code, int) and code >= 1000 and not 2000 <= code < 3000  # those are the client's own
+
     async def abort(self, connection: Any, login: Login) -> None:
+        self._spent.discard(connection)
         thread = connection.thread_id()
         connection.close()
         with closing(await self._open(login)) as other, suppress(MySQLError):  # it may have ended by itself
@@ -106,15 +121,21 @@ class MysqlDriver(PooledServer[Any]):
     def drop(self, connection: Any) -> None:
         connection.close()
 
+    async def _undo(self, connection: Any, error: MySQLError) -> None:
+        await connection.rollback()
+        if any(code == _NOT_ALL_UNDONE for _, code, _ in await connection.show_warnings()):
+            kept = "A table without transactions keeps what the statement changed before that"
+            raise failed(self.name, f"{str(error.args[-1])[:500]}. {kept}", retryable=False) from error
+
     async def _open(self, login: Login) -> Any:
         return await asyncmy.connect(
             host=self.url.host, port=self.url.port or 3306, database=self.url.name or None,
-            user=login[0], password=login[1] or "", ssl=self._tls, autocommit=True,
+            user=login[0], password=login[1] or "", ssl=self.tls, autocommit=True,
         )  # fmt: skip
 
 
 async def _read(cursor: Any, table: Table, *, read_only: bool) -> None:
-    await table.start([column[0] for column in cursor.description or ()])
+    table.start([column[0] for column in cursor.description or ()])
     count, transport = 0, cursor.connection._transport
     while cursor.description and (rows := await cursor.fetchmany(1000 if table.truncated else table.batch_rows)):
         count += len(rows)

@@ -1,42 +1,42 @@
-"""What the drivers of database servers share: the address, logins, pools, and cleaning up after a deadline."""
+"""What the drivers of database servers share: the address, TLS, logins, and cleaning up after a deadline."""
 
 import asyncio
 import logging
+import re
 import ssl
-from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager, suppress
-from time import monotonic
-from typing import Any, Generic, TypeVar
+from collections.abc import Coroutine
+from typing import Any
 
 from yarl import URL
 
 from seamreach.errors import ConfigError
-from seamreach.reach.connector import BaseConnector, Context
+from seamreach.reach.connector import BaseConnector
+from seamreach.reach.connectors.ready_made import require_logins
 from seamreach.reach.connectors.sql.driver import failed
+from seamreach.reach.errors import ReachError
 from seamreach.reach.identities.identity import Identity
 from seamreach.secrets import SecretError
 
-C = TypeVar("C")
 Login = tuple[str | None, str | None]
 
-MAX_CONNECTIONS = 16
-"""For each identity."""
-IDLE_S = 300.0
 # The server's own limit is a little past the deadline. It ends a statement whose gateway has died.
 MARGIN_S = 1.0
 STOP_WAIT_S = 0.25
 STOP_LIMIT_S = 10.0
+TLS_OPTIONS = {"tls", "ca"}
+LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
+_NOT_TLS = re.compile("WRONG_VERSION_NUMBER|RECORD_LAYER_FAILURE|rejected SSL upgrade")
 
 _logger = logging.getLogger("seamreach.reach")
 
 
 class Server:
+    has_own_options = False
+    """Whether the URL may hold options for the driver."""
+
     def __init__(self, url: str, connector: BaseConnector) -> None:
         self.name = connector.name
         self._place = (*connector.path, "url")
-        self._folder = connector.resources.folder
         try:
             self.url = URL(url)
         except ValueError:
@@ -44,10 +44,14 @@ class Server:
             raise ConfigError(f"expected scheme://user:password@host:port/database. {advice}", self._place) from None
         if self.url.password:
             connector.resources.secrets.redactor.add(self.url.password)
-        for name, identity in connector.settings.identities.items():
-            if identity.scheme != "basic":
-                place = (*connector.path, "identities", name)
-                raise ConfigError("a database takes a login: basic: {username: …, password: …}.", place)
+        require_logins(connector)
+        options = self.url.query
+        if options.get("tls", "true") not in ("true", "false") or ("ca" in options and options.get("tls") == "false"):
+            raise ConfigError("write tls=true, tls=false, or ca=FILE for a private authority.", self._place)
+        if not self.has_own_options and options.keys() - TLS_OPTIONS:
+            raise ConfigError("the URL's only options are tls=true, tls=false and ca=FILE.", self._place)
+        self.authority = str(connector.resources.folder / options["ca"]) if "ca" in options else None
+        self.tls = self._verifying() if self._needs_tls() else None
         self._stopping: set[asyncio.Task[None]] = set()
 
     async def login(self, identity: Identity | None) -> Login:
@@ -56,21 +60,18 @@ class Server:
         except SecretError as error:
             raise failed(self.name, error, retryable=False) from None
 
-    def tls(self) -> ssl.SSLContext | None:
-        """From `?tls=true`, and `ca=FILE` for a private authority."""
-        options = self.url.query
-        if options.keys() - {"tls", "ca"} or options.get("tls", "true") not in ("true", "false"):
-            raise ConfigError("the URL's only options are tls=true and ca=FILE.", self._place)
-        if options.get("tls") != "true" and "ca" not in options:
-            return None
-        try:
-            return ssl.create_default_context(cafile=self.authority)
-        except OSError as error:
-            raise ConfigError(f"{self.authority} cannot be read as a certificate: {error}.", self._place) from None
-
-    @property
-    def authority(self) -> str | None:
-        return str(self._folder / self.url.query["ca"]) if "ca" in self.url.query else None
+    def broke(self, error: BaseException) -> ReachError:
+        """For a connection that could not be made, or was lost."""
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, ssl.SSLError):
+            cause = cause.__cause__ or cause.__context__
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            fix = "For a private authority, an operator can add ?ca=FILE to its url"
+            return failed(self.name, f"its certificate is not trusted ({cause}). {fix}", retryable=False)
+        if self.tls and _NOT_TLS.search(str(cause or error)):
+            fix = "An operator can turn it on there, or add ?tls=false to its url"
+            return failed(self.name, f"it does not offer TLS. {fix}", retryable=False)
+        return failed(self.name, error, retryable=True)
 
     async def stop(self, stopping: Coroutine[Any, Any, None]) -> None:
         """Waits a moment, so that the statement is gone when the caller hears. A slow server does not hold the call."""
@@ -82,81 +83,21 @@ class Server:
     async def aclose(self) -> None:
         await asyncio.gather(*self._stopping)
 
+    def _needs_tls(self) -> bool:
+        """Unless the URL says otherwise, no password leaves this machine before the server has proved who it is."""
+        options = self.url.query
+        host = self.url.host or options.get("host", "localhost")
+        is_remote = host not in LOCAL_HOSTS and not host.lower().startswith(("/", "%2f"))  # the folder of a socket
+        return options["tls"] == "true" if "tls" in options else "ca" in options or is_remote
+
+    def _verifying(self) -> ssl.SSLContext:
+        try:
+            return ssl.create_default_context(cafile=self.authority)
+        except OSError as error:
+            raise ConfigError(f"{self.authority} cannot be read as a certificate: {error}.", self._place) from None
+
     async def _stop(self, stopping: Coroutine[Any, Any, None]) -> None:
         try:
             await asyncio.wait_for(stopping, STOP_LIMIT_S)
         except Exception as error:
             _logger.warning("%s did not confirm that a statement has stopped: %r", self.name, error)
-
-
-class PooledServer(Server, ABC, Generic[C]):
-    """Keeps connections apart by identity. One is used again only after a transaction that ended cleanly."""
-
-    def __init__(self, url: str, connector: BaseConnector) -> None:
-        super().__init__(url, connector)
-        self._slots: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(MAX_CONNECTIONS))
-        self._idle: dict[str, list[tuple[C, Login, float]]] = defaultdict(list)
-        self._closed = False
-
-    @abstractmethod
-    async def connect(self, login: Login) -> C: ...
-
-    @abstractmethod
-    async def begin(self, connection: C, *, read_only: bool, limit_s: float) -> None: ...
-
-    @abstractmethod
-    async def end(self, connection: C, *, commit: bool) -> bool:
-        """Returns whether the connection can be used again."""
-
-    @abstractmethod
-    async def abort(self, connection: C, login: Login) -> None:
-        """Stops whatever the connection is running, at the server, and closes it."""
-
-    @abstractmethod
-    async def close(self, connection: C) -> None:
-        """Takes leave of the server, which would otherwise log a lost connection."""
-
-    @abstractmethod
-    def drop(self, connection: C) -> None: ...
-
-    @asynccontextmanager
-    async def transaction(self, context: Context, *, read_only: bool) -> AsyncIterator[C]:
-        identity, login = context.identity.name if context.identity else "", await self.login(context.identity)
-        async with self._slots[identity]:
-            connection = await self._begun(self._idle[identity], login, context, read_only=read_only)
-            reusable = False
-            try:
-                yield connection
-                context.may_have_run = context.may_have_run or not read_only
-                reusable = await self.end(connection, commit=not read_only)
-            finally:
-                if reusable and not self._closed:
-                    self._idle[identity].append((connection, login, monotonic()))
-                else:
-                    await self.stop(self.abort(connection, login))
-
-    async def probe(self, identity: Identity | None) -> None:
-        await self.close(await self.connect(await self.login(identity)))
-
-    async def aclose(self) -> None:
-        self._closed = True
-        for idle in self._idle.values():
-            while idle:
-                self.drop(idle.pop()[0])
-        await super().aclose()
-
-    async def _begun(self, idle: list[tuple[C, Login, float]], login: Login, context: Context, *, read_only: bool) -> C:
-        while idle and (idle[0][1] != login or idle[0][2] < monotonic() - IDLE_S):
-            self.drop(idle.pop(0)[0])
-        while idle:
-            with suppress(Exception):  # the server may have closed it, and nothing has been sent that matters
-                return await self._begin_or_drop(idle.pop()[0], context, read_only=read_only)
-        return await self._begin_or_drop(await self.connect(login), context, read_only=read_only)
-
-    async def _begin_or_drop(self, connection: C, context: Context, *, read_only: bool) -> C:
-        try:
-            await self.begin(connection, read_only=read_only, limit_s=context.remaining_s + MARGIN_S)
-        except BaseException:
-            self.drop(connection)
-            raise
-        return connection

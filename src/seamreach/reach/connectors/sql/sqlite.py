@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from seamreach.errors import ConfigError
 from seamreach.reach.connector import BaseConnector, Context
@@ -18,8 +18,6 @@ from seamreach.reach.connectors.sql.table import Table
 from seamreach.reach.connectors.sql.values import as_parameter
 from seamreach.reach.errors import ReachError
 from seamreach.reach.identities.identity import Identity
-
-T = TypeVar("T")
 
 THREADS = 8
 STEPS_BETWEEN_CHECKS = 100_000
@@ -53,13 +51,12 @@ class _Job:
     def is_cancelled(self) -> bool:
         return self._cancelled
 
-    def on_loop(self, step: Callable[[Any], Coroutine[Any, Any, T]], argument: Any) -> T:
+    def on_loop(self, step: Callable[[], Coroutine[Any, Any, None]]) -> None:
         with self._lock:
             if self._cancelled:
                 raise TimeoutError
-            future: Future[T] = asyncio.run_coroutine_threadsafe(step(argument), self._loop)
-            self._step = future
-        return future.result()
+            self._step = asyncio.run_coroutine_threadsafe(step(), self._loop)
+        self._step.result()
 
     def begin_commit(self) -> bool:
         with self._lock:
@@ -117,9 +114,11 @@ class SqliteDriver:
             if read_only:
                 database.set_authorizer(_no_settings)
             with closing(database.execute(query, values)) as cursor:
-                job.on_loop(table.start, [column[0] for column in cursor.description or ()])
+                table.start([column[0] for column in cursor.description or ()])
                 rows = cursor.fetchmany(1)  # it shows how large a row is
-                while rows and bool(job.on_loop(table.add, rows)):
+                while rows and table.take(rows):
+                    if table.is_behind:
+                        job.on_loop(table.catch_up)
                     rows = cursor.fetchmany(table.batch_rows)
             if not read_only:
                 table.rows_affected = database.execute("SELECT changes()").fetchone()[0]

@@ -33,8 +33,8 @@ class Statement:
         ):
             raise ValueError("the row that WITH TOTALS adds would be lost. Write WITH ROLLUP.")
         self._code = code
-        self._verb = next((token[0].lower() for token in code if token[0] != "("), "")
-        self.gives_rows = self._verb in _READS or any(token[0].lower() == "returning" for token in code)
+        self.verb = next((token[0].lower() for token in code if token[0] != "("), "")
+        self.gives_rows = self.verb in _READS or any(token[0].lower() == "returning" for token in code)
         self.text = text[: code[-1].end()]
         self._parameters = [token for token in code if binds and token.lastgroup == "parameter"]
         self.names = list(dict.fromkeys(token[0][1:] for token in self._parameters))
@@ -52,7 +52,7 @@ class Statement:
 
     def check_free(self) -> None:
         """The database holds a free query to reading. This refuses the little that a read-only session still allows."""
-        if self._verb not in _READS:
+        if self.verb not in _READS:
             raise refusal("read_only", "A free query may only read. Send one SELECT statement.")
         if self.dialect is MYSQL and any(re.match(r"/\*M?!", comment, re.IGNORECASE) for comment in self._comments):
             raise refusal("read_only", "MySQL runs what is in a /*! */ comment. Write the query without it.")

@@ -11,7 +11,7 @@ from seamreach.reach.connectors.sql.values import encode_rows
 from seamreach.reach.policy.sensitive import MASKED, SensitiveFields
 
 # A batch is encoded on the event loop, so it is kept to about a millisecond's work.
-MAX_BATCH_ROWS = 500
+FIRST_BATCH_ROWS, MAX_BATCH_ROWS = 16, 500
 BATCH_BYTES = 128 * 1024
 _FRAME_BYTES = 100  # the keys and brackets around the columns and rows
 _encode = msgspec.json.Encoder().encode
@@ -31,7 +31,7 @@ class Table:
         self.rows_affected: int | None = None
         self.wrote = False
         """A write's answer is masked, and never refused: an error would invite the agent to send it again."""
-        self.batch_rows = min(16, max_rows + 1)
+        self.batch_rows = min(FIRST_BATCH_ROWS, max_rows + 1)
         """How many rows to read next. It starts low, because one row can be huge."""
         self._lines: list[bytes] = []
         self._max_rows = max_rows
@@ -39,12 +39,21 @@ class Table:
         self._sensitive = sensitive
         self._masked = masked
 
-    async def start(self, columns: list[str]) -> None:
+    def start(self, columns: list[str]) -> None:
         self.columns = columns
         self._room -= len(_encode(columns)) + _FRAME_BYTES
         self._check_columns()
 
     async def add(self, rows: Rows) -> bool:
+        """`take`, for a driver on the event loop."""
+        more = self.take(rows)
+        if self.is_behind:
+            await self.catch_up()
+        elif len(rows) > FIRST_BATCH_ROWS:
+            await asyncio.sleep(0)  # a driver with rows at hand would never let another call run
+        return more
+
+    def take(self, rows: Rows) -> bool:
         """Returns False, and marks the table as truncated, once a row does not fit."""
         if self.truncated:
             return False
@@ -57,10 +66,16 @@ class Table:
         self.row_count += len(lines)
         self.truncated = len(lines) < len(rows)
         self.batch_rows = max(1, min(fitting, MAX_BATCH_ROWS, self._max_rows + 1 - self.row_count))
-        await self._keep(lines)
-        if len(rows) > 16:
-            await asyncio.sleep(0)  # a driver with rows at hand would never let another call run
+        self._keep(lines)
         return not self.truncated
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether `catch_up` must be awaited before more rows are taken."""
+        return False
+
+    async def catch_up(self) -> None:
+        pass
 
     def first_column(self) -> list[Any]:
         return [msgspec.json.decode(line[:-1])[0] for line in self._lines]
@@ -73,7 +88,7 @@ class Table:
     def _render(self, rows: list[list[Any]]) -> list[bytes]:
         return [_encode(row) + b"," for row in rows]
 
-    async def _keep(self, lines: list[bytes]) -> None:
+    def _keep(self, lines: list[bytes]) -> None:
         self._lines += lines
 
     def _check_columns(self) -> None:

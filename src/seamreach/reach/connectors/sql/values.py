@@ -13,7 +13,7 @@ MAX_EXACT_INTEGER = 2**53
 
 
 def encode_rows(rows: Iterable[Sequence[Any]]) -> list[list[Any]]:
-    return [[value if type(value) is str else encode_value(value) for value in row] for row in rows]
+    return list(map(list, zip(*map(_encode_column, zip(*rows, strict=True)), strict=True)))
 
 
 def encode_value(value: Any) -> Any:
@@ -22,7 +22,7 @@ def encode_value(value: Any) -> Any:
         return value if -MAX_EXACT_INTEGER <= value <= MAX_EXACT_INTEGER else str(value)
     if kind is float:
         return value if math.isfinite(value) else str(Decimal(value))
-    if value is None or kind is bool:
+    if value is None or kind is str or kind is bool:
         return value
     return _ENCODERS.get(kind, str)(value)
 
@@ -37,6 +37,18 @@ def duration(months: int, days: int, microseconds: int) -> str:
 def as_parameter(value: Any) -> Any:
     """A list or a map is bound as JSON text."""
     return msgspec.json.encode(value).decode() if isinstance(value, dict | list) else value
+
+
+def _encode_column(values: Sequence[Any]) -> Iterable[Any]:
+    """Most columns need no change, and that can be seen without a step of Python for each value."""
+    kinds = set(map(type, values)) - {type(None)}
+    if (
+        kinds <= {str, bool}
+        or (kinds == {int} and max(map(abs, filter(None, values)), default=0) <= MAX_EXACT_INTEGER)
+        or (kinds == {float} and all(map(math.isfinite, filter(None, values))))
+    ):
+        return values
+    return map(encode_value, values)
 
 
 def _each(values: Iterable[Any]) -> list[Any]:
