@@ -10,7 +10,6 @@ from seamreach.llm.chunks import Batch, Failure, Finish, ModelError, Usage
 from seamreach.llm.draft import Draft
 from seamreach.llm.outbound import prepare
 from seamreach.llm.providers import Target
-from seamreach.llm.reading import read_next
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, Progress
 from seamreach.llm.watchdog import Watchdog
@@ -47,7 +46,7 @@ class HttpAdapter:
         events, started = 0, False
         try:
             while True:
-                if data := await read_next(response):
+                if data := await response.read_next():
                     batch = decoder.feed(data)
                 else:
                     batch = decoder.end(_timeout(target, limit, started=started) if watchdog.expired else CUT)

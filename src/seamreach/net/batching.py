@@ -19,11 +19,14 @@ class BatchedWrites:
         self.is_closing = transport.is_closing
 
     def write(self, data: bytes) -> None:
-        if not self._held:
-            self._loop.call_soon(self._flush)
-        self._held += data
-        if len(self._held) > MAX_HELD_BYTES:
+        if len(self._held) + len(data) > MAX_HELD_BYTES:
             self._flush()
+            self._transport.write(data)
+        elif self._held:
+            self._held += data
+        else:
+            self._held = data
+            self._loop.call_soon(self._flush)
 
     def close(self) -> None:
         self._flush()

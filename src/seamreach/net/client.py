@@ -131,14 +131,6 @@ async def read_at_most(response: Response, limit: int) -> tuple[bytes, bool]:
     return b"".join(pieces)[:limit], size <= limit
 
 
-def salvage(response: Response) -> bytes:
-    """Takes what had arrived, unread, when the connection broke. aiohttp raises in place of returning it."""
-    buffer = response.content._buffer
-    data = b"".join(buffer)
-    buffer.clear()
-    return data
-
-
 async def _closing_with_the_loop(
     connector: aiohttp.TCPConnector, lingering: WeakSet[Response]
 ) -> AsyncGenerator[object, None]:

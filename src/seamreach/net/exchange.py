@@ -54,6 +54,32 @@ class Response:
     def links(self) -> dict[str, dict[str, object]]:
         return {"next": {"url": url, "rel": "next"}} if (url := self.link("next")) else {}
 
+    async def read_next(self) -> bytes:
+        """All of the body that has arrived, once any has. Empty at the end, whether it was whole, broken or closed.
+
+        aiohttp's own reads would drop what came before a break. They also run its parser again for each HTTP chunk
+        that they hand over, and providers send a chunk for each delta.
+        """
+        content = self.content
+        if content is aiohttp.EMPTY_PAYLOAD:
+            return b""
+        pieces, protocol = content._buffer, content._protocol
+        while not (pieces or content._eof or content._exception or protocol.transport is None):
+            content._waiter = protocol._loop.create_future()
+            try:
+                await content._waiter
+            except READ_ERRORS:
+                break
+            finally:
+                content._waiter = None
+        data, content._size = b"".join(pieces), 0
+        pieces.clear()
+        if content._http_chunk_splits:
+            content._http_chunk_splits.clear()
+        if protocol._reading_paused and self._connection is not None:
+            protocol.resume_reading()
+        return data
+
     def close(self) -> None:
         if self._connection is not None:
             if self.content.exception() is None:  # this wakes whoever is reading
@@ -85,7 +111,10 @@ async def exchange(
             headers["Content-Length"] = str(len(body or b""))
         head = _serialize_headers(f"{method} {target} HTTP/1.1", headers)  # it refuses control characters
         protocol.set_response_params(skip_payload=method == "HEAD", read_until_eof=True)
-        BatchedWrites(protocol.transport, protocol._loop).write(head + body if body else head)
+        writes = BatchedWrites(protocol.transport, protocol._loop)
+        writes.write(head)
+        if body:
+            writes.write(body)
         message, content = await protocol.read()
         while 100 <= message.code < 200 and message.code != 101:
             message, content = await protocol.read()

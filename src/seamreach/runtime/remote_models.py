@@ -13,7 +13,6 @@ from seamreach.errors import SeamreachError
 from seamreach.llm.chunks import Batch, Failure, Finish, ModelError
 from seamreach.llm.interceptors import Interceptor, chained
 from seamreach.llm.output import wire_schema
-from seamreach.llm.reading import read_next
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, Stream
 from seamreach.llm.watchdog import Watchdog
@@ -82,7 +81,7 @@ class RemoteModels:
         watchdog = Watchdog(now() + SILENCE_S, SILENCE_S, response.close, limit=math.inf)
         unfinished, is_whole = list[bytes](), False
         try:
-            while data := await read_next(response):
+            while data := await response.read_next():
                 lines, newline, rest = data.rpartition(b"\n")
                 if newline:
                     batch = self._decode(b"".join([*unfinished, lines]))

@@ -26,6 +26,7 @@ class Departure(TimeLimit):
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: object) -> None:
         if self._watcher is not None:
             self._watcher.cancel()
+            self._watcher = None  # its traceback will hold this, and so the request
         TimeLimit.__exit__(self, kind, error, _)
 
     def watch(self) -> None:

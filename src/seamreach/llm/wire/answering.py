@@ -1,7 +1,7 @@
 """What every protocol shares when we are the server: reading a client's request, and writing the answer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from math import ceil
 from secrets import token_hex
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -12,6 +12,7 @@ from seamreach.errors import SeamreachError
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, Finish, OutputBlock, StreamChunk, Usage
 from seamreach.llm.messages import ContentBlock, Message, ReplayState, ToolCall, ToolResult
 from seamreach.llm.request import ChatRequest
+from seamreach.llm.wire.extras import reader_for
 from seamreach.llm.wire.joining import TextJoiner, joined_texts
 
 T = TypeVar("T", bound=msgspec.Struct)
@@ -64,8 +65,7 @@ def invalid(error: msgspec.ValidationError, within: str = "") -> SeamreachError:
 def read_body(body: bytes, decoder: msgspec.json.Decoder[T]) -> tuple[T, dict[str, Any]]:
     """The typed body, and the top-level fields that its type has no place for."""
     try:
-        typed = decoder.decode(body)
-        return typed, other_fields(body, typed.__struct_encode_fields__)
+        return reader_for(decoder).read(body)
     except msgspec.ValidationError as error:
         raise invalid(error) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -79,10 +79,6 @@ def read_as(kind: type[T], fields: Any, path: str) -> T:
         return msgspec.convert(fields, kind)
     except msgspec.ValidationError as error:
         raise invalid(error, path) from None
-
-
-def other_fields(raw: bytes | msgspec.Raw, known: Collection[str]) -> dict[str, Any]:
-    return {key: msgspec.json.decode(value) for key, value in _top_level.decode(raw).items() if key not in known}
 
 
 def turn_of(role: Any, parts: Iterable[tuple[ContentBlock, dict[str, Any] | None]]) -> list[Message]:

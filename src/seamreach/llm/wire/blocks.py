@@ -58,6 +58,14 @@ class Blocks:
             block = self.running = self.new(kind)
         return block
 
+    def add_to_run(self, kind: BlockKind, text: str) -> None:
+        block = self.running
+        if text and block is not None and block.kind == kind and block.index is not None and not block.ended:
+            block.parts.append(text)  # nearly every delta comes this way
+            self.chunks.append(BlockDelta(block.index, text))
+        elif text:
+            self.add(self.run(kind), text)
+
     def end_run(self) -> None:
         if self.running is not None:
             self.end(self.running)

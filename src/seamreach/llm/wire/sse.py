@@ -38,14 +38,22 @@ class SseFramer:
                 return []
             data = bytes(tail)
             tail.clear()
-        events = data.split(b"\n\n")
-        if rest := events.pop():
-            tail += rest
-        if self._at_start and events:
+        whole, blank_line, rest = data.rpartition(b"\n\n")
+        tail += rest
+        if not blank_line:
+            return []
+        if self._at_start:
             self._at_start = False
-            events[0] = events[0].removeprefix(_BOM)
+            whole = whole.removeprefix(_BOM)
+        if whole[:6] == b"data: ":
+            payloads = whole[6:].split(b"\n\ndata: ")
+            for payload in payloads:
+                if 10 in payload or not payload:
+                    break
+            else:
+                return payloads  # each event is one line of data, as most providers write them
         payloads = []
-        for event in events:
+        for event in whole.split(b"\n\n"):
             head, _, payload = event.partition(b"data: ")
             if payload and 10 not in payload and (not head or _is_plain_name(head)):
                 payloads.append(payload)

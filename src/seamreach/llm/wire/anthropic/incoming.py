@@ -18,7 +18,8 @@ from seamreach.llm.messages import (
 )
 from seamreach.llm.native import MARKER, Json, Native, media_anchor
 from seamreach.llm.request import ChatRequest, Effort, Tool
-from seamreach.llm.wire.answering import Incoming, bad_field, invalid, other_fields, read_as, read_body, turn_of
+from seamreach.llm.wire.answering import Incoming, bad_field, invalid, read_as, read_body, turn_of
+from seamreach.llm.wire.extras import other_fields
 
 
 class _Part(msgspec.Struct, tag_field="type", gc=False):

@@ -1,7 +1,7 @@
 """Reads a Chat Completions stream, in all the ways that compatible servers write one."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -118,7 +118,7 @@ class ChatDecoder(Decoder):
 
     def before_finish(self) -> None:
         if self._tags:
-            self._add(*self._tags.rest())
+            self.blocks.add_to_run(*self._tags.rest())
         if details := self._details.whole():
             self.turn_state["reasoning_details"] = details
 
@@ -174,8 +174,7 @@ class ChatDecoder(Decoder):
             self._read_reasoning(delta)
         content = delta.content
         if content and type(content) is str and not self._tags:
-            blocks = self.blocks
-            blocks.add(blocks.run("text"), content)
+            self.blocks.add_to_run("text", content)
         elif content:
             self._read_content(content)
         if delta.tool_calls or delta.function_call or delta.refusal:
@@ -186,30 +185,30 @@ class ChatDecoder(Decoder):
         for name in _REASONING_FIELDS:  # some servers send the same text in two of them
             if (text := getattr(delta, name)) and isinstance(text, str):
                 self.turn_state.setdefault("field", name)
-                self._add("thinking", text)
+                self.blocks.add_to_run("thinking", text)
                 return
-        self._add("thinking", from_details)
+        self.blocks.add_to_run("thinking", from_details)
 
     def _read_content(self, content: str | list[_Part]) -> None:
         if isinstance(content, str):
             pieces: Iterable[Piece] = self._tags.split(content) if self._tags else [("text", content)]
             for kind, text in pieces:
-                self._add(kind, text)
+                self.blocks.add_to_run(kind, text)
             return
         for part in content:
             if part.thinking:
                 self.turn_state["field"] = "content"
                 thoughts = [_Part(text=part.thinking)] if isinstance(part.thinking, str) else part.thinking
-                self._add("thinking", "".join([thought.text or "" for thought in thoughts]))
+                self.blocks.add_to_run("thinking", "".join([thought.text or "" for thought in thoughts]))
             if part.type in ("thinking", "reasoning"):
-                self._add("thinking", part.text or "")
+                self.blocks.add_to_run("thinking", part.text or "")
             else:
                 self._read_content(part.text or "")
 
     def _read_calls_and_refusal(self, delta: _Delta) -> None:
         if delta.refusal:
             self._refused = True
-            self._add("text", delta.refusal)
+            self.blocks.add_to_run("text", delta.refusal)
         for call in delta.tool_calls or ([_Call(function=delta.function_call)] if delta.function_call else []):
             function = call.function or _Function()
             text = arguments_text(function.arguments)
@@ -226,7 +225,3 @@ class ChatDecoder(Decoder):
         if self.raw_reason is None and self.blocks.started and self._calls.all_complete():
             self.raw_reason = INFERRED
             self.draft.note("the provider gave no finish reason, so it was inferred from the answer's end")
-
-    def _add(self, kind: Literal["text", "thinking"], text: str) -> None:
-        if text:
-            self.blocks.add(self.blocks.run(kind), text)

@@ -1,0 +1,56 @@
+"""Finds the fields of a JSON object that its type has no place for, so that they can be passed on."""
+
+import re
+from collections.abc import Collection, Iterable
+from functools import cache
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+T = TypeVar("T", bound=msgspec.Struct)
+
+MAX_LEARNED_FIELDS = 64
+_ABSENT = msgspec.Raw()
+_is_field_name = re.compile(r"\w{1,64}", re.ASCII).fullmatch
+_top_level = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+def other_fields(raw: bytes | msgspec.Raw, known: Collection[str]) -> dict[str, Any]:
+    return {key: msgspec.json.decode(value) for key, value in _top_level.decode(raw).items() if key not in known}
+
+
+class Reader(Generic[T]):
+    """Gives a typed body and its other fields, without reading a long history twice.
+
+    msgspec can only skip or refuse an unknown field, so the type is widened by each name that clients send.
+    """
+
+    def __init__(self, decoder: msgspec.json.Decoder[T]) -> None:
+        self._lenient = decoder
+        self._widen([])
+
+    def read(self, body: bytes) -> tuple[T, dict[str, Any]]:
+        try:
+            typed = self._strict.decode(body)
+        except msgspec.ValidationError:
+            typed = self._lenient.decode(body)
+            others = other_fields(body, typed.__struct_encode_fields__)
+            names = {*self._names.values(), *others}
+            if len(names) <= MAX_LEARNED_FIELDS and all(map(_is_field_name, others)):
+                self._widen(names)
+            return typed, others
+        sent = [(name, raw) for field, name in self._names.items() if (raw := getattr(typed, field))]
+        return typed, {name: msgspec.json.decode(raw) for name, raw in sent}
+
+    def _widen(self, names: Iterable[str]) -> None:
+        self._names = {f"other_{number}": name for number, name in enumerate(sorted(names))}
+        fields = [
+            (field, msgspec.Raw, msgspec.field(default=_ABSENT, name=name)) for field, name in self._names.items()
+        ]
+        widened = msgspec.defstruct("Body", fields, bases=(self._lenient.type,), forbid_unknown_fields=True)
+        self._strict: msgspec.json.Decoder[T] = msgspec.json.Decoder(widened)
+
+
+@cache
+def reader_for(decoder: msgspec.json.Decoder[T]) -> Reader[T]:
+    return Reader(decoder)
