@@ -14,7 +14,7 @@ async def test_help_lists_every_command_and_loads_nothing_heavy(tmp_path):
 
     assert sorted(re.findall(r"^  (\w+)  ", outcome.out, re.MULTILINE)) == sorted(COMMANDS)
     assert "typer" in loaded
-    assert not loaded & {"aiohttp", "starlette", "uvicorn", "jsonschema_rs", "sqlite3"}
+    assert not loaded & {"aiohttp", "asyncio", "starlette", "uvicorn", "jsonschema_rs", "sqlite3"}
 
 
 async def test_version(tmp_path):
@@ -23,7 +23,7 @@ async def test_version(tmp_path):
 
 def test_every_command_is_documented():
     page = (Path(__file__).parents[2] / "docs/commands.md").read_text()
-    assert [name for name in COMMANDS if f"## {name}\n" not in page] == []
+    assert sorted(", ".join(re.findall(r"^## (.*)", page, re.MULTILINE)).split(", ")) == sorted(COMMANDS)
 
 
 def test_outside_text_cannot_steer_the_terminal():

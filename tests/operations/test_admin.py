@@ -1,5 +1,6 @@
 import asyncio
 
+import aiohttp
 import pytest
 
 from seamreach import Seam
@@ -77,6 +78,37 @@ async def test_search_pages_through_every_match_once(config, tmp_path):
         assert len((await admin(served, "calls?outcome=problems"))["records"]) == 3
         assert (await admin(served, "calls?action=crm.ticket.create"))["records"] == []
         assert (await served.request("/admin/calls?limit=x", key=ADMIN_KEY))[0] == 400
+
+
+async def test_a_search_by_blame_finds_only_calls(system, config, tmp_path):
+    config["agents"]["support"]["policies"] = [{"actions": "crm.ticket.*", "approval": True}]
+    async with running_gateway(config, tmp_path) as served:
+        await served.reach.invoke(*READ)
+        await served.reach.invoke(*READ, dry_run=True)
+        await refusal(served.reach.invoke("made.up"))
+        held = await refusal(served.reach.invoke("crm.ticket.create", {"subject": "Late"}))
+        await admin(served, f"pending/{held.details['approval_id']}", {"verdict": "approved"})
+        system.default = Answer({}, status=503)
+        await refusal(served.reach.invoke(*READ))
+
+        for group, outcomes in {
+            "problems": ["upstream_failed", "approval_required", "action_not_found"],
+            "failed": ["upstream_failed"],
+            "mistake": ["action_not_found"],
+            "held": ["approval_required", "dry_run"],
+            "approved": ["approved"],
+        }.items():
+            records = (await admin(served, f"calls?outcome={group}"))["records"]
+            assert [record["outcome"] for record in records] == outcomes
+
+
+async def test_the_gateways_own_address_leads_to_the_console(config, tmp_path):
+    async with (
+        running_gateway(config, tmp_path) as served,
+        aiohttp.ClientSession() as http,
+        http.get(served.url) as page,
+    ):
+        assert (page.status, page.url.path) == (200, "/console/")
 
 
 async def test_a_suspension_stops_actions_and_models_and_outlasts_a_restart(system, config, tmp_path):

@@ -35,7 +35,7 @@ async def test_logs_usage_and_actions_agree_locally_and_by_url(tmp_path):
             assert "\x9b" not in local.out
             assert {"logs": "invalid_params", "usage": "[red]", "actions": "crm.ticket.create"}[command[0]] in local.out
         (await seamreach("usage", "--by", "colour", cwd=tmp_path)).assert_refused("--by")
-        (await seamreach("logs", "--outcome", "failed", cwd=tmp_path)).assert_refused("problems")
+        (await seamreach("logs", "--outcome", "faild", cwd=tmp_path)).assert_refused('Did you mean "failed"?')
 
 
 async def test_an_operators_change_names_its_subject_and_a_failed_model_call_shows_no_usage(tmp_path):
@@ -61,6 +61,49 @@ async def test_an_operators_change_names_its_subject_and_a_failed_model_call_sho
     assert "suspend support" in lines[1]
     assert [line.split()[0] for line in call.out.splitlines()] == ["p/m", "request", "caller", "attempt", "error"]
     assert [line.split()[0] for line in change.out.splitlines()] == ["suspend", "request", "operator", "params"]
+
+
+async def test_switches_work_locally_and_from_the_consoles_address(tmp_path):
+    async with downstream() as system, gateway_process(crm_config(system.url), tmp_path) as served:
+        remote = ("--url", f"{served.url}/console/#/agents?name=support", "--key", ADMIN_KEY)
+
+        async def until_calls_end_in(status):
+            async with asyncio.timeout(20):
+                while (await served.invoke(*READ))[0] != status:  # noqa: ASYNC110
+                    await asyncio.sleep(0.05)
+
+        for command, how, status in (
+            (("suspend", "support"), (), 403),
+            (("resume", "support"), remote, 200),
+            (("drain", "crm", "--instance", system.url), remote, 503),
+            (("restore", "crm"), (), 200),
+        ):
+            outcome = await seamreach(*command, *how, cwd=tmp_path)
+            assert (outcome.code, command[1] in outcome.out) == (0, True), outcome
+            await until_calls_end_in(status)
+
+        misspelt, elsewhere, made = await asyncio.gather(
+            seamreach("resume", "suport", *remote, cwd=tmp_path),
+            seamreach("suspend", "support", "--data", "another-folder", cwd=tmp_path),
+            seamreach("keys", "create", "ci", "--agent", "support", cwd=tmp_path),
+        )
+        misspelt.assert_refused('Did you mean "support"?')
+        elsewhere.assert_refused("holds no records")
+        assert made.code == 0, made
+        changes = (await served.request("/admin/calls?kind=operator", key=ADMIN_KEY))[1]["records"]
+    assert [(change["action"], change["via"]) for change in reversed(changes)] == [
+        *(("suspend", "local"), ("resume", "http"), ("drain", "http"), ("restore", "local"), ("create key", "local"))
+    ]
+
+
+@pytest.mark.parametrize("command", ["actions", "pending", "suspend support"])
+async def test_a_command_for_a_running_gateway_loads_none_of_its_own(command, tmp_path):
+    remote = ("--url", f"http://127.0.0.1:{free_port()}", "--key", ADMIN_KEY)
+    outcome = await seamreach(*command.split(), *remote, cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    outcome.assert_refused("not available")
+    loaded = {line.split()[-1] for line in outcome.err.splitlines()}
+    assert "aiohttp" in loaded
+    assert not loaded & {"seamreach.runtime.gateway", "seamreach.server", "sqlite3", "starlette"}
 
 
 async def test_a_live_check_says_what_to_fix_and_calls_no_action(tmp_path):

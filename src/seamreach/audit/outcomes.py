@@ -21,6 +21,11 @@ def blame(outcome: str) -> Blame:
     return _BLAME.get(outcome, "failed")
 
 
+def codes_of(*blames: Blame) -> list[str]:
+    """`failed` has no list: it is every other code."""
+    return [code for code, own in _BLAME.items() if own in blames]
+
+
 def counted_name(record: Record) -> tuple[str, str]:
     """The system, and the action or model, to count a call under. A name that a caller made up counts as none."""
     if not isinstance(use := record.model, ModelUse):

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from seamreach.audit.outcomes import codes_of
 from seamreach.audit.records import Record
 from seamreach.store import Store
 
@@ -23,7 +24,7 @@ class Query(Struct, forbid_unknown_fields=True, omit_defaults=True):
     agent: Text | None = None
     action: Text | None = None
     outcome: Text | None = None
-    """A code, or `problems` for all but `ok`."""
+    """A code, a blame, or `problems`: every call that did not succeed, apart from dry runs."""
     kind: Literal["action", "model", "operator"] | None = None
     before: Moment | None = None
     """The `next` of an earlier page."""
@@ -37,7 +38,18 @@ class Found(Struct):
     next: float | None = None
 
 
-_BROAD = {"ok": "outcome = 'ok'", "problems": "outcome <> 'ok'"}
+def _listed(codes: list[str]) -> str:
+    return f"({', '.join(map(repr, codes))})"
+
+
+_CALLS = "outcome <> 'ok' AND kind <> 'operator' AND outcome"  # an operator's verdict is no call's outcome
+_BROAD = {
+    "ok": "outcome = 'ok'",
+    "problems": f"{_CALLS} <> 'dry_run'",
+    "mistake": f"{_CALLS} IN {_listed(codes_of('mistake'))}",
+    "held": f"{_CALLS} IN {_listed(codes_of('held'))}",
+    "failed": f"{_CALLS} NOT IN {_listed(codes_of('mistake', 'held'))}",
+}
 _PARTIAL = {"outcome": "outcome <> 'ok' AND "}  # only with this does SQLite see that the index applies
 _decode = msgspec.json.Decoder(Record).decode
 

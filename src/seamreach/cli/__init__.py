@@ -3,6 +3,7 @@
 import io
 import sys
 from importlib import import_module
+from keyword import iskeyword
 from typing import Annotated
 
 import typer
@@ -26,10 +27,15 @@ COMMANDS = (
     "drill",
     "keys",
     "pending",
+    "suspend",
+    "resume",
+    "drain",
+    "restore",
     "import",
     "connector",
 )
-"""In the order that the help lists them. Each is a function, or a group of them, in the module of the same name."""
+"""In the order that the help lists them. Each is a function, or a group of them, in the module of its name."""
+_OTHER_MODULES = {"import": "importing", **dict.fromkeys(("suspend", "resume", "drain", "restore"), "switches")}
 
 
 def main() -> None:
@@ -65,9 +71,10 @@ def _app() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    for name in COMMANDS:
-        module = "importing" if name == "import" else name  # a keyword cannot name one
-        command = getattr(import_module(f"seamreach.cli.{module}"), module)
+    # Only the help, and the answer to a wrong name, need them all.
+    for name in [name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS:
+        module = import_module(f"seamreach.cli.{_OTHER_MODULES.get(name, name)}")
+        command = getattr(module, f"{name}_" if iskeyword(name) else name)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:

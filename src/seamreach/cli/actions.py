@@ -21,11 +21,12 @@ def actions(
     from seamreach.cli.terminal import out, print_json, print_table, run
     from seamreach.reach.envelope import ActionInfo
     from seamreach.reach.errors import ReachError
-    from seamreach.runtime.gateway import Gateway
-    from seamreach.runtime.operations.agents import ActionState, action_states
+    from seamreach.runtime.operations.actions import ActionState, action_states
 
     async def fetch() -> list[ActionState] | list[ActionInfo]:
         if not url:
+            from seamreach.runtime.gateway import Gateway
+
             async with Gateway(config_files(config), data=data, strict=False) as local:
                 return action_states(local.snapshot, agent)
         async with remote_gateway(url, key) as gateway:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from seamreach.cli.options import ConfigOption, JsonOption, config_files
+from seamreach.cli.options import ConfigOption, JsonOption, ModelOption, SystemOption, config_files
 from seamreach.errors import SeamreachError
 
 if TYPE_CHECKING:
@@ -24,11 +24,8 @@ def ask(
         list[str] | None,
         typer.Argument(metavar="PROMPT", help="Piped input follows it, or takes the place of a -."),
     ] = None,
-    model: Annotated[
-        str | None,
-        typer.Option("--model", "-m", metavar="MODEL", help="provider/model, or a name from the config."),
-    ] = None,
-    system: Annotated[str | None, typer.Option("--system", "-s", metavar="TEXT", help="A system prompt.")] = None,
+    model: ModelOption = None,
+    system: SystemOption = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, metavar="N", help="The most tokens to generate.")] = None,
     reasoning: Annotated[
         str | None, typer.Option(metavar="EFFORT", help="none, minimal, low, medium, high, xhigh or max.")
@@ -101,15 +98,15 @@ async def _ask(files: list[Path], prompt: str, *, quiet: bool, **fields: Any) ->
 def _report(reply: "Reply", *, as_json: bool) -> None:
     from seamreach.agent.run import why_unfinished
     from seamreach.cli.answers import describe_usage
-    from seamreach.cli.terminal import err, harmless, print_json
+    from seamreach.cli.terminal import note, print_json
 
     finish = reply.finish
     if as_json:
         print_json({"text": reply.text, "thinking": reply.thinking, "usage": reply.usage, "finish": finish})
     elif finish.reason != "error":
         for notice in finish.notices:
-            err.print(harmless(f"note: {notice}", "yellow"), soft_wrap=True)
-        err.print(harmless(describe_usage(finish.model, reply.usage), "dim"), soft_wrap=True)
+            note(f"note: {notice}", "yellow")
+        note(describe_usage(finish.model, reply.usage))
     if finish.reason == "length":
         raise SeamreachError("the answer was cut at the token limit. Raise --max-tokens, or shorten the prompt.")
     if finish.reason != "stop":

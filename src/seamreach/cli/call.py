@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from seamreach.cli.options import AgentKeyOption, AgentOption, ConfigOption, DataOption, JsonOption, local_agent
+from seamreach.cli.options import (
+    AgentKeyOption,
+    AgentOption,
+    AgentUrlOption,
+    ConfigOption,
+    DataOption,
+    JsonOption,
+    local_agent,
+)
 from seamreach.errors import SeamreachError
 
 if TYPE_CHECKING:
@@ -16,7 +24,7 @@ def call(
     action: Annotated[str, typer.Argument(metavar="ACTION", help="Such as crm.contact.read.")],
     params: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE... | JSON]", help="The parameters.")] = None,
     agent: AgentOption = None,
-    url: Annotated[str | None, typer.Option("--url", metavar="URL", help="Call through a running gateway.")] = None,
+    url: AgentUrlOption = None,
     key: AgentKeyOption = None,
     request_id: Annotated[str | None, typer.Option(metavar="ID", help="By default, a new one.")] = None,
     trace_id: Annotated[str | None, typer.Option(metavar="ID", help="Groups this call with others.")] = None,
@@ -32,7 +40,7 @@ def call(
 ) -> None:
     """Call one action as an agent, and print its result."""
     from seamreach.audit import new_request_id
-    from seamreach.cli.terminal import err, harmless, print_json, run
+    from seamreach.cli.terminal import note, print_json, run
     from seamreach.reach.envelope import Failure
     from seamreach.reach.errors import ReachError
     from seamreach.runtime.reach import Reach
@@ -64,7 +72,7 @@ def call(
         raise SeamreachError(f"{error} (request {error.request_id})" if error.request_id else str(error)) from None
     print_json({"request_id": request_id, "ok": True, "data": result} if json else result)
     if not json:
-        err.print(harmless(f"request {request_id}", "dim"), soft_wrap=True)
+        note(f"request {request_id}")
 
 
 async def _read_params(words: list[str], reach: "Reach", action: str) -> dict[str, Any]:

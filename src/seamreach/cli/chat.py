@@ -6,17 +6,14 @@ from typing import Annotated
 
 import typer
 
-from seamreach.cli.options import DEFAULT_DATA, ConfigOption, DataOption, config_files
+from seamreach.cli.options import DEFAULT_DATA, ConfigOption, DataOption, ModelOption, SystemOption, config_files
 
 APPROVAL_WAIT_S = 3600
 
 
 def chat(
-    model: Annotated[
-        str | None,
-        typer.Option("--model", "-m", metavar="MODEL", help="provider/model, or a name from the config."),
-    ] = None,
-    system: Annotated[str | None, typer.Option("--system", "-s", metavar="TEXT", help="A system prompt.")] = None,
+    model: ModelOption = None,
+    system: SystemOption = None,
     session: Annotated[
         str | None, typer.Option(metavar="NAME", help="Keep the chat under this name, or go on with it.")
     ] = None,

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from seamreach.cli.options import without_console
 from seamreach.errors import SeamreachError
 
 KEY_VARIABLE = "SEAMREACH_CONNECTOR_KEY"
@@ -94,7 +95,7 @@ def run(
     from seamreach.server.listening import listen, url_of
     from seamreach.server.service.run import serve_connector
 
-    gateways = [base_url(url, ("--gateway",)) for url in gateway or ["http://127.0.0.1:8080"]]
+    gateways = [without_console(base_url(url, ("--gateway",))) for url in gateway or ["http://127.0.0.1:8080"]]
     if address is None and host in ("0.0.0.0", "::", ""):
         raise SeamreachError("the gateway cannot call that --host. Say where it reaches this service, with --address.")
     import_from_here()

@@ -10,8 +10,8 @@ import typer
 from seamreach import sync
 from seamreach.agent.events import Done
 from seamreach.cli.answers import describe_usage
-from seamreach.cli.terminal import print_error
-from seamreach.cli.turns import TurnPrinter, note
+from seamreach.cli.terminal import note, print_error
+from seamreach.cli.turns import TurnPrinter
 from seamreach.errors import SeamreachError, suggest
 from seamreach.llm.chunks import Usage
 from seamreach.llm.messages import Message

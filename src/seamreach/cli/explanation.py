@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from seamreach.cli.terminal import harmless, out, print_json
+from seamreach.cli.terminal import print_json, say
 from seamreach.errors import SeamreachError
 from seamreach.llm.explain import Explanation
 from seamreach.runtime.seam import Seam
@@ -17,7 +17,7 @@ async def show_explanation(files: list[Path], prompt: str, fields: dict[str, Any
     if as_json:
         print_json(route)
     else:
-        out.print(harmless(f"route: {', then '.join(target.model for target in route)}", "bold"), soft_wrap=True)
+        say(f"route: {', then '.join(target.model for target in route)}", "bold")
         for target in route:
             _show(target)
     if all(target.refusal for target in route):
@@ -36,4 +36,4 @@ def _show(target: Explanation) -> None:
         *((f"note: {notice}", "yellow") for notice in target.notices),
     ]
     for text, style in lines:
-        out.print(harmless(text, style), soft_wrap=True)
+        say(text, style)

@@ -1,8 +1,6 @@
 """`seamreach keys`: makes, lists and revokes named keys, in the local store or through a running gateway."""
 
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 from urllib.parse import quote
@@ -14,12 +12,13 @@ from seamreach.cli.options import ConfigOption, DataOption, JsonOption, config_f
 from seamreach.errors import SeamreachError
 
 if TYPE_CHECKING:
-    from seamreach.access.keys import KeyInfo, KeyRequest, KeyStore
+    from seamreach.access.keys import KeyInfo, KeyRequest
+    from seamreach.audit import Record
+    from seamreach.store import Store
 
 T = TypeVar("T")
 
 UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400, "y": 365 * 86_400}
-LOCAL_OPERATOR = "command line"
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The key's name.")]
 
@@ -44,7 +43,7 @@ def create(
     import msgspec
 
     from seamreach.access.keys import KeyInfo, KeyRequest
-    from seamreach.cli.terminal import err, harmless, print_json, run
+    from seamreach.cli.terminal import note, print_json, run
 
     wanted = KeyRequest(
         name=name, agent=agent, role=role, operator=operator, tenant=tenant, expires_in_s=_life(expires)
@@ -54,8 +53,7 @@ def create(
         print_json(made)
     else:
         print(made.key, flush=True)  # alone, for `KEY=$(seamreach keys create …)`
-        note = f"Made {made.name} for {made.kind} {made.holder}. Expires: {_expiry(made)}. It is shown only this once."
-        err.print(harmless(note, "dim"), soft_wrap=True)
+        note(f"Made {made.name} for {made.kind} {made.holder}. Expires: {_expiry(made)}. It is shown only this once.")
 
 
 @keys.command("list")
@@ -67,12 +65,12 @@ def list_keys(
     json: JsonOption = False,
 ) -> None:
     """List the stored keys, without their values."""
-    from seamreach.access.keys import KeyInfo
+    from seamreach.access.keys import KeyInfo, KeyStore
     from seamreach.cli.terminal import out, print_json, print_table, run
 
     async def local() -> list[KeyInfo]:
-        async with _local(config, data) as stored:
-            return await stored.all()
+        async with local_store(config, data) as store:
+            return await KeyStore(store).all()
 
     found = run(_ask(url, key, "", list[KeyInfo]) if url else local())
     if json:
@@ -96,33 +94,45 @@ def revoke(
 ) -> None:
     """Revoke a key. Every gateway on the store refuses it within a second."""
     from seamreach.access.keys import KeyInfo
-    from seamreach.cli.terminal import harmless, out, print_json, run
+    from seamreach.cli.terminal import print_json, run, say
 
-    async def local() -> KeyInfo:
-        async with _local(config, data) as stored:
-            return await stored.revoke(name, by=LOCAL_OPERATOR)
-
-    revoked = run(_ask(url, key, f"/{quote(name, safe='')}/revoke", KeyInfo, b"{}") if url else local())
+    revoked = run(
+        _ask(url, key, f"/{quote(name, safe='')}/revoke", KeyInfo, b"{}") if url else _revoke(name, config, data)
+    )
     if json:
         print_json(revoked)
     else:
-        out.print(harmless(f"Revoked {revoked.name}."))
+        say(f"Revoked {revoked.name}.")
 
 
 async def _create(wanted: "KeyRequest", config: list[Path] | None, data: Path | None) -> "KeyInfo":
-    from seamreach.runtime.config import read_config
-
-    settings = read_config(config_files(config)).access
-    async with _local(config, data, make=True) as stored:
-        return await stored.create(wanted, settings, by=LOCAL_OPERATOR)
-
-
-@asynccontextmanager
-async def _local(config: list[Path] | None, data: Path | None, *, make: bool = False) -> AsyncIterator["KeyStore"]:
     from seamreach.access.keys import KeyStore
+    from seamreach.runtime.config import read_config
+    from seamreach.runtime.operations.changes import Author
 
-    async with local_store(config, data, make=make) as store:
-        yield KeyStore(store)
+    settings, author = read_config(config_files(config)).access, Author.local()
+    async with local_store(config, data, make=True) as store:
+        made = await KeyStore(store).create(wanted, settings, by=author.name)
+        await _keep(store, author.record("create key", name=made.name, kind=made.kind, holder=made.holder))
+        return made
+
+
+async def _revoke(name: str, config: list[Path] | None, data: Path | None) -> "KeyInfo":
+    from seamreach.access.keys import KeyStore
+    from seamreach.runtime.operations.changes import Author
+
+    author = Author.local()
+    async with local_store(config, data) as store:
+        revoked = await KeyStore(store).revoke(name, by=author.name)
+        await _keep(store, author.record("revoke key", name=revoked.name))
+        return revoked
+
+
+async def _keep(store: "Store", record: "Record") -> None:
+    from seamreach.audit import insertion
+    from seamreach.store.statements import one
+
+    await store.transact(one(*insertion(record)))
 
 
 async def _ask(url: str, key: str | None, path: str, kind: type[T], body: bytes | None = None) -> T:

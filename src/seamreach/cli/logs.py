@@ -9,7 +9,8 @@ import typer
 
 from seamreach.cli.operating import KeyOption, UrlOption, checked, local_store, query_string, remote_gateway
 from seamreach.cli.options import ConfigOption, DataOption, JsonOption
-from seamreach.errors import SeamreachError
+from seamreach.cli.trace import colour_of
+from seamreach.errors import SeamreachError, suggest
 
 if TYPE_CHECKING:
     from seamreach.audit import Record
@@ -28,7 +29,7 @@ def logs(
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
     action: Annotated[str | None, typer.Option(metavar="NAME", help="Only this action's, or this model's.")] = None,
     outcome: Annotated[
-        str | None, typer.Option(metavar="CODE", help="Only this one; `problems` is all but ok.")
+        str | None, typer.Option(metavar="CODE", help="One code; or failed, mistake, held, or all three as problems.")
     ] = None,
     url: UrlOption = None,
     key: KeyOption = None,
@@ -40,10 +41,6 @@ def logs(
     from seamreach.audit.search import Query
     from seamreach.cli.terminal import run
 
-    if outcome in ("failed", "mistake", "held"):  # finding nothing would read as "nothing failed"
-        raise SeamreachError(
-            f'--outcome: "{outcome}" is a group of outcomes. Give one code, or `problems` for all but ok.'
-        )
     query = checked(Query, agent=agent, action=action, outcome=outcome)
     run(_connect(partial(_show, query=query, lines=lines, follow=follow, as_json=json), url, key, config, data))
 
@@ -78,7 +75,16 @@ async def _show(search: Search, *, query: "Query", lines: int, follow: bool, as_
             if _ended(record) > oldest:
                 _print(record, as_json=as_json)
     elif not records:
+        _refuse_misspelt(query.outcome)
         err.print("No call matches.")
+
+
+def _refuse_misspelt(outcome: str | None) -> None:
+    """Finding nothing would read as "nothing went wrong"."""
+    from seamreach.runtime.operations.outcomes import CODES, GROUPS, VERDICTS
+
+    if outcome and outcome not in (known := (*GROUPS, *CODES, *VERDICTS)):
+        raise SeamreachError(f'--outcome: no call ends in "{outcome}". {suggest(outcome, known)}')
 
 
 async def _arrivals(search: Search, query: "Query", *, known: list["Record"], now: float) -> AsyncIterator["Record"]:
@@ -118,20 +124,18 @@ def _ended(record: "Record") -> float:
 def _print(record: "Record", *, as_json: bool) -> None:
     from rich.text import Text
 
-    from seamreach.audit.outcomes import blame
     from seamreach.cli.terminal import one_line, out, print_json
 
     if as_json:
         print_json(record, indent=False)
         return
-    colour = {"ok": "green", "failed": "red"}.get(blame(record.outcome), "yellow")
     # An operator's change says what it changed, and a ruling already names the action.
     subject = next(iter(record.params.values()), "") if record.operator and record.params and not record.agent else ""
     parts = (
         (f"{record.started_at.astimezone():%m-%d %H:%M:%S}", "dim"),
         (f"{record.operator or record.agent or '-':<16}", ""),
         (f"{record.action or '-'} {subject}".rstrip().ljust(28), "bold"),
-        (f"{record.outcome:<17}", "cyan" if record.operator else colour),
+        (f"{record.outcome:<17}", colour_of(record)),
         (f"{record.duration_ms:>9.1f} ms", ""),
         (record.request_id, "dim"),
     )

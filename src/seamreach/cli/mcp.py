@@ -2,16 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from seamreach.cli.options import AgentKeyOption, AgentOption, ConfigOption, DataOption, local_agent
+from seamreach.cli.options import AgentKeyOption, AgentOption, AgentUrlOption, ConfigOption, DataOption, local_agent
 from seamreach.errors import SeamreachError
 
 
 def mcp(
-    url: Annotated[str | None, typer.Option("--url", metavar="URL", help="Bridge to a running gateway.")] = None,
+    url: AgentUrlOption = None,
     key: AgentKeyOption = None,
     agent: AgentOption = None,
     config: ConfigOption = None,

@@ -9,16 +9,20 @@ from urllib.parse import urlencode
 
 import typer
 
-from seamreach.cli.options import DEFAULT_DATA, config_files
+from seamreach.cli.options import DEFAULT_DATA, config_files, gateway_url
 from seamreach.errors import SeamreachError
 
 if TYPE_CHECKING:
     from seamreach.reach.remote import RemoteGateway
+    from seamreach.runtime.config import Config
+    from seamreach.runtime.gateway import Gateway
     from seamreach.store import Store
 
 T = TypeVar("T")
 
-UrlOption = Annotated[str | None, typer.Option("--url", metavar="URL", help="Ask a running gateway.")]
+UrlOption = Annotated[
+    str | None, typer.Option("--url", metavar="URL", callback=gateway_url, help="Ask a running gateway.")
+]
 KeyOption = Annotated[
     str | None, typer.Option("--key", metavar="KEY", help="An operator's key, for --url. Or set SEAMREACH_ADMIN_KEY.")
 ]
@@ -43,23 +47,38 @@ def remote_gateway(url: str, key: str | None) -> "aclosing[RemoteGateway]":
     from seamreach.reach.remote import RemoteGateway
 
     key = key or os.environ.get("SEAMREACH_ADMIN_KEY") or os.environ.get("SEAMREACH_KEY")
+    if not key:
+        raise SeamreachError("--url needs an operator's key. Give it as --key, or set SEAMREACH_ADMIN_KEY.")
     return aclosing(RemoteGateway(url, key=key))
 
 
 @asynccontextmanager
 async def local_store(config: list[Path] | None, data: Path | None, *, make: bool = False) -> AsyncIterator["Store"]:
     """The config's cluster, if it names one, or else the data folder."""
-    from seamreach.runtime.config import read_config
     from seamreach.runtime.storage import make_store
     from seamreach.secrets import Secrets
+
+    loaded, folder = _locate(config, data, make=make)
+    with closing(Secrets(loaded.document.folder, vault=loaded.access.vault)) as secrets:
+        store = make_store(loaded.runtime.cluster, secrets, folder)
+        await store.open()
+        async with aclosing(store):
+            yield store
+
+
+def local_gateway(config: list[Path] | None, data: Path | None) -> "Gateway":
+    """One on the same store as those that serve, so that they hear of what it changes."""
+    from seamreach.runtime.gateway import Gateway
+
+    return Gateway(config_files(config), data=_locate(config, data, make=False)[1], strict=False)
+
+
+def _locate(config: list[Path] | None, data: Path | None, *, make: bool) -> tuple["Config", Path]:
+    from seamreach.runtime.config import read_config
     from seamreach.store.sqlite import FILE_NAME
 
     folder = data or config_files(config)[0].expanduser().parent / DEFAULT_DATA
     loaded = read_config(config if data else config_files(config, required=False))
     if not (make or loaded.runtime.cluster or (folder / FILE_NAME).exists()):
         raise SeamreachError(f"{folder} holds no records. Name their folder with --data, or a gateway with --url.")
-    with closing(Secrets(loaded.document.folder, vault=loaded.access.vault)) as secrets:
-        store = make_store(loaded.runtime.cluster, secrets, folder)
-        await store.open()
-        async with aclosing(store):
-            yield store
+    return loaded, folder

@@ -1,14 +1,32 @@
 """The options that several commands share."""
 
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from seamreach.errors import SeamreachError
 
+if TYPE_CHECKING:
+    from yarl import URL
+
 DEFAULT_CONFIG = Path("seamreach.yaml")
 DEFAULT_DATA = Path(".seamreach")
+
+
+def without_console(url: "URL") -> "URL":
+    """The gateway's own URL, also from the address of a console page as a browser shows it."""
+    return url.with_path(re.sub(r"/console(/index\.html)?$", "", url.raw_path), encoded=True)
+
+
+def gateway_url(text: str | None) -> str | None:
+    if text is None:
+        return None
+    from seamreach.net import base_url
+
+    return str(without_console(base_url(text, ("--url",))))
+
 
 ConfigOption = Annotated[
     list[Path] | None,
@@ -24,6 +42,13 @@ DataOption = Annotated[
     typer.Option("--data", metavar="DIR", help=f"The call records.  [default: {DEFAULT_DATA}, beside the config]"),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+ModelOption = Annotated[
+    str | None, typer.Option("--model", "-m", metavar="MODEL", help="provider/model, or a name from the config.")
+]
+SystemOption = Annotated[str | None, typer.Option("--system", "-s", metavar="TEXT", help="A system prompt.")]
+AgentUrlOption = Annotated[
+    str | None, typer.Option("--url", metavar="URL", callback=gateway_url, help="Call through a running gateway.")
+]
 AgentOption = Annotated[
     str | None, typer.Option("--agent", metavar="NAME", help="The agent to call as, if the config has several.")
 ]
@@ -41,14 +66,14 @@ def local_agent(
     *, url: str | None, key: str | None, agent: str | None, config: list[Path] | None
 ) -> tuple[list[Path], str] | None:
     """The config files and the agent to call as in this process, or None where calls go to `url`."""
-    from seamreach.runtime.config import read_config
-
     if url is not None:
         if agent is not None:
             raise SeamreachError("with --url, the key decides which agent calls. Leave out --agent.")
         return None
     if key is not None:
         raise SeamreachError("--key is for a running gateway. Add --url, or use --agent instead.")
+    from seamreach.runtime.config import read_config
+
     files = config_files(config)
     agents = [agent] if agent is not None else list(read_config(files).access.agents)
     if len(agents) != 1:

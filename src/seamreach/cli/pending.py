@@ -1,6 +1,5 @@
 """`seamreach pending`: lists what waits for a person, and takes their decisions."""
 
-import getpass
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -111,14 +110,16 @@ def settle(
 
 
 def _decide(identifier: str, verdict: "Verdict", note: str | None, options: _Options) -> None:
-    from seamreach.cli.terminal import harmless, out, print_json, run
+    from seamreach.cli.terminal import print_json, run, say
     from seamreach.reach.writes.inbox import MAX_NOTE, Ruling
+    from seamreach.runtime.operations.changes import Author
 
     async def decide() -> "Item":
         async with _inbox(options) as inbox:
             if isinstance(inbox, _RemoteInbox):
                 return await inbox.decide(identifier, Ruling(verdict, note))
-            return await inbox.decide(identifier, Ruling(verdict, note), operator=getpass.getuser(), via="local")
+            author = Author.local()
+            return await inbox.decide(identifier, Ruling(verdict, note), operator=author.name, via=author.via)
 
     if note and len(note) > MAX_NOTE:
         raise SeamreachError(f"a note may hold {MAX_NOTE:,} characters. Shorten it.")
@@ -126,7 +127,7 @@ def _decide(identifier: str, verdict: "Verdict", note: str | None, options: _Opt
     if options.json:
         print_json({"id": item.id, "request_id": item.request_id, "verdict": verdict})
     else:
-        out.print(harmless(f"{item.id}: {item.action} by {item.agent}: {verdict.replace('_', ' ')}."), soft_wrap=True)
+        say(f"{item.id}: {item.action} by {item.agent}: {verdict.replace('_', ' ')}.")
 
 
 async def _every_item(options: _Options) -> list["Item"]:
@@ -142,10 +143,10 @@ async def _every_item(options: _Options) -> list["Item"]:
 def _print_item(item: "Item") -> None:
     import msgspec
 
-    from seamreach.cli.terminal import harmless, out
+    from seamreach.cli.terminal import harmless, out, say
 
     wants = "needs approval" if item.kind == "approval" else "outcome unknown"
-    out.print(harmless(f"{item.id}  {item.action}  {wants}", "bold"), soft_wrap=True)
+    say(f"{item.id}  {item.action}  {wants}", "bold")
     facts = {
         "caller": f"{item.agent} of tenant {item.tenant}",
         "request": f"{item.request_id}, at {item.since:%Y-%m-%d %H:%M:%S} UTC",

@@ -95,7 +95,7 @@ def _section(name: str, config: "Config", kind: str | None) -> dict[str, Any]:
 
 
 def _print_differences(verdict: "Verdict") -> None:
-    from seamreach.cli.terminal import harmless, out
+    from seamreach.cli.terminal import harmless, out, say
 
     heading = harmless(f"{verdict.action} {_shown(verdict.params)}", "bold")
     out.print(heading, harmless(verdict.place, "dim"), soft_wrap=True)
@@ -103,7 +103,7 @@ def _print_differences(verdict: "Verdict") -> None:
         before, after = harmless(_shown(each.recorded), "red"), harmless(_shown(each.now), "green")
         out.print(harmless(f"  {each.path or '(result)'}:"), before, "->", after, soft_wrap=True)
     if verdict.reason:
-        out.print(harmless(f"  {verdict.reason}", "dim"), soft_wrap=True)
+        say(f"  {verdict.reason}", "dim")
 
 
 def _shown(value: Any) -> str:

@@ -30,6 +30,15 @@ def one_line(value: object, style: str = "") -> Text:
     return harmless(" ".join(str(value).splitlines()), style)
 
 
+def say(text: object, style: str = "") -> None:
+    """A result. Only the terminal wraps it, so that it can be copied."""
+    out.print(harmless(text, style), soft_wrap=True)
+
+
+def note(text: object, style: str = "dim") -> None:
+    err.print(harmless(text, style), soft_wrap=True)
+
+
 def print_table(headings: Sequence[str], rows: Iterable[Iterable[object]], *, right: Collection[str] = ()) -> None:
     columns = (Column(name, overflow="fold", justify="right" if name in right else "left") for name in headings)
     table = Table(*columns, box=None, pad_edge=False)

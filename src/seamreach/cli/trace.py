@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from seamreach.audit import Record
 
 MAX_SHOWN_PARAMS = 200
-GOOD_OUTCOMES = ("ok", "dry_run", "approved", "happened")
 
 
 def trace(
@@ -53,11 +52,17 @@ def print_trace(records: Sequence["Record"]) -> None:
             out.print()
         line(
             (record.action or "(no action)", "bold"),
-            (f"  {record.outcome}", "green" if record.outcome in GOOD_OUTCOMES else "red"),
+            (f"  {record.outcome}", colour_of(record)),
             (f"  {record.duration_ms:.1f} ms  {record.started_at:%Y-%m-%d %H:%M:%S} UTC", "dim"),
         )
         for label, text in _facts(record):
             line((f"  {label:<9}", "dim"), (text, ""))
+
+
+def colour_of(record: "Record") -> str:
+    from seamreach.audit.outcomes import blame
+
+    return "cyan" if record.operator else {"ok": "green", "failed": "red"}.get(blame(record.outcome), "yellow")
 
 
 def _facts(record: "Record") -> Iterator[tuple[str, str]]:

@@ -5,16 +5,12 @@ from rich.text import Text
 
 from seamreach.agent.events import AgentEvent, ApprovalRequired, Compacted, Done, ToolOutcome
 from seamreach.cli.answers import AnswerPrinter
-from seamreach.cli.terminal import err, harmless
+from seamreach.cli.terminal import err, harmless, note
 from seamreach.llm.chunks import BlockEnd, Finish
 from seamreach.llm.messages import ToolCall
 from seamreach.llm.partial import PartialCall, PartialCalls
 
 SHOWN_CHARACTERS = 300
-
-
-def note(text: str, style: str = "dim") -> None:
-    err.print(harmless(text, style), soft_wrap=True)
 
 
 class TurnPrinter(AnswerPrinter):

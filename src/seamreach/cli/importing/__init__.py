@@ -4,6 +4,6 @@ import typer
 
 from seamreach.cli.importing import litellm, mcp, openapi
 
-importing = typer.Typer(help="Turn another tool's file into a config to review.", no_args_is_help=True)
+import_ = typer.Typer(help="Turn another tool's file into a config to review.", no_args_is_help=True)
 for command in (openapi.openapi, mcp.mcp, litellm.litellm):
-    importing.command()(command)
+    import_.command()(command)

@@ -1,6 +1,5 @@
 """`seamreach import mcp`: turns an MCP client's list of servers into connectors, and proposes each tool's effect."""
 
-import asyncio
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -68,6 +67,8 @@ def _read_servers(file: Path) -> dict[str, Any]:
 
 
 async def _propose_all(servers: list["Translation"], workspace: Path) -> None:
+    import asyncio
+
     from ruamel.yaml.comments import CommentedMap
 
     from seamreach.reach.connectors.mcp.connector import action_name
@@ -103,6 +104,8 @@ def _proposal(tool: "Tool") -> tuple[str, str]:
 
 
 async def _list_tools(server: "Translation", workspace: Path) -> list["Tool"]:
+    import asyncio
+
     from seamreach.config import parse
     from seamreach.reach.connectors.mcp.connector import McpConnector
     from seamreach.runtime.gateway import Gateway

@@ -18,7 +18,7 @@ def write_config(
     data: Mapping[str, Any], *, output: Path | None, skipped: Sequence[str] = (), notes: Sequence[str] = ()
 ) -> None:
     """`data` may be a ruamel.yaml `CommentedMap`. No file is ever replaced."""
-    from seamreach.cli.terminal import err, harmless
+    from seamreach.cli.terminal import note
 
     text = _as_yaml(data)
     if output is None:
@@ -27,9 +27,9 @@ def write_config(
         _write_new(output, text)
     for label, style, lines in (("skipped", "yellow", skipped), ("note", "dim", notes)):
         for line in lines:
-            err.print(harmless(f"{label}: {line}", style), soft_wrap=True)
+            note(f"{label}: {line}", style)
     if output is not None:
-        err.print(harmless(f"Wrote {output}. Review it, then run: seamreach check --config {output}"), soft_wrap=True)
+        note(f"Wrote {output}. Review it, then run: seamreach check --config {output}")
 
 
 def _as_yaml(data: Mapping[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""Each agent's grants and budgets, and each action's callers."""
+"""Each agent's grants and budgets."""
 
 import time
 from collections import defaultdict
@@ -12,10 +12,9 @@ from seamreach.config.patterns import Patterns
 from seamreach.limits.quotas.budgets import UNITS_PER_USD, Budget, budgets_of, period_around
 from seamreach.limits.quotas.counters import Counter
 from seamreach.reach.controls import Controls
-from seamreach.runtime.gateway import Gateway, Snapshot
+from seamreach.runtime.gateway import Gateway
 from seamreach.store import Store
 
-MAX_CALLERS_LISTED = 50
 MAX_AGENTS = 100
 PACE_S = 300
 
@@ -51,16 +50,6 @@ class AgentStates(Struct):
     agents: list[AgentState]
     more: int
     """How many quieter ones were left out."""
-
-
-class ActionState(Struct, kw_only=True):
-    name: str
-    connector: str
-    effect: str
-    description: str
-    params: dict[str, Any]
-    agents: list[str]
-    """The first few that may call it."""
 
 
 async def agent_states(gateway: Gateway, *, named: str = "") -> AgentStates:
@@ -102,24 +91,6 @@ async def agent_states(gateway: Gateway, *, named: str = "") -> AgentStates:
             )
         )
     return AgentStates(states, len(names) - len(states))
-
-
-def action_states(snapshot: Snapshot, agent: str | None = None) -> list[ActionState]:
-    callers = (
-        [snapshot.directory.agent(agent)] if agent else list(snapshot.directory.callers.values())[:MAX_CALLERS_LISTED]
-    )
-    states = (
-        ActionState(
-            name=name,
-            connector=action.connector.name,
-            effect=action.effect,
-            description=action.info.description,
-            params=action.info.params,
-            agents=[caller.name for caller in callers if action.is_open_to(caller)],
-        )
-        for name, action in sorted(snapshot.catalog.actions.items())
-    )
-    return [state for state in states if state.agents or not agent]
 
 
 def _pace(budget: Budget, lately: list[Totals], since: float) -> float:

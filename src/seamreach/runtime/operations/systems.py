@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from msgspec import Struct
 
-from seamreach.audit.activity import MINUTE, Totals, totals
+from seamreach.audit.activity import MINUTE, Dimension, Totals, totals
 from seamreach.limits.breaker import Breaker
 from seamreach.reach.discovery import Discovery
 from seamreach.reach.health.reports import HealthReport
@@ -68,7 +68,7 @@ class SystemStates(Struct):
 
 async def system_states(gateway: Gateway) -> SystemStates:
     resources = gateway.resources
-    by_connector, by_model = [await _load(gateway, *by) for by in (("action", "system"), ("model", "name"))]
+    by_connector, by_model = await _load(gateway, "action", "system"), await _load(gateway, "model", "name")
     problems = resources.shared(Discovery).problems
     connectors = [
         _connector(system, problems.get(name), by_connector[name])
@@ -87,11 +87,11 @@ async def system_states(gateway: Gateway) -> SystemStates:
     return SystemStates(connectors, models)
 
 
-async def _load(gateway: Gateway, kind: str, dimension: str) -> dict[str, list[Totals]]:
+async def _load(gateway: Gateway, kind: str, dimension: Dimension) -> dict[str, list[Totals]]:
     load: dict[str, list[Totals]] = defaultdict(list)
     try:
-        by = ["system" if dimension == "system" else "name", "agent"]
-        rows = await totals(gateway.resources.store, by, since=time.time() - RECENT_S, grain=MINUTE, kind=kind)  # type: ignore[arg-type]
+        by: list[Dimension] = [dimension, "agent"]
+        rows = await totals(gateway.resources.store, by, since=time.time() - RECENT_S, grain=MINUTE, kind=kind)
     except StoreError:  # what is in memory matters most just then
         return load
     for row in sorted(rows, key=lambda row: -row.busy_ms):

@@ -5,6 +5,7 @@ from starlette.routing import Route
 from seamreach.access.keys import KeyInfo, KeyRequest, KeyRequestError
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
+from seamreach.runtime.operations.switches import record_change
 from seamreach.server.admin.routing import Asked, operator_route
 
 
@@ -20,7 +21,7 @@ async def create_key(asked: Asked) -> KeyInfo:
         issued = await snapshot.directory.stored.create(wanted, snapshot.config.access, by=asked.operator.name)
     except KeyRequestError as error:
         raise ReachError("invalid_request", f"No key was made: {error}") from None
-    await asked.record("create key", name=issued.name, kind=issued.kind, holder=issued.holder)
+    record_change(asked.gateway, "create key", asked.author, name=issued.name, kind=issued.kind, holder=issued.holder)
     return issued
 
 
@@ -31,7 +32,7 @@ async def revoke_key(asked: Asked) -> KeyInfo:
         revoked = await directory.stored.revoke(asked["name"], by=asked.operator.name)
     except KeyRequestError as error:
         raise ReachError("not_found", f"Nothing was revoked: {error}") from None
-    await asked.record("revoke key", name=revoked.name)
+    record_change(asked.gateway, "revoke key", asked.author, name=revoked.name)
     await directory.catch_up()
     return revoked
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -12,9 +11,9 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from seamreach.access.operators import Level, Operator
-from seamreach.audit import Record, new_request_id
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
+from seamreach.runtime.operations.changes import Author
 from seamreach.server.asgi import json_response, read_body
 from seamreach.server.auth import require_operator
 
@@ -49,19 +48,9 @@ class Asked:
                 "invalid_request", f"The request is not valid: {str(error)[:300]}. {advice}".strip()
             ) from None
 
-    async def record(self, action: str, **params: Any) -> None:
-        """Audits what the operator has just done."""
-        resources = self.gateway.resources
-        record = Record(
-            request_id=new_request_id(),
-            kind="operator",
-            via="http",
-            started_at=datetime.now(UTC),
-            operator=self.operator.name,
-            action=action,
-            params=params,
-        )
-        resources.audit.add(record, resources.secrets.redactor.redact)
+    @property
+    def author(self) -> Author:
+        return Author(self.operator.name, "http")
 
 
 Handler = Callable[[Asked], Awaitable[Any]]

@@ -1,7 +1,7 @@
 """What any operator may look at."""
 
 from contextlib import suppress
-from typing import Any, get_args
+from typing import Any
 
 from starlette.routing import Route
 
@@ -10,13 +10,14 @@ from seamreach.audit.activity import Totals
 from seamreach.audit.outcomes import Blame, blame
 from seamreach.audit.search import Found, Query, search
 from seamreach.errors import SeamreachError
-from seamreach.llm.chunks import FailureKind
-from seamreach.reach.errors import HTTP_STATUS, ReachError
+from seamreach.reach.errors import ReachError
 from seamreach.reach.writes.inbox import Inbox
 from seamreach.runtime.gateway import Gateway
 from seamreach.runtime.membership import Membership
 from seamreach.runtime.operations import activity
-from seamreach.runtime.operations.agents import ActionState, AgentStates, action_states, agent_states
+from seamreach.runtime.operations.actions import ActionState, action_states
+from seamreach.runtime.operations.agents import AgentStates, agent_states
+from seamreach.runtime.operations.outcomes import CODES
 from seamreach.runtime.operations.systems import SystemStates, system_states
 from seamreach.server.admin.routing import Asked, Handler, operator_route
 from seamreach.store import Store, StoreError
@@ -29,7 +30,7 @@ async def me(asked: Asked) -> dict[str, str]:
 
 async def outcomes(asked: Asked) -> dict[str, Blame]:
     """Whose doing each outcome is. Any that is not listed is `failed`."""
-    return {code: blame(code) for code in ("ok", "cancelled", "dry_run", *HTTP_STATUS, *get_args(FailureKind))}
+    return {code: blame(code) for code in CODES}
 
 
 async def attention(asked: Asked) -> dict[str, int | bool]:

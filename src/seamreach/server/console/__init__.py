@@ -5,7 +5,7 @@ from pathlib import Path
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from seamreach.runtime.gateway import Gateway
@@ -37,4 +37,8 @@ def routes(gateway: Gateway) -> list[Route]:
             raise HTTPException(404)
         return Response(_read(path), media_type=_TYPES[path.suffix], headers=_HEADERS)
 
-    return [Route("/console/", console), Route("/console/{file:path}", console)]
+    async def root(request: Request) -> Response:
+        """Leads a browser to the console."""
+        return RedirectResponse("console/")  # relative, so that it holds under any prefix
+
+    return [Route("/", root), Route("/console/", console), Route("/console/{file:path}", console)]

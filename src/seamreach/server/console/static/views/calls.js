@@ -3,7 +3,7 @@
 import { get, session } from "../api.js";
 import { h } from "../dom.js";
 import { duration, fullTime, time } from "../format.js";
-import { agentLink, callLink, empty, heading, href, link, outcomeBadge, table } from "../parts.js";
+import { BLAME_LABELS, agentLink, callLink, empty, heading, href, link, outcomeBadge, table } from "../parts.js";
 
 export const title = "Calls";
 
@@ -19,10 +19,10 @@ export function controls(params) {
   const fields = Object.entries(FILTERS).map(([name, label]) =>
     h("input", { name, type: "search", placeholder: label, "aria-label": label, value: params[name], maxlength: 256 }),
   );
-  const codes = new Set([...Object.keys(session.blame), params.outcome ?? "ok"].sort());
-  codes.delete("problems");
-  const options = [["", "Any outcome"], ["problems", "All but ok"], ...[...codes].map((code) => [code, code])].map(
-    ([value, label]) => h("option", { value, selected: value === params.outcome }, label),
+  const codes = [...Object.keys(session.blame), params.outcome || "ok"].sort().map((code) => [code, code]);
+  const groups = Object.entries({ "": "Any outcome", problems: "Any problem", ...BLAME_LABELS });
+  const options = [...new Map([...groups, ...codes, ...groups])].map(([value, label]) =>
+    h("option", { value, selected: value === params.outcome }, label),
   );
   const onchange = () => form.requestSubmit();
   function onsubmit(event) {

@@ -72,7 +72,6 @@ function tiles(totals) {
       h("strong", value),
       h("small", detail),
     );
-  const problems = href("calls", { outcome: "problems" });
   const tokens = plural(totals.input_tokens + totals.output_tokens, "token");
   return h(
     ".tiles",
@@ -80,11 +79,11 @@ function tiles(totals) {
     tile("Success rate", percent(ok, ok + failed), `of ${count(ok + failed)} let through`),
     tile(BLAME_LABELS.failed, count(failed), `${percent(failed, calls || 1)} of calls`, {
       tone: failed > 0 && "failed",
-      to: problems,
+      to: href("calls", { outcome: "failed" }),
     }),
     tile(BLAME_LABELS.mistake, count(mistake), `${percent(mistake, calls || 1)} of calls`, {
       tone: mistake > 0 && "mistake",
-      to: problems,
+      to: href("calls", { outcome: "mistake" }),
     }),
     tile("Latency, 95th", duration(totals.p95_ms), `median ${duration(totals.p50_ms)}`),
     tile("Spend", usd(totals.cost_usd), totals.unpriced ? `and ${plural(totals.unpriced, "unpriced call")}` : tokens),

@@ -49,7 +49,7 @@ function loadTable({ load, running, waiting }) {
   const busy = sum(load, "busy_ms");
   const share = (row) => h(".share", meter(row.busy_ms / (busy || 1), "accent"), percent(row.busy_ms, busy));
   const failures = ({ of, failed }) =>
-    failed ? link("calls", { agent: of.agent, outcome: "problems" }, count(failed)) : 0;
+    failed ? link("calls", { agent: of.agent, outcome: "failed" }, count(failed)) : 0;
   const live = [
     ["Running", ({ of }) => count(now.get(of.agent) ?? 0), "number wide"],
     ["Waiting", ({ of }) => count(queued.get(of.agent) ?? 0), "number wide"],

@@ -1,0 +1,45 @@
+"""Suspends agents and drains connectors. Each takes effect here at once, and on every other node within a second."""
+
+from typing import Any
+
+from seamreach.access.settings import RESERVED_PREFIXES
+from seamreach.errors import suggest
+from seamreach.reach.controls import Controls
+from seamreach.reach.errors import ReachError
+from seamreach.reach.health.systems import Systems
+from seamreach.runtime.gateway import Gateway
+from seamreach.runtime.operations.changes import Author
+
+
+async def switch_agent(gateway: Gateway, agent: str, *, suspend: bool, by: Author) -> dict[str, bool]:
+    controls = gateway.resources.shared(Controls)
+    known = gateway.snapshot.directory.callers.keys() | controls.suspended.keys()
+    if agent not in known and not agent.startswith(RESERVED_PREFIXES):
+        raise ReachError("not_found", f'There is no agent "{agent}". {suggest(agent, known)}')
+    record_change(gateway, "suspend" if suspend else "resume", by, agent=agent)
+    await controls.suspend(agent, by=by.name if suspend else None)
+    return {"suspended": suspend}
+
+
+async def switch_connector(
+    gateway: Gateway, connector: str, instance: str | None, *, drain: bool, by: Author
+) -> dict[str, list[str]]:
+    """Without `instance`, all that the connector has now."""
+    systems = gateway.resources.shared(Systems).by_name
+    if connector not in systems:
+        raise ReachError("not_found", f'There is no connector "{connector}". {suggest(connector, systems)}')
+    instances = list(systems[connector].instances)
+    if instance is not None:
+        if instance not in instances:
+            raise ReachError("not_found", f"{connector} has no such instance. {suggest(instance[:300], instances)}")
+        instances = [instance]
+    if not instances:
+        raise ReachError("not_found", f"{connector} has no instance now, so nothing was changed.")
+    record_change(gateway, "drain" if drain else "restore", by, connector=connector, instances=instances)
+    for each in instances:
+        await gateway.resources.shared(Controls).drain(connector, each, by=by.name if drain else None)
+    return {"drained" if drain else "restored": instances}
+
+
+def record_change(gateway: Gateway, action: str, by: Author, **params: Any) -> None:
+    gateway.resources.audit.add(by.record(action, **params), gateway.resources.secrets.redactor.redact)
