@@ -67,3 +67,13 @@ async def test_a_result_larger_than_the_window_is_cut_and_says_so(scripted):
 
     agent, _ = await scripted(SmallModel(pages=1), tools=[page], context_window=WINDOW)
     assert "characters were cut" in (await agent.run("Read.")).messages[2].content[0].text
+
+
+async def test_a_limit_reached_with_nothing_written_is_an_overflow(scripted):
+    def model(request):
+        is_full = estimate_tokens(request) > WINDOW and "<record>" not in request.messages[0].text
+        return Say(reason="length", usage=Usage(WINDOW, 0)) if is_full else "Done."
+
+    agent, _ = await scripted(model)
+    result = await agent.run("And now?", messages=CHAT[:12])
+    assert (result.text, result.steps) == ("Done.", 1)

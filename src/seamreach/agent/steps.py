@@ -15,7 +15,7 @@ from seamreach.agent.events import AgentEvent, Done
 from seamreach.agent.journal import Journal
 from seamreach.agent.run import why_unfinished
 from seamreach.errors import SeamreachError
-from seamreach.llm.chunks import Failure, Finish, ModelError
+from seamreach.llm.chunks import Failure, Finish, ModelError, Usage
 from seamreach.llm.messages import Message
 from seamreach.llm.reply import OutputError, Reply
 from seamreach.llm.request import ChatRequest
@@ -23,6 +23,7 @@ from seamreach.llm.stream import ChatModel, Stream
 
 MAX_OVERFLOWS = 5
 """In one step. Each is followed by a compaction that aims lower."""
+_FULL_WINDOW = ("model_context_window_exceeded", "model_length")
 
 Events = AsyncGenerator[AgentEvent, None]
 
@@ -92,9 +93,7 @@ class Steps:
                         if isinstance(chunk, Finish):
                             await self.journal.record(_as_turn(stream.reply))
                         yield chunk
-            overflow = stream.reply.finish.failure
-            # Asking again after any output would repeat it.
-            if not overflow or overflow.kind != "context_overflow" or stream.reply.message.content:
+            if (overflow := _overflow(stream.reply)) is None:
                 return
         assert overflow is not None
         advice = (
@@ -141,8 +140,20 @@ class Steps:
         return conversation.done("stop", text=message.text, output=value)
 
 
+def _overflow(reply: Reply) -> Failure | None:
+    """Some providers report a full window as an answer that reached its limit with nothing written."""
+    finish = reply.finish
+    if reply.message.content:  # asking again after any output would repeat it
+        return None
+    if finish.reason == "length" and (finish.raw_reason in _FULL_WINDOW or (reply.usage or Usage()).output_tokens == 0):
+        return Failure("context_overflow", "the conversation leaves no room for an answer.")
+    return finish.failure if finish.failure and finish.failure.kind == "context_overflow" else None
+
+
 def _as_turn(reply: Reply) -> Turn:
     finish, usage = reply.finish, reply.usage
+    if overflow := _overflow(reply):
+        return Turn("error", None, finish.model, usage, overflow)
     # Providers refuse an empty message, and a fragment would be taken for the model's whole turn.
     if finish.reason in ("error", "abort") or not reply.message.content:
         return Turn(finish.reason, None, finish.model, usage, finish.failure)
