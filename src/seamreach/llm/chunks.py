@@ -107,6 +107,8 @@ class Finish(_Chunk, tag="finish"):
     replay_state: ReplayState | None = None
     failed_attempts: list[FailedAttempt] = []
     """Every attempt that failed, in order."""
+    stop_sequence: str | None = None
+    """The one that ended the answer, where that is known."""
 
 
 StreamChunk = BlockStart | BlockDelta | BlockEnd | Usage | Finish

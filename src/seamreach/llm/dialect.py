@@ -19,6 +19,11 @@ class Price(Section, frozen=True):
     output: NotNegative
     cache_read: NotNegative | None = None
     cache_write: NotNegative | None = None
+    cache_write_1h: NotNegative | None = None
+    """For what is cached for an hour. By default, as `cache_write`."""
+    web_searches: NotNegative = 0
+    """For a thousand that the provider runs, as is `file_searches`."""
+    file_searches: NotNegative = 0
 
 
 class Dialect(Section, frozen=True):
@@ -107,3 +112,5 @@ class Dialect(Section, frozen=True):
     # generateContent only
     call_ids: bool = True
     """Whether function calls and responses may carry an id."""
+    charges_each_search: bool = True
+    """If not, all the web searches of one answer count as one."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from seamreach.llm.chunks import Usage
 from seamreach.llm.dialect import Dialect, Price
@@ -13,8 +13,20 @@ _RATES = {
     "output": "output_mtok",
     "cache_read": "cache_read_mtok",
     "cache_write": "cache_write_mtok",
+    "cache_write_1h": "cache_write_1h_mtok",
+    "web_searches": "web_searches_kcount",
+    "file_searches": "storage_searches_kcount",
 }
 _OTHER_CHARGES = ("requests_kcount", "output_reasoning_mtok")
+
+
+class Charges(NamedTuple):
+    """What a provider bills for that a `Usage` does not tell."""
+
+    cache_write_1h_tokens: int = 0
+    """They are among the usage's cache writes."""
+    web_searches: int = 0
+    file_searches: int = 0
 
 
 class Pricing:
@@ -47,18 +59,25 @@ class Pricing:
             return _FREE if self._model.endswith(":free") else None
         return Price(**rates)
 
-    def cost_usd(self, usage: Usage) -> float | None:
+    def cost_usd(self, usage: Usage, charges: Charges | None = None) -> float | None:
         if usage.input_tokens is None or usage.output_tokens is None:
             return None
         if (price := self.price(usage.input_tokens)) is None:
             return None
         read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
+        write_rate = price.input if price.cache_write is None else price.cache_write
         millionths = (
             max(0, usage.input_tokens - read - written) * price.input
             + read * (price.input if price.cache_read is None else price.cache_read)
-            + written * (price.input if price.cache_write is None else price.cache_write)
+            + written * write_rate
             + usage.output_tokens * price.output
         )
+        if charges:
+            if price.cache_write_1h is not None:
+                millionths += min(written, charges.cache_write_1h_tokens) * (price.cache_write_1h - write_rate)
+            millionths += 1000 * (
+                charges.web_searches * price.web_searches + charges.file_searches * price.file_searches
+            )
         return round(millionths / 1e6, 12)
 
 

@@ -39,14 +39,15 @@ class Stops:
 
     def _take(self, index: int, delta: str) -> Batch:
         text = self._held[index] + delta
-        found = [position for sequence in self._sequences if (position := text.find(sequence)) >= 0]
+        found = [(position, sequence) for sequence in self._sequences if (position := text.find(sequence)) >= 0]
         # A block that is half written cannot be ended honestly, so a sequence counts only outside one.
         self.hit = bool(found) and not self._others_open and len(self._held) == 1
-        safe = min(found) if self.hit else len(text) - partial_match(text, self._sequences)
+        safe = min(found)[0] if self.hit else len(text) - partial_match(text, self._sequences)
         self._held[index] = text[safe:]
         self._released[index].append(text[:safe])
         chunks: Batch = [BlockDelta(index, text[:safe])] if safe else []
         if self.hit:
             whole = Text("".join(self._released[index]))
-            chunks += [BlockEnd(index, whole), Finish("tool_calls" if self._called else "stop", "stop_sequence")]
+            finish = Finish("tool_calls" if self._called else "stop", "stop_sequence", stop_sequence=min(found)[1])
+            chunks += [BlockEnd(index, whole), finish]
         return chunks

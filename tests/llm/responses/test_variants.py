@@ -96,7 +96,8 @@ async def test_responses_text_comes_once(events, snapshot):
         CHAT: "length=length sensitive=content_filter error=error new=error",
         RESPONSES: "max_output_tokens=length content_filter=content_filter new=error",
         "anthropic": "model_context_window_exceeded=length refusal=content_filter pause_turn=pause new=error",
-        "gemini": "MAX_TOKENS=length SAFETY=content_filter ESCALATION=content_filter MALFORMED_FUNCTION_CALL=error OTHER=error",
+        "gemini": "MAX_TOKENS=length SAFETY=content_filter ESCALATION=content_filter MALFORMED_FUNCTION_CALL=error"
+        " OTHER=error",
         "bedrock": "max_tokens=length guardrail_intervened=content_filter malformed_tool_use=error new=error",
     }.items() for pair in pairs.split()
 ])  # fmt: skip
@@ -231,3 +232,11 @@ async def test_a_stop_sequence_that_the_target_does_not_take_is_applied_here():
     body = encode(RESPONSES, *(b.text(RESPONSES, text) for text in ("aE", "bEN", "Dc")), *ending(RESPONSES))
     async with seam_on(whole(body), protocol=RESPONSES) as (seam, _):
         assert (await seam.complete("hi", model="p/m", stop=["END"])).text == "aEb"
+
+
+async def test_what_claude_spent_on_compacting_is_counted():
+    steps = [{"type": kind, "input_tokens": 100, "output_tokens": 10} for kind in ("compaction", "message")]
+    usage = {"input_tokens": 100, "output_tokens": 10, "iterations": steps}
+    start = {"type": "message_start", "message": {"usage": usage}}
+    end = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage}
+    assert (await fold("anthropic", encode("anthropic", start, end))).usage == Usage(200, 20)

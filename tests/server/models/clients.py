@@ -115,6 +115,8 @@ class Messages(_OpenAI):
         ("end_turn", "stop"),
         ("tool_use", "tool_calls"),
         ("max_tokens", "length"),
+        ("stop_sequence", "stop"),
+        ("model_context_window_exceeded", "length"),
         ("refusal", "content_filter"),
     )
 
@@ -122,15 +124,17 @@ class Messages(_OpenAI):
         http = anthropic.DefaultAioHttpClient()
         self.sdk = anthropic.AsyncAnthropic(base_url=url, api_key=key, http_client=http, **{"max_retries": 0} | options)
 
-    async def ask(self, model, history, *, stream=True, tools=(), **fields):
+    async def message(self, model, history, *, stream=True, tools=(), **fields):
         fields = {"model": model, "messages": history, "max_tokens": 4000} | fields
         if tools:
             fields["tools"] = [{"name": name, "input_schema": CITY} for name in tools]
         if stream:
             async with self.sdk.messages.stream(**fields) as events:
-                message = await events.get_final_message()
-        else:
-            message = await self.sdk.messages.create(**fields)
+                return await events.get_final_message()
+        return await self.sdk.messages.create(**fields)
+
+    async def ask(self, model, history, **fields):
+        message = await self.message(model, history, **fields)
         text = "".join(block.text for block in message.content if block.type == "text")
         calls = [(block.id, block.name, block.input) for block in message.content if block.type == "tool_use"]
         cached = (message.usage.cache_read_input_tokens or 0, message.usage.cache_creation_input_tokens or 0)

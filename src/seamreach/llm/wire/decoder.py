@@ -11,6 +11,7 @@ import msgspec
 from seamreach.llm.chunks import Batch, Failure, FailureKind, Finish, FinishReason, ModelError, Usage
 from seamreach.llm.draft import Draft
 from seamreach.llm.messages import ReplayState
+from seamreach.llm.pricing import Charges
 from seamreach.llm.stops import Stops
 from seamreach.llm.wire.blocks import Blocks
 from seamreach.llm.wire.mending import Mender
@@ -43,6 +44,7 @@ class Decoder:
     REASONS: ClassVar[Mapping[str, FinishReason]] = {}
     FAILED_REASONS: ClassVar[Mapping[str, FailureKind]] = {}
     FRAMER: ClassVar[Callable[[], Framer]] = SseFramer
+    stop_sequence: str | None = None
 
     def __init__(self, draft: Draft, classify: Classify, *, max_event_bytes: int, max_response_bytes: int) -> None:
         self.draft = draft
@@ -79,6 +81,9 @@ class Decoder:
         self.finish()
 
     def usage(self) -> Usage | None:
+        return None
+
+    def charges(self) -> Charges | None:
         return None
 
     def reason(self) -> FinishReason | None:
@@ -132,7 +137,7 @@ class Decoder:
         self.blocks.end_all()
         if reason in ("stop", "tool_calls"):  # providers say either for either
             reason = "tool_calls" if any(block.kind == "tool_call" for block in self.blocks.started) else "stop"
-        self._emit(Finish(reason, self.raw_reason, replay_state=self.replay_state()))
+        self._emit(Finish(reason, self.raw_reason, replay_state=self.replay_state(), stop_sequence=self.stop_sequence))
 
     def _read(self, payloads: list[bytes]) -> None:
         for payload in payloads:
@@ -215,8 +220,10 @@ class Decoder:
 class Counts:
     """Token counts by dotted name. Providers repeat running totals, so the last value of each wins."""
 
-    def __init__(self) -> None:
+    def __init__(self, report: Mapping[str, Any] | None = None) -> None:
         self._reports: dict[str, int] = {}
+        if report:
+            self.update(report)
 
     def update(self, report: Mapping[str, Any], prefix: str = "") -> None:
         reports = self._reports

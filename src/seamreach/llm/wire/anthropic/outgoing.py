@@ -13,6 +13,7 @@ _REASONS = {
     "content_filter": "refusal",
     "pause": "pause_turn",
 }
+_FINER_REASONS = {("stop", "stop_sequence"), ("length", "model_context_window_exceeded")}
 _ERRORS: dict[FailureKind, tuple[int, str]] = {
     "auth": (401, "authentication_error"),
     "denied": (403, "permission_error"),
@@ -46,7 +47,7 @@ class MessagesEncoder(Encoder):
     def _open(self) -> None:
         self._frame = b""  # what comes before the text of each delta of the open block
         self._position = 0
-        self._event("message_start", message=self._message([], None, Usage()))
+        self._event("message_start", message=self._message([], Usage()))
 
     def _delta(self, chunk: BlockDelta) -> None:
         if self._frame:
@@ -87,8 +88,7 @@ class MessagesEncoder(Encoder):
         self._position += 1
 
     def _finish(self, finish: Finish) -> None:
-        delta = {"stop_reason": _REASONS[finish.reason], "stop_sequence": None}
-        self._event("message_delta", delta=delta, usage=_usage(self._usage or Usage()))
+        self._event("message_delta", delta=_ending(finish), usage=_usage(self._usage or Usage()))
         self._event("message_stop")
 
     def _fail(self, error: dict[str, Any]) -> None:
@@ -100,7 +100,7 @@ class MessagesEncoder(Encoder):
             for index, block in blocks.items()
             if not isinstance(block, Opaque) or _is_native(block)
         ]
-        return self._message(content, _REASONS[finish.reason], self._usage or Usage())
+        return self._message(content, self._usage or Usage()) | _ending(finish)
 
     @staticmethod
     def _error(failure: Failure) -> tuple[int, dict[str, Any]]:
@@ -110,14 +110,14 @@ class MessagesEncoder(Encoder):
             error["details"] = {"error_code": "content_filter"}  # it shares its type with every bad request
         return status, {"type": "error", "error": error}
 
-    def _message(self, content: list[dict[str, Any]], reason: str | None, usage: Usage) -> dict[str, Any]:
+    def _message(self, content: list[dict[str, Any]], usage: Usage) -> dict[str, Any]:
         return {
             "id": self._id,
             "type": "message",
             "role": "assistant",
             "model": self._model,
             "content": content,
-            "stop_reason": reason,
+            "stop_reason": None,
             "stop_sequence": None,
             "usage": _usage(usage),
         }
@@ -131,6 +131,11 @@ class MessagesEncoder(Encoder):
     def _delta_frame(self, kind: str) -> bytes:
         frame = b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,"delta":{"type":%b'
         return frame % (self._position, _DELTAS[kind])
+
+
+def _ending(finish: Finish) -> dict[str, Any]:
+    reason = finish.raw_reason if (finish.reason, finish.raw_reason) in _FINER_REASONS else _REASONS[finish.reason]
+    return {"stop_reason": reason, "stop_sequence": finish.stop_sequence if reason == "stop_sequence" else None}
 
 
 def _is_native(block: Opaque) -> bool:

@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 import msgspec
 
 from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
+from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.blocks import Block, arguments_text
-from seamreach.llm.wire.decoder import reported
+from seamreach.llm.wire.decoder import Counts, reported
 from seamreach.llm.wire.indexed import IndexedDecoder, keep_input
 
 
@@ -18,6 +19,7 @@ class _Delta(msgspec.Struct, gc=False):
     citation: Any = None
     content: Any = None
     stop_reason: str | None = None
+    stop_sequence: str | None = None
 
 
 class _Start(msgspec.Struct):
@@ -35,6 +37,7 @@ class _Message(msgspec.Struct):
     id: str | None = None
     content: list[dict[str, Any]] | None = None
     stop_reason: str | None = None
+    stop_sequence: str | None = None
     usage: dict[str, Any] | None = None
 
 
@@ -67,6 +70,7 @@ class MessagesDecoder(IndexedDecoder):
     def begin(self) -> None:
         super().begin()
         self._inputs: dict[int, Any] = {}
+        self._compactions: list[Counts] = []
 
     def read_event(self, payload: bytes) -> None:
         event = _read_event(payload)
@@ -80,9 +84,10 @@ class MessagesDecoder(IndexedDecoder):
         elif kind == "message_start" and isinstance(event.message, _Message):
             self._read_message(event.message)
         elif kind == "message_delta":
-            self.counts.update(event.usage or {})
+            self._read_usage(event.usage or {})
             if event.delta and event.delta.stop_reason:
                 self.report_reason(event.delta.stop_reason)
+                self.stop_sequence = event.delta.stop_sequence
         elif kind == "message_stop":
             self.finish()
         elif kind == "error" or event.error:
@@ -101,23 +106,28 @@ class MessagesDecoder(IndexedDecoder):
             keep_input(block, block.state)
 
     def usage(self) -> Usage | None:
-        counts = self.counts
-        usage = Usage(
-            counts.total("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
-            counts.first("output_tokens"),
-            counts.first("cache_read_input_tokens"),
-            counts.first("cache_creation_input_tokens"),
-            counts.first("output_tokens_details.thinking_tokens"),
+        usage = reported(_usage(self.counts))
+        return sum(map(_usage, self._compactions), usage) if usage and self._compactions else usage
+
+    def charges(self) -> Charges:
+        first = self.counts.first
+        return Charges(
+            first("cache_creation.ephemeral_1h_input_tokens") or 0, first("server_tool_use.web_search_requests") or 0
         )
-        return reported(usage)
+
+    def _read_usage(self, report: dict[str, Any]) -> None:
+        self.counts.update(report)
+        if isinstance(steps := report.get("iterations"), list):  # the totals leave out what compacting took
+            compactions = [step for step in steps if isinstance(step, dict) and step.get("type") == "compaction"]
+            self._compactions = [Counts(step) for step in compactions]
 
     def _read_message(self, message: _Message) -> None:
         self.blocks.response_id = message.id or ""
-        self.counts.update(message.usage or {})
+        self._read_usage(message.usage or {})
         for index, content in enumerate(message.content or ()):
             self._read_start(index, content)
             self.stop(index)
-        self.raw_reason = message.stop_reason or None
+        self.raw_reason, self.stop_sequence = message.stop_reason or None, message.stop_sequence
 
     def _read_start(self, index: int, content: dict[str, Any]) -> None:
         kind = content.get("type")
@@ -143,10 +153,8 @@ class MessagesDecoder(IndexedDecoder):
         if block is None or (text and block.kind != kind and block.kind != "opaque"):
             if kind == "tool_call":
                 raise ValueError("it sent arguments for a call that had not started")
-            if block and block.kind == "tool_call":  # prose must not get into the arguments, nor end them
-                block = self.blocks.run(kind)
-            else:
-                block = self.start(index, kind)
+            # Prose must not get into a call's arguments, nor end them.
+            block = self.blocks.run(kind) if block and block.kind == "tool_call" else self.start(index, kind)
         if text:
             self.blocks.add(block, text)
         elif delta.signature:
@@ -155,3 +163,13 @@ class MessagesDecoder(IndexedDecoder):
             block.state.setdefault("citations", []).append(delta.citation)
         elif delta.content and block.kind == "opaque":
             block.state["content"] = delta.content
+
+
+def _usage(counts: Counts) -> Usage:
+    return Usage(
+        counts.total("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
+        counts.first("output_tokens"),
+        counts.first("cache_read_input_tokens"),
+        counts.first("cache_creation_input_tokens"),
+        counts.first("output_tokens_details.thinking_tokens"),
+    )

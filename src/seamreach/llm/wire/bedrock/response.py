@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
+from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.bedrock.frames import EventFramer
 from seamreach.llm.wire.blocks import Block, arguments_text
 from seamreach.llm.wire.decoder import reported
@@ -123,10 +124,16 @@ class ConverseDecoder(IndexedDecoder):
         )
         return reported(usage)
 
+    def charges(self) -> Charges:
+        return Charges(self.counts.first("cached for 1h") or 0)
+
     def _read_summary(self, summary: _Summary) -> None:
         if summary.stop_reason:
             self.report_reason(summary.stop_reason)
-        self.counts.update(summary.usage or {})
+        usage = summary.usage or {}
+        self.counts.update(usage)
+        for detail in msgspec.convert(usage.get("cacheDetails") or (), list[dict[str, Any]]):
+            self.counts.update({f"cached for {detail.get('ttl')}": detail.get("inputTokens")})
 
     def _read_start(self, index: int, start: dict[str, dict[str, Any]]) -> None:
         self.stop(index)

@@ -21,6 +21,7 @@ _NEWEST = {
 }
 _SECOND = {
     "signed_calls": False,
+    "charges_each_search": False,
     "output_with_tools": False,
     "reasoning_on": _thinking(includeThoughts=True, thinkingBudget="{budget}"),
     "reasoning_off": _thinking(thinkingBudget=0),

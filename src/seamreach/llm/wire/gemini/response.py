@@ -5,8 +5,10 @@ from typing import Any, ClassVar
 import msgspec
 
 from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
+from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.blocks import arguments_text
 from seamreach.llm.wire.decoder import Counts, Decoder
+from seamreach.llm.wire.gemini.grounding import Grounding
 
 _FILTERS = (
     "SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "IMAGE_SAFETY",
@@ -30,6 +32,7 @@ class _Candidate(msgspec.Struct, gc=False, rename="camel"):
     index: int | None = None
     content: _Content | None = None
     finish_reason: str | None = None
+    grounding_metadata: Grounding | None = None
 
 
 class _Feedback(msgspec.Struct, rename="camel"):
@@ -63,6 +66,7 @@ class GeminiDecoder(Decoder):
     def begin(self) -> None:
         self._counts = Counts()
         self._blocked = False
+        self._queries: set[str] = set()
 
     def read_event(self, payload: bytes) -> None:
         self._read_response(_read_event(payload))
@@ -90,6 +94,10 @@ class GeminiDecoder(Decoder):
         # Google leaves zeros out.
         return Usage(prompt, output or 0, counts.first("cachedContentTokenCount"), None, thoughts)
 
+    def charges(self) -> Charges:
+        searches = len(self._queries)
+        return Charges(0, searches if self.draft.dialect.charges_each_search else min(searches, 1))
+
     def _read_response(self, event: _Event) -> None:
         if event.error:
             raise self.error({"error": event.error})
@@ -112,6 +120,8 @@ class GeminiDecoder(Decoder):
                 else:
                     blocks.response_id = event.response_id or ""
                     self._read_part({key: value for key, value in part.items() if value is not None})
+            if grounding := candidate.grounding_metadata:
+                self._queries.update(filter(None, grounding.web_search_queries or ()))
             if (reason := candidate.finish_reason) and _is_given(reason):
                 # STOP also comes in mid-answer, while the provider runs the code that the model has written.
                 awaits_result = parts and parts[-1].get("executableCode")

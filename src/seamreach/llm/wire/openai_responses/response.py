@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
+from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.blocks import Block, arguments_text
 from seamreach.llm.wire.decoder import Counts, Decoder, reported
 from seamreach.llm.wire.openai_responses.items import Item, Items, Names
@@ -47,6 +48,7 @@ class _Response(msgspec.Struct):
     status: str | None = None
     output: list[dict[str, Any]] | None = None
     usage: dict[str, Any] | None = None
+    tool_usage: Any = None
     error: Any = None
     incomplete_details: _Incomplete | None = None
 
@@ -119,6 +121,14 @@ class ResponsesDecoder(Decoder):
         read, written = first("input_tokens_details.cached_tokens"), first("input_tokens_details.cache_write_tokens")
         return reported(Usage(prompt, output, read, written, reasoning))
 
+    def charges(self) -> Charges:
+        calls = [item.block.state for item in self._items.all if item.block.kind == "opaque"]
+        # Opening a page, or looking through one, is a call too, but not a search.
+        searches = sum(call.get("type") == "web_search_call" and not _only_reads(call) for call in calls)
+        counted = self._counts.first("web_search.num_requests")
+        files = sum(call.get("type") == "file_search_call" for call in calls)
+        return Charges(0, searches if counted is None else counted, files)
+
     def _read_text_event(self, event: _Event) -> None:
         if event.type == "response.refusal.delta" and isinstance(event.delta, str):
             self._refused = True
@@ -141,6 +151,8 @@ class ResponsesDecoder(Decoder):
 
     def _read_response(self, response: _Response, terminal: str | None) -> None:
         self._counts.update(response.usage or {})
+        if isinstance(response.tool_usage, dict):
+            self._counts.update(response.tool_usage)
         if response.error:
             raise self.error({"error": response.error})
         output = response.output or []
@@ -190,3 +202,7 @@ def _typed(raw: dict[str, Any], index: int | None) -> tuple[Names, _Item]:
     kind = _KINDS.get(str(raw.get("type")), "opaque")
     fields = _Item(id=str(raw.get("id") or "")) if kind == "opaque" else msgspec.convert(raw, _Item)
     return Names(kind, fields.id, index, fields.call_id), fields
+
+
+def _only_reads(call: dict[str, Any]) -> bool:
+    return isinstance(action := call.get("action"), dict) and action.get("type") in ("open_page", "find_in_page")
