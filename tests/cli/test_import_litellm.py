@@ -1,6 +1,9 @@
+import re
+
 import yaml
 
 from seamreach import Seam
+from seamreach.cli.importing.litellm_config import Conversion
 from tests.support.cli import seamreach
 
 LITELLM = """
@@ -86,3 +89,11 @@ model_list:
     for skipped in ("input_cost_per_token, rpm", "pair: temperature", "(speech)", "alias old", "fallbacks of absent"):
         assert skipped in done.err
     assert "litellm_settings" not in done.err
+
+
+def test_numbers_in_quotes_convert_as_numbers(tmp_path):
+    (tmp_path / "plain.yaml").write_text(LITELLM)
+    (tmp_path / "quoted.yaml").write_text(re.sub(r": ([\d.]+)(?=[,}\n])", r': "\1"', LITELLM))
+    plain, quoted = (Conversion(tmp_path / name) for name in ("plain.yaml", "quoted.yaml"))
+    assert (quoted.config, quoted.skipped) == (plain.config, plain.skipped)
+    assert quoted.config["recovery"] == {"attempts": 5}

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from seamreach import Reach
 from seamreach.cli.importing import openapi_config
 from seamreach.cli.importing.openapi_document import Document
+from seamreach.errors import SeamreachError
 from seamreach.schema.validation import Validator
 from tests.support.cli import seamreach
 from tests.support.downstream import until
@@ -177,3 +178,18 @@ def test_schemas_beyond_the_room_are_left_open_and_that_is_said(tmp_path, monkey
 async def test_another_kind_of_file_is_refused_clearly(tmp_path, text, phrase):
     (tmp_path / "api.yaml").write_text(text)
     (await seamreach("import", "openapi", "api.yaml", cwd=tmp_path)).assert_refused(phrase)
+
+
+def test_a_limit_in_quotes_is_kept_and_one_that_is_no_number_is_named(tmp_path):
+    limits = {"type": "integer", "minimum": "1", "maximum": "n/a"}
+    paths = {"/a": {"get": {"parameters": [{"name": "n", "in": "query", "schema": limits}]}}}
+    (tmp_path / "api.json").write_text(json.dumps({"openapi": "3.1.0", "paths": paths}))
+    found = openapi_config.Translation(Document(tmp_path / "api.json"), name=None, url=None, only=())
+    assert found.section["actions"]["api.get_a"]["params"]["properties"]["n"] == {"type": "integer", "minimum": 1}
+    assert "maximum: n/a" in found.notes[-1]
+
+
+def test_a_broken_json_document_is_not_called_yaml(tmp_path):
+    (tmp_path / "api.json").write_text('// ours\n{\n "openapi": "3.1.0"\n}')
+    with pytest.raises(SeamreachError, match=r"JSON is malformed.*comments"):
+        Document(tmp_path / "api.json")

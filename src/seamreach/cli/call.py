@@ -78,9 +78,10 @@ def call(
 async def _read_params(words: list[str], reach: "Reach", action: str) -> dict[str, Any]:
     import msgspec
 
-    if len(words) == 1 and words[0].lstrip().startswith("{"):
+    # `"$(cat params.json)"` brings along the file's byte-order mark.
+    if len(words) == 1 and (text := words[0].removeprefix("\ufeff").lstrip()).startswith("{"):
         try:
-            return msgspec.json.decode(words[0], type=dict[str, Any])
+            return msgspec.json.decode(text, type=dict[str, Any])
         except (msgspec.DecodeError, UnicodeError) as error:
             raise SeamreachError(f"the parameters are not valid JSON: {error}. Or write them as key=value.") from None
     params: dict[str, Any] = {}

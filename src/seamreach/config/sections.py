@@ -1,5 +1,6 @@
 """Turns config data into typed sections, with errors that point at the one key that is wrong."""
 
+import re
 from collections.abc import Collection, Mapping
 from functools import cache
 from types import NoneType, UnionType
@@ -13,6 +14,11 @@ T = TypeVar("T")
 
 _WORDS = {"str": "text", "int": "a whole number", "float": "a number", "bool": "true or false", "array": "a list",
           "object": "a map", "null": "nothing"}  # fmt: skip
+_FIXES = {
+    "Expected text.*(number|false)": "Put the value in quotes.",
+    "Expected a (whole )?number.*, got text": "Write only the number, with no quotes, unit or commas.",
+    "Expected true or false.*, got text": "Write one of those two words, with no quotes.",
+}
 
 
 class Section(msgspec.Struct, frozen=True, kw_only=True):
@@ -106,5 +112,5 @@ def _in_plain_words(message: str) -> str:
     pieces = message.split("`")
     pieces[1::2] = [" or ".join(_WORDS.get(name, name) for name in names.split(" | ")) for names in pieces[1::2]]
     text = "".join(pieces)
-    quote = text.startswith("Expected text") and text.endswith(("number", "false"))
-    return f"{text[0].lower()}{text[1:]}.{' Put the value in quotes.' if quote else ''}"
+    fix = next((fix for mistake, fix in _FIXES.items() if re.fullmatch(mistake, text)), "")
+    return f"{text[0].lower()}{text[1:]}. {fix}".strip()

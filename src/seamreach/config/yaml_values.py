@@ -156,6 +156,11 @@ def _scalar(event: Any) -> Any:
     raise _unknown_tag(event)
 
 
+def unquoted(value: Any) -> Any:
+    """A number that another tool's file holds as text. Any other value stays as it is."""
+    return _bare_value(value) if isinstance(value, str) and len(value) < 100 and NUMBER.match(value) else value
+
+
 def _bare_value(text: str) -> Any:
     if not (number := NUMBER.match(text)):
         return _WORDS.get(text, text)

@@ -1,13 +1,12 @@
 """Converts a LiteLLM config. Each setting is taken out as it is used, so whatever remains is what was skipped."""
 
-import math
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from seamreach.config.yaml_file import read_yaml
+from seamreach.config.yaml_values import unquoted
 from seamreach.errors import SeamreachError
 from seamreach.llm.presets import PRESETS
 from seamreach.secrets.redaction import MIN_LENGTH
@@ -71,7 +70,8 @@ class Conversion:
             self._add_deployment(_map(entry), f"model_list[{position}]")
         routing = [_map(litellm.get(section)) for section in ("router_settings", "litellm_settings")]
         config = {"providers": self._providers, "models": self._aliases(routing)}
-        if retries := [settings.pop("num_retries") for settings in routing if type(settings.get("num_retries")) is int]:
+        counted = [settings for settings in routing if type(unquoted(settings.get("num_retries"))) is int]
+        if retries := [unquoted(settings.pop("num_retries")) for settings in counted]:
             config["recovery"] = {"attempts": min(100, max(retries) + self._longest_route(config["models"]))}
         if key := _map(litellm.get("general_settings")).pop("master_key", None):
             config["agents"] = {"litellm-clients": {"key": self._secret(key, "LITELLM_MASTER_KEY"), "models": ["*"]}}
@@ -98,7 +98,7 @@ class Conversion:
             self.skipped.append(f"{place}: there is no preset for {prefix or model}. Add it under `providers` by hand.")
             return
         facts = info | params
-        limits = {ours: facts[theirs] for theirs, ours in _LIMITS.items() if theirs in facts}
+        limits = {ours: unquoted(facts[theirs]) for theirs, ours in _LIMITS.items() if theirs in facts}
         rates = _numbers(facts, *_RATES)
         if {"input_cost_per_token", "output_cost_per_token"} <= rates.keys():
             limits["price"] = {_RATES[theirs]: round(rate * 1e6, 9) for theirs, rate in rates.items()}
@@ -106,6 +106,7 @@ class Conversion:
         if limits:
             self._providers[provider].setdefault("models", {})[model] = limits
         defaults = {ours: params.pop(theirs) for theirs, ours in _DEFAULTS.items() if theirs in params}
+        defaults |= {key: unquoted(defaults[key]) for key in ("max_tokens", "temperature") if key in defaults}
         if isinstance(defaults.get("stop"), str):
             defaults["stop"] = [defaults["stop"]]
         deployment = _Deployment(f"{provider}/{model}", _numbers(params, "weight", "rpm", "tpm"), defaults)
@@ -240,9 +241,5 @@ def _map(value: Any) -> Json:
 
 
 def _numbers(fields: Json, *keys: str) -> dict[str, float]:
-    """Also from text, which is how YAML reads a price such as 3e-07."""
-    numbers = {}
-    for key in keys:
-        with suppress(KeyError, ValueError):
-            numbers[key] = float(str(fields[key]))
-    return {key: number for key, number in numbers.items() if 0 <= number < math.inf}
+    values = {key: unquoted(fields.get(key)) for key in keys}
+    return {key: float(value) for key, value in values.items() if type(value) in (int, float) and 0 <= value < 1e300}

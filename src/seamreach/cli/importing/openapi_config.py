@@ -4,13 +4,12 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from urllib.parse import urljoin
 
 from seamreach.cli.importing.openapi_document import Document, Json, UnusableError, as_list, as_map, free_name
 from seamreach.cli.importing.openapi_operation import Operation
 from seamreach.cli.importing.openapi_schemas import Schemas, size_of
-from seamreach.config import parse
+from seamreach.config import Patterns, parse
 from seamreach.errors import ConfigError, SeamreachError
 from seamreach.net import base_url
 from seamreach.reach.connectors.http.request import RequestPlan
@@ -28,7 +27,7 @@ NO_URL = "https://api.example.invalid"
 
 class Translation:
     def __init__(self, document: Document, *, name: str | None, url: str | None, only: Sequence[str]) -> None:
-        self._document, self._schemas, self._only = document, Schemas(document), only
+        self._document, self._schemas, self._only = document, Schemas(document), Patterns(only)
         self.name = name or _words(str(as_map(document.root.get("info")).get("title") or ""))[:20].strip("_") or "api"
         self.skipped: list[str] = []
         self.notes: list[str] = []
@@ -40,6 +39,8 @@ class Translation:
         self.section["actions"] = self._fitted(self._actions())
         if dropped := self._schemas.dropped_patterns:
             self.notes.append(f"{len(dropped)} patterns are not valid regular expressions, and are not checked.")
+        if dropped := self._schemas.dropped_limits:
+            self.notes.append(f"these limits are not valid, and are not checked: {', '.join(sorted(dropped)[:10])}.")
 
     def _base_url(self, given: str | None) -> str:
         if given is not None:
@@ -110,7 +111,7 @@ class Translation:
                 name = free_name(f"{self.name}.{stem[:90]}_{_words(f'{method.lower()} {path}')[:60]}", actions)
             tools.add(tool_name(name))
             labels = [name, path, *map(str, as_list(operation.get("tags")))]
-            if self._only and not any(fnmatchcase(label, pattern) for label in labels for pattern in self._only):
+            if self._only.texts and not any(label in self._only for label in labels):
                 continue
             converter = Operation(self._document, self._schemas, self._settings)
             try:

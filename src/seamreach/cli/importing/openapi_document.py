@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import msgspec
 
 from seamreach.config.yaml_file import read_yaml
-from seamreach.errors import SeamreachError
+from seamreach.errors import ConfigError, SeamreachError
 
 Json = dict[str, Any]
 
@@ -72,5 +72,10 @@ def _read(file: Path) -> Any:
         return msgspec.json.decode(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise SeamreachError(f"{file} cannot be read: {error.strerror}. Give a file that is on this machine.") from None
-    except (ValueError, RecursionError):
-        return read_yaml(file)[0]
+    except (ValueError, RecursionError) as as_json:
+        try:
+            return read_yaml(file)[0]
+        except ConfigError as as_yaml:
+            if file.suffix.lower() != ".json" or "not valid YAML" not in str(as_yaml):
+                raise
+            raise SeamreachError(f"{file}: {as_json}. Correct it there, and remove any comments.") from None

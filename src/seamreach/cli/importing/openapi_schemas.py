@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from seamreach.cli.importing.openapi_document import Document, Json, as_list, as_map, free_name
+from seamreach.config.yaml_values import unquoted
 from seamreach.schema.validation import SchemaError, Validator
 
 DEFS = "#/$defs/"
@@ -36,6 +37,7 @@ class Schemas:
         self._references: dict[str, str] = {}
         self._definitions: dict[str, _Definition] = {}
         self.dropped_patterns: set[str] = set()
+        self.dropped_limits: set[str] = set()
 
     def convert(self, node: Any) -> Any:
         if not isinstance(node, dict):
@@ -82,14 +84,13 @@ class Schemas:
         if types := [name for name in _TYPES if name in as_list(named)]:
             schema["type"] = types if len(types) > 1 else types[0]
         for key, value in node.items():
-            is_number = type(value) in (int, float) and abs(value) < float("inf")
-            if (
-                (key in _AS_THEY_ARE and isinstance(value, _AS_THEY_ARE[key]))
-                or (key == "enum" and as_list(value))
-                or (key in _COUNTS and is_number and value >= 0)
-                or (key in _BOUNDS and is_number and (key != "multipleOf" or value > 0))
-            ):
+            if (key in _AS_THEY_ARE and isinstance(value, _AS_THEY_ARE[key])) or (key == "enum" and as_list(value)):
                 schema[key] = value
+            elif key in (*_COUNTS, *_BOUNDS) and not isinstance(value, bool | None):
+                if _is_usable(key, limit := unquoted(value)):
+                    schema[key] = limit
+                else:
+                    self.dropped_limits.add(f"{key}: {str(value)[:40]}")
         for bound, flag in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
             if node.get(flag) is True and bound in schema:
                 schema[flag] = schema.pop(bound)
@@ -137,6 +138,12 @@ def _references_in(schema: Any) -> Iterator[str]:
         members = [value] if key in _ONE else value if key in _MANY else value.values() if key in _NAMED else ()
         for member in members:
             yield from _references_in(member)
+
+
+def _is_usable(key: str, limit: Any) -> bool:
+    if type(limit) not in (int, float) or not abs(limit) < float("inf"):
+        return False
+    return bool(limit >= 0 if key in _COUNTS else key != "multipleOf" or limit > 0)
 
 
 def _or_null(schema: Json) -> Json:
