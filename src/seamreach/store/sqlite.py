@@ -4,21 +4,21 @@ import asyncio
 import re
 import sqlite3
 import time
-from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from seamreach.store.interface import Row, StoreError, Transaction
+from seamreach.store.interface import Row, Statement, StoreError, Transaction
 from seamreach.store.migrations import migrate
+from seamreach.store.worker import Outcome, Worker
 
 T = TypeVar("T")
 
 FILE_NAME = "seamreach.db"
 LOCK_WAIT_S = 10.0
+MAX_SAVEPOINTS = 32
 
 
 class SqliteStore:
@@ -32,15 +32,13 @@ class SqliteStore:
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE_NAME
         self.problem: str | None = None
-        self._writer = ThreadPoolExecutor(1, "seamreach-store-writer")
-        self._reader = ThreadPoolExecutor(1, "seamreach-store-reader")
-        self._waiting: deque[tuple[Transaction[Any], Future[Any]]] = deque()
-        self._commit_due = False
+        self._writer = Worker("seamreach-store-writer", self._commit)
+        self._reader = Worker("seamreach-store-reader", self._read)
         self._connections: list[sqlite3.Connection] = []
 
     async def open(self) -> None:
         try:
-            await asyncio.wrap_future(self._writer.submit(self._open))
+            await asyncio.wrap_future(self._writer.thread.submit(self._open))
         except BaseException as error:
             await self.aclose()
             if isinstance(error, sqlite3.Error | OSError):
@@ -52,23 +50,14 @@ class SqliteStore:
 
     async def fetch(self, sql: str, values: Sequence[Any] = ()) -> list[Row]:
         try:
-            return await asyncio.wrap_future(self._reader.submit(partial(_execute, self._reading, sql, values)))
+            rows: list[Row] = await self._submit(self._reader, (sql, values))
         except sqlite3.Error as error:
             raise StoreError(f"{self.path} cannot be read: {error}.") from error
+        return rows
 
     async def transact(self, transaction: Transaction[T]) -> T:
-        outcome: Future[T] = Future()
-        outcome.set_running_or_notify_cancel()  # from here on it cannot be cancelled
-        self._waiting.append((transaction, outcome))
-        if not self._commit_due:
-            self._commit_due = True
-            try:
-                self._writer.submit(self._commit_waiting)
-            except RuntimeError:
-                self._commit_due = False
-                raise StoreError(f"{self.path} has been closed.") from None
         try:
-            result = await asyncio.wrap_future(outcome)
+            result: T = await self._submit(self._writer, transaction)
         except sqlite3.Error as error:
             message = f"{self.path} cannot be written: {error}."
             if isinstance(error, sqlite3.OperationalError):  # the others are about one statement
@@ -78,8 +67,14 @@ class SqliteStore:
         return result
 
     async def aclose(self) -> None:
-        await asyncio.wrap_future(self._writer.submit(self._close))
-        self._writer.shutdown()
+        await asyncio.wrap_future(self._writer.thread.submit(self._close))
+        self._writer.thread.shutdown()
+
+    def _submit(self, worker: Worker[T], job: T) -> asyncio.Future[Any]:
+        try:
+            return worker.submit(job)
+        except RuntimeError:
+            raise StoreError(f"{self.path} has been closed.") from None
 
     def _open(self) -> None:
         # Records hold agents' parameters, so they are for the owner alone.
@@ -102,41 +97,40 @@ class SqliteStore:
         return connection
 
     def _close(self) -> None:
-        self._reader.shutdown()
+        self._reader.thread.shutdown()
         while self._connections:
             self._connections.pop().close()
 
-    def _commit_waiting(self) -> None:
-        self._commit_due = False  # first, so that whatever misses this group asks for another
-        group = [self._waiting.popleft() for _ in range(len(self._waiting))]
-        if not group:
-            return
-        results: list[tuple[Any, Exception | None]]
-        try:
-            self._writing.execute("BEGIN IMMEDIATE")
-            with self._writing:
-                results = [self._run_apart(transaction) for transaction, _ in group]
-        except Exception as error:
-            results = [(None, error)] * len(group)
-        for (_, outcome), (result, failure) in zip(group, results, strict=True):
-            if failure is None:
-                outcome.set_result(result)
-            else:
-                outcome.set_exception(failure)
+    def _read(self, statements: list[Statement]) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        for statement in statements:
+            try:
+                outcomes.append((_execute(self._reading, *statement), None))
+            except Exception as error:
+                outcomes.append((None, error))
+        return outcomes
 
-    def _run_apart(self, transaction: Transaction[T]) -> tuple[T | None, Exception | None]:
+    def _commit(self, group: list[Transaction[Any]]) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        self._writing.execute("BEGIN IMMEDIATE")
+        with self._writing:
+            # Each statement gives the GIL away, so savepoints are released together.
+            for start in range(0, len(group), MAX_SAVEPOINTS):
+                self._writing.execute("SAVEPOINT members")
+                outcomes += map(self._run_apart, group[start : start + MAX_SAVEPOINTS])
+                self._writing.execute("RELEASE members")
+        return outcomes
+
+    def _run_apart(self, transaction: Transaction[Any]) -> Outcome:
         """One transaction's failure leaves the others in its group alone."""
         self._writing.execute("SAVEPOINT member")
         try:
-            result = _run(self._writing, transaction)
+            return _run(self._writing, transaction), None
         except Exception as error:
             if not self._writing.in_transaction:  # SQLite undid the whole group, as it may on a full disk
                 raise
             self._writing.execute("ROLLBACK TO member")
-            self._writing.execute("RELEASE member")
             return None, error
-        self._writing.execute("RELEASE member")
-        return result, None
 
 
 def _run(connection: sqlite3.Connection, transaction: Transaction[T]) -> T:
