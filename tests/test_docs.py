@@ -3,19 +3,35 @@
 import ast
 import asyncio
 import inspect
+import json
+import os
 import re
+import shlex
+import shutil
+import tomllib
 from importlib import import_module
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
 
 import pytest
+import yaml
+from typer.main import get_command
 
 from seamreach import Seam
+from seamreach.cli import COMMANDS, app_for
 from seamreach.cli.init import init
+from seamreach.config import load, parse
+from seamreach.reach.connectors import BUILT_IN, connector_type
 from seamreach.runtime.config import read_config
+from seamreach.runtime.operations.config_schema import config_schema
+from seamreach.testing import Call, Say
+from tests.support.cli import COMMAND, start
+from tests.support.ports import free_port
 
 ROOT = Path(__file__).parents[1]
 MANUAL = sorted((ROOT / "docs").glob("*.md"))
 PAGES = [ROOT / "README.md", *MANUAL, *sorted((ROOT / "examples").rglob("README.md"))]
+PROJECT = (ROOT / "pyproject.toml").read_text("utf-8")
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 TOP_LEVEL_AWAIT = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
@@ -59,7 +75,11 @@ def test_the_readme_lists_every_page():
 def test_yaml_examples_are_configs(page, tmp_path):
     for example in examples(page, "yaml"):
         (config := tmp_path / "seamreach.yaml").write_text(example, "utf-8")
-        assert read_config(config).document.data
+        loaded = read_config(config)
+        assert loaded.document.data
+        for section in loaded.reach.connectors.values():
+            if section.get("type") in BUILT_IN:
+                parse(section, connector_type(section["type"], ()).Settings)
 
 
 @each_page
@@ -97,3 +117,58 @@ def test_python_examples_run_in_a_new_project(page, printed, scripted_provider, 
         else:
             exec(code, names)
     assert printed in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("configuration.md", lambda: config_schema()["properties"]),
+        ("connectors.md", lambda: BUILT_IN),
+        ("getting-started.md", lambda: tomllib.loads(PROJECT)["project"]["optional-dependencies"]),
+    ],
+)
+def test_an_overview_leaves_nothing_out(page, names):
+    assert [name for name in names() if f"`{name}`" not in prose(ROOT / "docs" / page)] == []
+
+
+@each_page
+def test_shell_examples_name_commands_and_options_that_exist(page):
+    program = get_command(app_for(COMMANDS))
+    lines = [line for language in ("sh", "bash") for text in examples(page, language) for line in text.splitlines()]
+    for line in [*lines, *re.findall(r"`(seamreach (?!callback)[a-z][^`]*)`", prose(page))]:
+        if found := re.search(r"(?:^|[|)] )seamreach (.*)", line):
+            command, words = program, shlex.split(found[1], comments=True)
+            while hasattr(command, "commands") and words and words[0].isalpha():
+                command = command.commands[words.pop(0)]
+            options = {"--help", *(name for each in command.params for name in (*each.opts, *each.secondary_opts))}
+            assert {word for word in words if re.match("--?[a-z]", word)} <= options, line
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="the page uses curl")
+async def test_getting_started_can_be_followed(scripted_provider, tmp_path):
+    page, port = ROOT / "docs/getting-started.md", str(free_port())
+    act, ask, serve, use = (text.replace("8080", port) for text in examples(page, "sh"))
+    scripted_provider.play(["Scattering.", Say(calls=[Call("notes_list", {})]), "One note.", "Hello there."])
+    env = {"DEEPSEEK_BASE_URL": scripted_provider.config()["base_url"], "DEEPSEEK_API_KEY": "a-dummy-key"}
+
+    async def shell(script):
+        script = f'seamreach() {{ {shlex.join(COMMAND)} "$@"; }}\n{script}'
+        process = await asyncio.create_subprocess_exec(
+            "sh", "-ec", script, cwd=tmp_path, env=os.environ | env, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT
+        )
+        said = (await process.communicate())[0].decode()
+        assert process.returncode == 0, said
+        return said
+
+    assert '[1,"hello",' in await shell(act)
+    config = tmp_path / "seamreach.yaml"
+    config.write_text(json.dumps(load(config).data | yaml.safe_load(*examples(page, "yaml"))))
+    assert re.search(r"Scattering\..*notes_list.*hello.*One note\.", await shell(ask), re.DOTALL)
+
+    gateway = await start(*serve.split()[1:], cwd=tmp_path, env=env)
+    try:
+        assert b"Serving" in await gateway.stdout.readline()
+        assert re.search(r"Hello there\..*approval_required.*needs approval", await shell(use), re.DOTALL)
+    finally:
+        gateway.terminate()
+        await gateway.communicate()

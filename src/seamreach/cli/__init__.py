@@ -2,6 +2,7 @@
 
 import io
 import sys
+from collections.abc import Sequence
 from importlib import import_module
 from keyword import iskeyword
 from typing import Annotated
@@ -52,9 +53,11 @@ def main() -> None:
 
 
 def _run() -> None:
+    # Only the help, and the answer to a wrong name, need every command.
+    named = [name for name in sys.argv[1:2] if name in COMMANDS]
     try:
         # Typer itself ends quietly on Ctrl-C and on a closed pipe.
-        _app()(prog_name="seamreach")
+        app_for(named or COMMANDS)(prog_name="seamreach")
     except UnicodeEncodeError as error:
         # Such bytes may name a file, so they are refused only where they are needed as text.
         if error.encoding == "utf-8" and any(error.object[error.start] in argument for argument in sys.argv[1:]):
@@ -62,7 +65,7 @@ def _run() -> None:
         raise
 
 
-def _app() -> typer.Typer:
+def app_for(commands: Sequence[str]) -> typer.Typer:
     app = typer.Typer(
         callback=_root,
         no_args_is_help=True,
@@ -71,8 +74,7 @@ def _app() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    # Only the help, and the answer to a wrong name, need them all.
-    for name in [name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS:
+    for name in commands:
         module = import_module(f"seamreach.cli.{_OTHER_MODULES.get(name, name)}")
         command = getattr(module, f"{name}_" if iskeyword(name) else name)
         if isinstance(command, typer.Typer):
