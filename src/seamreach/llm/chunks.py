@@ -58,6 +58,8 @@ class BlockStart(_Chunk, tag="block_start", omit_defaults=True, gc=False):
     kind: BlockKind
     id: str | None = None
     name: str | None = None
+    cited: bool = False
+    """The whole of this text will have sources. Only some providers tell that beforehand."""
 
 
 class BlockDelta(_Chunk, tag="block_delta", gc=False):

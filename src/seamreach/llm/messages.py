@@ -19,9 +19,24 @@ class _Block(msgspec.Struct, tag_field="type", omit_defaults=True):
     pass
 
 
+class Source(msgspec.Struct, omit_defaults=True):
+    """What a model cites for `message.text[start:end]`."""
+
+    start: int
+    end: int
+    url: str | None = None
+    title: str | None = None
+    quote: str | None = None
+    """The source's own words."""
+    protocol: str | None = None
+    data: dict[str, Any] = {}
+    """The citation as that protocol wrote it."""
+
+
 class Text(_Block, tag="text", gc=False):
     type: ClassVar[Literal["text"]] = "text"
     text: str
+    sources: tuple[Source, ...] = ()
 
 
 class Thinking(_Block, tag="thinking", gc=False):
@@ -163,6 +178,10 @@ class Message(msgspec.Struct, omit_defaults=True):
     @property
     def text(self) -> str:
         return "".join([block.text for block in self.content if isinstance(block, Text)])
+
+    @property
+    def sources(self) -> list[Source]:
+        return [source for block in self.content if isinstance(block, Text) for source in block.sources]
 
     @property
     def thinking(self) -> str:

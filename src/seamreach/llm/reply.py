@@ -6,7 +6,7 @@ from typing import Any
 
 from seamreach.errors import SeamreachError
 from seamreach.llm.chunks import Finish, Usage
-from seamreach.llm.messages import Message, ToolCall
+from seamreach.llm.messages import Message, Source, ToolCall
 
 
 class OutputError(SeamreachError):
@@ -24,6 +24,10 @@ class Reply:
     @property
     def text(self) -> str:
         return self.message.text
+
+    @property
+    def sources(self) -> list[Source]:
+        return self.message.sources
 
     @property
     def thinking(self) -> str:

@@ -160,3 +160,43 @@ def rich(protocol):
     else:
         call = [call_start(protocol), arguments(protocol, '{"a":'), arguments(protocol, '"é"}')]
     return [*thinking, text(protocol, TEXT[:3]), text(protocol, TEXT[3:]), *call]
+
+
+SOURCE_URL = "https://weather.example/paris"
+_PAGE = {"url": SOURCE_URL, "title": "Forecast"}
+CITATION = {"type": "web_search_result_location", **_PAGE, "cited_text": "Clear skies", "encrypted_index": "c2ln"}
+_ANNOTATION = {"type": "url_citation", **_PAGE, "start_index": 0, "end_index": 5}
+_GROUNDING = {
+    "groundingChunks": [{"web": {"uri": SOURCE_URL, "title": "Forecast"}}],
+    "groundingSupports": [{"segment": {"startIndex": 10, "endIndex": 15}, "groundingChunkIndices": [0]}],
+}
+_SECOND_MESSAGE = [{"text": ""}, {"text": "sunny today.", "annotations": [_ANNOTATION]}]
+CITED = {
+    "openai-responses": [
+        responses("output_item.done", item=message_item("巴黎 is ")),
+        responses("output_item.done", item={"type": "message", "id": "second", "content": _SECOND_MESSAGE}),
+    ],
+    "anthropic": [
+        block("delta", 0, delta={"text": "巴黎 is "}),
+        block("stop", 0),
+        block("delta", 1, delta={"type": "citations_delta", "citation": CITATION}),
+        block("delta", 1, delta={"text": "sunny"}),
+        block("stop", 1),
+        block("delta", 2, delta={"text": " today."}),
+    ],
+    "gemini": [
+        gemini({"text": "巴黎 is "}, {"text": "sunny today.", "thoughtSignature": "c2ln"}),
+        {"candidates": [{"groundingMetadata": _GROUNDING}]},
+    ],
+    "bedrock": [
+        converse("Delta", 0, delta={"text": "巴黎 is "}),
+        converse("Delta", 1, delta={"text": "sunny"}),
+        converse("Delta", 1, delta={"citation": {"title": "Forecast", "location": {"web": {"url": SOURCE_URL}}}}),
+        converse("Delta", 2, delta={"text": " today."}),
+    ],
+}
+
+
+def cited(protocol):
+    """The text "巴黎 is sunny today.", with a page cited for "sunny"."""
+    return encode(protocol, *CITED[protocol], *ending(protocol))

@@ -7,11 +7,15 @@ from botocore.eventstream import EventStreamBuffer
 
 from seamreach.llm.wire.bedrock.frames import EventFramer
 from seamreach.llm.wire.sse import SseFramer
-from tests.llm.responses.bodies import PROTOCOLS, dumps, encode, ending, rich
+from tests.llm.responses.bodies import CITED, PROTOCOLS, dumps, encode, ending, rich
 from tests.llm.responses.decoding import decode
 
 pytestmark = pytest.mark.parametrize("protocol", PROTOCOLS)
 ODD_VALUES = [None, True, 0, 1, -1, 2.5, 10**30, "", "x", "{", [], [None], ["x"], [{}], {}, {"type": []}, {"text": 1}]
+NOISE = [
+    b": beat", b"id: 1", b"retry: 5", b"event: x", b"data:  ", b"event: ping\ndata: ping", b"data: : beat",
+    b'data: {"x":1}',
+]  # fmt: skip
 ODD_BYTES = [b"\n", b"\r", b"\n\n", b"data:", b"\xff", b"\\ud83d", b"\\ude42", b'"', b"[" * 2000, b"\0", b""]
 
 
@@ -28,7 +32,7 @@ def test_chunks_do_not_depend_on_reads_or_line_endings(protocol):
     if protocol != "bedrock":
         forms += [body.replace(b"\n", b"\r\n"), body.replace(b"\n", b"\r"), b"\xef\xbb\xbf" + body, body.rstrip()]
         forms += [body.replace(b"data: ", b"data:"), body.replace(b"data: {", b"data: {\n: note\ndata: ")]
-        for noise in (b": beat", b"id: 1", b"data:  ", b"event: ping\ndata: ping", b"data: : beat", b'data: {"x":1}'):
+        for noise in NOISE:
             forms.append(body.replace(b"\n\n", b"\n\n%s\n\n" % noise))
     for form in forms:
         assert decode(protocol, *(form[i : i + 1] for i in range(len(form)))) == expected
@@ -52,7 +56,7 @@ def places(node):
 
 @pytest.mark.parametrize("rounds", [250, pytest.param(20_000, marks=pytest.mark.drill)])
 def test_damage_raises_nothing_and_breaks_no_rule(protocol, rounds):
-    rng, sound = random.Random(2), [*rich(protocol), *ending(protocol)]
+    rng, sound = random.Random(2), [*rich(protocol), *CITED.get(protocol, ()), *ending(protocol)]
     for _ in range(rounds):
         events = copy.deepcopy(sound)
         for _ in range(rng.randint(0, 3)):

@@ -114,6 +114,9 @@ class _Gate:
         elif isinstance(chunk, BlockEnd):
             if isinstance(chunk.block, Opaque):
                 _Scanner(self._patterns).add(msgspec.json.encode(chunk.block.data).decode(), last=True)
+            for source in chunk.block.sources if isinstance(chunk.block, Text) else ():
+                for text in filter(None, (source.url, source.title, source.quote)):
+                    _Scanner(self._patterns).add(text, last=True)
             if not isinstance(chunk.block, Text):
                 self._scanners[chunk.index].add("", last=True)
         elif isinstance(chunk, Finish) and chunk.reason not in ("error", "abort"):

@@ -3,17 +3,17 @@
 An answer counts as finished only on the provider's own word. Anything else ends in `error`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, Protocol
 
 import msgspec
 
-from seamreach.llm.chunks import Batch, Failure, FailureKind, Finish, FinishReason, ModelError, Usage
+from seamreach.llm.chunks import Batch, BlockEnd, Failure, FailureKind, Finish, FinishReason, ModelError, Usage
 from seamreach.llm.draft import Draft
-from seamreach.llm.messages import ReplayState
+from seamreach.llm.messages import ReplayState, Source, Text
 from seamreach.llm.pricing import Charges
 from seamreach.llm.stops import Stops
-from seamreach.llm.wire.blocks import Blocks
+from seamreach.llm.wire.blocks import Block, Blocks
 from seamreach.llm.wire.mending import Mender
 from seamreach.llm.wire.sse import ErrorEvent, SseFramer, Stray
 
@@ -45,6 +45,7 @@ class Decoder:
     FAILED_REASONS: ClassVar[Mapping[str, FailureKind]] = {}
     FRAMER: ClassVar[Callable[[], Framer]] = SseFramer
     stop_sequence: str | None = None
+    _offsets: list[int] | None = None
 
     def __init__(self, draft: Draft, classify: Classify, *, max_event_bytes: int, max_response_bytes: int) -> None:
         self.draft = draft
@@ -96,6 +97,24 @@ class Decoder:
 
     def before_finish(self) -> None:
         """Settles whatever the protocol still holds."""
+
+    def text_before(self, block: Block) -> int:
+        """Where a block's text begins in the answer's."""
+        offsets, started = self._offsets or [0], self.blocks.started
+        position = len(started) if block.index is None else block.index
+        for earlier in started[len(offsets) - 1 : position]:
+            offsets.append(offsets[-1] + (sum(map(len, earlier.parts)) if earlier.kind == "text" else 0))
+        self._offsets = offsets
+        return offsets[position]
+
+    def end_cited(self, block: Block, sources: Iterable[Source]) -> None:
+        """Ends a text block with its sources. They may be those of earlier text, so even an empty block is shown."""
+        if block.index is None:
+            self.blocks.start(block)
+        self.blocks.end(block)
+        end = self.blocks.chunks[-1]
+        assert isinstance(end, BlockEnd) and isinstance(end.block, Text)
+        end.block.sources = tuple(sources)
 
     def error(self, report: Any) -> ModelError:
         return ModelError(self._classify(report))

@@ -8,15 +8,18 @@ from itertools import groupby
 
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Finish, OutputBlock, StreamChunk
 from seamreach.llm.messages import Text
+from seamreach.llm.wire.sources import MESSAGES
 
 
 class TextJoiner:
     """For chunks whose blocks do not overlap. A joined block has the index of its first words."""
 
-    def __init__(self) -> None:
-        self._in_text = False
+    def __init__(self, *, keeps_cited: bool = False) -> None:
+        """`keeps_cited` is for a protocol in which only its block tells what a citation is about."""
+        self._keeps_cited = keeps_cited
+        self._in_text = self._is_cited = False
         self._index: int | None = None
-        self._texts: list[str] = []
+        self._texts: list[Text] = []
 
     def join(self, chunks: Iterable[StreamChunk]) -> Iterator[StreamChunk]:
         for chunk in chunks:
@@ -27,24 +30,41 @@ class TextJoiner:
                 if self._index is not None:
                     yield chunk if chunk.index == self._index else BlockDelta(self._index, chunk.delta)
             elif isinstance(chunk, BlockStart) and chunk.kind == "text":
-                self._in_text = True
+                if self._keeps_cited and (chunk.cited or self._is_cited):
+                    yield from self._end()
+                self._in_text, self._is_cited = True, chunk.cited
             elif isinstance(chunk, BlockEnd) and isinstance(chunk.block, Text):
                 self._in_text = False
-                self._texts.append(chunk.block.text)
+                self._texts.append(chunk.block)
             else:
-                if isinstance(chunk, BlockStart | Finish) and self._index is not None and not self._in_text:
-                    yield BlockEnd(self._index, Text("".join(self._texts)))
-                    self._index, self._texts = None, []
+                if isinstance(chunk, BlockStart | Finish) and not self._in_text:
+                    yield from self._end()
                 yield chunk
 
+    def _end(self) -> Iterator[BlockEnd]:
+        if self._index is not None:
+            yield BlockEnd(self._index, _joined(self._texts))
+        self._index, self._texts = None, []
 
-def joined_texts(blocks: dict[int, OutputBlock]) -> dict[int, OutputBlock]:
+
+def joined_texts(blocks: dict[int, OutputBlock], *, keeps_cited: bool = False) -> dict[int, OutputBlock]:
     """The same for a whole answer."""
+
+    def joins(entry: tuple[int, OutputBlock]) -> bool:
+        block = entry[1]
+        return isinstance(block, Text) and not (keeps_cited and block.sources and block.sources[0].protocol == MESSAGES)
+
     joined: dict[int, OutputBlock] = {}
-    for is_text, run in groupby(blocks.items(), key=lambda entry: isinstance(entry[1], Text)):
+    for is_text, run in groupby(blocks.items(), key=joins):
         members = dict(run)
         if not is_text:
             joined |= members
-        elif text := "".join([block.text for block in members.values() if isinstance(block, Text)]):
-            joined[min(members)] = Text(text)
+        elif (text := _joined([block for block in members.values() if isinstance(block, Text)])).text:
+            joined[min(members)] = text
     return joined
+
+
+def _joined(texts: list[Text]) -> Text:
+    if len(texts) == 1:
+        return texts[0]
+    return Text("".join([each.text for each in texts]), tuple([source for each in texts for source in each.sources]))

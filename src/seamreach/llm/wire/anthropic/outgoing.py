@@ -5,6 +5,8 @@ from typing import Any
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, FailureKind, Finish, OutputBlock, Usage
 from seamreach.llm.messages import Opaque, Text, Thinking
 from seamreach.llm.wire.answering import Encoder, arguments_object, dump, worded
+from seamreach.llm.wire.parts import present
+from seamreach.llm.wire.sources import as_citation
 
 _REASONS = {
     "stop": "end_turn",
@@ -59,6 +61,9 @@ class MessagesEncoder(Encoder):
             return
         if signature := self._signatures.get(chunk.index):
             self._write_delta("signature", signature)
+        for citation in _citations(chunk.block):
+            delta = {"type": "citations_delta", "citation": citation}
+            self._event("content_block_delta", index=self._position, delta=delta)
         self._stop()
 
     def _start(self, start: BlockStart) -> None:
@@ -143,9 +148,15 @@ def _is_native(block: Opaque) -> bool:
     return str(block.data.get("type")).endswith(("redacted_thinking", "_tool_use", "_tool_result"))
 
 
+def _citations(block: OutputBlock) -> list[dict[str, Any]]:
+    sources = block.sources if isinstance(block, Text) else ()
+    # Spans are lost here, so a page that is cited for several of them is named once.
+    return list({dump(citation): citation for citation in map(as_citation, sources) if citation}.values())
+
+
 def _content(block: OutputBlock, signature: str) -> dict[str, Any]:
     if isinstance(block, Text):
-        return {"type": "text", "text": block.text}
+        return {"type": "text", "text": block.text} | present(citations=_citations(block))
     if isinstance(block, Thinking):
         return {"type": "thinking", "thinking": block.text, "signature": signature}
     if isinstance(block, Opaque):

@@ -4,11 +4,12 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
+from seamreach.llm.chunks import BlockKind, BlockStart, FailureKind, FinishReason, Usage
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.blocks import Block, arguments_text
 from seamreach.llm.wire.decoder import Counts, reported
 from seamreach.llm.wire.indexed import IndexedDecoder, keep_input
+from seamreach.llm.wire.sources import from_citation
 
 
 class _Delta(msgspec.Struct, gc=False):
@@ -16,7 +17,7 @@ class _Delta(msgspec.Struct, gc=False):
     thinking: str | None = None
     partial_json: str | None = None
     signature: str | None = None
-    citation: Any = None
+    citation: dict[str, Any] | None = None
     content: Any = None
     stop_reason: str | None = None
     stop_sequence: str | None = None
@@ -30,7 +31,7 @@ class _Start(msgspec.Struct):
     text: str | None = None
     thinking: str | None = None
     signature: str | None = None
-    citations: list[Any] | None = None
+    citations: list[dict[str, Any]] | None = None
 
 
 class _Message(msgspec.Struct):
@@ -104,6 +105,8 @@ class MessagesDecoder(IndexedDecoder):
             self.blocks.add(block, arguments_text(whole_input))
         if block.kind == "opaque" and block.parts:
             keep_input(block, block.state)
+        elif block.kind == "text" and (citations := block.state.get("citations")):
+            self.cite(block, lambda start, end: [from_citation(citation, start, end) for citation in citations])
 
     def usage(self) -> Usage | None:
         usage = reported(_usage(self.counts))
@@ -143,7 +146,9 @@ class MessagesDecoder(IndexedDecoder):
                 block.state["caller"] = caller
             return
         block = self.start(index, "text" if kind == "text" else "thinking")
-        block.state = {key: value for key in ("signature", "citations") if (value := getattr(start, key))}
+        block.state = {"signature": start.signature} if start.signature else {}
+        for citation in start.citations or ():
+            self._read_citation(block, citation)
         self.blocks.add(block, start.text or start.thinking or "")
 
     def _read_delta(self, index: int, delta: _Delta) -> None:
@@ -159,10 +164,18 @@ class MessagesDecoder(IndexedDecoder):
             self.blocks.add(block, text)
         elif delta.signature:
             block.signature.append(delta.signature)
-        elif delta.citation and block.kind == "text":
-            block.state.setdefault("citations", []).append(delta.citation)
+        elif delta.citation:
+            self._read_citation(block, delta.citation)
         elif delta.content and block.kind == "opaque":
             block.state["content"] = delta.content
+
+    def _read_citation(self, block: Block, citation: dict[str, Any]) -> None:
+        if block.kind != "text":
+            return
+        block.state.setdefault("citations", []).append(citation)
+        if block.index is None:
+            self.blocks.start(block)
+            self.blocks.chunks[-1] = BlockStart(len(self.blocks.started) - 1, "text", cited=True)
 
 
 def _usage(counts: Counts) -> Usage:

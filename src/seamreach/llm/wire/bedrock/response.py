@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
+from seamreach.llm.messages import Source
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.bedrock.frames import EventFramer
 from seamreach.llm.wire.blocks import Block, arguments_text
@@ -27,11 +28,41 @@ class _ToolUse(msgspec.Struct, gc=False, rename="camel"):
     input: Any = None
 
 
+class _Words(msgspec.Struct):
+    text: str | None = None
+
+
+class _Web(msgspec.Struct):
+    url: str | None = None
+
+
+class _Location(msgspec.Struct):
+    web: _Web | None = None
+
+
+class _Citation(msgspec.Struct, rename="camel"):
+    title: str | None = None
+    source_content: list[_Words] | None = None
+    location: _Location | None = None
+
+    def source(self, start: int, end: int) -> Source:
+        url = self.location.web.url if self.location and self.location.web else None
+        quote = "".join([words.text or "" for words in self.source_content or ()])
+        return Source(start, end, url, self.title, quote or None)
+
+
+class _CitedText(msgspec.Struct):
+    content: list[_Words] = []
+    citations: list[_Citation] = []
+
+
 class _Delta(msgspec.Struct, gc=False, rename="camel"):
     text: str | None = None
     tool_use: _ToolUse | None = None
     reasoning_content: _Reasoning | None = None
     tool_result: Any = None
+    citation: _Citation | None = None
+    citations_content: _CitedText | None = None
 
 
 class _BlockEvent(msgspec.Struct, gc=False, rename="camel"):
@@ -82,6 +113,10 @@ class ConverseDecoder(IndexedDecoder):
     }
     FRAMER = EventFramer
 
+    def begin(self) -> None:
+        super().begin()
+        self._citations: dict[Block, list[_Citation]] = {}
+
     def read_event(self, payload: bytes) -> None:
         event = _read_event(payload)
         if (piece := event.content_block_delta) and piece.delta:
@@ -113,6 +148,8 @@ class ConverseDecoder(IndexedDecoder):
             keep_input(block, block.state["toolUse"])
         elif "reasoningContent" in block.state:
             block.state["reasoningContent"] = {"redactedContent": _joined_base64(block.parts)}
+        elif citations := self._citations.pop(block, None):
+            self.cite(block, lambda start, end: [citation.source(start, end) for citation in citations])
 
     def usage(self) -> Usage | None:
         counts = self.counts
@@ -158,6 +195,10 @@ class ConverseDecoder(IndexedDecoder):
             if not isinstance(result.get("content"), list):
                 result["content"] = []
             result["content"] += delta.tool_result
+        elif cited := delta.citations_content or (delta.citation and _CitedText(citations=[delta.citation])):
+            block = self._block(index, "text")
+            self.blocks.add(block, "".join([words.text or "" for words in cited.content]))
+            self._citations.setdefault(block, []).extend(cited.citations)
 
     def _read_reasoning(self, index: int, reasoning: _Reasoning) -> None:
         if reasoning.redacted_content:

@@ -8,7 +8,7 @@ from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.blocks import arguments_text
 from seamreach.llm.wire.decoder import Counts, Decoder
-from seamreach.llm.wire.gemini.grounding import Grounding
+from seamreach.llm.wire.gemini.grounding import Grounding, searches, sources
 
 _FILTERS = (
     "SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "IMAGE_SAFETY",
@@ -66,7 +66,7 @@ class GeminiDecoder(Decoder):
     def begin(self) -> None:
         self._counts = Counts()
         self._blocked = False
-        self._queries: set[str] = set()
+        self._grounding: list[Grounding] = []
 
     def read_event(self, payload: bytes) -> None:
         self._read_response(_read_event(payload))
@@ -95,8 +95,14 @@ class GeminiDecoder(Decoder):
         return Usage(prompt, output or 0, counts.first("cachedContentTokenCount"), None, thoughts)
 
     def charges(self) -> Charges:
-        searches = len(self._queries)
-        return Charges(0, searches if self.draft.dialect.charges_each_search else min(searches, 1))
+        count = searches(self._grounding)
+        return Charges(0, count if self.draft.dialect.charges_each_search else min(count, 1))
+
+    def before_finish(self) -> None:
+        if self._grounding:
+            text = "".join([part for block in self.blocks.started if block.kind == "text" for part in block.parts])
+            if cited := list(sources(self._grounding, text)):
+                self.end_cited(self.blocks.run("text"), cited)
 
     def _read_response(self, event: _Event) -> None:
         if event.error:
@@ -120,8 +126,8 @@ class GeminiDecoder(Decoder):
                 else:
                     blocks.response_id = event.response_id or ""
                     self._read_part({key: value for key, value in part.items() if value is not None})
-            if grounding := candidate.grounding_metadata:
-                self._queries.update(filter(None, grounding.web_search_queries or ()))
+            if candidate.grounding_metadata:
+                self._grounding.append(candidate.grounding_metadata)
             if (reason := candidate.finish_reason) and _is_given(reason):
                 # STOP also comes in mid-answer, while the provider runs the code that the model has written.
                 awaits_result = parts and parts[-1].get("executableCode")

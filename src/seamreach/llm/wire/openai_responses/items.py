@@ -27,6 +27,8 @@ class Item:
     names: Names
     """Those that it had on first sight."""
     announced: bool = False
+    has_whole_part: bool = False
+    """A part's `.done` repeats only that part, so just the first can be compared with the item's text."""
     spare_name: str = ""
     """A call's name and arguments from events that are trusted only where nothing better follows."""
     spare_arguments: str = ""

@@ -13,6 +13,7 @@ from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, Fini
 from seamreach.llm.messages import Opaque, Text, Thinking, ToolCall
 from seamreach.llm.wire.answering import Encoder, ToolForm, dump
 from seamreach.llm.wire.openai_chat.outgoing import openai_error
+from seamreach.llm.wire.sources import as_annotation
 
 Json = dict[str, Any]
 
@@ -37,6 +38,8 @@ class _OneString(msgspec.Struct):
 
 class ResponsesEncoder(Encoder):
     id_prefix = "resp_"
+    _text_length = 0
+    """Of the messages so far. A source's span counts from the first, and an annotation's from its own."""
 
     def _open(self) -> None:
         self._created, self._sequence = int(time()), 0
@@ -87,6 +90,9 @@ class ResponsesEncoder(Encoder):
             whole = item[field] if isinstance(block, ToolCall) else block.text
             if item["type"] == "custom_tool_call":
                 self._event(f"response.{family}.delta", **self._where, delta=whole)
+            for position, note in enumerate(item["content"][0]["annotations"] if isinstance(block, Text) else ()):
+                where = self._where | {"content_index": 0, "annotation_index": position}
+                self._event("response.output_text.annotation.added", **where, annotation=note)
             named = {"name": item["name"]} if item["type"] == "function_call" else {}
             self._event(f"response.{family}.done", **self._where, **fields, **named, **{field: whole})
             self._part_event("done", item)
@@ -123,7 +129,9 @@ class ResponsesEncoder(Encoder):
             return block.data
         suffix = f"{self._id.removeprefix(self.id_prefix)}{index:04}"
         if isinstance(block, Text):
-            content = [{"type": "output_text", "text": block.text, "annotations": []}]
+            notes = [note for source in block.sources if (note := as_annotation(source, self._text_length))]
+            self._text_length += len(block.text)
+            content = [{"type": "output_text", "text": block.text, "annotations": notes}]
             return {"type": "message", "id": f"msg_{suffix}", "status": status, "role": "assistant", "content": content}
         if isinstance(block, Thinking):
             summary = [{"type": "summary_text", "text": block.text}]

@@ -1,15 +1,18 @@
 """Reads a Responses stream. Any event may be missing, so an item opens on first sight and is merged with the
 final snapshot."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import msgspec
 
 from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
+from seamreach.llm.messages import Source
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.blocks import Block, arguments_text
 from seamreach.llm.wire.decoder import Counts, Decoder, reported
 from seamreach.llm.wire.openai_responses.items import Item, Items, Names
+from seamreach.llm.wire.sources import RESPONSES, from_annotation
 
 _KINDS: dict[str, BlockKind] = {"message": "text", "reasoning": "thinking", "function_call": "tool_call"}
 _DELTAS: dict[str, BlockKind] = {
@@ -27,7 +30,7 @@ _TERMINALS = ("response.completed", "response.incomplete", "response.failed", "r
 class _Part(msgspec.Struct):
     text: str | None = None
     refusal: str | None = None
-    annotations: list[Any] | None = None
+    annotations: list[dict[str, Any]] | None = None
 
 
 class _Item(msgspec.Struct):
@@ -137,7 +140,9 @@ class ResponsesDecoder(Decoder):
             item = self._items.find(Names(kind, event.item_id, event.output_index))
             if isinstance(event.name, str):
                 item.spare_name = event.name
-            self.blocks.complete(item.block, whole)
+            if whole and not item.has_whole_part:
+                item.has_whole_part = True
+                self.blocks.complete(item.block, whole)
 
     def _read_item(self, event_type: str, raw: dict[str, Any], index: int | None) -> None:
         names, fields = _typed(raw, index)
@@ -189,7 +194,9 @@ class ResponsesDecoder(Decoder):
             self._name(block, fields)
             whole = arguments_text(fields.arguments) or item.spare_arguments
         self.blocks.complete(block, whole)
-        if block.parts or block.kind in ("thinking", "opaque"):  # otherwise its content may be in the snapshot alone
+        if block.kind == "text" and "annotations" in block.state and block.parts:
+            self.end_cited(block, _sources(parts, self.text_before(block)))
+        elif block.parts or block.kind in ("thinking", "opaque"):  # otherwise its content may be in the snapshot alone
             self.blocks.end(block)
 
     def _name(self, block: Block, fields: _Item) -> None:
@@ -202,6 +209,12 @@ def _typed(raw: dict[str, Any], index: int | None) -> tuple[Names, _Item]:
     kind = _KINDS.get(str(raw.get("type")), "opaque")
     fields = _Item(id=str(raw.get("id") or "")) if kind == "opaque" else msgspec.convert(raw, _Item)
     return Names(kind, fields.id, index, fields.call_id), fields
+
+
+def _sources(parts: list[_Part], offset: int) -> Iterator[Source]:
+    for part in parts:
+        yield from (from_annotation(annotation, offset, RESPONSES) for annotation in part.annotations or ())
+        offset += len(part.text or part.refusal or "")
 
 
 def _only_reads(call: dict[str, Any]) -> bool:
