@@ -76,6 +76,17 @@ async def test_a_refused_credential_is_not_tried_on_its_other_models():
     assert ((await reply_of(seam)).text, sibling.requests) == ("elsewhere", [])
 
 
+@pytest.mark.parametrize("kind", ["auth", "quota"])
+@on_fake_clock
+async def test_a_refused_credential_rests_for_a_minute(kind):
+    seam = seam_of(FakeModel(failing(kind), "back"), FakeModel("other"))
+    texts = []
+    for _ in range(3):
+        texts.append((await reply_of(seam)).text)
+        await asyncio.sleep(40)
+    assert texts == ["other", "other", "back"]
+
+
 @on_fake_clock
 async def test_an_overflow_goes_only_to_a_larger_window():
     full = FakeModel(failing("context_overflow"), context_tokens=8000)

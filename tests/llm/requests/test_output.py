@@ -6,7 +6,7 @@ import msgspec
 import pydantic
 import pytest
 
-from seamreach import OutputError
+from seamreach import OutputError, Tool
 from seamreach.schema.validation import Validator
 from tests.llm.requests.routes import prepared
 from tests.llm.requests.wire import MODELS, check
@@ -122,3 +122,15 @@ def test_a_schema_past_claudes_limits_becomes_an_instruction():
 def test_an_extended_schema_loses_no_property():
     extended = record(own={"type": "string"}) | {"allOf": [record(inherited={"type": "string"})]}
     assert b"inherited" in prepared("google/m", output=extended)[0].body
+
+
+def test_gemini_gets_only_the_schema_keywords_that_it_is_known_to_take():
+    odd = {"type": "array", "uniqueItems": True, "x-order": 1}
+    parameters = record(tags=odd, kind={"const": "a"}, uniqueItems={"type": "number", "exclusiveMinimum": 0})
+    draft, _ = prepared("google/m", tools=[Tool("t", "", parameters)])
+    assert json.loads(draft.body)["tools"][0]["functionDeclarations"][0]["parametersJsonSchema"]["properties"] == {
+        "tags": {"type": "array", "items": {}, "description": '{"uniqueItems":true,"x-order":1}'},
+        "kind": {"type": "string", "enum": ["a"]},
+        "uniqueItems": {"type": "number", "description": '{"exclusiveMinimum":0}'},
+    }
+    assert len(draft.notices) == 3

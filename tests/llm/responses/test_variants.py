@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from seamreach import Usage, to_json
+from seamreach import Message, Usage, to_json
 from tests.llm.responses import bodies as b
 from tests.llm.responses.bodies import DONE, PROTOCOLS, call_item, chat, encode, ending, message_item, responses
 from tests.llm.responses.bodies import fragment as f
@@ -28,6 +30,7 @@ async def test_a_rich_answer_is_read_whole(protocol):
 @cases("fragments, expected", {
     "interleaved": ([f(0, "1", "f"), f(1, "2", "f"), f(0, arguments=A), f(1, arguments=B)], [A, B]),
     "all at index 0": ([f(0, "1", "f", A), f(0, "2", "f", ""), f(0, arguments=B)], [A, B]),
+    "index from 1": ([f(1, "1", "f"), f(2, "2", "f"), f(2, arguments=B), f(1, arguments=A)], [A, B]),
     "no index": ([f(None, "1", "f"), f(arguments=A), f(None, "2", "f", B)], [A, B]),
     "no index or id": ([f(name="f", arguments=A), f(name="f", arguments=B)], [A, B]),
     "moving index": ([f(1, "1", "f", '{"a"'), f(2, "", "", ":"), f(3, arguments="1}")], [A]),
@@ -84,6 +87,9 @@ async def test_responses_calls_come_once_each(events, snapshot):
     "tail in the snapshot": ([delta("a", of="output_text")], [message_item("ab")]),
     "no second added": ([done(message_item("a")), delta("b", of="output_text")], []),
     "one index": ([done(message_item("a"), 0), done(message_item("b", "other"), 0)], []),
+    "a second part that opens like the first": (
+        [responses("output_text.done", text=part) for part in ("a", "ax")] + [delta("b", of="output_text")], []
+    ),
     "only in done": ([responses("output_text.done", text="ab")], []),
 })  # fmt: skip
 async def test_responses_text_comes_once(events, snapshot):
@@ -109,6 +115,9 @@ async def test_a_finish_reason_is_kept_and_no_later_stop_hides_it(protocol, raw,
 
 @cases("events, reason", {
     "done alone": ([chat(content="a"), DONE], "stop"),
+    "done after a whole call": ([f(0, "1", "f", A), DONE], "tool_calls"),
+    "an error after the finish": ([chat("stop", content="a"), {"error": "it broke"}, DONE], "error"),
+    "a null error": ([chat("stop", content="a") | {"error": None}], "stop"),
     "done with nothing": ([DONE], "error"),
     "done after half a call": ([f(0, "1", "f", "{"), DONE], "error"),
     "cut in a call that followed a finish": ([f(0, "1", "f", A), chat("tool_calls"), f(1, "2", "f", "{")], "error"),
@@ -240,3 +249,55 @@ async def test_what_claude_spent_on_compacting_is_counted():
     start = {"type": "message_start", "message": {"usage": usage}}
     end = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage}
     assert (await fold("anthropic", encode("anthropic", start, end))).usage == Usage(200, 20)
+
+
+@pytest.mark.parametrize("content_type", ["text/event-stream; charset=iso-8859-1", "text/html", "application/json"])
+async def test_the_bytes_decide_and_not_the_content_type(content_type):
+    document = {"choices": [{"message": {"content": b.TEXT}, "finish_reason": "stop"}]}
+    pretty = json.dumps(document, indent=0, ensure_ascii=False).replace("\n", "\r\n\r\n").encode("utf-8-sig")
+    for body in (b.answer(CHAT, b.TEXT), pretty):
+        assert (await play(whole(body, 200, {"content-type": content_type}))).text == b.TEXT
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS[1:4])
+async def test_a_closing_event_with_no_reason_is_a_cut(protocol):
+    reply = await fold(protocol, encode(protocol, *b.rich(protocol), {"type": "message_stop"}, DONE))
+    assert (reply.finish.failure.kind, reply.tool_calls) == ("network", [])
+
+
+@pytest.mark.parametrize("protocol", [CHAT, "gemini"])
+async def test_an_invented_id_is_new_in_each_turn(protocol):
+    call = f(0, None, "f", A) if protocol == CHAT else b.gemini({"functionCall": {"name": "f"}})
+    history = [Message.user("Go.")]
+    async with seam_on(whole(encode(protocol, call, *ending(protocol))), protocol=protocol) as (seam, _):
+        for _ in range(3):
+            reply = await seam.complete(history, model="p/m")
+            history += [reply.message, Message.tool_result(reply.tool_calls[0].id, "Done.")]
+    assert len({call.id for message in history for call in message.tool_calls}) == 3
+
+
+async def test_arguments_in_both_the_start_and_the_deltas_come_once():
+    start = b.block("start", 2, content_block={"type": "tool_use", "id": "1", "name": "f", "input": {"a": 1}})
+    reply = await fold("anthropic", encode("anthropic", start, b.arguments("anthropic", A), *ending("anthropic")))
+    assert reply.tool_calls[0].arguments == A
+
+
+async def test_one_delta_may_hold_thinking_text_and_a_call():
+    call = {"id": "1", "function": {"name": "f", "arguments": A}}
+    reply = await fold(CHAT, b.sse(chat("stop", reasoning="t", content="a", tool_calls=[call])))
+    assert (reply.thinking, reply.text, reply.tool_calls[0].arguments) == ("t", "a", A)
+
+
+async def test_a_tool_that_a_responses_provider_runs_is_not_the_callers():
+    item = {"type": "mcp_call", "id": "m", "name": "f", "arguments": A}
+    events = [added(item, 0), delta(A, 0, "m", of="mcp_call_arguments"), done(item, 0), *ending(RESPONSES)]
+    reply = await fold(RESPONSES, encode(RESPONSES, *events))
+    assert ([block.type for block in reply.message.content], reply.finish.reason) == (["opaque"], "stop")
+
+
+async def test_claudes_last_counts_win_and_a_null_keeps_the_earlier():
+    first = {"input_tokens": 90, "cache_read_input_tokens": 5, "output_tokens": 1}
+    last = {"input_tokens": 7, "cache_read_input_tokens": None, "output_tokens": 3}
+    start = {"type": "message_start", "message": {"usage": first}}
+    end = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": last}
+    assert (await fold("anthropic", encode("anthropic", start, end))).usage == Usage(12, 3, 5)

@@ -57,14 +57,17 @@ async def test_a_silence_is_filled_with_pings(http, provider, impatient, after):
 
 
 @pytest.mark.parametrize("stream", [True, False])
-@pytest.mark.parametrize("turn", [Stall(before_headers=True), Stall(), Stall(after="It is")], ids=range(3))
-async def test_a_disconnect_cancels_upstream_and_is_recorded(gateway, http, provider, turn, stream):
+@pytest.mark.parametrize(
+    ("path", "turn"),
+    [("chat/completions", Stall(before_headers=True)), ("messages", Stall()), ("responses", Stall(after="It is"))],
+)
+async def test_a_disconnect_cancels_upstream_and_is_recorded(gateway, http, provider, path, turn, stream):
     async def call():
         body, headers = (
-            {"model": MODEL, "messages": HI, "stream": stream},
+            {"model": MODEL, "messages": HI, "input": HI, "stream": stream},
             {"traceparent": f"00-{'c' * 32}-{'d' * 16}-01"},
         )
-        async with http.post("/v1/chat/completions", json=body, headers=headers) as response:
+        async with http.post(f"/v1/{path}", json=body, headers=headers) as response:
             await response.read()
 
     provider.play([turn])
