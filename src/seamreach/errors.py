@@ -31,7 +31,8 @@ def nearest(word: str, known: Iterable[str], *, count: int = 1) -> list[str]:
     """The known names that `word` could be a slip for, best first."""
     from difflib import get_close_matches
 
-    return get_close_matches(word, list(known), n=count)
+    names = list(known)
+    return get_close_matches(word, names, n=count) or get_close_matches(word.lower(), names, n=count)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -94,3 +94,32 @@ async def test_an_unchanged_connector_is_kept_and_a_replaced_one_is_closed(tmp_p
         await asyncio.sleep(10)
         assert (gateway.snapshot.catalog.connectors["kept"], Counted.live, gateway.source.version) == (kept, 2, 4)
     assert Counted.live == 0
+
+
+class SlowToList(BaseConnector):
+    def declare_actions(self):
+        return {}
+
+    async def discover(self):
+        await asyncio.sleep(3)
+        return {"shop.list": {"effect": "read"}}
+
+    async def invoke(self, action, params, context):
+        return self.settings.timeout_ms
+
+
+@on_fake_clock
+async def test_editing_a_connector_never_hides_the_actions_that_its_system_names(tmp_path):
+    def write(timeout_ms):
+        shop = {"type": f"{__name__}:SlowToList", "timeout_ms": timeout_ms}
+        agent = {"key": "key-0123456789", "allow": ["*"]}
+        file.write_text(json.dumps({"connectors": {"shop": shop}, "agents": {"support": agent}}))
+
+    file, answers = tmp_path / "seamreach.yaml", []
+    write(1000)
+    async with Reach.local(file, agent="support", data=tmp_path) as reach:
+        write(20_000)
+        for _ in range(100):
+            answers.append(await reach.invoke("shop.list"))
+            await asyncio.sleep(0.1)
+    assert list(dict.fromkeys(answers)) == [1000, 20_000]

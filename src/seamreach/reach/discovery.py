@@ -22,14 +22,12 @@ class Discovery:
         self.problems: dict[str, str] = {}
         """For each connector whose actions could not be had, why."""
         self._redact = resources.secrets.redactor.redact
-        self._catalog = Catalog()
+        self._catalog = self._next = Catalog()
         self._following: dict[BaseConnector, asyncio.Task[None]] = {}
 
-    async def apply(self, catalog: Catalog) -> None:
-        self._catalog, wanted = catalog, {each for each in catalog.connectors.values() if each.discovers}
-        for connector in self._following.keys() - wanted:
-            self._following.pop(connector).cancel()
-            self.problems.pop(connector.name, None)
+    async def prepare(self, catalog: Catalog) -> None:
+        """Fills a catalog before it comes into force, so that a reload hides no action for even a moment."""
+        self._next, wanted = catalog, {each for each in catalog.connectors.values() if each.discovers}
         answered = {connector: asyncio.Event() for connector in wanted - self._following.keys()}
         for connector, event in answered.items():
             self._following[connector] = asyncio.create_task(self._follow(connector, event))
@@ -38,19 +36,27 @@ class Discovery:
                 for event in answered.values():
                     await event.wait()
 
+    def apply(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        for connector in self._following.keys() - catalog.connectors.values():
+            self._following.pop(connector).cancel()
+            if connector.name not in catalog.connectors or not catalog.connectors[connector.name].discovers:
+                self.problems.pop(connector.name, None)
+
     async def refresh(self, connector: BaseConnector) -> bool:
         """Asks now, and returns whether that worked."""
         try:
             async with asyncio.timeout(TIMEOUT_S):
                 declarations = await called(connector.discover)
-            left_out = self._catalog.set_discovered(connector, declarations)
+            catalogs = {self._catalog, self._next}
+            left_out = {problem for each in catalogs for problem in each.set_discovered(connector, declarations)}
         except Exception as error:
             problem = self._redact(str(error) or type(error).__name__)[:500]
             if self.problems.get(connector.name) != problem:
                 _logger.warning("the actions of connector %s cannot be listed: %s", connector.name, problem)
             self.problems[connector.name] = problem
             return False
-        for problem in left_out:
+        for problem in sorted(left_out):
             _logger.warning("an action was left out: %s", problem)
         self.problems.pop(connector.name, None)
         return True

@@ -79,5 +79,5 @@ async def sandbox(
         pipeline = Pipeline(catalog, resources)
         if connect:
             resources.shared(Systems).apply(catalog)
-            await resources.shared(Discovery).apply(catalog)
+            await resources.shared(Discovery).prepare(catalog)
         yield Sandbox(catalog, pipeline, resources)

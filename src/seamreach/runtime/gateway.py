@@ -94,7 +94,8 @@ class Gateway:
                 await resources.shared(Membership).join(self.equipment.health)
             await resources.shared(Controls).load()
             await self._start_tracing(stack)
-            await self._apply(self.snapshot)
+            self._apply(self.snapshot)
+            await resources.shared(Discovery).prepare(self.snapshot.catalog)
             if self.source.files:
                 self._background.add(asyncio.create_task(self._follow_files()))
             self._closing = stack.pop_all()
@@ -128,21 +129,27 @@ class Gateway:
                 with config.document.locating():
                     raise ConfigError("this section is read only at the start. Restart to change it.", (section,))
         old = self.snapshot.catalog
-        self.snapshot = await _build_snapshot(config, self.resources, self.equipment, strict=self._strict, previous=old)
+        snapshot = await _build_snapshot(config, self.resources, self.equipment, strict=self._strict, previous=old)
+        try:
+            await self.resources.shared(Discovery).prepare(snapshot.catalog)
+        except BaseException:
+            await snapshot.catalog.aclose(sparing=old)
+            raise
+        self.snapshot = snapshot
         self.source.applied()
         for connector in old.connectors_beyond(self.snapshot.catalog):
             self._background.add(retiring := asyncio.create_task(_retire(connector)))
             retiring.add_done_callback(self._background.discard)
-        await self._apply(self.snapshot)
+        self._apply(snapshot)
 
-    async def _apply(self, snapshot: Snapshot) -> None:
+    def _apply(self, snapshot: Snapshot) -> None:
         """Tells what outlives a snapshot about the config in force."""
         shared, settings = self.resources.shared, snapshot.config.reach
         shared(Announcer).apply(settings.notify)
         shared(Upkeep).apply(settings.retention)
         shared(Systems).apply(snapshot.catalog)
         self.equipment.health.apply(snapshot.config.seam.recovery.breaker)
-        await shared(Discovery).apply(snapshot.catalog)
+        shared(Discovery).apply(snapshot.catalog)
 
     async def _start_tracing(self, stack: AsyncExitStack) -> None:
         if otlp := self._first.runtime.telemetry.otlp:

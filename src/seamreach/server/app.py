@@ -57,7 +57,11 @@ async def _answer_error(request: Request, error: Exception) -> Response:
     if not isinstance(error, HTTPException):
         return error_response(ReachError("overloaded", "The store cannot be read. Try again later.", retryable=True))
     code = "not_found" if error.status_code == 404 else "invalid_request"
-    response = error_response(ReachError(code, f"{error.detail}. Actions are called with POST /v1/invoke."))
+    advice = (
+        "Check the base URL: for OpenAI clients it ends in /v1, and for others not. /openapi.json lists the routes."
+    )
+    asked = f"{request.method} {request.url.path[:200]}"
+    response = error_response(ReachError(code, f"{error.detail}: {asked}. {advice}"))
     response.status_code = error.status_code
     response.headers.update(error.headers or {})
     return response
