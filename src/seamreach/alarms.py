@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Self
 
-GRACE_S = 0.025
+GRACE_S = 0.04
 """An alarm that is still set after about this long gets a timer of the loop's."""
 
 _untimed: dict[asyncio.AbstractEventLoop, set["Alarm"]] = {}

@@ -1,17 +1,12 @@
 """What is kept about a call. Each `at_ms` counts from the call's start."""
 
-import os
-import random
 import time
 from datetime import datetime
 from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType, field
 
-# Ids are no secret, and this spares each call a system call. No other code can seed it.
-_random = random.Random()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_random.seed)
+from seamreach.ids import random_hex
 
 
 class Decision(Struct, omit_defaults=True, gc=False):
@@ -82,4 +77,4 @@ class Record(Struct, kw_only=True):
 
 def new_request_id() -> str:
     # It starts with the time, so that the index on it grows at one end.
-    return f"ar_{time.time_ns() // 1_000_000:011x}{_random.getrandbits(64):016x}"
+    return f"ar_{time.time_ns() // 1_000_000:011x}{random_hex(8)}"

@@ -76,6 +76,23 @@ class HttpClient:
         sent.update(headers)
         return await exchange(connection, method, url, target, sent, body)
 
+    async def fetch(
+        self,
+        method: str,
+        url: URL,
+        *,
+        headers: Mapping[str, str],
+        limit: int,
+        body: bytes | None = None,
+        connect_timeout_s: float | None = None,
+    ) -> tuple[Response, bytes, bool]:
+        """`send` and `read_at_most` in one. The response comes closed."""
+        response = await self.send(method, url, headers=headers, body=body, connect_timeout_s=connect_timeout_s)
+        try:
+            return response, *await read_at_most(response, limit)
+        finally:
+            response.close()
+
     def close_soon(self, response: Response, seconds: float) -> None:
         """For a body whose last bytes may trail what was wanted. If they come, its connection is reused."""
         loop = asyncio.get_running_loop()

@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from math import ceil
-from secrets import token_hex
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import msgspec
 
 from seamreach.errors import SeamreachError
+from seamreach.ids import random_hex
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, Finish, OutputBlock, StreamChunk, Usage
 from seamreach.llm.messages import ContentBlock, Message, ReplayState, ToolCall, ToolResult
 from seamreach.llm.request import ChatRequest
@@ -157,7 +157,7 @@ class Encoder(ABC):
         joins_text: bool = False,
     ) -> None:
         """`signatures` sign thinking blocks, by index. Each is looked up when its block ends."""
-        self._id = self.id_prefix + token_hex(12)
+        self._id = self.id_prefix + random_hex(12)
         self._model = model
         self._stream_usage = stream_usage
         self._signatures = {} if signatures is None else signatures

@@ -89,7 +89,7 @@ class _Attempts:
             error = _late(action, call) if timeout.expired else _failure(action, cause)
             error.upstream_status = context.upstream_status = error.upstream_status or context.upstream_status
             if fault := _fault(error, context):
-                call.fault, instance.failed_at = fault, monotonic()
+                call.fault, self._reached(context, instance).failed_at = fault, monotonic()
             if _in_doubt(action, context) and HTTP_STATUS.get(error.code, 500) >= 500:
                 error = _unknown(action, error)
             outcome = error.code
@@ -98,14 +98,18 @@ class _Attempts:
             outcome = call.record.outcome = "outcome_unknown" if _in_doubt(action, context) else "cancelled"
             raise
         else:
-            self._system.served(instance)
+            self._system.served(self._reached(context, instance))
             return result
         finally:
             instance.running -= 1
             call.sent = call.sent or outcome == "ok" or context.may_have_run or context.upstream_status is not None
             status = call.record.upstream_status = context.upstream_status
             at_ms, duration_ms = int((started - call.started) * 1e6) / 1000, int((monotonic() - started) * 1e6) / 1000
-            call.record.attempts.append(Attempt(instance.name, at_ms, duration_ms, outcome, status))
+            call.record.attempts.append(Attempt(context.instance, at_ms, duration_ms, outcome, status))
+
+    def _reached(self, context: Context, chosen: Instance) -> Instance:
+        """A connector may pass a call on to another instance, if the chosen one lacks the action."""
+        return self._system.instances.get(context.instance, chosen)
 
 
 def _fault(error: ReachError, context: Context) -> Fault | None:

@@ -3,12 +3,12 @@
 import asyncio
 import time
 from functools import partial
-from secrets import token_hex
 from typing import Any
 
 import msgspec
 
 from seamreach.audit import redact_json
+from seamreach.ids import random_hex
 from seamreach.reach.announcer import Announcer
 from seamreach.reach.call import Call, Handler, Route
 from seamreach.reach.errors import ReachError
@@ -36,7 +36,7 @@ def stage(route: Route, rest: Handler) -> Handler:
             return msgspec.Raw(b"null")
         deadline = time.time() + call.deadline - time.monotonic()
         claim = Claim(
-            key_of(route, call), f"wr_{token_hex(6)}", route.action.name, describe(route, call), deadline,
+            key_of(route, call), f"wr_{random_hex(6)}", route.action.name, describe(route, call), deadline,
             call.context.repeat, needs_approval,
         )  # fmt: skip
         write = _Write(route, ledger, call, claim)
