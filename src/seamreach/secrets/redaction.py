@@ -10,8 +10,9 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 REDACTED = "[redacted]"
-# Placeholders such as "x" or "test" are no secret, and replacing them would garble ordinary text.
+# Replacing anything shorter wherever it occurs would garble ordinary text, so its surroundings count too.
 MIN_LENGTH = 8
+MIN_SHORT_LENGTH = 4
 KEPT_PER_OWNER = 4
 KEPT_WITHOUT_OWNER = 1024
 # Up to here, looking for each form in turn is as quick as one pass of an automaton, and nothing has to be built.
@@ -21,6 +22,11 @@ KEY_PREFIX = "srkey_"
 """Starts every stored key. Only their hashes are kept, so they are recognised by their shape."""
 _STORED_KEY = re.compile(KEY_PREFIX + "[0-9a-f]{64}")
 _ESCAPE = re.compile("%[0-9A-F]{2}")
+_WORD_START = re.compile(r"(?:(?<![A-Za-z0-9])|\\[nrt]|%[0-9A-Fa-f]{2})\Z")
+_LABEL = re.compile(
+    r"""(?:bearer |://[^/:]*:|(?:key|token|secret|pass|password|pwd)[\\"']*\s*[=:]\s*[\\"']*)\Z""", re.I
+)
+_LOOK_BACK = 80
 _URL_SAFE = str.maketrans("+/", "-_")
 
 
@@ -35,7 +41,7 @@ class Redactor:
 
     def add(self, value: str, *, owner: Hashable = None) -> None:
         """An `owner` is something that rotates. Only its latest values are kept, and it displaces nobody else's."""
-        if value in self._held.get(owner, ()) or len(value) < MIN_LENGTH:
+        if value in self._held.get(owner, ()) or len(value) < MIN_SHORT_LENGTH:
             return
         with self._changing:
             held = self._held.setdefault(owner, {})
@@ -50,7 +56,7 @@ class Redactor:
     def redact(self, text: str, *, also: str | None = None) -> str:
         """`also` is a secret that belongs to this one call, and is not kept."""
         automaton, loose = self._search or self._build()
-        if also and len(also := also.strip()) >= MIN_LENGTH:
+        if also and len(also := also.strip()) >= MIN_SHORT_LENGTH:
             loose = (*loose, *_forms(also))
         found = [form for form in loose if form in text] if loose else []
         if automaton is not None:
@@ -58,7 +64,7 @@ class Redactor:
         if found:
             # Longest first, so that no part of a secret survives because it contains another.
             for form in sorted(set(found), key=len, reverse=True):
-                text = text.replace(form, REDACTED)
+                text = text.replace(form, REDACTED) if len(form) >= MIN_LENGTH else _without_short(text, form)
         return _STORED_KEY.sub(REDACTED, text) if KEY_PREFIX in text else text
 
     def _build(self) -> tuple[Any, tuple[str, ...]]:
@@ -68,6 +74,16 @@ class Redactor:
             every = {form for held in self._held.values() for forms in held.values() for form in forms}
             search = self._search = AhoCorasick(every), ()
         return search
+
+
+def _without_short(text: str, form: str) -> str:
+    """`hunter2` goes wherever it stands alone. A plain word or number goes only where it is called a credential."""
+    before = _WORD_START if not form.isalpha() and any(map(str.isalpha, form)) else _LABEL
+
+    def replace(found: re.Match[str]) -> str:
+        return REDACTED if before.search(text, max(0, found.start() - _LOOK_BACK), found.start()) else form
+
+    return re.sub(f"{re.escape(form)}(?![A-Za-z0-9])", replace, text)
 
 
 def _encodable(text: str) -> str:

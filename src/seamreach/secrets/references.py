@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 FILE_REREAD_S = 1.0
 
 
+def is_reference(text: str) -> bool:
+    return text.startswith(("env://", "file://", "vault://"))
+
+
 class _Literal(Secret):
     def __init__(self, value: str, redactor: Redactor) -> None:
         super().__init__("the config", redactor)
@@ -77,9 +81,9 @@ class Secrets:
 
     def resolve(self, reference: str, path: KeyPath = ()) -> Secret:
         """`path` is where the config holds the reference."""
-        scheme, separator, rest = reference.partition("://")
-        if not separator or scheme not in ("env", "file", "vault"):
+        if not is_reference(reference):
             return _Literal(reference, self.redactor)
+        scheme, _, rest = reference.partition("://")
         if not rest:
             raise ConfigError("write a secret as env://NAME, file://path, vault://mount/path#field or its value.", path)
         self.referenced.setdefault(reference, path)
