@@ -74,7 +74,8 @@ async def grpc_server(port, folder, *, reflects=True, certificate=None):
             shop.noted.append(name)
             shop.callers.append((context.peer(), dict(context.invocation_metadata())))
             if name == "Fail":
-                await context.abort(grpc.StatusCode[order.FromString(request).note], "the shop says no")
+                asked = order.FromString(request)
+                await context.abort(grpc.StatusCode[asked.note], asked.card or "the shop says no")
             if name == "Hang":
                 try:
                     await asyncio.Event().wait()

@@ -76,7 +76,7 @@ def build(note, *, endless=False):
 
 
 def _about(context, arguments):
-    about = {"pid": os.getpid(), "version": context.protocol_version}
+    about = {"pid": os.getpid(), "version": context.protocol_version, "meta": dict(context.meta or {})}
     if context.request is not None:
         headers = context.request.headers
         # Reversed, so that the gateway does not redact it.

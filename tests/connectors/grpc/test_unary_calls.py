@@ -66,6 +66,13 @@ async def test_the_status_decides_whether_a_write_is_in_doubt_and_none_is_sent_t
             error = await refusal(served.reach.invoke(FAIL, {"note": status}))
             assert (error.code, error.details["grpc_status"]) == (code, status)
         assert shop.noted == ["Fail"] * len(outcomes)
+        assert len({metadata["idempotency-key"] for _, metadata in shop.callers}) == len(outcomes)
+        for passed_on in ("trying to send", "CLIENT: Received"):  # between the server and a system behind it
+            status = {
+                "note": "RESOURCE_EXHAUSTED",
+                "card": f"{passed_on} message larger than max (5000000 vs. 4194304)",
+            }
+            assert (await refusal(served.reach.invoke(FAIL, status))).code == "outcome_unknown"
         for size in (2_000_000, 17_000_000):
             assert (await served.reach.invoke(PAD, {"value": size}))["truncated"]
 

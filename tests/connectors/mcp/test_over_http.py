@@ -28,7 +28,9 @@ async def test_tools_on_every_page_become_writes_and_results_keep_their_meaning(
         assert len(listed) == 10
         assert [name for name, each in listed.items() if each["effect"] != "write"] == ["orders.big"]
         assert listed["orders.echo"]["description"] == "Says it back."
-        invoke = served.reach.invoke
+        assert listed["orders.echo"]["params"]["properties"] == {"text": {"type": "string"}}
+        invoke, trace = served.reach.invoke, "0af7651916cd43dd8448eb211c80319c"
+        assert trace in (await invoke("orders.about", trace_id=trace))["structuredContent"]["meta"]["traceparent"]
         assert await invoke("orders.echo", {"text": "hi"}) == {
             "content": [{"type": "text", "text": '{"text": "hi"}'}],
             "structuredContent": {"text": "hi"},

@@ -36,12 +36,15 @@ async def about(served, key=KEY, **params):
 async def test_each_identity_has_a_process_with_only_its_own_environment_within_the_bound(gateway, monkeypatch):
     monkeypatch.setenv("GATEWAY_SECRET", "not-for-children")
     identities = {"a": {"bearer": "token-of-a"}, "b": {"bearer": "token-of-b"}}
-    keys = {"identities": identities, "identity_env": {"token": "ORDERS_TOKEN"}, "env": {"REGION": "eu"}}
+    keys = {"identities": identities, "identity_env": {"token": "ORDERS_TOKEN"}, "env": {"AUTH_MODE": "disabled"}}
     async with gateway(**ORDERS, **keys, max_processes=1) as served:
         a, b = await about(served, KEY + "a"), await about(served, KEY + "b", spawn=True)
         assert (a["token"][::-1], b["token"][::-1]) == ("token-of-a", "token-of-b")
         bare = {"HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER", "LC_CTYPE"}
-        assert set(a["env"]) - bare == {"ORDERS_TOKEN", "REGION"}
+        assert set(a["env"]) - bare == {"ORDERS_TOKEN", "AUTH_MODE"}
+        assert (a["meta"]["seamreach/caller"], b["meta"]["seamreach/caller"]) == ("a", "b")
+        echoed = await served.invoke("orders.set", {"state": "disabled", "none": None}, key=KEY + "b")
+        assert echoed[1]["data"]["structuredContent"] == {"state": "disabled", "none": None}
         assert not psutil.pid_exists(a["pid"])
     assert not psutil.pid_exists(b["pid"])
     assert await eventually(lambda: is_gone(b["grandchild"]), 10)

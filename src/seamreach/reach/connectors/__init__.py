@@ -7,8 +7,8 @@ ENTRY_POINT_GROUP = "seamreach.connectors"
 BUILT_IN = {
     "http": "seamreach.reach.connectors.http.connector:HttpConnector",
     "sql": "seamreach.reach.connectors.sql.connector:SqlConnector",
-    "rabbitmq": "seamreach.reach.connectors.rabbitmq:RabbitConnector",
-    **dict.fromkeys(["mail", "smtp"], "seamreach.reach.connectors.mail:MailConnector"),
+    "rabbitmq": "seamreach.reach.connectors.rabbitmq.connector:RabbitConnector",
+    **dict.fromkeys(["mail", "smtp"], "seamreach.reach.connectors.mail.connector:MailConnector"),
     **dict.fromkeys(
         ["wecom", "feishu", "dingtalk", "slack"], "seamreach.reach.connectors.chat.connector:ChatConnector"
     ),

@@ -1,11 +1,10 @@
-"""What connectors with ready-made actions, and those that sign in with a password, have in common."""
+"""For connectors that bring their own actions, which the config may only adjust."""
 
 from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from seamreach.errors import ConfigError, KeyPath, suggest
-from seamreach.reach.connector import BaseConnector
 from seamreach.reach.settings import ActionSettings
 
 
@@ -24,11 +23,3 @@ def adjusted(
         description = settings.description or own.description
         actions[name] = replace(settings, description=description, params=own.params, effect=own.effect)
     return actions
-
-
-def require_logins(connector: BaseConnector) -> None:
-    """For a system that knows only user names and passwords."""
-    for name, identity in connector.settings.identities.items():
-        if identity.basic is None:
-            place = (*connector.path, "identities", name)
-            raise ConfigError("give this identity as `basic`, with a username and a password.", place)

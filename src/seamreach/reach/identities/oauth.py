@@ -16,7 +16,7 @@ from seamreach.net import NetworkError, base_url, is_header_value, read_at_most
 from seamreach.reach.identities.scheme import Scheme
 from seamreach.reach.identities.settings import OAuth2Settings
 from seamreach.reach.resources import Resources
-from seamreach.secrets import SecretError
+from seamreach.secrets import SecretError, is_reference
 from seamreach.secrets.flight import Flight
 
 TIMEOUT_S = 10.0
@@ -37,7 +37,7 @@ class _Answer(msgspec.Struct):
 class OAuth2(Scheme):
     def __init__(self, settings: OAuth2Settings, resources: Resources, path: KeyPath) -> None:
         # An id that is written out is no secret, and hiding it would garble results.
-        client_id = settings.client_id if "://" in settings.client_id else None
+        client_id = settings.client_id if is_reference(settings.client_id) else None
         super().__init__(resources, path, ("client_id", client_id), ("client_secret", settings.client_secret))
         base_url(settings.token_url, (*path, "token_url"))
         self._url = URL(settings.token_url.strip())  # as written: some providers need the trailing slash
@@ -92,7 +92,8 @@ class OAuth2(Scheme):
         if settings.client_auth == "body":
             form |= {"client_id": client_id, "client_secret": secret}
         else:
-            pair = f"{quote_plus(client_id)}:{quote_plus(secret)}"
+            parts = (client_id, secret)
+            pair = ":".join(map(quote_plus, parts) if settings.client_auth == "basic" else parts)
             self._redactor.add(pair, owner=(*self._path, "basic"))
             headers["Authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
         endpoint = f"the token endpoint at {self._url.origin()}"

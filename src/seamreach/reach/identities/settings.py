@@ -45,7 +45,8 @@ class OAuth2Settings(Section, frozen=True):
     scope: list[str] = field(default_factory=list)
     params: dict[str, str] = field(default_factory=dict)
     """More fields of the token request, such as `audience` or `resource`."""
-    client_auth: Literal["basic", "body"] = "basic"
+    client_auth: Literal["basic", "basic_unencoded", "body"] = "basic"
+    """`basic` form-encodes the id and the secret first, as the standard says. Some servers do not decode them."""
 
 
 class IdentitySettings(Section, frozen=True):

@@ -9,7 +9,7 @@ from seamreach.errors import KeyPath
 from seamreach.reach.identities.scheme import Scheme
 from seamreach.reach.identities.settings import BasicSettings, HeaderSettings, QuerySettings
 from seamreach.reach.resources import Resources
-from seamreach.secrets import SecretError
+from seamreach.secrets import SecretError, is_reference
 
 
 class _InHeader(Scheme):
@@ -48,7 +48,7 @@ class Basic(_InHeader):
     def __init__(self, settings: BasicSettings, resources: Resources, path: KeyPath) -> None:
         # A user name that is written out is no secret, and hiding it would garble results. With no password it is
         # the key itself, as many APIs have it.
-        self._plain = settings.username if settings.password and "://" not in settings.username else None
+        self._plain = settings.username if settings.password and not is_reference(settings.username) else None
         username = settings.username if self._plain is None else None
         super().__init__(resources, path, ("username", username), ("password", settings.password))
 

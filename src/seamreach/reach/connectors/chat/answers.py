@@ -1,24 +1,22 @@
 """Judges a chat service's answer. Only its own word for success is a success, whatever the status."""
 
-from collections.abc import Callable
-
 import msgspec
 
 from seamreach.net import Response, retry_after_ms
 from seamreach.reach.connector import Context
 from seamreach.reach.connectors.chat.services import Service
+from seamreach.reach.connectors.details import Redact, as_detail
 from seamreach.reach.errors import ReachError
 
-MAX_DETAIL_CHARS = 300
 _BUSY = -1  # a fault inside the service, which says nothing about the message
 
 
-def judge(service: Service, response: Response, body: bytes, context: Context, redact: Callable[[str], str]) -> None:
+def judge(service: Service, response: Response, body: bytes, context: Context, redact: Redact) -> None:
     status, text = response.status, body.decode(errors="replace").strip()
     code = _code(body, service.code_field) if service.code_field else text
     if 200 <= status < 300 and code in (0, "ok"):
         return
-    said = f"HTTP {status}: {redact(text)[:MAX_DETAIL_CHARS] or 'no text'}"
+    said = f"HTTP {status}: {as_detail(text, redact) or 'no text'}"
     number = code if isinstance(code, int) else 0
     if status >= 500 or not (status >= 400 or number not in (0, _BUSY)):
         raise ReachError("upstream_failed", f"{service.title} did not confirm the message ({said}).")

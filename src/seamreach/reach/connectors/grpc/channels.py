@@ -11,7 +11,8 @@ from seamreach.reach.errors import ReachError
 from seamreach.reach.identities.identity import Identity
 
 HEALTH_CHECK = "grpc.health.v1.Health/Check"
-MIN_MESSAGE_BYTES = 16 * 2**20  # descriptors are messages too
+# Descriptors are messages too. The number is odd, so that a status that names it is ours and no other client's.
+MIN_MESSAGE_BYTES = 16 * 2**20 + 1
 _OPTIONS = (
     ("grpc.enable_retries", 0),
     ("grpc.service_config_disable_resolution", 1),
@@ -22,11 +23,15 @@ _OPTIONS = (
 )
 
 
+def message_limit(max_result_bytes: int) -> int:
+    return min(max(max_result_bytes | 1, MIN_MESSAGE_BYTES), 2**31 - 1)
+
+
 class Channel:
     def __init__(self, url: URL, identity: Identity | None, *, roots: bytes | None, max_bytes: int) -> None:
         self._url, self._identity = url, identity
         target = f"dns:///{url.host_subcomponent}:{url.port}"
-        options = (*_OPTIONS, ("grpc.max_receive_message_length", min(max(max_bytes, MIN_MESSAGE_BYTES), 2**31 - 1)))
+        options = (*_OPTIONS, ("grpc.max_receive_message_length", message_limit(max_bytes)))
         self._channel: Any  # its stubs cannot describe calls that take and give bytes
         if url.scheme == "https":
             self._channel = grpc.aio.secure_channel(target, grpc.ssl_channel_credentials(roots), options)
@@ -38,11 +43,12 @@ class Channel:
         await self._connect()
         headers = await self._headers(method, request)
         if context:
+            headers = context.headers() | {"Idempotency-Key": context.idempotency_key} | headers
             context.may_have_run = True
         try:
             answer: bytes = await self._channel.unary_unary(f"/{method}")(
                 request,
-                metadata=_metadata((context.headers() if context else {}) | headers),
+                metadata=_metadata(headers),
                 timeout=context.remaining_s if context else None,
             )
         except grpc.aio.AioRpcError as error:

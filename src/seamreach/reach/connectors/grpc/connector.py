@@ -13,11 +13,12 @@ from yarl import URL
 from seamreach.config import Patterns
 from seamreach.errors import ConfigError, suggest
 from seamreach.reach.connector import OVERSIZED, BaseConnector, Context, Declarations
-from seamreach.reach.connectors.grpc.channels import HEALTH_CHECK, Channel
+from seamreach.reach.connectors.grpc.channels import HEALTH_CHECK, Channel, message_limit
 from seamreach.reach.connectors.grpc.methods import Method, unary_methods
 from seamreach.reach.connectors.grpc.reflection import reflect
 from seamreach.reach.connectors.grpc.settings import GrpcSettings, MethodSettings
-from seamreach.reach.connectors.grpc.statuses import as_error, is_oversized
+from seamreach.reach.connectors.grpc.statuses import as_error, size_limit_met
+from seamreach.reach.connectors.logins import own_identity
 from seamreach.reach.errors import ReachError
 from seamreach.reach.identities.identity import Identity
 from seamreach.reach.resources import Resources
@@ -37,8 +38,7 @@ class GrpcConnector(BaseConnector):
         super().__init__(name, settings, resources)
         self._url = self._parse_url()
         self._roots = self._read("ca_file") if settings.ca_file else None
-        self._own_identity = self.identities.get(settings.discover_as or next(iter(self.identities), ""))
-        """For reflection and probes, which no agent asks for."""
+        self._own_identity = own_identity(self, settings.discover_as)
         self._channels: dict[str | None, Channel] = {}
         self._methods: dict[str, Method] = {}
         """By action."""
@@ -96,7 +96,7 @@ class GrpcConnector(BaseConnector):
                 raise ReachError("invalid_params", f"{action} cannot take these parameters: {error}") from None
             answer = await self._channel(context.identity).call(method.name, request, context)
         except grpc.aio.AioRpcError as error:
-            if is_oversized(error):
+            if size_limit_met(error) == message_limit(self.settings.max_result_bytes):
                 return OVERSIZED
             raise self._error(error) from error
         except SecretError as error:

@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from seamreach.errors import ConfigError, suggest
+from seamreach.errors import ConfigError
 from seamreach.reach.settings import ActionSettings, ConnectorSettings
 
 
@@ -23,9 +23,6 @@ class GrpcSettings(ConnectorSettings, frozen=True, kw_only=True):
     actions: dict[str, MethodSettings] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.discover_as is not None and self.discover_as not in self.identities:
-            hint = suggest(self.discover_as, self.identities)
-            raise ConfigError(f'there is no identity "{self.discover_as}". {hint}', ("discover_as",))
         for name, identity in self.identities.items():
             if identity.query:
                 raise ConfigError("gRPC has no query. Give the key as `header`.", ("identities", name))

@@ -72,7 +72,7 @@ class Pager:
         if settings.by in ("page", "offset"):
             name, (start, step) = self._names[0], (settings.first_page, 1) if settings.by == "page" else (0, count)
             return Position({name: int(at.get(name, start)) + step}) if count else None
-        found = opened(find(data, settings.next)) if settings.next else _next_link(response)
+        found = opened(find(data, settings.next)) if settings.next else response.link("next")
         if found is None or found is False or found == "":
             return None
         if settings.by == "link":
@@ -88,8 +88,3 @@ class Pager:
     def _free_names(self, params: Mapping[str, Any]) -> set[str]:
         given = {name.casefold() for name in params if name != self.argument}
         return set(self.own_names) or {name for name in self._names if name.casefold() not in given}
-
-
-def _next_link(response: Response) -> str | None:
-    links = response.links.values()
-    return next((str(link["url"]) for link in links if "next" in str(link.get("rel")).lower().split()), None)

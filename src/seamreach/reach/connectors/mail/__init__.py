@@ -1,5 +1,5 @@
 """E-mail, over SMTP."""
 
-from seamreach.reach.connectors.mail.connector import MailConnector
+from seamreach.errors import import_extra
 
-__all__ = ["MailConnector"]
+import_extra("aiosmtplib", extra="mail")

@@ -4,26 +4,24 @@ import asyncio
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from seamreach.errors import ConfigError, import_extra
+import aiosmtplib
+
+from seamreach.errors import ConfigError
 from seamreach.reach.connector import BaseConnector, Context, Declarations
+from seamreach.reach.connectors.details import as_detail
+from seamreach.reach.connectors.logins import require_logins
 from seamreach.reach.connectors.mail.addresses import CONTROL, Domains, Mailbox, mailbox
 from seamreach.reach.connectors.mail.message import compose
 from seamreach.reach.connectors.mail.settings import MailSettings
-from seamreach.reach.connectors.ready_made import adjusted, require_logins
+from seamreach.reach.connectors.ready_made import adjusted
 from seamreach.reach.errors import ReachError
 from seamreach.reach.identities.identity import Identity
 from seamreach.reach.resources import Resources
 from seamreach.reach.settings import ActionSettings
 from seamreach.secrets import SecretError
 
-if TYPE_CHECKING:
-    import aiosmtplib
-else:
-    aiosmtplib = import_extra("aiosmtplib", extra="mail")
-
-MAX_REPLY_CHARS = 300
 _FIELDS = ("to", "cc", "bcc")
 _CLOSING, _NEEDS_LOGIN = 421, 530
 
@@ -106,7 +104,7 @@ class MailConnector(BaseConnector):
         async with self._session(None) as smtp:
             await smtp.noop()
 
-    async def _offer(self, smtp: "aiosmtplib.SMTP", addresses: list[str]) -> tuple[list[str], list[dict[str, Any]]]:
+    async def _offer(self, smtp: aiosmtplib.SMTP, addresses: list[str]) -> tuple[list[str], list[dict[str, Any]]]:
         """Returns those that the server accepts, and those that it refuses. Raises if it accepts none."""
         accepted: list[str] = []
         refused: list[dict[str, Any]] = []
@@ -128,7 +126,7 @@ class MailConnector(BaseConnector):
         return accepted, refused
 
     @asynccontextmanager
-    async def _session(self, identity: Identity | None) -> AsyncIterator["aiosmtplib.SMTP"]:
+    async def _session(self, identity: Identity | None) -> AsyncIterator[aiosmtplib.SMTP]:
         security, port = self.settings.connection
         smtp = aiosmtplib.SMTP(
             hostname=self.settings.host, port=port, local_hostname=self._sender.domain, timeout=None,
@@ -151,8 +149,8 @@ class MailConnector(BaseConnector):
         finally:
             smtp.close()
 
-    def _reply(self, error: "aiosmtplib.SMTPResponseException") -> str:
-        return f"{error.code} {self.resources.secrets.redactor.redact(error.message)[:MAX_REPLY_CHARS]}"
+    def _reply(self, error: aiosmtplib.SMTPResponseException) -> str:
+        return f"{error.code} {as_detail(error.message, self.resources.secrets.redactor.redact)}"
 
 
 def _listed(params: dict[str, Any], field: str) -> list[Mailbox]:

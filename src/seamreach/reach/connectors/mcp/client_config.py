@@ -8,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from seamreach.reach.connectors.mcp.settings import is_reference, names_a_secret
+from seamreach.reach.connectors.mcp.settings import names_a_secret
+from seamreach.secrets import is_reference
 
 IDENTITY = "main"
 _PLACEHOLDER = re.compile(r"\$\{(?:(env|input):)?([\w.-]+)(?::-([^}]*))?\}")

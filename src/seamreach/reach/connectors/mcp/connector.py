@@ -13,9 +13,11 @@ from msgspec.structs import replace
 from seamreach.config import Patterns
 from seamreach.errors import suggest
 from seamreach.reach.connector import BaseConnector, Context, Declarations
+from seamreach.reach.connectors.details import as_detail
+from seamreach.reach.connectors.logins import own_identity
 from seamreach.reach.connectors.mcp.http import EXCHANGE, Exchange
 from seamreach.reach.connectors.mcp.pool import Pool, Pools
-from seamreach.reach.connectors.mcp.results import as_error, as_result, bounded, is_stale, never_ran
+from seamreach.reach.connectors.mcp.results import as_error, as_result, is_stale, never_ran
 from seamreach.reach.connectors.mcp.server import Server
 from seamreach.reach.connectors.mcp.session import NotOpened, Session
 from seamreach.reach.connectors.mcp.settings import McpSettings, ToolSettings
@@ -23,6 +25,7 @@ from seamreach.reach.errors import ReachError
 from seamreach.reach.identities.identity import Identity
 from seamreach.reach.resources import Resources
 from seamreach.secrets import SecretError
+from seamreach.traces import traceparent_of
 
 T = TypeVar("T")
 
@@ -38,8 +41,7 @@ class McpConnector(BaseConnector):
         self._server = Server(settings, resources, self.path)
         self._redact = resources.secrets.redactor.redact
         self._held: Pool | None = None
-        self._own_identity = self.identities.get(settings.discover_as or next(iter(self.identities), ""))
-        """For listings and probes, which no agent asks for."""
+        self._own_identity = own_identity(self, settings.discover_as)
         self._named = {
             action: declared.tool or action.removeprefix(f"{name}.") for action, declared in settings.actions.items()
         }
@@ -62,8 +64,8 @@ class McpConnector(BaseConnector):
             declared = self.settings.actions.get(action) or ToolSettings()
             if tool := offered.get(self._tools[action]):
                 description = declared.description or tool.description or tool.title or ""
-                declared = replace(declared, description=description, params=declared.params or tool.input_schema)
-                declarations[action] = declared
+                params = declared.params or _without_header_marks(tool.input_schema)
+                declarations[action] = replace(declared, description=description, params=params)
             elif action not in self._missed:
                 self._missed.add(action)
                 log.warning(
@@ -86,9 +88,11 @@ class McpConnector(BaseConnector):
 
         # `Client.call_tool` would send some calls again by itself.
         def call(session: Session) -> Awaitable[Any]:
-            return session.client.session.call_tool(self._tools[action], params, allow_input_required=True)
+            tool, meta = self._tools[action], _meta(context)
+            return session.client.session.call_tool(tool, params, meta=meta, allow_input_required=True)
 
-        result = await self._send(call, context.identity, context)
+        is_read = action in self.settings.actions and self.settings.actions[action].effect == "read"
+        result = await self._send(call, context.identity, context, is_read=is_read)
         if not isinstance(result, CallToolResult):
             raise ReachError("upstream_failed", f"{self.name} stopped to ask for input, which the gateway cannot give.")
         return as_result(self.name, result, self._redact)
@@ -110,15 +114,16 @@ class McpConnector(BaseConnector):
         identity: Identity | None,
         context: Context | None = None,
         *,
+        is_read: bool = False,
         may_resend: bool = True,
     ) -> T:
         """Sends again, once, only what the server turned away for its session or its credential."""
-        exchange = Exchange(headers=context.headers() if context else {})
+        exchange = Exchange(headers=context.headers() if context else {}, is_read=is_read)
         try:
             async with self._pool.session(identity, keeps_alive=context is not None) as session:
                 if context:
                     # Connecting gives up before the deadline does, which proves that a write never left.
-                    exchange.connect_timeout_s = max(0.001, context.remaining_s * 0.8)
+                    exchange.connect_timeout_s = max(0.001, round(context.remaining_s * 0.8, 2))
                     context.may_have_run = True
                 try:
                     return await _abandonable(request, session, exchange)
@@ -127,11 +132,11 @@ class McpConnector(BaseConnector):
                         session.retire()
                     raise
                 except ValueError as error:
-                    message = f"{self.name} sent an answer that is not valid: {bounded(str(error), self._redact)}"
+                    message = f"{self.name} sent an answer that is not valid: {as_detail(str(error), self._redact)}"
                     raise ReachError("upstream_failed", message) from error
                 except MCPError as error:
                     stale = is_stale(error, exchange, modern=session.modern)
-                    if context and (stale or never_ran(error, exchange)):
+                    if context and (stale or never_ran(exchange)):
                         context.may_have_run = False
                     died = self.settings.command and isinstance(error, ConnectionClosedError)
                     if stale or died or (exchange.status == 400 and error.code != INVALID_PARAMS):
@@ -139,16 +144,37 @@ class McpConnector(BaseConnector):
                     if not ((stale or exchange.renewed) and may_resend):
                         raise as_error(self.name, error, exchange, self._redact) from error
         except (NotOpened, SecretError) as error:
-            message = f"{self.name} cannot be reached, so nothing was sent: {bounded(str(error), self._redact)}"
+            message = f"{self.name} cannot be reached, so nothing was sent: {as_detail(str(error), self._redact)}"
             raise ReachError("upstream_failed", message, retryable=isinstance(error, NotOpened)) from error
         finally:
             if context:
                 context.upstream_status = exchange.status
-        return await self._send(request, identity, context, may_resend=False)
+        return await self._send(request, identity, context, is_read=is_read, may_resend=False)
 
 
 def action_name(connector: str, tool: str) -> str:
     return re.sub(r"[^\w.:-]", "_", f"{connector}.{tool}")
+
+
+def _meta(context: Context) -> Any:
+    """Whose call it is. A child process gets no headers, and MCP carries the trace here even over HTTP."""
+    known = {
+        "seamreach/caller": context.caller.label,
+        "seamreach/user_stamp": context.user_stamp,
+        "seamreach/idempotency_key": context.idempotency_key,
+        "traceparent": context.trace_id and traceparent_of(context.trace_id, context.request_id),
+    }
+    return {name: value for name, value in known.items() if value}
+
+
+def _without_header_marks(schema: Any) -> Any:
+    """`x-mcp-header` is between the server and its own client. At `/mcp` it would oblige the gateway to check one."""
+    if not isinstance(schema, dict):
+        return schema
+    kept = {key: value for key, value in schema.items() if key != "x-mcp-header"}
+    if isinstance(properties := schema.get("properties"), dict):
+        kept["properties"] = {name: _without_header_marks(each) for name, each in properties.items()}
+    return kept
 
 
 async def _abandonable(request: Callable[[Session], Awaitable[T]], session: Session, exchange: Exchange) -> T:

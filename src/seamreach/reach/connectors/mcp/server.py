@@ -10,11 +10,11 @@ from yarl import URL
 from seamreach.errors import ConfigError, KeyPath
 from seamreach.net import base_url
 from seamreach.reach.connectors.mcp.http import http_transport
-from seamreach.reach.connectors.mcp.settings import McpSettings, is_reference, names_a_secret
+from seamreach.reach.connectors.mcp.settings import McpSettings, names_a_secret, names_a_setting
 from seamreach.reach.connectors.mcp.stdio import Child
 from seamreach.reach.identities.identity import Identity
 from seamreach.reach.resources import Resources
-from seamreach.secrets import Secret, SecretError
+from seamreach.secrets import Secret, SecretError, is_reference
 
 MIN_MESSAGE_BYTES = 32 * 2**20
 """Far above a result's cap: images are described and not passed on, and tool lists are messages too."""
@@ -25,13 +25,14 @@ Launch = tuple[list[str], dict[str, str]]
 
 class Server:
     def __init__(self, settings: McpSettings, resources: Resources, path: KeyPath) -> None:
-        self._settings, self._path = settings, path
+        self._settings, self._resources, self._path = settings, resources, path
         self._cwd = resources.folder / Path(settings.cwd).expanduser()
         self._max_message_bytes = max(MIN_MESSAGE_BYTES, 4 * settings.max_result_bytes)
 
         def held(value: str, *place: str | int) -> Secret | str:
             # Redacting an ordinary setting, such as a folder, would garble results.
-            secret = is_reference(value) or (len(place) > 1 and names_a_secret(str(place[-1])))
+            name = str(place[-1]) if len(place) > 1 else ""
+            secret = is_reference(value) or (names_a_secret(name) and not names_a_setting(name))
             return resources.secrets.resolve(value, (*path, *place)) if secret else value
 
         self._env = {name: held(value, "env", name) for name, value in settings.env.items()}
@@ -62,7 +63,8 @@ class Server:
         except ConfigError as error:
             raise SecretError(str(error)) from None
         url = URL(target[0].strip())  # as written: servers tell /mcp from /mcp/
-        return http_transport(url, identity, self._read_headers, max_message_bytes=self._max_message_bytes), ()
+        limit = self._max_message_bytes
+        return http_transport(url, identity, self._read_headers, self._resources, max_message_bytes=limit), ()
 
     async def _read_headers(self) -> dict[str, str]:
         return {name: await _read(value) for name, value in self._headers.items()}

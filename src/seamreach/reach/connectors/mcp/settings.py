@@ -5,13 +5,15 @@ import re
 from msgspec import field
 
 from seamreach.config import Section
-from seamreach.errors import ConfigError, suggest
+from seamreach.errors import ConfigError
 from seamreach.net import is_header_value
 from seamreach.reach.settings import ActionSettings, ConnectorSettings, Positive
 
-_REFERENCE = re.compile(r"(env|file|vault)://")
 _SECRET_NAME = re.compile(
     r"key|token|secret|passw|pwd|auth|credential|cookie|dsn|(\b|_)(pat|pass)(\b|_)", re.IGNORECASE
+)
+_SETTING_NAME = re.compile(
+    r"(\b|_)(mode|type|method|enabled|required|ttl|timeout|limit|file|path|dir|name|author|max_tokens)$", re.IGNORECASE
 )
 
 
@@ -47,9 +49,6 @@ class McpSettings(ConnectorSettings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if bool(self.url) == bool(self.command):
             raise ConfigError('give either "url", for a server over HTTP, or "command", for one that the gateway runs.')
-        if self.discover_as is not None and self.discover_as not in self.identities:
-            hint = suggest(self.discover_as, self.identities)
-            raise ConfigError(f'there is no identity "{self.discover_as}". {hint}', ("discover_as",))
         if self.url:
             self._check_http()
         else:
@@ -75,9 +74,10 @@ class McpSettings(ConnectorSettings, frozen=True, kw_only=True):
                 raise ConfigError(f"the server would not get this credential. {fix}", ("identities", name))
 
 
-def is_reference(value: str) -> bool:
-    return _REFERENCE.match(value) is not None
-
-
 def names_a_secret(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
+
+
+def names_a_setting(name: str) -> bool:
+    """Whether a name is only about a secret, as `AUTH_MODE` is."""
+    return _SETTING_NAME.search(name) is not None

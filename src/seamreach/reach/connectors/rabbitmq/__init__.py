@@ -1,5 +1,5 @@
 """RabbitMQ, with publisher confirms."""
 
-from seamreach.reach.connectors.rabbitmq.connector import RabbitConnector
+from seamreach.errors import import_extra
 
-__all__ = ["RabbitConnector"]
+import_extra("aio_pika", extra="rabbitmq")

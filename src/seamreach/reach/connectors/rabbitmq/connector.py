@@ -5,26 +5,22 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import aio_pika
+import aiormq
 import msgspec
 from yarl import URL
 
-from seamreach.errors import ConfigError, import_extra
+from seamreach.errors import ConfigError
 from seamreach.reach.connector import BaseConnector, Context, Declarations
-from seamreach.reach.connectors.ready_made import require_logins
+from seamreach.reach.connectors.logins import own_identity, require_logins
+from seamreach.reach.connectors.rabbitmq.channels import Channels
 from seamreach.reach.errors import ReachError
 from seamreach.reach.identities.identity import Identity
 from seamreach.reach.resources import Resources
 from seamreach.reach.settings import ActionSettings, ConnectorSettings, Positive
 from seamreach.secrets import SecretError
-
-if TYPE_CHECKING:
-    import aio_pika
-    import aiormq
-else:
-    aio_pika = import_extra("aio_pika", extra="rabbitmq")
-    aiormq = import_extra("aiormq", extra="rabbitmq")
 
 MAX_KEY_BYTES = 255
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -54,8 +50,6 @@ class RabbitConnector(BaseConnector):
     settings: RabbitSettings
 
     def __init__(self, name: str, settings: RabbitSettings, resources: Resources) -> None:
-        from seamreach.reach.connectors.rabbitmq.channels import Channels
-
         super().__init__(name, settings, resources)
         require_logins(self)
         self._secret_url = resources.secrets.resolve(settings.url, (*self.path, "url"))
@@ -104,9 +98,8 @@ class RabbitConnector(BaseConnector):
         return {"confirmed": True, "message_id": message.message_id}
 
     async def probe(self, instance: str) -> None:
-        identity = next(iter(self.identities.values()), None)
         try:
-            async with self._channel(identity) as channel:
+            async with self._channel(own_identity(self)) as channel:
                 await channel.set_qos(prefetch_count=0)  # a round trip that needs no permission
         except ReachError as error:
             if error.retryable:  # one identity's bad password must not shut the broker for the others
@@ -116,7 +109,7 @@ class RabbitConnector(BaseConnector):
         await self._channels.aclose()
 
     @asynccontextmanager
-    async def _channel(self, identity: Identity | None) -> AsyncIterator["aio_pika.abc.AbstractChannel"]:
+    async def _channel(self, identity: Identity | None) -> AsyncIterator[aio_pika.abc.AbstractChannel]:
         try:
             url = await self._url()
             if identity:
@@ -159,7 +152,7 @@ class RabbitConnector(BaseConnector):
         return key
 
 
-def _message(action: str, params: dict[str, Any], context: Context) -> "aio_pika.Message":
+def _message(action: str, params: dict[str, Any], context: Context) -> aio_pika.Message:
     return aio_pika.Message(
         msgspec.json.encode(params),
         content_type="application/json",

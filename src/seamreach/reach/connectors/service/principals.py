@@ -17,9 +17,7 @@ from seamreach.reach.identities.identity import Identity
 from seamreach.reach.identities.settings import IdentitySettings
 from seamreach.reach.policy.rules import rules_for
 from seamreach.reach.resources import Resources
-from seamreach.secrets import Redactor, Secret, Secrets
-
-_REFERENCES = ("env://", "file://", "vault://")
+from seamreach.secrets import Redactor, Secret, Secrets, is_reference
 
 
 class Packer:
@@ -38,7 +36,7 @@ class Packer:
     async def _resolved(self, value: Any) -> Any:
         if isinstance(value, dict):
             return {key: await self._resolved(item) for key, item in value.items() if item is not None}
-        return await self._secret(value).read() if isinstance(value, str) and value.startswith(_REFERENCES) else value
+        return await self._secret(value).read() if isinstance(value, str) and is_reference(value) else value
 
 
 class Unpacker:

@@ -11,7 +11,7 @@ from yarl import URL
 
 from seamreach.errors import ConfigError
 from seamreach.reach.connector import BaseConnector
-from seamreach.reach.connectors.ready_made import require_logins
+from seamreach.reach.connectors.logins import require_logins
 from seamreach.reach.connectors.sql.driver import failed
 from seamreach.reach.errors import ReachError
 from seamreach.reach.identities.identity import Identity

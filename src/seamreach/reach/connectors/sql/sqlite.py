@@ -3,9 +3,9 @@
 import asyncio
 import sqlite3
 import threading
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from seamreach.reach.errors import ReachError
 from seamreach.reach.identities.identity import Identity
 
 THREADS = 8
+TURN_WAIT_S = 0.02
 STEPS_BETWEEN_CHECKS = 100_000
 MAX_VALUE_BYTES = 100_000_000  # SQLite builds values in the gateway's own memory
 
@@ -76,6 +77,7 @@ class SqliteDriver:
         if not self._file.is_file():
             raise ConfigError(f"{self._file} does not exist. Correct the path, or create the database first.", place)
         self._threads = ThreadPoolExecutor(THREADS, f"seamreach-{connector.name}")
+        self._turn = threading.Lock()
 
     async def run(
         self, statement: Statement, values: Mapping[str, Any], table: Table, context: Context, *, read_only: bool
@@ -104,7 +106,7 @@ class SqliteDriver:
 
     def _run(self, query: str, values: Mapping[str, Any], table: Table, job: _Job, *, read_only: bool) -> None:
         uri, wait_s = f"{self._file.as_uri()}?mode={'ro' if read_only else 'rw'}", job.context.remaining_s
-        with closing(sqlite3.connect(uri, uri=True, timeout=wait_s, isolation_level=None)) as database:
+        with self._in_turn(), closing(sqlite3.connect(uri, uri=True, timeout=wait_s, isolation_level=None)) as database:
             database.text_factory = lambda text: text.decode(errors="replace")
             database.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)  # ATTACH and VACUUM INTO would open other files
             database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
@@ -124,6 +126,19 @@ class SqliteDriver:
                 table.rows_affected = database.execute("SELECT changes()").fetchone()[0]
                 if job.begin_commit():
                     database.commit()
+
+    @contextmanager
+    def _in_turn(self) -> Iterator[None]:
+        """sqlite3 lets go of the GIL at each row, and threads that fight for it cost five times the CPU.
+
+        So quick statements run one after another, and a slow one holds nobody up for long.
+        """
+        has_turn = self._turn.acquire(timeout=TURN_WAIT_S)
+        try:
+            yield
+        finally:
+            if has_turn:
+                self._turn.release()
 
     def _explain(self, error: sqlite3.Error, context: Context, *, read_only: bool) -> ReachError:
         code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
