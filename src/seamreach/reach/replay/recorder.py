@@ -5,7 +5,7 @@ import logging
 import os
 import random
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,6 +16,8 @@ from urllib.parse import quote
 import msgspec
 
 from seamreach.access.callers import Caller
+from seamreach.access.policies import PolicySettings
+from seamreach.access.settings import AccessSettings
 from seamreach.audit import redact_json
 from seamreach.config import Patterns
 from seamreach.reach.catalog import Action
@@ -44,6 +46,8 @@ class Exchange(NamedTuple):
     user_stamp: str | None
     params: bytes
     """As JSON, taken before the connector could change them."""
+    masked: Sequence[str] = ()
+    """In a connector service, the gateway's `Recorder.sensitive_in`."""
 
 
 class _Waiting(NamedTuple):
@@ -68,6 +72,18 @@ class Recorder:
         self._writer: asyncio.Task[None] | None = None
         self._declared: dict[tuple[Path, str], Declared] = {}
         self._warned: set[str] = set()
+        self._policies: list[PolicySettings] = []
+        self._sensitive: dict[str, list[str]] = {}
+
+    def follow(self, access: AccessSettings) -> None:
+        holders = (*access.roles.values(), *access.agents.values())
+        self._policies, self._sensitive = [policy for holder in holders for policy in holder.policies], {}
+
+    def sensitive_in(self, action: str) -> list[str]:
+        """The fields that any agent is kept from. A snapshot is read by others than the agent that called."""
+        if action not in self._sensitive:
+            self._sensitive[action] = _sensitive(each for each in self._policies if action in Patterns(each.actions))
+        return self._sensitive[action]
 
     def add(self, exchange: Exchange, outcome: bytes | ReachError, settings: RecordSettings) -> None:
         """`outcome` is the result as JSON, or the error."""
@@ -78,6 +94,7 @@ class Recorder:
             return
         kept = Refusal(outcome.code, outcome.message) if isinstance(outcome, ReachError) else outcome
         self._waiting_bytes += 500 + len(exchange.params) + (len(kept) if isinstance(kept, bytes) else 0)
+        exchange = exchange._replace(masked=[*exchange.masked, *self.sensitive_in(exchange.action.name)])
         self._waiting.append(_Waiting(exchange, kept, settings, datetime.now(UTC)))
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write_waiting())
@@ -132,11 +149,14 @@ class Recorder:
             _logger.warning("%s", problem)
 
 
+def _sensitive(policies: Iterable[PolicySettings]) -> list[str]:
+    return sorted({name for policy in policies for name in (*policy.sensitive.refuse, *policy.sensitive.mask)})
+
+
 def _snapshot(waiting: _Waiting, redact: Callable[[str], str]) -> Snapshot:
     exchange, outcome = waiting.exchange, waiting.outcome
     action, caller = exchange.action, exchange.caller
-    policies = [policy.sensitive for policy in rules_for(caller, action.name).policies]
-    masked = sorted({*waiting.settings.mask, *(name for each in policies for name in (*each.refuse, *each.mask))})
+    masked = sorted({*waiting.settings.mask, *exchange.masked, *_sensitive(rules_for(caller, action.name).policies)})
     sensitive = SensitiveFields(mask=masked)
     params, sent = sensitive.hide(decode_exactly(exchange.params))
     result, error = None, None

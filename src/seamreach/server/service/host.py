@@ -97,9 +97,8 @@ class Host:
             return _unsent("degraded", f"This instance cannot serve {request.action} now.", retryable=True)
         deadline, stamp = monotonic() + request.remaining_ms / 1000, request.user_stamp
         context = Context(request.request_id, caller, request.trace_id, stamp, identity, deadline, instance.name)
-        exchange = Exchange(
-            action, caller, identity.name if identity else None, request.request_id, stamp, _encode(request.params)
-        )
+        name, params = identity.name if identity else None, _encode(request.params)
+        exchange = Exchange(action, caller, name, request.request_id, stamp, params, request.masked)
         outcome = await self._outcome(action, request.params, context)
         if outcome is None:
             return Answer(oversized=True)

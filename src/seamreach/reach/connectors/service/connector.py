@@ -24,13 +24,19 @@ from seamreach.reach.errors import ReachError
 from seamreach.reach.health.reports import HealthReport
 from seamreach.reach.health.system import System
 from seamreach.reach.health.systems import Systems
+from seamreach.reach.replay.recorder import Recorder
 from seamreach.reach.resources import Resources
 from seamreach.reach.settings import ActionSettings
 from seamreach.secrets import SecretError
 
 ENVELOPE_BYTES = 64_000
-# An instance answers with these before its connector sees the call: a wrong token, and draining.
-_NOT_TAKEN = (401, 421)
+_NOT_TAKEN = {
+    400: "could not read the call",
+    401: "does not accept the gateway's key",
+    413: "takes no call of this size",
+    421: "is shutting down",
+}
+"""An instance answers with these before its connector sees the call."""
 _decode_answer = msgspec.json.Decoder(Answer).decode
 
 
@@ -119,6 +125,7 @@ class ServiceConnector(BaseConnector):
     async def invoke(self, action: str, params: dict[str, Any], context: Context) -> Any:
         context.may_have_run = False
         target = self._target(action, context.instance)
+        context.instance = target.name
         try:
             answer = await self._hand_over(target, action, params, context)
         except NetworkError as error:
@@ -175,6 +182,7 @@ class ServiceConnector(BaseConnector):
             user_stamp=context.user_stamp,
             remaining_ms=context.remaining_s * 1000,
             principal=principal,
+            masked=self.resources.shared(Recorder).sensitive_in(action),
         )
         is_read = target.actions[action].get("effect") == "read"
         client = self.resources.http if is_read else self.resources.write_http
@@ -184,8 +192,7 @@ class ServiceConnector(BaseConnector):
         context.may_have_run = True
         response = await client.send("POST", url, headers=headers, body=body, connect_timeout_s=connect_s)
         try:
-            if response.status in _NOT_TAKEN:
-                why = "is shutting down" if response.status == 421 else "does not accept the gateway's key"
+            if why := _NOT_TAKEN.get(response.status):
                 raise NetworkError(f"{target.address} {why}", sent=False)
             if response.status != 200:
                 raise NetworkError(f"{target.address} answered HTTP {response.status}", sent=True)

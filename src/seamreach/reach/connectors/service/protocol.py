@@ -60,6 +60,8 @@ class Request(Struct, kw_only=True):
     user_stamp: str | None = None
     remaining_ms: float
     principal: Raw
+    masked: list[str] = field(default_factory=list)
+    """The fields that a snapshot of the call must not hold."""
 
 
 class Answer(Struct, kw_only=True):
