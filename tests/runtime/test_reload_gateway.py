@@ -118,6 +118,7 @@ async def test_editing_a_connector_never_hides_the_actions_that_its_system_names
     file, answers = tmp_path / "seamreach.yaml", []
     write(1000)
     async with Reach.local(file, agent="support", data=tmp_path) as reach:
+        await reach.invoke("shop.list")
         write(20_000)
         for _ in range(100):
             answers.append(await reach.invoke("shop.list"))

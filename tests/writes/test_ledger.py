@@ -5,6 +5,7 @@ import pytest
 
 from seamreach.reach.upkeep import Upkeep
 from seamreach.reach.writes.ledger import write_state
+from seamreach.store import CommitInDoubt
 from tests.support.cli import seamreach
 from tests.support.downstream import HANG, RESET, Answer, downstream, until
 from tests.support.gateway import ADMIN_KEY, TOKEN, crm_config, running_gateway
@@ -167,3 +168,27 @@ async def test_retention_keeps_recent_and_unknown_writes(crm, tmp_path, monkeypa
             await resources.shared(Upkeep).expire()
             for table in ("writes", "calls"):
                 assert await resources.store.fetch(f"SELECT request_id FROM {table} ORDER BY 1") == kept
+
+
+@pytest.mark.parametrize("landed", [True, False])
+async def test_a_claim_whose_commit_is_in_doubt_uses_up_no_approval(crm, tmp_path, monkeypatch, landed):
+    async with running_gateway(crm_config(crm.url, APPROVAL), tmp_path) as served:
+        assert await create(served) == "approval_required"
+        await decide(served, (await waiting(served))[0]["id"], "approved")
+        store = served.gateway.resources.store
+        transact, withdrawn = store.transact, asyncio.Event()
+
+        async def breaking(transaction):
+            name = transaction.__name__
+            result = await transact(transaction) if landed or name != "take" else None
+            if name == "take":
+                raise CommitInDoubt("the connection broke")
+            if name == "withdraw":
+                withdrawn.set()
+            return result
+
+        with monkeypatch.context() as patch:
+            patch.setattr(store, "transact", breaking)
+            assert await create(served) == "overloaded"
+            await withdrawn.wait()
+        assert [await create(served), await create(served), len(crm.requests)] == ["ok", "approval_required", 1]

@@ -17,7 +17,7 @@ from seamreach.reach.policy.rules import rules_for
 from seamreach.reach.stages.approval import refusal
 from seamreach.reach.stages.audit import outlived_caller
 from seamreach.reach.writes import claims
-from seamreach.reach.writes.claims import Claim, NotApproved, Write
+from seamreach.reach.writes.claims import Claim, NotApproved
 from seamreach.reach.writes.inbox import announce_unknown
 from seamreach.reach.writes.intent import describe, key_of
 from seamreach.reach.writes.ledger import Ledger, problem_of, unavailable, unsettled
@@ -72,8 +72,8 @@ class _Write:
     async def run(self, send: Handler) -> msgspec.Raw:
         call, claim, ledger = self._call, self._claim, self._ledger
         try:
-            while isinstance(taken := await self._route.resources.store.transact(claims.take(claim)), Write):
-                if (answer := await ledger.answer(taken, claim.key, call)) is not None:
+            while earlier := await self._route.resources.store.transact(claims.take(claim)):
+                if (answer := await ledger.answer(earlier, claim.key, call)) is not None:
                     return answer
         except StoreError as error:
             call.decide("claim", "refused")
@@ -90,7 +90,7 @@ class _Write:
             if call.sent:
                 await self._end_in(error)
             else:
-                await ledger.record(partial(claims.give_back, claim, taken))
+                await ledger.record(partial(claims.give_back, claim))
                 call.decide("claim", "returned")
             raise
         await ledger.record(partial(claims.succeed, claim, bytes(result).decode(), caller_gone=self.caller_gone))

@@ -6,6 +6,7 @@ be sending it or, once it is `ok`, handing the result to its caller.
 
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from seamreach.reach.writes import approvals
@@ -40,7 +41,8 @@ class Write(NamedTuple):
         return self.ended_at is None or now < self.ended_at + HOLD_S
 
 
-class Claim(NamedTuple):
+@dataclass(slots=True)
+class Claim:
     key: Key
     id: str
     action: str
@@ -49,6 +51,8 @@ class Claim(NamedTuple):
     """On the wall clock, which other processes share."""
     repeat: bool
     needs_approval: bool
+    approval: str | None = None
+    """The one that `take` used. It is set before the commit, which may end in doubt."""
 
 
 class NotApproved(Exception):
@@ -70,8 +74,8 @@ def obstacle(rows: Iterable[Row], key: Key, *, repeat: bool) -> Write | None:
     return min(holding, key=lambda write: write.ended_at is not None, default=None)
 
 
-def take(claim: Claim) -> Transaction[Write | str | None]:
-    """Gives the write that is in the way or else, having claimed, the id of the approval that it used."""
+def take(claim: Claim) -> Transaction[Write | None]:
+    """Claims, or else gives the write that is in the way."""
     key = claim.key
     while True:  # again only if another process claimed in between
         rows = yield RELATED, key
@@ -90,28 +94,28 @@ def take(claim: Claim) -> Transaction[Write | str | None]:
             )
         ):
             break
-    if not claim.needs_approval:
-        return None
-    if approval := (yield from approvals.use(key)):
-        return approval
-    raise NotApproved
+    if claim.needs_approval:
+        claim.approval = yield from approvals.use(key)
+        if claim.approval is None:
+            raise NotApproved
+    return None
 
 
-def give_back(claim: Claim, approval: str | None) -> Transaction[None]:
+def give_back(claim: Claim) -> Transaction[None]:
     """For a write that was never sent."""
     removed = yield f"DELETE FROM writes WHERE {_OWN} AND ended_at IS NULL RETURNING id", _own(claim)
-    if removed and approval:
-        yield from approvals.give_back(claim.key, approval)
+    if removed and claim.approval:
+        yield from approvals.give_back(claim.key, claim.approval)
 
 
 def withdraw(claim: Claim) -> Transaction[None]:
     """For a claim whose commit is in doubt. It may still be landing, and only an insert waits for that."""
-    yield (
+    never_landed = yield (
         "INSERT INTO writes (tenant, agent, fingerprint, request_id, id, action, claimed_at, busy_until, state)"
-        " VALUES ($1, $2, $3, $4, $5, $6, 0, 0, 'running') ON CONFLICT DO NOTHING",
+        " VALUES ($1, $2, $3, $4, $5, $6, 0, 0, 'running') ON CONFLICT DO NOTHING RETURNING id",
         (*claim.key, claim.id, claim.action),
     )
-    yield from give_back(claim, None)
+    yield from give_back(replace(claim, approval=None) if never_landed else claim)
 
 
 def succeed(claim: Claim, result: str, *, caller_gone: bool) -> Transaction[None]:
