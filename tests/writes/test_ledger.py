@@ -191,4 +191,4 @@ async def test_a_claim_whose_commit_is_in_doubt_uses_up_no_approval(crm, tmp_pat
             patch.setattr(store, "transact", breaking)
             assert await create(served) == "overloaded"
             await withdrawn.wait()
-        assert [await create(served), await create(served), len(crm.requests)] == ["ok", "approval_required", 1]
+        assert [await create(served), await create(served), len(crm.requests)] == [{"ok": True}, "approval_required", 1]
