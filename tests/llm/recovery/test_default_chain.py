@@ -45,6 +45,13 @@ async def test_what_the_default_chain_does(kind):
 
 
 @on_fake_clock
+async def test_fallbacks_share_the_one_budget_of_attempts():
+    models = [FakeModel(failing("server")) for _ in "abc"]
+    assert (await reply_of(seam_of(*models))).finish.attempts == 4
+    assert [len(model.requests) for model in models] == [2, 1, 1]
+
+
+@on_fake_clock
 async def test_backoff_doubles_from_its_base_with_jitter():
     usual, quick = FakeModel(failing("server")), FakeModel(failing("server"))
     await reply_of(seam_of(usual))

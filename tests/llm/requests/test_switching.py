@@ -48,6 +48,8 @@ async def test_a_spoken_answer_returns_with_its_state(wire, protocol):
 async def test_state_goes_to_no_other_account(wire, protocol):
     history, _, _ = await loop(wire, protocol, 1)
     assert "SIGNED" not in (await loop(wire, protocol, 1, history, api_key="another"))[2]
+    twin = {"seam": wire.open({"twin": {"protocol": protocol}}), "model": f"twin/{MODELS[protocol]}"}
+    assert "SIGNED" not in (await loop(wire, protocol, 1, history, **twin))[2]
 
 
 @pytest.mark.parametrize("protocol", BOUND)

@@ -17,7 +17,7 @@ async def test_a_citation_names_its_page_and_the_words_that_it_supports(protocol
 
 
 async def test_the_guard_sees_what_a_citation_quotes():
-    async with Wire(whole(cited("anthropic"))) as wire:
-        async with Seam(wire.config("anthropic"), interceptors=[OutputGuard("Clear skies")]) as seam:
-            chunks = [chunk async for chunk in seam.stream("hi", model="p/m")]
+    guard = OutputGuard("Clear skies")
+    async with Wire(whole(cited("anthropic"))) as wire, Seam(wire.config("anthropic"), interceptors=[guard]) as seam:
+        chunks = [chunk async for chunk in seam.stream("hi", model="p/m")]
     assert (chunks[-1].reason, "Clear" in to_json(chunks)) == ("content_filter", False)

@@ -27,7 +27,7 @@ async def test_waiting_for_headers_counts_towards_first_output():
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 async def test_heartbeats_do_not_put_off_a_timeout(protocol, setting):
     own = {"openai-chat": chat(content=""), "openai-responses": responses("in_progress", response={"id": "r"})}
-    beat = b": beat\n\n" + encode(protocol, {"type": "ping"}, own.get(protocol, {"x": 1}))
+    beat = b": beat\n\n" + encode(protocol, {"type": "ping"}, {"choices": []}, own.get(protocol, {"x": 1}))
     beat = frame("ping", {}) if protocol == "bedrock" else beat
     output = encode(protocol, text(protocol, "a")) if setting == "idle_timeout_ms" else b""
     script = chain([head(), piece(output)], cycle([piece(beat), 0.005]))

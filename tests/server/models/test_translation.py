@@ -91,3 +91,12 @@ async def test_a_fallback_that_refuses_a_clients_field_still_answers(tmp_path, p
     ):
         assert (await sdk.ask("both", HI, tools=["weather"], parallel_tool_calls=False)).text == "Fine."
     assert ["parallel_tool_calls" in received.body for received in provider.requests] == [True, True, False]
+
+
+async def test_a_call_cut_by_the_limit_is_an_incomplete_item_of_an_incomplete_response(gateway, provider):
+    provider.play([Say("Let me see.", calls=[Call("f", '{"a":')], reason="length")])
+    async with Responses(gateway.url) as client:
+        events = await client.sdk.responses.create(model="via-anthropic/m", input=HI, stream=True)
+        *_, last = [event async for event in events]
+    assert (last.type, last.response.incomplete_details.reason) == ("response.incomplete", "max_output_tokens")
+    assert [item.status for item in last.response.output] == ["completed", "incomplete"]

@@ -48,7 +48,7 @@ def _first_call(request: ChatRequest) -> str | None:
     """Names a tool loop that has no session. Its opening words alone may be those of every other request."""
     messages = [message for message in request.messages if isinstance(message, Message)]
     call = next((call for message in messages for call in message.tool_calls), None)
-    return call and f"{call.id}\n{messages[0].text}\n{call.arguments}"
+    return f"{call.id}\n{messages[0].text}\n{call.arguments}" if call else None
 
 
 def _last_issuer(request: ChatRequest) -> str | None:

@@ -1,15 +1,14 @@
 """A client's Converse request to a `ChatRequest`. The model, and whether to stream, are in the URL."""
 
 from mimetypes import guess_type
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
 from seamreach.llm.messages import ContentBlock, Document, Image, Message, Opaque, Text, Thinking, ToolCall, ToolResult
 from seamreach.llm.request import ChatRequest, Tool
 from seamreach.llm.wire.answering import Incoming, bad_field, dump, read_body, turn_of
-
-Json = dict[str, Any]
+from seamreach.llm.wire.parts import Json
 
 
 class _Message(msgspec.Struct):

@@ -7,8 +7,7 @@ from zlib import crc32
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, FailureKind, Finish, OutputBlock, Usage
 from seamreach.llm.messages import Text, Thinking, ToolCall
 from seamreach.llm.wire.answering import Encoder, HttpAnswer, arguments_object, dump, worded
-
-Json = dict[str, Any]
+from seamreach.llm.wire.parts import Json
 
 _REASONS = {
     "stop": "end_turn",

@@ -1,12 +1,9 @@
 """Chunks to a generateContent answer. A call goes whole, and a signature rides on the next call or on the end."""
 
-from typing import Any
-
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, FailureKind, Finish, OutputBlock
 from seamreach.llm.messages import Text, Thinking, ToolCall
 from seamreach.llm.wire.answering import Encoder, arguments_object, dump, worded
-
-Json = dict[str, Any]
+from seamreach.llm.wire.parts import Json
 
 _REASONS = {"length": "MAX_TOKENS", "pause": "CONTINUATION", "content_filter": "SAFETY"}
 _RPC = "type.googleapis.com/google.rpc."

@@ -13,9 +13,8 @@ from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, Fini
 from seamreach.llm.messages import Opaque, Text, Thinking, ToolCall
 from seamreach.llm.wire.answering import Encoder, ToolForm, dump
 from seamreach.llm.wire.openai_chat.outgoing import openai_error
+from seamreach.llm.wire.parts import Json
 from seamreach.llm.wire.sources import as_annotation
-
-Json = dict[str, Any]
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter", "pause": "steered"}
 # For each type of item: the family of its delta events, the field of their `.done`, and their other fields.
