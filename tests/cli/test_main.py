@@ -13,6 +13,7 @@ async def test_help_lists_every_command_and_loads_nothing_heavy(tmp_path):
     loaded = set(re.findall(r"\| +(\w+)$", outcome.err, re.MULTILINE))
 
     assert sorted(re.findall(r"^  (\w+)  ", outcome.out, re.MULTILINE)) == sorted(COMMANDS)
+    assert "..." not in outcome.out.partition("Commands:")[2]  # no summary is cut
     assert "typer" in loaded
     assert not loaded & {"aiohttp", "asyncio", "starlette", "uvicorn", "jsonschema_rs", "sqlite3"}
 

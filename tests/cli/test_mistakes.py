@@ -44,3 +44,7 @@ async def test_no_prompt(tmp_path):
 
 async def test_no_model(tmp_path):
     (await seamreach("ask", "Hi", cwd=tmp_path)).assert_refused("no model was named", "router.default")
+
+
+async def test_an_empty_url_does_not_mean_the_local_store(tmp_path):
+    (await seamreach("keys", "list", "--url", "", cwd=tmp_path)).assert_refused("whole address")

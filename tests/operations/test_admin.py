@@ -113,6 +113,8 @@ async def test_the_gateways_own_address_leads_to_the_console(config, tmp_path):
 
 async def test_a_suspension_stops_actions_and_models_and_outlasts_a_restart(system, config, tmp_path):
     async with running_gateway(config, tmp_path) as served:
+        await admin(served, "keys", {"name": "ci", "agent": "support"})
+        assert (await served.request("/admin/agents/key:ci/suspend", {}, key=ADMIN_KEY))[0] == 404  # no caller
         await admin(served, "agents/support/suspend", {})
     async with running_gateway(config, tmp_path) as served, Seam(url=served.url, key=KEY) as seam:
         assert "suspended" in (await refusal(served.reach.invoke(*READ))).message
@@ -126,6 +128,7 @@ async def test_a_suspension_stops_actions_and_models_and_outlasts_a_restart(syst
         assert [(record["operator"], record["action"]) for record in records] == [
             ("admin", "resume"),
             ("admin", "suspend"),
+            ("admin", "create key"),
         ]
 
 

@@ -29,7 +29,7 @@ def actions(
 
             async with Gateway(config_files(config), data=data, strict=False) as local:
                 return action_states(local.snapshot, agent)
-        async with remote_gateway(url, key) as gateway:
+        async with remote_gateway(url, key, agents_too=True) as gateway:
             try:
                 return await gateway.request(f"/admin/actions?{urlencode({'agent': agent or ''})}", list[ActionState])
             except ReachError as error:

@@ -1,12 +1,18 @@
 """`seamreach chat`: the agent loop in a terminal."""
 
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from seamreach.cli.options import DEFAULT_DATA, ConfigOption, DataOption, ModelOption, SystemOption, config_files
+from seamreach.cli.options import (
+    ConfigOption,
+    DataOption,
+    ModelOption,
+    SystemOption,
+    config_files,
+    data_folder,
+)
 
 APPROVAL_WAIT_S = 3600
 
@@ -26,11 +32,10 @@ def chat(
     from seamreach.cli.dialogue import Dialogue
 
     files = config_files(config, required=agent is not None)
-    folder = data or (files[0].parent if files else Path()) / DEFAULT_DATA
     with ExitStack() as stack:
         seam = stack.enter_context(sync.Seam(files))
         reach = None if agent is None else stack.enter_context(sync.Reach.local(files, agent=agent, data=data))
         actions = [action.name for action in reach.actions()] if reach else []
-        sessions = None if session is None else folder / "sessions"
+        sessions = None if session is None else data_folder(config, data) / "sessions"
         talker = sync.Agent(seam, reach=reach, system=system, sessions=sessions, approval_wait=APPROVAL_WAIT_S)
         Dialogue(seam, talker, model=model, session=session).hold(actions)

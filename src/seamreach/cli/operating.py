@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 import typer
 
-from seamreach.cli.options import DEFAULT_DATA, config_files, gateway_url
+from seamreach.cli.options import config_files, data_folder, gateway_url
 from seamreach.errors import SeamreachError
 
 if TYPE_CHECKING:
@@ -43,10 +43,10 @@ def query_string(query: Any) -> str:
     return urlencode({name: value for name in query.__struct_fields__ if (value := getattr(query, name)) is not None})
 
 
-def remote_gateway(url: str, key: str | None) -> "aclosing[RemoteGateway]":
+def remote_gateway(url: str, key: str | None, *, agents_too: bool = False) -> "aclosing[RemoteGateway]":
     from seamreach.reach.remote import RemoteGateway
 
-    key = key or os.environ.get("SEAMREACH_ADMIN_KEY") or os.environ.get("SEAMREACH_KEY")
+    key = key or os.environ.get("SEAMREACH_ADMIN_KEY") or (os.environ.get("SEAMREACH_KEY") if agents_too else None)
     if not key:
         raise SeamreachError("--url needs an operator's key. Give it as --key, or set SEAMREACH_ADMIN_KEY.")
     return aclosing(RemoteGateway(url, key=key))
@@ -77,7 +77,7 @@ def _locate(config: list[Path] | None, data: Path | None, *, make: bool) -> tupl
     from seamreach.runtime.config import read_config
     from seamreach.store.sqlite import FILE_NAME
 
-    folder = data or config_files(config)[0].expanduser().parent / DEFAULT_DATA
+    folder = data_folder(config, data)
     loaded = read_config(config if data else config_files(config, required=False))
     if not (make or loaded.runtime.cluster or (folder / FILE_NAME).exists()):
         raise SeamreachError(f"{folder} holds no records. Name their folder with --data, or a gateway with --url.")

@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import re
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,6 +26,8 @@ def gateway_url(text: str | None) -> str | None:
         return None
     from seamreach.net import base_url
 
+    if not text.strip().lower().startswith(("http://", "https://")):
+        raise SeamreachError("--url takes the gateway's whole address, such as http://127.0.0.1:8080.")
     return str(without_console(base_url(text, ("--url",))))
 
 
@@ -60,6 +63,15 @@ AgentKeyOption = Annotated[
 def config_files(option: list[Path] | None, *, required: bool = True) -> list[Path]:
     """The files given, or else the default one. Unless it is `required`, the default may be absent."""
     return option or ([DEFAULT_CONFIG] if required or DEFAULT_CONFIG.exists() else [])
+
+
+def data_folder(config: list[Path] | None, data: Path | None) -> Path:
+    return data or config_files(config)[0].expanduser().parent / DEFAULT_DATA
+
+
+def import_from_here() -> None:
+    """Lets `module:Class` name a file in the working directory, as it would under `python -m`."""
+    sys.path.insert(0, str(Path.cwd()))
 
 
 def local_agent(

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from seamreach.cli.connector import import_from_here
-from seamreach.cli.options import ConfigOption, JsonOption, config_files
+from seamreach.cli.options import ConfigOption, JsonOption, config_files, import_from_here
 from seamreach.errors import SeamreachError, suggest
 
 if TYPE_CHECKING:

@@ -24,7 +24,7 @@ def trace(
     data: DataOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Show each decision and attempt of a call, or of every call in a trace."""
+    """Show each decision and attempt of a call, or of a trace."""
     from seamreach.cli.terminal import print_json, run
 
     records = run(_from_gateway(identifier, url, key) if url else _from_store(identifier, config, data))

@@ -15,9 +15,10 @@ def demo(
     config: ConfigOption = None,
     once: Annotated[bool, typer.Option("--once", help="Exit at the end, as it does without a terminal.")] = False,
 ) -> None:
-    """Watch an agent work a support ticket through the gateway, then find the cause of an incident in the console.
+    """Watch an agent work a support ticket through the gateway.
 
-    It needs no key, and leaves nothing behind. The config is read only to find --model.
+    Then find the cause of an incident in the console. It needs no key, and leaves nothing behind.
+    The config is read only to find --model.
     """
     from seamreach.cli.demo.story import tell
     from seamreach.cli.terminal import run

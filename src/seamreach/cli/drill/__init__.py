@@ -17,7 +17,7 @@ def drill(
     config: ConfigOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Slow and break a stand-in for an action's system, and show what agents would get."""
+    """Show what agents get as a stand-in system slows and breaks."""
     from seamreach.cli.drill.course import run_course
     from seamreach.cli.drill.plan import plan_for
     from seamreach.cli.drill.report import print_heading, print_steps

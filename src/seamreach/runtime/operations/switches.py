@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from seamreach.access.settings import RESERVED_PREFIXES
 from seamreach.errors import suggest
 from seamreach.reach.controls import Controls
 from seamreach.reach.errors import ReachError
@@ -12,9 +11,11 @@ from seamreach.runtime.operations.changes import Author
 
 
 async def switch_agent(gateway: Gateway, agent: str, *, suspend: bool, by: Author) -> dict[str, bool]:
-    controls = gateway.resources.shared(Controls)
-    known = gateway.snapshot.directory.callers.keys() | controls.suspended.keys()
-    if agent not in known and not agent.startswith(RESERVED_PREFIXES):
+    controls, directory = gateway.resources.shared(Controls), gateway.snapshot.directory
+    known = directory.callers.keys() | controls.suspended.keys()
+    if agent.startswith("key:"):  # an agent's own key calls under the agent's name
+        known |= {f"key:{key.name}" for key in await directory.stored.all() if key.kind == "role"}
+    if agent not in known and not agent.startswith("oidc:"):  # nothing lists a provider's subjects
         raise ReachError("not_found", f'There is no agent "{agent}". {suggest(agent, known)}')
     record_change(gateway, "suspend" if suspend else "resume", by, agent=agent)
     await controls.suspend(agent, by=by.name if suspend else None)

@@ -1,62 +1,17 @@
-"""`seamreach connector`: writes a first connector, and runs one as a service."""
+"""`seamreach connector run`: runs a connector as a service."""
 
-import os
-import re
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from seamreach.cli.options import without_console
+from seamreach.cli.options import import_from_here, without_console
 from seamreach.errors import SeamreachError
 
 KEY_VARIABLE = "SEAMREACH_CONNECTOR_KEY"
 PROBE_EVERY_MS = 5000
 
-connector = typer.Typer(help="Write and run a connector of your own.", no_args_is_help=True, rich_markup_mode=None)
 
-
-@connector.command()
-def new(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Such as stock. Its actions start with this.")],
-    folder: Annotated[Path, typer.Option("--folder", metavar="DIR", help="Where to write.")] = Path(),
-) -> None:
-    """Write a working connector and its test. Nothing is overwritten."""
-    from importlib.resources import files
-    from string import Template
-
-    from seamreach.cli.terminal import harmless, out, print_commands
-
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,39}", name):
-        raise SeamreachError("name a connector with up to 40 letters, digits, _ and -, and start with a letter.")
-    # The suffix keeps a name such as `calendar` or `redis` from hiding the library of that name.
-    module = f"{name.lower().replace('-', '_')}_connector"
-    kind = "".join(word[:1].upper() + word[1:] for word in re.split("[_-]", name)) + "Connector"
-    templates = {folder / f"{module}.py": "connector", folder / f"test_{module}.py": "test"}
-    if taken := next(filter(os.path.lexists, templates), None):
-        raise SeamreachError(f"{taken} already exists. Choose another name, or another --folder.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for path, part in templates.items():
-            template = Template(files("seamreach.cli").joinpath(f"starter_{part}.txt").read_text(encoding="utf-8"))
-            path.write_text(template.substitute(name=name, module=module, kind=kind), encoding="utf-8")
-            out.print(harmless("wrote", "green"), harmless(path), soft_wrap=True)
-    except OSError as error:
-        raise SeamreachError(f"{error.filename} cannot be written: {error.strerror}. Name another --folder.") from None
-    print_commands(
-        [
-            ("In that folder, test it", f"python -m pytest test_{module}.py"),
-            (
-                "Declare it under `connectors` in the gateway's config",
-                f"{name}: {{type: service, key: env://{KEY_VARIABLE}}}",
-            ),
-            ("Run it, with the same key in that variable", f"seamreach connector run {module}:{kind}"),
-        ]
-    )
-
-
-@connector.command()
 def run(
     target: Annotated[str, typer.Argument(metavar="MODULE:CLASS", help="A subclass of BaseConnector.")],
     gateway: Annotated[
@@ -143,8 +98,3 @@ def run(
                 )
 
     terminal.run(serve())
-
-
-def import_from_here() -> None:
-    """Lets `module:Class` name a file in the working directory, as it would under `python -m`."""
-    sys.path.insert(0, str(Path.cwd()))
