@@ -53,3 +53,17 @@ async def test_concurrent_calls_share_one_oauth_token_and_one_replacement(tmp_pa
             assert not await identity.renew({"Authorization": "Bearer token-number-2"})
             await served.invoke("crm.contact.read", {"id": "C-1"})
             assert crm.requests[-1].headers["Authorization"] == "Bearer token-number-2"
+
+
+@pytest.mark.parametrize(
+    ("way", "pair"), [("basic", "a%3Ab:planted%2F%2B+0123456789"), ("basic_unencoded", f"a:b:{SECRET}")]
+)
+async def test_a_caller_that_gives_up_does_not_stop_the_token_that_others_wait_for(tmp_path, way, pair):
+    async with downstream() as crm, downstream() as issuer:
+        issuer.default = Answer({"access_token": "the-only-token", "expires_in": "3600"}, delay_s=0.1)
+        oauth2 = {"token_url": issuer.url, "client_id": "a:b", "client_secret": SECRET, "client_auth": way}
+        async with running_gateway(config(crm.url, {"oauth2": oauth2}), tmp_path) as served:
+            await served.invoke("crm.ticket.create", context={"deadline_ms": 50})
+            assert (await served.invoke("crm.contact.read", {"id": "C-1"}))[0] == 200
+    [asked] = issuer.requests
+    assert asked.headers["Authorization"] == f"Basic {b64encode(pair.encode()).decode()}"

@@ -143,3 +143,9 @@ async def test_the_probe_publishes_nothing_and_notices_a_broker_that_is_down(con
         await connectors["mq"].probe("mq")
         assert (await refusal(connectors["down"].probe("down"))).code == "upstream_failed"
     assert await drain(queue) == []
+
+
+async def test_a_queue_that_has_gone_is_no_success_on_a_connection_that_served_it(reach, queue):
+    await reach.invoke("mq.job", {"n": 1})
+    await queue.delete(if_unused=False, if_empty=False)
+    assert (await refusal(reach.invoke("mq.job", {"n": 2}))).code == "upstream_rejected"

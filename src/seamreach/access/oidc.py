@@ -15,7 +15,7 @@ from seamreach.access.errors import CredentialError, UnverifiableError
 from seamreach.access.operators import LEVELS, Level
 from seamreach.access.settings import OIDC_CALLER, OidcSettings
 from seamreach.errors import ConfigError, KeyPath, SeamreachError, import_extra
-from seamreach.net import HttpClient, NetworkError, base_url, read_at_most
+from seamreach.net import HttpClient, NetworkError, base_url
 from seamreach.secrets.flight import Flight
 
 KEYS_FRESH_S = 300.0
@@ -154,13 +154,12 @@ class OidcProvider:
         return found.jwks_uri
 
     async def _get(self, url: str) -> bytes:
-        response = await self._http.send("GET", _trusted(url, ()), headers={"Accept": "application/json"})
-        try:
-            if response.status != 200:
-                raise SeamreachError(f"{url} answered HTTP {response.status}.")
-            return (await read_at_most(response, MAX_DOCUMENT_BYTES))[0]
-        finally:
-            response.close()
+        response, body, _ = await self._http.fetch(
+            "GET", _trusted(url, ()), headers={"Accept": "application/json"}, limit=MAX_DOCUMENT_BYTES
+        )
+        if response.status != 200:
+            raise SeamreachError(f"{url} answered HTTP {response.status}.")
+        return body
 
 
 def _claim(claims: dict[str, Any], name: str) -> Any:

@@ -58,7 +58,8 @@ class Redactor:
         automaton, loose = self._search or self._build()
         if also and len(also := also.strip()) >= MIN_SHORT_LENGTH:
             loose = (*loose, *_forms(also))
-        found = [form for form in loose if form in text] if loose else []
+        # CPython skips through a text far faster for a short needle.
+        found = [form for form in loose if form[:MIN_LENGTH] in text and form in text] if loose else []
         if automaton is not None:
             found += automaton.find_matches_as_strings(_encodable(text), overlapping=True)
         if found:

@@ -1,9 +1,11 @@
+import gzip
 import json
 from base64 import urlsafe_b64encode
 
 import pytest
 from yarl import URL
 
+from seamreach import ConfigError
 from tests.support.downstream import Answer
 from tests.support.gateway import refusal
 
@@ -105,3 +107,31 @@ async def test_success_is_judged_from_the_body(action, system, body, code, said)
     error = await refusal(call(n=3))
     assert error.code == code
     assert said in error.message
+
+
+async def test_a_compressed_answer_is_capped_by_what_it_expands_to(action, system):
+    packed = {"Content-Encoding": "gzip", "Content-Type": "application/json"}
+    system.script(*(Answer(gzip.compress(b'{"a": "%b"}' % (b"x" * size)), headers=packed) for size in (1, 30_000_000)))
+    call = await action()
+    assert (await call(), (await refusal(call())).code) == ({"a": "x"}, "too_large")
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        Answer(b"not gzip", headers={"Content-Encoding": "gzip"}),
+        Answer(status=303, headers={"Location": "http://127.0.0.1:9/sign-in"}),
+    ],
+)
+async def test_a_write_whose_answer_proves_nothing_is_in_doubt(action, system, answer):
+    system.default = answer
+    assert ((await refusal((await action(method="POST"))())).code, len(system.requests)) == ("outcome_unknown", 1)
+
+
+async def test_a_key_that_is_written_in_the_url_or_a_fixed_header_is_redacted(action, system):
+    system.default = lambda got: Answer([got.target, got.headers["X-Token"], got.headers["X-Auth-Mode"]])
+    headers = {"X-Token": "planted-0123456789", "X-Auth-Mode": "delegated"}
+    call = await action({"base_url": f"{system.url}?api_key=also-planted&region=eu-west-1", "headers": headers})
+    assert await call() == ["/things?api_key=[redacted]&region=eu-west-1", "[redacted]", "delegated"]
+    with pytest.raises(ConfigError, match="identity"):
+        await (await action(headers={"X-Token": "env://TOKEN"}))()

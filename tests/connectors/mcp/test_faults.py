@@ -31,7 +31,8 @@ async def scripted(*answers):
                 result = info | {"capabilities": {"tools": {}}}
                 return Answer(reply(request, result=result), headers={"Mcp-Session-Id": f"s{len(calls)}"})
             case "tools/list":
-                return Answer(reply(request, result={"tools": [{"name": "set", "inputSchema": {"type": "object"}}]}))
+                tools = [{"name": name, "inputSchema": {"type": "object"}} for name in ("set", "a_b", "a/b")]
+                return Answer(reply(request, result={"tools": tools}))
             case "tools/call":
                 calls.append(request)
                 given = script.pop(0) if script else Answer(reply(request, result=DONE))
@@ -92,3 +93,16 @@ async def test_a_dead_server_hides_no_other_servers_tools(tmp_path):
         config = {"connectors": connectors, "agents": {"a": {"key": KEY, "allow": "*"}}}
         async with running_gateway(config, tmp_path) as served:
             assert await served.reach.invoke("orders.set") == DONE
+
+
+async def test_two_tools_that_would_share_a_name_are_reported(gateway, caplog):
+    async with scripted() as (url, calls), gateway(url=url) as served:
+        await served.reach.invoke("orders.a_b")
+    assert (calls[0].json["params"]["name"], '"a_b" is left out' in caplog.text) == ("a/b", True)
+
+
+async def test_a_tools_own_errors_do_not_open_the_breaker(gateway):
+    refusals = [lambda request: Answer(reply(request, result=DONE | {"isError": True}))] * 6
+    async with scripted(*refusals) as (url, _), gateway(url=url) as served:
+        codes = {(await refusal(served.reach.invoke("orders.set", {"n": n}))).code for n in range(6)}
+        assert (codes, await served.reach.invoke("orders.set")) == ({"upstream_rejected"}, DONE)

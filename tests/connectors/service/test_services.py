@@ -164,6 +164,10 @@ async def test_versions_share_calls_by_weight_action_and_health(tmp_path):
 
         assert await pids("shop.read", 20) == {old.pid: 15, new.pid: 5}
         assert await pids("shop.new", 8) == {new.pid: 8}
+        for number in range(4):
+            await served.reach.invoke("shop.new", request_id=f"new-{number}")
+            [record] = await served.records(f"new-{number}")
+            assert [attempt["target"].partition("#")[0] for attempt in record["attempts"]] == [new.url]
         (tmp_path / f"overloaded-{old.pid}").touch()
         await until(lambda: any(each.ejected for each in instances(served.gateway)))
         assert await pids("shop.read", 8) == {new.pid: 8}

@@ -8,9 +8,8 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
 
-import aiohttp
-
 from seamreach.errors import SeamreachError
+from seamreach.net import READ_ERRORS, Response
 from seamreach.reach.errors import ReachError
 
 
@@ -22,11 +21,11 @@ def export_id(export: str | Mapping[str, Any]) -> str:
     return identifier
 
 
-async def pieces_of(response: aiohttp.ClientResponse, *, silence_s: float) -> AsyncIterator[bytes]:
+async def pieces_of(response: Response, *, silence_s: float) -> AsyncIterator[bytes]:
     try:
         while piece := await asyncio.wait_for(response.content.readany(), silence_s):
             yield piece
-    except (aiohttp.ClientError, TimeoutError) as error:
+    except READ_ERRORS as error:  # a timeout is one
         raise ReachError("degraded", "The download was cut short. Fetch it again.", retryable=True) from error
 
 

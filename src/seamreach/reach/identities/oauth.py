@@ -12,7 +12,7 @@ import msgspec
 from yarl import URL
 
 from seamreach.errors import KeyPath
-from seamreach.net import NetworkError, base_url, is_header_value, read_at_most
+from seamreach.net import NetworkError, base_url, is_header_value
 from seamreach.reach.identities.scheme import Scheme
 from seamreach.reach.identities.settings import OAuth2Settings
 from seamreach.reach.resources import Resources
@@ -99,11 +99,9 @@ class OAuth2(Scheme):
         endpoint = f"the token endpoint at {self._url.origin()}"
         try:
             async with asyncio.timeout(TIMEOUT_S):
-                response = await self._http.send("POST", self._url, headers=headers, body=urlencode(form).encode())
-                try:
-                    content, _ = await read_at_most(response, MAX_ANSWER_BYTES)
-                finally:
-                    response.close()
+                response, content, _ = await self._http.fetch(
+                    "POST", self._url, headers=headers, body=urlencode(form).encode(), limit=MAX_ANSWER_BYTES
+                )
         except (NetworkError, TimeoutError) as error:
             raise SecretError(f"{endpoint} gave no answer: {str(error) or 'it timed out'}. Check token_url.") from None
         answer = _Answer()

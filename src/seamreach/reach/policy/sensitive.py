@@ -1,7 +1,7 @@
 """The fields that an agent may not see, and finding them at any depth of a JSON value."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -17,6 +17,7 @@ MAX_SCRUBBED = 100
 
 Rule = Literal["refuse", "mask"]
 
+_SCALARS = {int, float, bool, type(None), msgspec.Raw}
 _SEPARATORS = re.compile(r"[\s_-]+")
 _WORDS = re.compile(r"[\w-]+")
 _encode = msgspec.json.Encoder().encode
@@ -72,29 +73,36 @@ class _Search:
         self._rule_for = lru_cache(maxsize=1024)(fields.rule_for)
 
     def hide(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            if isinstance(value.get("columns"), list) and isinstance(rows := value.get("rows"), list):
-                names = [str(each.get("name") if isinstance(each, dict) else each) for each in value["columns"]]
-                value = {**value, "rows": [self._row(names, row) for row in rows]}
-            return {key: self._field(key, item, self.hide) for key, item in value.items()}
+        if isinstance(value, str):
+            return self._text(value) if "{" in value or "[" in value else value
         if isinstance(value, list):
-            return [self.hide(item) for item in value]
-        if isinstance(value, str) and value.lstrip().startswith(("{", "[")):  # JSON in a text column, say
+            return [item if type(item) in _SCALARS else self.hide(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if isinstance(value.get("columns"), list) and isinstance(value.get("rows"), list):
+            value = {**value, "rows": self._rows(value["columns"], value["rows"])}
+        rule_for = self._rule_for
+        return {key: self._mask(key, item) if rule_for(key) else self.hide(item) for key, item in value.items()}
+
+    def _text(self, text: str) -> str:
+        if text.lstrip().startswith(("{", "[")):  # JSON in a text column, say
             with suppress(msgspec.DecodeError):
-                before, hidden = len(self.found), self.hide(decode_exactly(value))
-                return _encode(hidden).decode() if len(self.found) > before else value
-        return value
+                before, hidden = len(self.found), self.hide(decode_exactly(text))
+                return _encode(hidden).decode() if len(self.found) > before else text
+        return text
 
-    def _row(self, names: list[str], row: Any) -> Any:
-        if not isinstance(row, list):
-            return row
-        return [self._field(name, cell) for name, cell in zip(names, row, strict=False)] + row[len(names) :]
+    def _rows(self, columns: list[Any], rows: list[Any]) -> list[Any]:
+        rows = [list(row) if isinstance(row, list) else row for row in rows]
+        for position, column in enumerate(columns):
+            if self._rule_for(name := str(column.get("name") if isinstance(column, dict) else column)):
+                for row in rows:
+                    if isinstance(row, list) and position < len(row):
+                        row[position] = self._mask(name, row[position])
+        return rows
 
-    def _field(self, name: str, value: Any, otherwise: Callable[[Any], Any] | None = None) -> Any:
-        if rule := self._rule_for(name):
-            self.found.append(Found(name, rule, value))
-            return MASKED
-        return otherwise(value) if otherwise else value
+    def _mask(self, name: str, value: Any) -> str:
+        self.found.append(Found(name, self._rule_for(name) or "mask", value))
+        return MASKED
 
 
 def _plain(name: str) -> str:

@@ -11,7 +11,7 @@ from msgspec import UNSET
 from yarl import URL
 
 from seamreach.errors import SeamreachError
-from seamreach.net import HttpClient, NetworkError, read_at_most
+from seamreach.net import HttpClient, NetworkError
 from seamreach.reach.envelope import Failure
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.mcp import messages
@@ -23,6 +23,7 @@ Post = Callable[[bytes, dict[str, str]], Awaitable[bytes]]
 
 GATEWAY_FAILED = -32603
 MAX_ANSWER_BYTES = 2**30
+_IN_DOUBT = "A write may or may not have run: do not repeat it."
 
 
 def to_gateway(gateway: Gateway, agent: str) -> Post:
@@ -40,19 +41,18 @@ def to_url(http: HttpClient, url: URL, key: str) -> Post:
 
     async def post(body: bytes, headers: dict[str, str]) -> bytes:
         try:
-            response = await http.send("POST", url, headers=fixed | headers, body=body, connect_timeout_s=10)
-            try:
-                answer, _ = await read_at_most(response, MAX_ANSWER_BYTES)
-            finally:
-                response.close()
+            response, answer, _ = await http.fetch(
+                "POST", url, headers=fixed | headers, body=body, limit=MAX_ANSWER_BYTES, connect_timeout_s=10
+            )
         except NetworkError as error:
-            fate = "A write may or may not have run: do not repeat it." if error.sent else "Nothing was sent."
+            fate = _IN_DOUBT if error.sent else "Nothing was sent."
             raise SeamreachError(f"The gateway is not available: {error}. {fate}") from error
         if response.status == 202 or answer.startswith((b'{"jsonrpc"', b'[{"jsonrpc"')):
             return answer
         with suppress(msgspec.DecodeError):
             raise msgspec.json.decode(answer, type=Failure).as_error()
-        raise SeamreachError(f"{url.origin()} answered HTTP {response.status}, but not as a seamreach gateway does.")
+        problem = f"{url.origin()} answered HTTP {response.status}, but not as a seamreach gateway does."
+        raise SeamreachError(f"{problem} {_IN_DOUBT}" if response.status >= 500 else problem)  # a proxy's, say
 
     return post
 

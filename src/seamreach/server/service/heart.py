@@ -11,7 +11,7 @@ import msgspec
 from yarl import URL
 
 from seamreach.errors import SeamreachError
-from seamreach.net import HttpClient, NetworkError, read_at_most
+from seamreach.net import HttpClient, NetworkError
 from seamreach.reach.catalog import Action
 from seamreach.reach.connectors.service.protocol import (
     HEARTBEAT_PATH,
@@ -101,11 +101,9 @@ class Heart:
         raise SeamreachError("; ".join(problems))
 
     async def _post(self, gateway: URL, body: bytes) -> Receipt:
-        response = await self._http.send("POST", gateway / HEARTBEAT_PATH[1:], headers=self._headers, body=body)
-        try:
-            content, _ = await read_at_most(response, MAX_HEARTBEAT_BYTES)
-        finally:
-            response.close()
+        response, content, _ = await self._http.fetch(
+            "POST", gateway / HEARTBEAT_PATH[1:], headers=self._headers, body=body, limit=MAX_HEARTBEAT_BYTES
+        )
         if response.status >= 500:
             raise NetworkError(f"{gateway.origin()} answered HTTP {response.status}", sent=True)
         try:

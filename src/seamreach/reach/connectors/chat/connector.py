@@ -8,7 +8,7 @@ import msgspec
 from yarl import URL
 
 from seamreach.errors import ConfigError
-from seamreach.net import NetworkError, base_url, read_at_most
+from seamreach.net import NetworkError, base_url
 from seamreach.reach.connector import BaseConnector, Context, Declarations
 from seamreach.reach.connectors.chat.answers import judge
 from seamreach.reach.connectors.chat.services import SERVICES
@@ -77,13 +77,10 @@ class ChatConnector(BaseConnector):
             context.may_have_run = True
             # Connecting gives up before the deadline does, which proves that the message never left.
             connect_s = max(0.001, round(context.remaining_s * 0.8, 2))
-            send = self.resources.write_http.send
-            response = await send("POST", url, headers=_JSON, body=body, connect_timeout_s=connect_s)
-            try:
-                context.upstream_status = response.status
-                answer, _ = await read_at_most(response, MAX_ANSWER_BYTES)
-            finally:
-                response.close()
+            response, answer, _ = await self.resources.write_http.fetch(
+                "POST", url, headers=_JSON, body=body, limit=MAX_ANSWER_BYTES, connect_timeout_s=connect_s
+            )
+            context.upstream_status = response.status
         except NetworkError as error:
             context.may_have_run = error.sent
             raise ReachError("upstream_failed", f"{self.name} failed: {error}.", retryable=True) from None

@@ -19,6 +19,7 @@ from seamreach.reach.errors import ReachError
 from seamreach.reach.health.reports import HealthReport
 from seamreach.reach.resources import Resources
 from seamreach.secrets import SecretError
+from seamreach.secrets.names import names_a_secret
 
 MAX_REDIRECTS = 5
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -34,10 +35,9 @@ class HttpConnector(BaseConnector):
         listed = [InstanceSettings(entry) if isinstance(entry, str) else entry for entry in settings.base_url]
         bases = [base_url(entry.url, (*self.path, "base_url")) for entry in listed]
         # An instance's name goes into records, so it leaves out the query, which may hold a key.
-        self._bases = {str(base.with_query(None)).rstrip("/"): base for base in bases}
-        self._weights = {
-            str(base.with_query(None)).rstrip("/"): e.weight for base, e in zip(bases, listed, strict=True)
-        }
+        names = [str(base.with_query(None)).rstrip("/") for base in bases]
+        self._bases = dict(zip(names, bases, strict=True))
+        self._weights = {name: entry.weight for name, entry in zip(names, listed, strict=True)}
         self._redirect_origins = {
             _origin(base_url(text, (*self.path, "redirect_origins", position)))
             for position, text in enumerate(settings.redirect_origins)
@@ -46,6 +46,13 @@ class HttpConnector(BaseConnector):
             action: RequestPlan(declared, settings, (*self.path, "actions", action))
             for action, declared in settings.actions.items()
         }
+        fixed = (
+            settings.headers,
+            *(each.headers for each in settings.actions.values()),
+            *(base.query for base in bases),
+        )
+        for value in {value for fields in fixed for key, value in fields.items() if names_a_secret(key)}:
+            resources.secrets.redactor.add(value)  # it belongs in an identity, and must not leak for being here
         redact = resources.secrets.redactor.redact
         self._shapers = {action: Shaper(name, plan, settings, redact) for action, plan in self._plans.items()}
 
@@ -58,11 +65,7 @@ class HttpConnector(BaseConnector):
 
     async def probe(self, instance: str) -> HealthReport | None:
         url = URL(f"{instance}/{(self.settings.health.path or '').lstrip('/')}")
-        response = await self.resources.http.send("GET", url, headers=_ACCEPT)
-        try:
-            body, _ = await read_at_most(response, MAX_ERROR_BYTES)
-        finally:
-            response.close()
+        response, body, _ = await self.resources.http.fetch("GET", url, headers=_ACCEPT, limit=MAX_ERROR_BYTES)
         if not 200 <= response.status < 300:
             raise SeamreachError(f"HTTP {response.status}")
         try:
@@ -120,7 +123,8 @@ class HttpConnector(BaseConnector):
             finally:
                 response.close()
             location = response.headers["Location"]
-            if plan.effect != "read" and status == 303:  # "done: see the result there"
+            if plan.effect != "read" and status == 303:  # "done: see the result there", or elsewhere, "sign in first"
+                self._redirect_target(url, location, home, may_leave=True)
                 return {"location": location}
             if plan.effect != "read" and status < 303:  # servers send these both before and after acting
                 raise ReachError("upstream_failed", f"{self.name} redirected with HTTP {status}. Check its base_url.")

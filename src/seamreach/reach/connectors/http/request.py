@@ -15,6 +15,7 @@ from seamreach.reach.connectors.http.pages import Pager
 from seamreach.reach.connectors.http.settings import FORM, MULTIPART, HttpActionSettings, HttpSettings, Placement
 from seamreach.reach.connectors.http.styles import as_one_text, as_pairs, escaped, multipart, urlencoded
 from seamreach.reach.connectors.http.templates import PLACEHOLDER, as_text, fill, is_absent, placeholders
+from seamreach.secrets import is_reference
 
 _is_plain = re.compile(r"[A-Za-z0-9_-]+").fullmatch
 _Field = tuple[str, Any, Placement | None]
@@ -152,6 +153,10 @@ class RequestPlan:
             check_header(name, taken, where)
             if not is_header_value(value):
                 raise ConfigError("a header's value is one line of text.", where)
+            if is_reference(value):
+                raise ConfigError(
+                    f"this would be sent as it is written. Use an identity: header: {{name: {name}, value: …}}.", where
+                )
         taken += self._headers
         for name, placement in self._send.items():
             if placement.place == "header":

@@ -1,18 +1,15 @@
 """Reads a system's answer as a result or an error. The status decides which."""
 
 from codecs import BOM_UTF8
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from seamreach.audit import redact_json
 from seamreach.net import Response, retry_after_ms
+from seamreach.reach.connectors.details import Redact, as_detail
 from seamreach.reach.errors import ReachError
 
 MAX_ERROR_BYTES = 64_000
-MAX_ERROR_CHARS = 1_000
 CREDENTIAL_REFUSED = (401, 407)
 
 _check_json = msgspec.json.Decoder(msgspec.Raw).decode
@@ -35,7 +32,7 @@ def as_result(response: Response, body: bytes) -> Any:
     return text
 
 
-def as_error(system: str, response: Response, body: bytes, redact: Callable[[str], str]) -> ReachError:
+def as_error(system: str, response: Response, body: bytes, redact: Redact) -> ReachError:
     status = response.status
     if status in CREDENTIAL_REFUSED:
         message = f"{system} refused the gateway's credential (HTTP {status}). An operator must fix its identity."
@@ -48,13 +45,6 @@ def as_error(system: str, response: Response, body: bytes, redact: Callable[[str
         retryable=status >= 500 or status in (408, 429),
         retry_after_ms=retry_after_ms(response.headers),
     )
-
-
-def as_detail(text: str, redact: Callable[[str], str]) -> str:
-    """A system's own words, fit for an error's message."""
-    with suppress(msgspec.DecodeError, RecursionError):
-        text = redact_json(text, redact)
-    return redact(text).strip()[:MAX_ERROR_CHARS]  # in this order, as a cut could leave half of a secret
 
 
 def _as_text(response: Response, body: bytes) -> str:

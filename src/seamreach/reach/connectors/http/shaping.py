@@ -1,6 +1,6 @@
 """Looks inside a 2xx answer where an action needs that: to judge it, select its fields, page it or cut it to size."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -8,10 +8,10 @@ from msgspec import Raw
 
 from seamreach.net import Response
 from seamreach.reach.connector import OVERSIZED
+from seamreach.reach.connectors.details import Redact, as_detail
 from seamreach.reach.connectors.http.fields import find, opened, selected, selection_of
 from seamreach.reach.connectors.http.pages import Pager, Position
 from seamreach.reach.connectors.http.request import RequestPlan
-from seamreach.reach.connectors.http.response import as_detail
 from seamreach.reach.connectors.http.settings import HttpSettings, SuccessSettings
 from seamreach.reach.errors import ReachError
 
@@ -20,7 +20,7 @@ _NO_PAGES = "These are the first items. For the rest, filter or page by paramete
 
 
 class Shaper:
-    def __init__(self, system: str, plan: RequestPlan, connector: HttpSettings, redact: Callable[[str], str]) -> None:
+    def __init__(self, system: str, plan: RequestPlan, connector: HttpSettings, redact: Redact) -> None:
         self._system, self._pager, self._redact = system, plan.pager, redact
         self._is_read, self._max_bytes = plan.effect == "read", connector.max_result_bytes
         self._success = plan.settings.success or connector.success

@@ -1,6 +1,5 @@
 """Sends one message on one SMTP connection, to recipients in the allowed domains only."""
 
-import asyncio
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -80,9 +79,7 @@ class MailConnector(BaseConnector):
         to, cc, bcc = (_listed(params, field) for field in _FIELDS)
         own_id = f"<{context.idempotency_key}@{self._sender.domain}>"
         shown = {"From": [self._sender], "To": to, "Cc": cc}
-        message = await asyncio.to_thread(
-            compose, shown, subject=params["subject"], text=params["text"], message_id=own_id
-        )
+        message = compose(shown, subject=params["subject"], text=params["text"], message_id=own_id)
         async with self._session(context.identity) as smtp:
             await smtp.mail(self._sender.address)
             accepted, refused = await self._offer(smtp, [recipient.address for recipient in (*to, *cc, *bcc)])

@@ -1,14 +1,14 @@
 """Writes a message's bytes, so that what an agent gave is read back as the same text."""
 
 import re
+from base64 import encodebytes
 from collections.abc import Mapping, Sequence
 from email.header import Header
-from email.message import EmailMessage
-from email.policy import SMTP
 from email.utils import formatdate
 
 from seamreach.reach.connectors.mail.addresses import Mailbox
 
+MAX_LINE_BYTES = 900  # SMTP allows 998
 _PLAIN = re.compile(r"[ -~]{0,200}")
 
 
@@ -21,9 +21,22 @@ def compose(mailboxes: Mapping[str, Sequence[Mailbox]], *, subject: str, text: s
         "Message-ID": message_id,
         "Auto-Submitted": "auto-generated",
     }
-    body = EmailMessage(SMTP)
-    body.set_content(text, cte=None if text.isascii() and "\x00" not in text else "base64")
-    return "".join(f"{name}: {value}\r\n" for name, value in headers.items()).encode("ascii") + body.as_bytes()
+    encoding, body = _body(text)
+    headers |= {
+        "MIME-Version": "1.0",
+        "Content-Type": 'text/plain; charset="utf-8"',
+        "Content-Transfer-Encoding": encoding,
+    }
+    return "".join(f"{name}: {value}\r\n" for name, value in headers.items()).encode("ascii") + b"\r\n" + body
+
+
+def _body(text: str) -> tuple[str, bytes]:
+    """The transfer encoding, and the body in it."""
+    lines = text.encode().splitlines()
+    plain = b"\r\n".join(lines) + b"\r\n"
+    if plain.isascii() and b"\0" not in plain and all(len(line) <= MAX_LINE_BYTES for line in lines):
+        return "7bit", plain
+    return "base64", encodebytes(plain).replace(b"\n", b"\r\n")
 
 
 def _mailbox(mailbox: Mailbox) -> str:

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from seamreach.reach.connectors.mcp.settings import names_a_secret
 from seamreach.secrets import is_reference
+from seamreach.secrets.names import may_name_a_secret
 
 IDENTITY = "main"
 _PLACEHOLDER = re.compile(r"\$\{(?:(env|input):)?([\w.-]+)(?::-([^}]*))?\}")
@@ -74,7 +74,7 @@ class Translation:
             raise ValueError("its command must be a program alone. Move the rest to args and env")
         for at, (before, arg) in enumerate(zip(["", *args], args, strict=False)):
             follows_flag = before.startswith("-") and "=" not in before and not arg.startswith("--")
-            secret = (follows_flag and names_a_secret(before)) or _holds_a_secret(arg)
+            secret = (follows_flag and may_name_a_secret(before)) or _holds_a_secret(arg)
             if before in ("-e", "--env") and "=" in arg:
                 secret = not _is_ordinary(*arg.split("=", 1))
             args[at] = self._text(arg, f"ARG_{at + 1}", f"its argument {at + 1}, whole", secret=secret)
@@ -120,12 +120,12 @@ def _variable(text: str) -> str:
 
 
 def _is_ordinary(name: str, value: str) -> bool:
-    return not names_a_secret(name) and _ORDINARY.fullmatch(value) is not None and not _holds_a_secret(value)
+    return not may_name_a_secret(name) and _ORDINARY.fullmatch(value) is not None and not _holds_a_secret(value)
 
 
 def _holds_a_secret(text: str) -> bool:
     """Errs towards yes: a needless variable costs a minute, and a secret in a repository costs far more."""
-    labelled = any(names_a_secret(found[1] or found[2]) for found in _LABEL.finditer(text))
+    labelled = any(may_name_a_secret(found[1] or found[2]) for found in _LABEL.finditer(text))
     in_url = re.search(r"://[^/\s]*@|://\S*\?\S|\w:[^\s/@]+@|\bbearer\s", text, re.IGNORECASE) is not None
     return labelled or in_url or any(map(_looks_random, _LONG_RUN.findall(text)))
 

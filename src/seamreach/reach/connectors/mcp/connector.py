@@ -45,7 +45,7 @@ class McpConnector(BaseConnector):
         self._named = {
             action: declared.tool or action.removeprefix(f"{name}.") for action, declared in settings.actions.items()
         }
-        self._missed: set[str] = set()
+        self._warned: set[str] = set()
         self._tools = dict(self._named)
         """Each action's tool. None is forgotten: a call may have begun before its tool was withdrawn."""
 
@@ -55,9 +55,11 @@ class McpConnector(BaseConnector):
     async def discover(self) -> Declarations:
         offered = {tool.name: tool for tool in await self.list_tools()}
         wanted, named = Patterns(self.settings.tools), set(self._named.values())
-        others = {
-            action_name(self.name, tool): tool for tool in sorted(offered) if tool in wanted and tool not in named
-        }
+        others: dict[str, str] = {}
+        for name in sorted(tool for tool in offered.keys() - named if tool in wanted):
+            action = action_name(self.name, name)
+            if others.setdefault(action, self._tools.get(action, name)) != name:
+                self._warn(f'its tool "{name}" is left out, as {action} is another. Name it under `actions`.')
         self._tools = others | self._tools
         declarations = {}
         for action in self._named | others:
@@ -66,11 +68,8 @@ class McpConnector(BaseConnector):
                 description = declared.description or tool.description or tool.title or ""
                 params = declared.params or _without_header_marks(tool.input_schema)
                 declarations[action] = replace(declared, description=description, params=params)
-            elif action not in self._missed:
-                self._missed.add(action)
-                log.warning(
-                    '%s has no tool "%s". %s', self.name, self._tools[action], suggest(self._tools[action], offered)
-                )
+            else:
+                self._warn(f'it has no tool "{self._tools[action]}". {suggest(self._tools[action], offered)}')
         return declarations
 
     async def list_tools(self) -> list[Tool]:
@@ -101,6 +100,11 @@ class McpConnector(BaseConnector):
         if pool := self._held:
             self._held = None
             await self.resources.shared(Pools).release(pool)
+
+    def _warn(self, problem: str) -> None:
+        if problem not in self._warned:
+            self._warned.add(problem)
+            log.warning("%s: %s", self.name, problem)
 
     @property
     def _pool(self) -> Pool:

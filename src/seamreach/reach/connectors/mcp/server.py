@@ -10,11 +10,12 @@ from yarl import URL
 from seamreach.errors import ConfigError, KeyPath
 from seamreach.net import base_url
 from seamreach.reach.connectors.mcp.http import http_transport
-from seamreach.reach.connectors.mcp.settings import McpSettings, names_a_secret, names_a_setting
+from seamreach.reach.connectors.mcp.settings import McpSettings
 from seamreach.reach.connectors.mcp.stdio import Child
 from seamreach.reach.identities.identity import Identity
 from seamreach.reach.resources import Resources
 from seamreach.secrets import Secret, SecretError, is_reference
+from seamreach.secrets.names import names_a_secret
 
 MIN_MESSAGE_BYTES = 32 * 2**20
 """Far above a result's cap: images are described and not passed on, and tool lists are messages too."""
@@ -30,9 +31,7 @@ class Server:
         self._max_message_bytes = max(MIN_MESSAGE_BYTES, 4 * settings.max_result_bytes)
 
         def held(value: str, *place: str | int) -> Secret | str:
-            # Redacting an ordinary setting, such as a folder, would garble results.
-            name = str(place[-1]) if len(place) > 1 else ""
-            secret = is_reference(value) or (names_a_secret(name) and not names_a_setting(name))
+            secret = is_reference(value) or (len(place) > 1 and names_a_secret(str(place[-1])))
             return resources.secrets.resolve(value, (*path, *place)) if secret else value
 
         self._env = {name: held(value, "env", name) for name, value in settings.env.items()}

@@ -1,20 +1,11 @@
 """An MCP connector's keys in the config."""
 
-import re
-
 from msgspec import field
 
 from seamreach.config import Section
 from seamreach.errors import ConfigError
 from seamreach.net import is_header_value
 from seamreach.reach.settings import ActionSettings, ConnectorSettings, Positive
-
-_SECRET_NAME = re.compile(
-    r"key|token|secret|passw|pwd|auth|credential|cookie|dsn|(\b|_)(pat|pass)(\b|_)", re.IGNORECASE
-)
-_SETTING_NAME = re.compile(
-    r"(\b|_)(mode|type|method|enabled|required|ttl|timeout|limit|file|path|dir|name|author|max_tokens)$", re.IGNORECASE
-)
 
 
 class ToolSettings(ActionSettings, frozen=True, kw_only=True):
@@ -72,12 +63,3 @@ class McpSettings(ConnectorSettings, frozen=True, kw_only=True):
             if not getattr(self.identity_env, key):
                 fix = f"Name the variable that the server reads: identity_env: {{{key}: NAME}}."
                 raise ConfigError(f"the server would not get this credential. {fix}", ("identities", name))
-
-
-def names_a_secret(name: str) -> bool:
-    return _SECRET_NAME.search(name) is not None
-
-
-def names_a_setting(name: str) -> bool:
-    """Whether a name is only about a secret, as `AUTH_MODE` is."""
-    return _SETTING_NAME.search(name) is not None

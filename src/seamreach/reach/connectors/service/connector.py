@@ -2,7 +2,6 @@
 
 import hmac
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from time import monotonic
 from typing import Any, get_args
 
 import msgspec
@@ -11,7 +10,7 @@ from yarl import URL
 from seamreach.access.settings import Effect
 from seamreach.config import parse
 from seamreach.errors import ConfigError, SeamreachError
-from seamreach.net import NetworkError, base_url, read_at_most
+from seamreach.net import NetworkError, base_url
 from seamreach.reach.connector import OVERSIZED, BaseConnector, Context, Declarations
 from seamreach.reach.connectors.service import history
 from seamreach.reach.connectors.service.principals import Packer
@@ -111,13 +110,9 @@ class ServiceConnector(BaseConnector):
     async def probe(self, instance: str) -> HealthReport | None:
         if (target := self._named(instance)) is None:
             return None
-        response = await self.resources.http.send(
-            "GET", URL(target.address) / "health", headers=await self._headers(target)
+        response, body, _ = await self.resources.http.fetch(
+            "GET", URL(target.address) / "health", headers=await self._headers(target), limit=ENVELOPE_BYTES
         )
-        try:
-            body, _ = await read_at_most(response, ENVELOPE_BYTES)
-        finally:
-            response.close()
         if response.status != 200:
             raise SeamreachError(f"HTTP {response.status}")
         return msgspec.json.decode(body, type=HealthReport)
@@ -130,7 +125,6 @@ class ServiceConnector(BaseConnector):
             answer = await self._hand_over(target, action, params, context)
         except NetworkError as error:
             context.may_have_run = error.sent
-            self._blame(target)
             advice = "" if error.sent else " Nothing was sent."
             raise ReachError("upstream_failed", f"{self.name} failed: {error}.{advice}", retryable=True) from error
         except SecretError as error:
@@ -164,10 +158,6 @@ class ServiceConnector(BaseConnector):
         message = f"No instance of {self.name} that offers {action} is in service. Nothing was sent."
         raise ReachError("degraded", message, retryable=True)
 
-    def _blame(self, target: Registration) -> None:
-        if (system := self._system) and (known := system.instances.get(target.name)):
-            known.failed_at = monotonic()  # it may not be the one that the pipeline chose
-
     async def _headers(self, target: Registration) -> dict[str, str]:
         token = callback_token(await self._key.read(), target.id)
         return {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
@@ -190,15 +180,14 @@ class ServiceConnector(BaseConnector):
         connect_s = max(0.01, round(context.remaining_s / 3, 1))
         url, body = URL(target.address) / "invoke", msgspec.json.encode(request)
         context.may_have_run = True
-        response = await client.send("POST", url, headers=headers, body=body, connect_timeout_s=connect_s)
-        try:
-            if why := _NOT_TAKEN.get(response.status):
-                raise NetworkError(f"{target.address} {why}", sent=False)
-            if response.status != 200:
-                raise NetworkError(f"{target.address} answered HTTP {response.status}", sent=True)
-            content, whole = await read_at_most(response, self.settings.max_result_bytes + ENVELOPE_BYTES)
-        finally:
-            response.close()
+        limit = self.settings.max_result_bytes + ENVELOPE_BYTES
+        response, content, whole = await client.fetch(
+            "POST", url, headers=headers, body=body, limit=limit, connect_timeout_s=connect_s
+        )
+        if why := _NOT_TAKEN.get(response.status):
+            raise NetworkError(f"{target.address} {why}", sent=False)
+        if response.status != 200:
+            raise NetworkError(f"{target.address} answered HTTP {response.status}", sent=True)
         return _decode_answer(content) if whole else Answer(oversized=True)
 
     def _check(self, instance: Registration) -> None:
