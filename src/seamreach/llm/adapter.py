@@ -9,6 +9,7 @@ from seamreach.errors import SeamreachError
 from seamreach.llm.chunks import Batch, Failure, Finish, ModelError, Usage
 from seamreach.llm.draft import Draft
 from seamreach.llm.outbound import prepare
+from seamreach.llm.pricing import Charges
 from seamreach.llm.providers import Target
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, Progress
@@ -67,7 +68,7 @@ class HttpAdapter:
                 self._http.close_soon(response, AFTER_ANSWER_S)
             else:
                 response.close()
-        yield await self._sign_off(batch, request, draft, target)
+        yield await self._sign_off(batch, request, draft, target, decoder.charges())
 
     async def _send(self, draft: Draft, target: Target, deadline: float, limit: float) -> Response:
         provider = target.provider
@@ -91,14 +92,16 @@ class HttpAdapter:
         except TimeoutError:
             raise ModelError(_timeout(target, limit, started=False)) from None
 
-    async def _sign_off(self, batch: Batch, request: ChatRequest, draft: Draft | None, target: Target) -> Batch:
+    async def _sign_off(
+        self, batch: Batch, request: ChatRequest, draft: Draft | None, target: Target, charges: Charges | None = None
+    ) -> Batch:
         """Completes the last batch with what only the adapter knows."""
         finish = batch[-1]
         assert isinstance(finish, Finish)
         finish.model, finish.notices = target.name, draft.notices if draft else []
         if len(batch) > 1 and isinstance(usage := batch[-2], Usage):
             await target.pricing.load()
-            usage.cost_usd = target.pricing.cost_usd(usage)
+            usage.cost_usd = target.pricing.cost_usd(usage, charges)
         if finish.failure:
             from seamreach.llm.failures import explained
 
