@@ -172,6 +172,10 @@ _GROUNDING = {
 }
 _SECOND_MESSAGE = [{"text": ""}, {"text": "sunny today.", "annotations": [_ANNOTATION]}]
 CITED = {
+    "openai-chat": [
+        chat(content="巴黎 is sunny today."),
+        chat(annotations=[{"type": "url_citation", "url_citation": {**_PAGE, "start_index": 6, "end_index": 11}}]),
+    ],
     "openai-responses": [
         responses("output_item.done", item=message_item("巴黎 is ")),
         responses("output_item.done", item={"type": "message", "id": "second", "content": _SECOND_MESSAGE}),

@@ -56,7 +56,7 @@ def places(node):
 
 @pytest.mark.parametrize("rounds", [250, pytest.param(20_000, marks=pytest.mark.drill)])
 def test_damage_raises_nothing_and_breaks_no_rule(protocol, rounds):
-    rng, sound = random.Random(2), [*rich(protocol), *CITED.get(protocol, ()), *ending(protocol)]
+    rng, sound = random.Random(2), [*rich(protocol), *CITED[protocol], *ending(protocol)]
     for _ in range(rounds):
         events = copy.deepcopy(sound)
         for _ in range(rng.randint(0, 3)):

@@ -146,6 +146,8 @@ class Encoder(ABC):
     """Bytes that may go between any two feeds, and mean nothing."""
     interleaves: ClassVar[bool] = False
     """Whether the protocol's clients take several open blocks at once."""
+    cites_blocks: ClassVar[bool] = False
+    """Whether a citation is about its whole block, which then must not be joined to its neighbours."""
 
     def __init__(
         self,
@@ -163,7 +165,7 @@ class Encoder(ABC):
         self._signatures = {} if signatures is None else signatures
         self._tool_forms = tool_forms or {}
         self._sequencer = _Sequencer()
-        self._joiner = TextJoiner() if joins_text else None
+        self._joiner = TextJoiner(keeps_cited=self.cites_blocks) if joins_text else None
         self._usage: Usage | None = None
         self._out: list[bytes] = []
         self._opened = False
@@ -205,7 +207,9 @@ class Encoder(ABC):
                 if failure := _failure_of(chunk):
                     return self.refusal(failure)
                 blocks = dict(sorted(blocks.items()))
-                return _json(200, self._document(joined_texts(blocks) if self._joiner else blocks, chunk))
+                if self._joiner:
+                    blocks = joined_texts(blocks, keeps_cited=self.cites_blocks)
+                return _json(200, self._document(blocks, chunk))
         return self.refusal(Failure("protocol", "the answer ended before it was finished"))
 
     @classmethod

@@ -1,5 +1,6 @@
 """Builds block chunks from a provider's pieces, so that no decoder has to know the stream's rules."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
@@ -8,7 +9,7 @@ import msgspec
 
 from seamreach.llm.chunks import Batch, BlockDelta, BlockEnd, BlockKind, BlockStart, OutputBlock
 from seamreach.llm.draft import Draft
-from seamreach.llm.messages import Opaque, Text, Thinking, ToolCall
+from seamreach.llm.messages import Opaque, Source, Text, Thinking, ToolCall
 
 MAX_BLOCKS = 100_000
 
@@ -26,10 +27,13 @@ class Block:
     """What the provider needs back with this block; for an opaque one, the block itself."""
     signature: list[str] = field(default_factory=list)
     """Its pieces. They join the state when the block ends."""
+    sources: tuple[Source, ...] = ()
     ended: bool = False
 
 
 class Blocks:
+    _text_offsets: list[int] | None = None
+
     def __init__(self, draft: Draft) -> None:
         self.chunks: Batch = []
         """What has not been passed on yet."""
@@ -90,11 +94,11 @@ class Blocks:
         if not block.ended and whole.startswith(so_far := "".join(block.parts)):
             self.add(block, whole[len(so_far) :])
 
-    def start(self, block: Block) -> None:
+    def start(self, block: Block, cited: bool = False) -> None:
         block.index = len(self.started)
         self.started.append(block)
         if block.kind != "tool_call":
-            self.chunks.append(BlockStart(block.index, block.kind))
+            self.chunks.append(BlockStart(block.index, block.kind, None, None, cited))
             return
         if not block.id or block.id in self._call_ids:
             block.id = self._mint_id(block.index)
@@ -121,6 +125,21 @@ class Blocks:
         block.ended = True
         self.chunks.append(BlockEnd(block.index, _whole(block)))
 
+    def end_cited(self, block: Block, sources: Iterable[Source]) -> None:
+        """Ends a text with its sources. They may be those of earlier text, so even an empty block is shown."""
+        if block.index is None:
+            self.start(block)
+        block.sources = tuple(sources)
+        self.end(block)
+
+    def span(self, block: Block) -> tuple[int, int]:
+        """Where a block's text lies in the answer's."""
+        offsets = self._text_offsets = self._text_offsets or [0]
+        position = len(self.started) if block.index is None else block.index
+        for earlier in self.started[len(offsets) - 1 : position]:
+            offsets.append(offsets[-1] + (sum(map(len, earlier.parts)) if earlier.kind == "text" else 0))
+        return offsets[position], offsets[position] + sum(map(len, block.parts))
+
     def end_all(self) -> None:
         for block in self._made:
             self.end(block)
@@ -145,4 +164,4 @@ def _whole(block: Block) -> OutputBlock:
     block.parts = [text] if text else []
     if block.kind == "tool_call":
         return ToolCall(block.id, block.name, text)
-    return Text(text) if block.kind == "text" else Thinking(text)
+    return Text(text, block.sources) if block.kind == "text" else Thinking(text)

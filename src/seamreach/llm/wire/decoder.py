@@ -3,17 +3,17 @@
 An answer counts as finished only on the provider's own word. Anything else ends in `error`.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Protocol
 
 import msgspec
 
-from seamreach.llm.chunks import Batch, BlockEnd, Failure, FailureKind, Finish, FinishReason, ModelError, Usage
+from seamreach.llm.chunks import Batch, Failure, FailureKind, Finish, FinishReason, ModelError, Usage
 from seamreach.llm.draft import Draft
-from seamreach.llm.messages import ReplayState, Source, Text
+from seamreach.llm.messages import ReplayState
 from seamreach.llm.pricing import Charges
 from seamreach.llm.stops import Stops
-from seamreach.llm.wire.blocks import Block, Blocks
+from seamreach.llm.wire.blocks import Blocks
 from seamreach.llm.wire.mending import Mender
 from seamreach.llm.wire.sse import ErrorEvent, SseFramer, Stray
 
@@ -23,7 +23,6 @@ Classify = Callable[[Any], Failure]
 _MALFORMED = (ValueError, OverflowError, RecursionError)
 MAX_EVENTS = 2_000_000
 """Each delta is kept, at several times its size if it is tiny. The longest real answers have a fifth as many."""
-MAX_COUNTS = 1000
 CUT = Failure("network", "the connection closed before the answer was complete.")
 
 
@@ -45,7 +44,6 @@ class Decoder:
     FAILED_REASONS: ClassVar[Mapping[str, FailureKind]] = {}
     FRAMER: ClassVar[Callable[[], Framer]] = SseFramer
     stop_sequence: str | None = None
-    _offsets: list[int] | None = None
 
     def __init__(self, draft: Draft, classify: Classify, *, max_event_bytes: int, max_response_bytes: int) -> None:
         self.draft = draft
@@ -97,24 +95,6 @@ class Decoder:
 
     def before_finish(self) -> None:
         """Settles whatever the protocol still holds."""
-
-    def text_before(self, block: Block) -> int:
-        """Where a block's text begins in the answer's."""
-        offsets, started = self._offsets or [0], self.blocks.started
-        position = len(started) if block.index is None else block.index
-        for earlier in started[len(offsets) - 1 : position]:
-            offsets.append(offsets[-1] + (sum(map(len, earlier.parts)) if earlier.kind == "text" else 0))
-        self._offsets = offsets
-        return offsets[position]
-
-    def end_cited(self, block: Block, sources: Iterable[Source]) -> None:
-        """Ends a text block with its sources. They may be those of earlier text, so even an empty block is shown."""
-        if block.index is None:
-            self.blocks.start(block)
-        self.blocks.end(block)
-        end = self.blocks.chunks[-1]
-        assert isinstance(end, BlockEnd) and isinstance(end.block, Text)
-        end.block.sources = tuple(sources)
 
     def error(self, report: Any) -> ModelError:
         return ModelError(self._classify(report))
@@ -234,42 +214,6 @@ class Decoder:
             if self._stops.hit:  # the rest is not wanted, so the provider is not left to write it
                 self.done, self.raw_reason = True, None
         return batch
-
-
-class Counts:
-    """Token counts by dotted name. Providers repeat running totals, so the last value of each wins."""
-
-    def __init__(self, report: Mapping[str, Any] | None = None) -> None:
-        self._reports: dict[str, int] = {}
-        if report:
-            self.update(report)
-
-    def update(self, report: Mapping[str, Any], prefix: str = "") -> None:
-        reports = self._reports
-        for name, value in report.items():
-            if type(value) is int or type(value) is float:
-                if 0 <= value < 1e15:
-                    reports[prefix + name] = int(value)
-            elif type(value) is dict and not prefix:
-                self.update(value, f"{name}.")
-        if len(reports) > MAX_COUNTS:
-            raise OverflowError(f"its usage has more than {MAX_COUNTS:,} counts")
-
-    def first(self, *names: str) -> int | None:
-        """The first of these that is above zero, or else zero if any was reported."""
-        found = None
-        for name in names:
-            if found := self._reports.get(name, found):
-                break
-        return found
-
-    def total(self, *names: str) -> int | None:
-        reported = [self._reports[name] for name in names if name in self._reports]
-        return sum(reported) if reported else None
-
-
-def reported(usage: Usage) -> Usage | None:
-    return None if usage.input_tokens is None and usage.output_tokens is None else usage
 
 
 def is_error(document: Any) -> bool:

@@ -1,15 +1,14 @@
 """For protocols that number their blocks, but may leave out a block's start or its stop."""
 
-from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from seamreach.llm.chunks import BlockKind
-from seamreach.llm.messages import Source
 from seamreach.llm.wire.blocks import Block
-from seamreach.llm.wire.decoder import Counts, Decoder
+from seamreach.llm.wire.counts import Counts
+from seamreach.llm.wire.decoder import Decoder
 
 
 class IndexedDecoder(Decoder):
@@ -19,11 +18,6 @@ class IndexedDecoder(Decoder):
 
     def settle(self, index: int, block: Block) -> None:
         """Completes a block that is about to end."""
-
-    def cite(self, block: Block, sources: Callable[[int, int], Iterable[Source]]) -> None:
-        """Ends a text block whose citations are about all of it. `sources` takes its start and end."""
-        start = self.text_before(block)
-        self.end_cited(block, sources(start, start + sum(map(len, block.parts))))
 
     def start(self, index: int, kind: BlockKind, call_id: str = "", name: str = "") -> Block:
         self.stop(index)

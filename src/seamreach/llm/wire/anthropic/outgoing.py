@@ -44,6 +44,7 @@ _DELTA_END = b"}}\n\n"
 
 class MessagesEncoder(Encoder):
     id_prefix = "msg_"
+    cites_blocks = True
     heartbeat = b'event: ping\ndata: {"type":"ping"}\n\n'
 
     def _open(self) -> None:

@@ -4,10 +4,10 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from seamreach.llm.chunks import BlockKind, BlockStart, FailureKind, FinishReason, Usage
+from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.blocks import Block, arguments_text
-from seamreach.llm.wire.decoder import Counts, reported
+from seamreach.llm.wire.counts import Counts, reported
 from seamreach.llm.wire.indexed import IndexedDecoder, keep_input
 from seamreach.llm.wire.sources import from_citation
 
@@ -106,7 +106,8 @@ class MessagesDecoder(IndexedDecoder):
         if block.kind == "opaque" and block.parts:
             keep_input(block, block.state)
         elif block.kind == "text" and (citations := block.state.get("citations")):
-            self.cite(block, lambda start, end: [from_citation(citation, start, end) for citation in citations])
+            span = self.blocks.span(block)
+            self.blocks.end_cited(block, [from_citation(citation, *span) for citation in citations])
 
     def usage(self) -> Usage | None:
         usage = reported(_usage(self.counts))
@@ -174,8 +175,7 @@ class MessagesDecoder(IndexedDecoder):
             return
         block.state.setdefault("citations", []).append(citation)
         if block.index is None:
-            self.blocks.start(block)
-            self.blocks.chunks[-1] = BlockStart(len(self.blocks.started) - 1, "text", cited=True)
+            self.blocks.start(block, cited=True)
 
 
 def _usage(counts: Counts) -> Usage:

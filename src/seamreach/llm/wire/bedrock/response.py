@@ -10,7 +10,7 @@ from seamreach.llm.messages import Source
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.bedrock.frames import EventFramer
 from seamreach.llm.wire.blocks import Block, arguments_text
-from seamreach.llm.wire.decoder import reported
+from seamreach.llm.wire.counts import reported
 from seamreach.llm.wire.indexed import IndexedDecoder, keep_input
 
 
@@ -149,7 +149,8 @@ class ConverseDecoder(IndexedDecoder):
         elif "reasoningContent" in block.state:
             block.state["reasoningContent"] = {"redactedContent": _joined_base64(block.parts)}
         elif citations := self._citations.pop(block, None):
-            self.cite(block, lambda start, end: [citation.source(start, end) for citation in citations])
+            span = self.blocks.span(block)
+            self.blocks.end_cited(block, [citation.source(*span) for citation in citations])
 
     def usage(self) -> Usage | None:
         counts = self.counts

@@ -7,7 +7,8 @@ import msgspec
 from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.blocks import arguments_text
-from seamreach.llm.wire.decoder import Counts, Decoder
+from seamreach.llm.wire.counts import Counts
+from seamreach.llm.wire.decoder import Decoder
 from seamreach.llm.wire.gemini.grounding import Grounding, searches, sources
 
 _FILTERS = (
@@ -102,7 +103,7 @@ class GeminiDecoder(Decoder):
         if self._grounding:
             text = "".join([part for block in self.blocks.started if block.kind == "text" for part in block.parts])
             if cited := list(sources(self._grounding, text)):
-                self.end_cited(self.blocks.run("text"), cited)
+                self.blocks.end_cited(self.blocks.run("text"), cited)
 
     def _read_response(self, event: _Event) -> None:
         if event.error:

@@ -7,8 +7,9 @@ from time import time
 from typing import Any
 
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, FailureKind, Finish, OutputBlock, Usage
-from seamreach.llm.messages import Message
+from seamreach.llm.messages import Message, Source, Text
 from seamreach.llm.wire.answering import Encoder, dump
+from seamreach.llm.wire.sources import url_citation
 
 # The protocol has no word for a pause. `length` at least tells the client that the answer is unfinished.
 _REASONS = {"pause": "length"}
@@ -42,6 +43,7 @@ class ChatEncoder(Encoder):
         self._choice = self._head + b',"choices":[{"index":0,"delta":'
         self._frames: dict[int, tuple[bytes, bytes]] = {}  # for each open block, what surrounds a delta's text
         self._calls = self._details = 0
+        self._sources: list[Source] = []
         self._out += (self._choice, b'{"role":"assistant","content":""}', _UNFINISHED)
 
     def _start(self, chunk: BlockStart) -> None:
@@ -60,12 +62,17 @@ class ChatEncoder(Encoder):
 
     def _end(self, chunk: BlockEnd) -> None:
         self._frames.pop(chunk.index, None)
+        if isinstance(chunk.block, Text):
+            self._sources += chunk.block.sources
         if signature := self._signatures.get(chunk.index):
             detail = _detail(self._details, signature)
             self._out += (self._choice, dump({"reasoning_details": [detail]}), _UNFINISHED)
             self._details += 1
 
     def _finish(self, finish: Finish) -> None:
+        # All at once, since OpenAI's SDK cannot join two lists whose entries have no index.
+        if self._sources and (annotations := _annotations(self._sources)):
+            self._out += (self._choice, dump({"annotations": annotations}), _UNFINISHED)
         self._out += (self._choice, b'{},"finish_reason":', dump(_reason(finish)), b"}]}\n\n")
         if self._stream_usage and self._usage:
             self._out += (self._head, b',"choices":[],"usage":', dump(_usage(self._usage)), b"}\n\n")
@@ -86,6 +93,8 @@ class ChatEncoder(Encoder):
             message["reasoning_content"] = said.thinking
         if signatures := [self._signatures[index] for index in blocks if index in self._signatures]:
             message["reasoning_details"] = [_detail(*numbered) for numbered in enumerate(signatures)]
+        if sources := said.sources:
+            message["annotations"] = _annotations(sources)
         if calls:
             message["tool_calls"] = calls
         choice = {"index": 0, "message": message, "finish_reason": _reason(finish), "logprobs": None}
@@ -102,6 +111,10 @@ class ChatEncoder(Encoder):
 def openai_error(failure: Failure) -> tuple[int, dict[str, Any]]:
     status, kind, code = _ERRORS[failure.kind]
     return status, {"error": {"message": failure.message, "type": kind, "param": None, "code": code}}
+
+
+def _annotations(sources: list[Source]) -> list[dict[str, Any]]:
+    return [{"type": "url_citation", "url_citation": url_citation(source)} for source in sources if source.url]
 
 
 def _detail(index: int, signature: str) -> dict[str, Any]:

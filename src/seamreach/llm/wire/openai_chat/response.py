@@ -7,10 +7,12 @@ import msgspec
 
 from seamreach.llm.chunks import FailureKind, FinishReason, Usage
 from seamreach.llm.wire.blocks import arguments_text
-from seamreach.llm.wire.decoder import Counts, Decoder, is_error
+from seamreach.llm.wire.counts import Counts
+from seamreach.llm.wire.decoder import Decoder, is_error
 from seamreach.llm.wire.openai_chat.calls import Calls
 from seamreach.llm.wire.openai_chat.details import ReasoningDetails
 from seamreach.llm.wire.openai_chat.think_tags import Piece, ThinkTags
+from seamreach.llm.wire.sources import from_annotation
 
 INFERRED = "inferred"
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
@@ -43,6 +45,7 @@ class _Delta(msgspec.Struct, gc=False):
     tool_calls: list[_Call] | None = None
     function_call: _Function | None = None
     refusal: str | None = None
+    annotations: Any = None
 
 
 class _Choice(msgspec.Struct, gc=False):
@@ -85,6 +88,8 @@ class ChatDecoder(Decoder):
         ["error", "network_error", "insufficient_system_resource"], "server"
     )
 
+    _annotations: list[Any] | None = None
+
     def begin(self) -> None:
         self._counts = Counts()
         self._calls = Calls(self.blocks)
@@ -121,6 +126,10 @@ class ChatDecoder(Decoder):
             self.blocks.add_to_run(*self._tags.rest())
         if details := self._details.whole():
             self.turn_state["reasoning_details"] = details
+        if self._annotations:
+            sources = (from_annotation(annotation, 0) for annotation in self._annotations)
+            if cited := [source for source in sources if source.url]:
+                self.blocks.end_cited(self.blocks.run("text"), cited)
 
     def usage(self) -> Usage | None:
         counts = self._counts
@@ -173,12 +182,12 @@ class ChatDecoder(Decoder):
         if delta.reasoning_content or delta.reasoning or delta.reasoning_text or delta.reasoning_details:
             self._read_reasoning(delta)
         content = delta.content
-        if content and type(content) is str and not self._tags:
+        if type(content) is str and not self._tags:
             self.blocks.add_to_run("text", content)
         elif content:
             self._read_content(content)
-        if delta.tool_calls or delta.function_call or delta.refusal:
-            self._read_calls_and_refusal(delta)
+        if delta.tool_calls or delta.function_call or delta.refusal or delta.annotations:
+            self._read_rarer_fields(delta)
 
     def _read_reasoning(self, delta: _Delta) -> None:
         from_details = "".join([self._details.add(detail) for detail in delta.reasoning_details or ()])
@@ -205,7 +214,10 @@ class ChatDecoder(Decoder):
             else:
                 self._read_content(part.text or "")
 
-    def _read_calls_and_refusal(self, delta: _Delta) -> None:
+    def _read_rarer_fields(self, delta: _Delta) -> None:
+        if isinstance(delta.annotations, list):
+            self._annotations = self._annotations or []
+            self._annotations += [annotation for annotation in delta.annotations if isinstance(annotation, dict)]
         if delta.refusal:
             self._refused = True
             self.blocks.add_to_run("text", delta.refusal)

@@ -10,7 +10,8 @@ from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
 from seamreach.llm.messages import Source
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.blocks import Block, arguments_text
-from seamreach.llm.wire.decoder import Counts, Decoder, reported
+from seamreach.llm.wire.counts import Counts, reported
+from seamreach.llm.wire.decoder import Decoder
 from seamreach.llm.wire.openai_responses.items import Item, Items, Names
 from seamreach.llm.wire.sources import RESPONSES, from_annotation
 
@@ -195,7 +196,7 @@ class ResponsesDecoder(Decoder):
             whole = arguments_text(fields.arguments) or item.spare_arguments
         self.blocks.complete(block, whole)
         if block.kind == "text" and "annotations" in block.state and block.parts:
-            self.end_cited(block, _sources(parts, self.text_before(block)))
+            self.blocks.end_cited(block, _sources(parts, self.blocks.span(block)[0]))
         elif block.parts or block.kind in ("thinking", "opaque"):  # otherwise its content may be in the snapshot alone
             self.blocks.end(block)
 
