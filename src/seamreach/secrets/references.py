@@ -1,6 +1,7 @@
 """A secret is `env://NAME`, `file://path`, `vault://mount/path#field` or a literal, and is read when it is used."""
 
 import os
+import re
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
     from seamreach.secrets.vault import Vault
 
 FILE_REREAD_S = 1.0
+# How other tools write a reference. Taken as a value, it would be a key that anyone could guess.
+_MISWRITTEN = re.compile(r"\$\{[^{}]+\}|\A(?:\$[A-Z_][A-Z0-9_]*\Z|(?i:env:|os\.environ/|file:|vault:)\S+\Z)")
+_FORMS = "env://NAME, file://path, vault://mount/path#field"
 
 
 def is_reference(text: str) -> bool:
@@ -82,10 +86,12 @@ class Secrets:
     def resolve(self, reference: str, path: KeyPath = ()) -> Secret:
         """`path` is where the config holds the reference."""
         if not is_reference(reference):
+            if _MISWRITTEN.search(reference):
+                raise ConfigError(f"this looks like a reference, but would be the secret itself. Write {_FORMS}.", path)
             return _Literal(reference, self.redactor)
         scheme, _, rest = reference.partition("://")
         if not rest:
-            raise ConfigError("write a secret as env://NAME, file://path, vault://mount/path#field or its value.", path)
+            raise ConfigError(f"write a secret as {_FORMS} or its value.", path)
         self.referenced.setdefault(reference, path)
         if scheme == "env":
             return _Variable(rest, self.redactor)
