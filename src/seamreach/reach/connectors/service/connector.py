@@ -1,18 +1,17 @@
 """Stands in the gateway for a connector service: takes its heartbeats, and hands calls to its instances."""
 
 import hmac
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, get_args
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any
 
 import msgspec
 from yarl import URL
 
-from seamreach.access.settings import Effect
-from seamreach.config import parse
 from seamreach.errors import ConfigError, SeamreachError
-from seamreach.net import NetworkError, base_url
+from seamreach.net import NetworkError
 from seamreach.reach.connector import OVERSIZED, BaseConnector, Context, Declarations
-from seamreach.reach.connectors.service import history
+from seamreach.reach.connectors.service import declarations, history
 from seamreach.reach.connectors.service.principals import Packer
 from seamreach.reach.connectors.service.protocol import Answer, Heartbeat, Registration, Request, callback_token
 from seamreach.reach.connectors.service.registry import Registry
@@ -25,7 +24,6 @@ from seamreach.reach.health.system import System
 from seamreach.reach.health.systems import Systems
 from seamreach.reach.replay.recorder import Recorder
 from seamreach.reach.resources import Resources
-from seamreach.reach.settings import ActionSettings
 from seamreach.secrets import SecretError
 
 ENVELOPE_BYTES = 64_000
@@ -54,6 +52,7 @@ class ServiceConnector(BaseConnector):
         self._packer = Packer(self)
         self._registry = resources.shared(Registry)
         self._live = self._registry.live[name]
+        self._merged = partial(declarations.merge, prefix=self.prefix, configured=settings.actions)
         self._remembered: Declarations | None = None
 
     def declare_actions(self) -> Declarations:
@@ -90,7 +89,7 @@ class ServiceConnector(BaseConnector):
             await self._registry.remove(self.name, instance)
             return
         if is_news := self._live.get(instance.id) != instance:
-            self._check(instance)
+            declarations.check(instance, connector=self.name, prefix=self.prefix)
         await self._registry.renew(self.name, instance, beat.health, ttl_s=self.settings.expiry_ms / 1000)
         if is_news and self._system:
             await self.resources.shared(Discovery).refresh(self)
@@ -189,30 +188,3 @@ class ServiceConnector(BaseConnector):
         if response.status != 200:
             raise NetworkError(f"{target.address} answered HTTP {response.status}", sent=True)
         return _decode_answer(content) if whole else Answer(oversized=True)
-
-    def _check(self, instance: Registration) -> None:
-        if foreign := [action for action in instance.actions if not action.startswith(self.prefix)]:
-            raise ReachError(
-                "denied",
-                f'This key may only register actions that start with "{self.prefix}", and {foreign[0][:200]} does '
-                f"not. Rename it, or change connectors.{self.name}.prefix in the gateway's config.",
-            )
-        try:
-            base_url(instance.address, ("address",))
-            parse(instance.actions, dict[str, ActionSettings], ("actions",))
-        except ConfigError as error:
-            raise ReachError("invalid_request", f"The registration is not valid: {error}") from None
-
-    def _merged(self, instances: Iterable[Registration]) -> Declarations:
-        """Where versions differ, the latest to start describes an action, and the most careful effect holds."""
-        merged: dict[str, dict[str, Any]] = {}
-        for instance in sorted(instances, key=lambda each: (each.started_at, each.id)):
-            for action, declared in instance.actions.items():
-                if action.startswith(self.prefix):
-                    effects = (each.get("effect") or "write" for each in (declared, merged.get(action, declared)))
-                    effect = max(effects, key=get_args(Effect).index)
-                    merged[action] = declared | {"effect": effect} | ({} if effect == "read" else {"cache_ms": None})
-        for action in merged.keys() & self.settings.actions.keys():
-            own = msgspec.structs.asdict(self.settings.actions[action])
-            merged[action] |= {key: value for key, value in own.items() if value not in (None, "", [])}
-        return merged
