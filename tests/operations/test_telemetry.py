@@ -67,10 +67,17 @@ async def test_workers_add_up_their_metrics_and_log_failures_as_json(tmp_path):
         await asyncio.gather(*(served.invoke(f"made.up{number}") for number in range(20)))
         system.default = Answer({}, status=500)
         await served.invoke("crm.ticket.create", request_id="r-1")
-        families = {family.name: family.samples for family in text_string_to_metric_families(await scrape(served))}
+        calls = {}
+        async with asyncio.timeout(10):
+            while sum(calls.values()) < 61:  # the other worker counts a call just after answering it
+                samples = [
+                    each for family in text_string_to_metric_families(await scrape(served)) for each in family.samples
+                ]
+                calls = {
+                    (s.labels["name"], s.labels["blame"]): s.value for s in samples if s.name == "seamreach_calls_total"
+                }
         served.process.send_signal(signal.SIGTERM)
         lines = [json.loads(line) for line in (await served.process.stderr.read()).splitlines()]
 
-    calls = {(sample.labels["name"], sample.labels["blame"]): sample.value for sample in families["seamreach_calls"]}
     assert calls == {(READ[0], "ok"): 40, ("", "mistake"): 20, ("crm.ticket.create", "failed"): 1}
     assert [(line["request_id"], line["agent"]) for line in lines if "request_id" in line] == [("r-1", "support")]

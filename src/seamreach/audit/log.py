@@ -16,6 +16,7 @@ from seamreach.store import Row, Statement, Store, StoreError, Transaction
 from seamreach.store.statements import insert
 from seamreach.traces import split_trace
 
+FRESH_S = 0.02
 BATCH_S = 0.08
 RETRY_S = 1.0
 MAX_BACKLOG_CHARS = 16_000_000
@@ -58,6 +59,8 @@ class AuditLog:
         self._backlog_chars += len(written)
         if len(self._fresh) >= MAX_FRESH or len(written) > MAX_PARAMS_CHARS:
             self.publish()
+        elif len(self._fresh) == 1:  # observers do not wait for the store, which may be down
+            asyncio.get_running_loop().call_later(FRESH_S, self.publish)
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write_behind())
 

@@ -50,10 +50,6 @@ class Response:
                     return self.url.join(URL(target))
         return None
 
-    @property
-    def links(self) -> dict[str, dict[str, object]]:
-        return {"next": {"url": url, "rel": "next"}} if (url := self.link("next")) else {}
-
     async def read_next(self) -> bytes:
         """All of the body that has arrived, once any has. Empty at the end, whether it was whole, broken or closed.
 

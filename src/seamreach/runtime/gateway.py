@@ -20,6 +20,7 @@ from seamreach.reach.discovery import Discovery
 from seamreach.reach.health.systems import Systems
 from seamreach.reach.pipeline import Pipeline
 from seamreach.reach.policy.slips import check_policies
+from seamreach.reach.replay.recorder import Recorder
 from seamreach.reach.resources import Resources
 from seamreach.reach.upkeep import Upkeep
 from seamreach.runtime.config import Config, read_config
@@ -209,6 +210,7 @@ async def _build_snapshot(
         await catalog.aclose(sparing=previous)
         raise
     meter = ModelMeter(models, resources, keep_prompts=config.reach.retention.prompts)
+    resources.shared(Recorder).follow(config.access)
     return Snapshot(config, directory, catalog, Pipeline(catalog, resources), models, meter)
 
 

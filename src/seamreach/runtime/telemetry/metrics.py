@@ -55,6 +55,8 @@ class Metrics:
         self._first_outputs = histogram("first_output_seconds", "Until a model's first output.", "system", kept=1)
 
     def observe(self, record: Record) -> None:
+        if record.operator:  # a change, and no call
+            return
         kind, use, (system, name) = record.kind, record.model, counted_name(record)
         agent, cost_usd = record.agent or "", record.price_usd
         self._calls[kind, record.outcome, blame(record.outcome), system, name, agent].inc()

@@ -22,6 +22,7 @@ def routes(gateway: Gateway) -> list[Route]:
 
     async def metrics(asked: Asked) -> Response:
         """This node's metrics, for Prometheus."""
+        gateway.resources.audit.publish()
         text = await asyncio.to_thread(counts.render, await _gauges(gateway))
         return Response(text, media_type="text/plain; version=0.0.4")
 
