@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from seamreach.errors import ConfigError
@@ -20,7 +21,7 @@ from seamreach.reach.errors import ReachError
 from seamreach.reach.identities.identity import Identity
 
 THREADS = 8
-TURN_WAIT_S = 0.02
+TURN_S = 0.02
 STEPS_BETWEEN_CHECKS = 100_000
 MAX_VALUE_BYTES = 100_000_000  # SQLite builds values in the gateway's own memory
 
@@ -77,7 +78,7 @@ class SqliteDriver:
         if not self._file.is_file():
             raise ConfigError(f"{self._file} does not exist. Correct the path, or create the database first.", place)
         self._threads = ThreadPoolExecutor(THREADS, f"seamreach-{connector.name}")
-        self._turn = threading.Lock()
+        self._turn, self._turn_ends_at = threading.Lock(), 0.0
 
     async def run(
         self, statement: Statement, values: Mapping[str, Any], table: Table, context: Context, *, read_only: bool
@@ -129,11 +130,12 @@ class SqliteDriver:
 
     @contextmanager
     def _in_turn(self) -> Iterator[None]:
-        """sqlite3 lets go of the GIL at each row, and threads that fight for it cost five times the CPU.
+        """sqlite3 lets go of the GIL at each row, and threads that fight for it cost twice the CPU.
 
-        So quick statements run one after another, and a slow one holds nobody up for long.
+        So quick statements run one after another, and nobody waits for one that has outrun its turn.
         """
-        has_turn = self._turn.acquire(timeout=TURN_WAIT_S)
+        if has_turn := self._turn.acquire(timeout=max(0.0, self._turn_ends_at - monotonic())):
+            self._turn_ends_at = monotonic() + TURN_S
         try:
             yield
         finally:
