@@ -70,22 +70,22 @@ class Gateway:
     ) -> None:
         self.source = Source(config_source)
         self.equipment = equipment or Equipment()
-        self._first = self.source.read()
+        self.first_config = self.source.read()
         self.draining = False
         self._strict = strict
-        self._shared = shared or self._first.runtime.cluster is not None
+        self._shared = shared or self.first_config.runtime.cluster is not None
         self._closing = AsyncExitStack()
         self._reloading = asyncio.Lock()
         self._background: set[asyncio.Task[None]] = set()
-        self.data = Path(data) if data else self._first.document.folder / DATA_FOLDER
-        self.resources = _resources(self._first, self.data)
+        self.data = Path(data) if data else self.first_config.document.folder / DATA_FOLDER
+        self.resources = _resources(self.first_config, self.data)
 
     async def __aenter__(self) -> Self:
         resources = self.resources
         async with AsyncExitStack() as stack:
             stack.enter_context(scrubbing_logs(resources.secrets.redactor))
             stack.callback(resources.secrets.close)
-            self.snapshot = await _build_snapshot(self._first, resources, self.equipment, strict=self._strict)
+            self.snapshot = await _build_snapshot(self.first_config, resources, self.equipment, strict=self._strict)
             stack.push_async_callback(lambda: self.snapshot.catalog.aclose())
             stack.push_async_callback(self.equipment.http.aclose)
             await resources.store.open()
@@ -121,10 +121,10 @@ class Gateway:
 
     async def _adopt(self, config: Config) -> None:
         for section, now, then in (
-            ("vault", config.access.vault, self._first.access.vault),
-            ("cluster", config.runtime.cluster, self._first.runtime.cluster),
-            ("server", config.runtime.server, self._first.runtime.server),
-            ("telemetry", config.runtime.telemetry, self._first.runtime.telemetry),
+            ("vault", config.access.vault, self.first_config.access.vault),
+            ("cluster", config.runtime.cluster, self.first_config.runtime.cluster),
+            ("server", config.runtime.server, self.first_config.runtime.server),
+            ("telemetry", config.runtime.telemetry, self.first_config.runtime.telemetry),
         ):
             if now != then:
                 with config.document.locating():
@@ -153,10 +153,10 @@ class Gateway:
         shared(Discovery).apply(snapshot.catalog)
 
     async def _start_tracing(self, stack: AsyncExitStack) -> None:
-        if otlp := self._first.runtime.telemetry.otlp:
+        if otlp := self.first_config.runtime.telemetry.otlp:
             from seamreach.runtime.telemetry.spans import Spans
 
-            with self._first.document.locating():
+            with self.first_config.document.locating():
                 spans = await Spans.open(otlp, self.resources.secrets)
             self.resources.audit.observers.append(spans.observe)
             stack.push_async_callback(spans.aclose)

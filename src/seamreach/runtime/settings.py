@@ -22,6 +22,8 @@ class ServerSettings(Section, frozen=True):
     """How long after SIGTERM new calls are still served, for a load balancer to notice."""
     drain_ms: Milliseconds = 30_000
     """How long running calls then get to finish."""
+    calls_memory_mb: Annotated[int, Meta(ge=1)] = 2000
+    """What each worker's open calls may take together. Further ones are refused as `overloaded`."""
 
     def __post_init__(self) -> None:
         if self.public_url:

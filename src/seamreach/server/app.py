@@ -12,7 +12,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
 from seamreach.server import admin, agents, connectors, console, exports, mcp, models, openapi, probes
-from seamreach.server.asgi import error_response
+from seamreach.server.asgi import SEAT, error_response
+from seamreach.server.capacity import Capacity, Seat
 from seamreach.server.invoke import Invoke, InvokeBatch
 from seamreach.store import StoreError
 
@@ -45,10 +46,15 @@ class _App(Starlette):
             exception_handlers=dict.fromkeys([ReachError, StoreError, HTTPException], _answer_error),
         )
         self._hot = hot
+        self._capacity = Capacity(gateway.first_config.runtime.server.calls_memory_mb)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         handler = self._hot.get(scope["path"]) if scope.get("method") == "POST" and not self.user_middleware else None
-        await (handler or super().__call__)(scope, receive, send)
+        seat = scope[SEAT] = Seat(self._capacity)
+        try:
+            await (handler or super().__call__)(scope, receive, send)
+        finally:
+            seat.leave()
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:

@@ -10,10 +10,12 @@ from starlette.types import Receive, Scope, Send
 from seamreach.access.callers import Caller
 from seamreach.reach.envelope import Failure
 from seamreach.reach.errors import HTTP_STATUS, ReachError
+from seamreach.server.capacity import Seat
 
 encode = msgspec.json.Encoder().encode
 _JSON = (b"content-type", b"application/json")
 _HEADERS = "seamreach.headers"
+SEAT = "seamreach.seat"
 CALLER = "seamreach.caller"
 """Where a request's scope keeps its caller, once that is known."""
 
@@ -37,8 +39,8 @@ class _Answer(Response):
         await super().__call__(scope, receive, send)
 
 
-async def read_body(receive: Receive, limit: int) -> bytes:
-    """Stops as soon as the body is past `limit`, and returns what it has. Raises `ClientDisconnect`."""
+async def read_body(receive: Receive, limit: int, seat: Seat | None = None) -> bytes:
+    """Stops once the body is past `limit`, and returns what it has. Raises `ClientDisconnect`, or `seat`'s error."""
     pieces, size = [], 0
     while True:
         message = await receive()
@@ -46,6 +48,8 @@ async def read_body(receive: Receive, limit: int) -> bytes:
             raise ClientDisconnect
         pieces.append(piece := message.get("body", b""))
         size += len(piece)
+        if seat is not None:
+            seat.take(size)
         if size > limit or not message.get("more_body"):
             return b"".join(pieces)
 

@@ -10,7 +10,7 @@ from seamreach.reach.envelope import MAX_BYTES, Success, decode_envelope, salvag
 from seamreach.reach.errors import ReachError
 from seamreach.reach.pipeline import Pipeline
 from seamreach.runtime.gateway import Gateway
-from seamreach.server.asgi import encode, error_response, headers_of, read_body, send_json
+from seamreach.server.asgi import SEAT, encode, error_response, headers_of, read_body, send_json
 from seamreach.server.auth import is_signed, require_agent
 from seamreach.server.departure import Departure
 from seamreach.traces import valid_traceparent
@@ -68,22 +68,25 @@ def traceparent_in(scope: Scope) -> str | None:
 async def caller_and_body(
     gateway: Gateway, scope: Scope, receive: Receive, *, limit: int, via: str
 ) -> tuple[Caller, bytes]:
-    """The body may be just past `limit`. A request with no valid credential is recorded, and raises `ReachError`.
+    """The body may be just past `limit`. A request with no valid credential or no room is recorded, and raises.
 
     The caller is of the snapshot that is in force on return, however long the body took to come.
     """
-    snapshot = gateway.snapshot
-    # Only a signature needs the body before the caller is known.
-    body = await read_body(receive, limit) if is_signed(scope) else None
+    snapshot, seat, caller, body = gateway.snapshot, scope[SEAT], None, None
     try:
-        if body is not None and len(body) > limit:
-            raise ReachError("too_large", f"The request is over {limit:,} bytes. Send less in one call.")
-        caller = await require_agent(scope, gateway.snapshot, body or b"")
-        if body is None:
-            body = await read_body(receive, limit)
-            if gateway.snapshot is not snapshot:
-                caller = await require_agent(scope, gateway.snapshot)
+        if is_signed(scope):  # only a signature needs the body before the caller is known
+            body = b""
+            if len(body := await read_body(receive, limit, seat)) > limit:
+                raise ReachError("too_large", f"The request is over {limit:,} bytes. Send less in one call.")
+            caller = await require_agent(scope, gateway.snapshot, body)
+            seat.agent = caller.name
+            seat.take(len(body))
+            return caller, body
+        caller = await require_agent(scope, snapshot)
+        seat.agent, body = caller.name, b""
+        body = await read_body(receive, limit, seat)
+        return caller if gateway.snapshot is snapshot else await require_agent(scope, gateway.snapshot), body
     except ReachError as error:
         start = await read_body(receive, MAX_STRANGER_BYTES) if body is None else body[:MAX_STRANGER_BYTES]
-        await snapshot.pipeline.refuse(None, Call(salvage_envelope(start), via=via), error)
-    return caller, body
+        known = caller if error.code == "overloaded" else None
+        await snapshot.pipeline.refuse(known, Call(salvage_envelope(start), via=via), error)

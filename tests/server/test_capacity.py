@@ -1,0 +1,39 @@
+import asyncio
+
+import pytest
+
+from tests.llm.responses import bodies
+from tests.support.downstream import downstream
+from tests.support.gateway import KEY, crm_config, running_gateway
+from tests.support.wire import END, Wire, head, piece, until
+
+OTHER_KEY = "other-key-0123456789"
+
+
+@pytest.mark.parametrize("characters, admitted", [(10, 19), (80_000, 3)])
+async def test_one_agent_cannot_fill_the_worker_and_room_comes_back(tmp_path, characters, admitted):
+    finish = asyncio.Event()
+    agents = {"support": {"models": ["*"]}, "other": {"key": OTHER_KEY, "models": ["*"]}}
+    async with downstream() as crm, Wire([head(), finish, piece(bodies.answer("openai-chat")) + END]) as wire:
+        config = crm_config(crm.url, wire.config(), {"agents": agents, "server": {"calls_memory_mb": 1}})
+        async with running_gateway(config, tmp_path) as served:
+
+            def ask(size=characters, key=KEY):
+                body = {"model": "p/m", "messages": [{"role": "user", "content": "x" * size}]}
+                return asyncio.create_task(served.request("/v1/chat/completions", body, key=key))
+
+            held = [ask() for _ in range(admitted)]
+            await until(lambda: len(wire.requests) == admitted)
+            status, answer = await ask()
+            assert (status, answer["error"]["code"]) == (503, "server_is_overloaded")
+            status, answer = await served.invoke("crm.contact.read", {"id": "x" * characters}, request_id="r-1")
+            assert (status, answer["error"]["code"], answer["error"]["retryable"]) == (503, "overloaded", True)
+            assert [(each["agent"], each["outcome"]) for each in await served.records(answer["request_id"])] == [
+                ("support", "overloaded")
+            ]
+            held.append(ask(10, OTHER_KEY))
+            await until(lambda: len(wire.requests) == admitted + 1)
+            finish.set()
+            assert {status for status, _ in await asyncio.gather(*held)} == {200}
+            assert [(await ask())[0] for _ in range(admitted + 2)] == [200] * (admitted + 2)
+            assert crm.requests == []
