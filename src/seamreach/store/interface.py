@@ -1,7 +1,7 @@
 """The store's contract. Write SQL that SQLite and PostgreSQL both take, with `$1`, `$2`… for values."""
 
 from collections.abc import Awaitable, Callable, Generator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from seamreach.errors import SeamreachError
 
@@ -16,6 +16,13 @@ Transaction = Generator[Statement, list[Row], T]
 
 It does no I/O of its own, so one function serves every database. It may run on another thread.
 """
+
+
+class Alone(NamedTuple):
+    """A statement that is its transaction's only one. It is atomic by itself, which saves the store its framing."""
+
+    sql: str
+    values: Sequence[Any]
 
 
 class StoreError(SeamreachError):

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from seamreach.errors import SeamreachError, import_extra
-from seamreach.store.interface import CommitInDoubt, ReadSecret, Row, StoreError, Transaction
+from seamreach.store.interface import Alone, CommitInDoubt, ReadSecret, Row, StoreError, Transaction
 from seamreach.store.migrations import migrate
 
 T = TypeVar("T")
@@ -130,17 +130,21 @@ class PostgresStore:
 
 
 async def _commit(connection: Any, transaction: Transaction[T]) -> T:
-    await connection.execute("BEGIN")
+    framed = False
     try:
-        sql, values = next(transaction)
+        statement = next(transaction)
+        if framed := not isinstance(statement, Alone):
+            await connection.execute("BEGIN")
         while True:
-            sql, values = transaction.send([tuple(row) for row in await connection.fetch(sql, *values)])
+            sql, values = statement
+            statement = transaction.send([tuple(row) for row in await connection.fetch(sql, *values)])
     except StopIteration as end:
-        await connection.execute("COMMIT")
+        if framed:
+            await connection.execute("COMMIT")
         result: T = end.value
         return result
     except Exception:
-        if not connection.is_closed():
+        if framed and not connection.is_closed():
             await connection.execute("ROLLBACK")
         raise
 

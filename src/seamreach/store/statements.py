@@ -5,13 +5,14 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-from seamreach.store.interface import Row, Transaction
+from seamreach.store.interface import Alone, Row, Transaction
 
 MAX_ROWS_PER_INSERT = 256
 
 
 def one(sql: str, values: Sequence[Any] = ()) -> Transaction[list[Row]]:
-    return (yield sql, values)
+    """A whole transaction, and not a step of one."""
+    return (yield Alone(sql, values))
 
 
 def insert(table: str, columns: tuple[str, ...], rows: Sequence[Row], *, then: str = "") -> Transaction[None]:

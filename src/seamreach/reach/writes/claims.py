@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 from seamreach.reach.writes import approvals
 from seamreach.reach.writes.intent import Key
 from seamreach.store import Row, Transaction
+from seamreach.store.interface import Alone
 
 GRACE_S = 5.0
 """After its deadline, for a write to be settled by its own process."""
@@ -123,7 +124,7 @@ def succeed(claim: Claim, result: str, *, caller_gone: bool) -> Transaction[None
     now = time.time()
     changes = "state = 'ok', outcome = $5, ended_at = $6, busy_until = $7, intent = NULL"
     values = (*_own(claim), result, now, now if caller_gone else now + HANDOVER_S)
-    yield f"UPDATE writes SET {changes} WHERE {_OWN} AND ended_at IS NULL", values
+    yield Alone(f"UPDATE writes SET {changes} WHERE {_OWN} AND ended_at IS NULL", values)
 
 
 def fail(claim: Claim, problem: str) -> Transaction[None]:
@@ -146,8 +147,9 @@ def hand_over(undelivered: Sequence[Claim]) -> Transaction[None]:
 
 def release(answered: Sequence[Claim]) -> Transaction[None]:
     """Their callers have the results, so an identical write is now a new one."""
+    sql = f"UPDATE writes SET hold = NULL WHERE {_OWN}"
     for claim in answered:
-        yield f"UPDATE writes SET hold = NULL WHERE {_OWN}", _own(claim)
+        yield Alone(sql, _own(claim)) if len(answered) == 1 else (sql, _own(claim))
 
 
 def adopt(key: Key, first: Write) -> Transaction[None]:
