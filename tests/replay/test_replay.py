@@ -74,6 +74,14 @@ async def test_snapshots_are_private_and_hold_no_secret_or_sensitive_field(crm, 
     assert (refused["error"]["code"], written["params"]) == ("upstream_rejected", {"phone": "[masked]"})
 
 
+async def test_a_field_that_only_others_are_kept_from_is_masked_too(crm, tmp_path):
+    others = {"roles": {"intern": {"policies": {"actions": "crm.contact.*", "sensitive": {"refuse": "phone"}}}}}
+    config = crm_config(crm.url, others, {"connectors": {"crm": {"record": True}}})
+    async with Reach.local(config, agent="support", data=tmp_path) as reach:
+        assert (await reach.invoke("crm.contact.read", {"id": "C-1"}))["phone"] == "555-0100"
+    assert [call["result"]["phone"] for call in calls_in(tmp_path)] == ["[masked]"]
+
+
 @pytest.mark.parametrize(
     ("setting", "count"), [(False, 0), ({"share": 0}, 0), ({"actions": "crm.ticket.*"}, 2), ({"max_bytes": 50}, 0)]
 )
