@@ -23,6 +23,7 @@ _EXPORTS = {
         "Image",
         "Message",
         "Opaque",
+        "Source",
         "Text",
         "Thinking",
         "ToolCall",

@@ -27,6 +27,7 @@ from seamreach.llm.messages import Document as Document
 from seamreach.llm.messages import Image as Image
 from seamreach.llm.messages import Message as Message
 from seamreach.llm.messages import Opaque as Opaque
+from seamreach.llm.messages import Source as Source
 from seamreach.llm.messages import Text as Text
 from seamreach.llm.messages import Thinking as Thinking
 from seamreach.llm.messages import ToolCall as ToolCall

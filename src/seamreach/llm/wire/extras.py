@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import msgspec
 
@@ -47,7 +47,8 @@ class Reader(Generic[T]):
         fields = [
             (field, msgspec.Raw, msgspec.field(default=_ABSENT, name=name)) for field, name in self._names.items()
         ]
-        widened = msgspec.defstruct("Body", fields, bases=(self._lenient.type,), forbid_unknown_fields=True)
+        base = cast(type, self._lenient.type)
+        widened = msgspec.defstruct("Body", fields, bases=(base,), forbid_unknown_fields=True)
         self._strict: msgspec.json.Decoder[T] = msgspec.json.Decoder(widened)
 
 
