@@ -1,12 +1,15 @@
 """TLS to real PostgreSQL and MariaDB servers. Here 127.0.0.1 stands for another machine."""
 
 import asyncio
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 
 import pytest
+import trustme
 
 from seamreach import ConfigError, Reach
 from seamreach.runtime.gateway import check_config
+from seamreach.store import StoreError
+from seamreach.store.postgres import PostgresStore
 from tests.sql.scenarios import config
 from tests.support.databases import (  # noqa: F401
     clickhouse_server,
@@ -42,7 +45,7 @@ def server(request, tmp_path_factory):
 
 @pytest.fixture
 def ask(tmp_path, monkeypatch):
-    monkeypatch.setattr("seamreach.reach.connectors.sql.servers.LOCAL_HOSTS", ())
+    monkeypatch.setattr("seamreach.config.hosts.LOCAL_HOSTS", ())
 
     async def ask(url, sql="select 1", action="query"):
         async with Reach.local(config(url), agent="analyst", data=tmp_path) as reach:
@@ -85,3 +88,37 @@ def test_a_server_without_tls_is_not_used_until_the_url_says_so(ask, kind, reque
 async def test_an_option_that_would_be_ignored_is_refused(url):
     with pytest.raises(ConfigError, match="tls=false"):
         await check_config(config(url))
+
+
+async def ask_store(url, sql):
+    async def read_url():
+        return url
+
+    async with aclosing(PostgresStore(read_url, max_connections=2)) as store:
+        await store.open()
+        return await store.fetch(sql)
+
+
+@pytest.mark.usefixtures("ask")
+async def test_the_clusters_own_store_is_held_to_the_same(postgres_server):  # noqa: F811
+    with pytest.raises(StoreError, match="sslmode=disable"):
+        await ask_store(postgres_server.url, "select 1")
+    assert await ask_store(f"{(await postgres_server.sibling()).url}?sslmode=disable", "select 1") == [(1,)]
+    with postgres_with_tls() as server:
+        with pytest.raises(StoreError, match="sslrootcert=FILE"):
+            await ask_store(server.url, "select 1")
+        [(cipher,)] = await ask_store(f"{server.url}?sslrootcert={server.authority}", CIPHER["postgresql"])
+        assert cipher
+
+
+async def test_postgres_is_shown_the_client_certificate_beside_a_private_authority(ask, tmp_path):
+    clients, own = trustme.CA(), tmp_path / "client.pem"
+    clients.issue_cert("gateway", common_name="gateway").private_key_and_cert_chain_pem.write_to_path(own)
+    with postgres_folder() as folder:
+        clients.cert_pem.write_to_path(folder / "clients.pem")
+        with (folder / "data/postgresql.conf").open("a") as settings:
+            settings.write(f"ssl_ca_file = '{folder}/clients.pem'\n")
+        with running_postgres(folder, free_port(), tls=True) as server:
+            sql = "select client_dn from pg_stat_ssl where pid = pg_backend_pid()"
+            shown = await ask(f"{server.url}?ca={server.authority}&sslcert={own}", sql)
+    assert "CN=gateway" in shown["rows"][0][0]

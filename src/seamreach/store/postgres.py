@@ -1,6 +1,7 @@
 """The store on PostgreSQL, shared by the nodes of a cluster. Transactions run side by side, at READ COMMITTED."""
 
 import asyncio
+import ssl
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from time import monotonic
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 from seamreach.errors import SeamreachError, import_extra
 from seamreach.store.interface import Alone, CommitInDoubt, ReadSecret, Row, StoreError, Transaction
 from seamreach.store.migrations import migrate
+from seamreach.store.postgres_tls import needs_verifying, verifying
 
 T = TypeVar("T")
 
@@ -113,16 +115,16 @@ class PostgresStore:
     async def _connect(self, *_: object, **options: Any) -> Any:
         try:
             # The URL is read for each connection, so that its password can be rotated.
+            url = await self._read_url()
+            tls = await asyncio.to_thread(verifying, url) if needs_verifying(url) else None
             connection = await self._asyncpg.connect(
-                await self._read_url(), timeout=CONNECT_S, server_settings=_SESSION, **options
+                url, ssl=tls, timeout=CONNECT_S, server_settings=_SESSION, **options
             )
-        except ValueError:
-            raise ConnectionError("its URL must look like postgresql://user:password@host/database") from None
+        except (ValueError, *self._errors) as error:
+            self._rest_until = monotonic() + REST_S
+            raise ConnectionError(_why_unconnected(error)) from None
         except SeamreachError as error:
             raise ConnectionError(str(error)) from error
-        except self._errors:
-            self._rest_until = monotonic() + REST_S
-            raise
         # A claim must be on disk before its write is sent. A stricter setting is left alone.
         if await connection.fetchval("SHOW synchronous_commit") == "off":
             await connection.execute("SET synchronous_commit = on")
@@ -147,6 +149,16 @@ async def _commit(connection: Any, transaction: Transaction[T]) -> T:
         if framed and not connection.is_closed():
             await connection.execute("ROLLBACK")
         raise
+
+
+def _why_unconnected(error: BaseException) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({error}). For a private authority, add ?sslrootcert=FILE to its URL"
+    if "rejected SSL upgrade" in str(error):
+        return "it does not offer TLS. Turn it on there, or add ?sslmode=disable to its URL"
+    if isinstance(error, ValueError):  # its text may quote a part of the password
+        return "its URL must look like postgresql://user:password@host/database"
+    return str(error)
 
 
 def _migrate_alone() -> Transaction[None]:

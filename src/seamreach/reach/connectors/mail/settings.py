@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from seamreach.config.hosts import is_local
 from seamreach.errors import ConfigError
 from seamreach.reach.settings import ActionSettings, ConnectorSettings, Positive
 
@@ -32,6 +33,6 @@ class MailSettings(ConnectorSettings, frozen=True, kw_only=True):
     @property
     def connection(self) -> tuple[Security, int]:
         """The security and the port, with their defaults."""
-        local = self.host in ("localhost", "127.0.0.1", "::1")
+        local = is_local(self.host)
         security: Security = self.security or ("tls" if self.port == 465 else "none" if local else "starttls")
         return security, self.port or _PORTS[security]

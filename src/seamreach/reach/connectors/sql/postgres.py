@@ -1,6 +1,7 @@
 """Runs statements on PostgreSQL. Each is prepared, so the protocol admits only one, and read through a cursor."""
 
 import re
+import ssl
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from seamreach.reach.connectors.sql.servers import TLS_OPTIONS, Login
 from seamreach.reach.connectors.sql.statement import Statement
 from seamreach.reach.connectors.sql.table import Table
 from seamreach.reach.errors import ReachError
+from seamreach.store import postgres_tls
 
 _SETTINGS = {"application_name": "seamreach", "standard_conforming_strings": "on"}
 _PASSING = ("08", "40", "53", "57", "58")  # classes of SQLSTATE: the connection, a deadlock, resources, a shutdown
@@ -63,8 +65,9 @@ class PostgresDriver(PooledServer[Any]):
 
     async def connect(self, login: Login) -> Any:
         url = self.url.with_user(None).without_query_params(*TLS_OPTIONS)
+        tls = self.tls or (False if "tls" in self.url.query else None)  # None leaves it to `sslmode`
         connection = await asyncpg.connect(
-            str(url), user=login[0], password=login[1], ssl=self._ssl(), server_settings=_SETTINGS,
+            str(url), user=login[0], password=login[1], ssl=tls, server_settings=_SETTINGS,
             statement_cache_size=0,
         )  # fmt: skip
         for name, decoder in DECODERS.items():
@@ -94,14 +97,11 @@ class PostgresDriver(PooledServer[Any]):
     def drop(self, connection: Any) -> None:
         connection.terminate()
 
-    def _ssl(self) -> Any:
-        """libpq's own options are left to asyncpg, whose default would accept any certificate, or none."""
-        options = self.url.query
-        if "sslmode" in options and not options.keys() & TLS_OPTIONS:
-            return None
-        if self.tls is None:
-            return False if "tls" in options else None
-        return "verify-full" if "sslrootcert" in options else self.tls
+    def needs_verifying(self) -> bool:
+        return postgres_tls.needs_verifying(str(self.url))
+
+    def verifying(self) -> ssl.SSLContext:
+        return postgres_tls.verifying(str(self.url), ca_file=self.authority)
 
 
 async def _prepare(connection: Any, statement: Statement, values: Mapping[str, Any]) -> tuple[Any, list[Any]]:

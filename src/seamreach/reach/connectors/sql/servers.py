@@ -9,6 +9,7 @@ from typing import Any
 
 from yarl import URL
 
+from seamreach.config.hosts import is_local
 from seamreach.errors import ConfigError
 from seamreach.reach.connector import BaseConnector
 from seamreach.reach.connectors.logins import require_logins
@@ -24,7 +25,6 @@ MARGIN_S = 1.0
 STOP_WAIT_S = 0.25
 STOP_LIMIT_S = 10.0
 TLS_OPTIONS = {"tls", "ca"}
-LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
 _NOT_TLS = re.compile("WRONG_VERSION_NUMBER|RECORD_LAYER_FAILURE|rejected SSL upgrade")
 
 _logger = logging.getLogger("seamreach.reach")
@@ -51,7 +51,7 @@ class Server:
         if not self.has_own_options and options.keys() - TLS_OPTIONS:
             raise ConfigError("the URL's only options are tls=true, tls=false and ca=FILE.", self._place)
         self.authority = str(connector.resources.folder / options["ca"]) if "ca" in options else None
-        self.tls = self._verifying() if self._needs_tls() else None
+        self.tls = self._choose_tls()
         self._stopping: set[asyncio.Task[None]] = set()
 
     async def login(self, identity: Identity | None) -> Login:
@@ -83,18 +83,21 @@ class Server:
     async def aclose(self) -> None:
         await asyncio.gather(*self._stopping)
 
-    def _needs_tls(self) -> bool:
+    def needs_verifying(self) -> bool:
+        """Where the URL has neither `tls` nor `ca`."""
+        return not is_local(self.url.host or "localhost")
+
+    def verifying(self) -> ssl.SSLContext:
+        return ssl.create_default_context(cafile=self.authority)
+
+    def _choose_tls(self) -> ssl.SSLContext | None:
         """Unless the URL says otherwise, no password leaves this machine before the server has proved who it is."""
         options = self.url.query
-        host = self.url.host or options.get("host", "localhost")
-        is_remote = host not in LOCAL_HOSTS and not host.lower().startswith(("/", "%2f"))  # the folder of a socket
-        return options["tls"] == "true" if "tls" in options else "ca" in options or is_remote
-
-    def _verifying(self) -> ssl.SSLContext:
+        is_wanted = options["tls"] == "true" if "tls" in options else "ca" in options or self.needs_verifying()
         try:
-            return ssl.create_default_context(cafile=self.authority)
+            return self.verifying() if is_wanted else None
         except OSError as error:
-            raise ConfigError(f"{self.authority} cannot be read as a certificate: {error}.", self._place) from None
+            raise ConfigError(f"a certificate that it names cannot be read: {error}.", self._place) from None
 
     async def _stop(self, stopping: Coroutine[Any, Any, None]) -> None:
         try:
