@@ -31,7 +31,7 @@ class Vault:
         self._redactor = redactor
         self._url = settings.url or os.environ.get("VAULT_ADDR")
         self._session: VaultSession | None = None
-        self._ca_file = str(folder / settings.ca_file) if settings.ca_file else os.environ.get("VAULT_CACERT")
+        self._ca_file = str(folder / settings.ca_file) if settings.ca_file else None
         self._entries: dict[tuple[str, str], _Entry] = {}
         if self._url:
             self._url = str(base_url(self._url, ("vault", "url")))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import threading
 import time
 import weakref
@@ -29,9 +30,10 @@ class VaultSession:
         hvac = import_extra("hvac", extra="vault")
         self._url = url
         self._errors = hvac.exceptions
-        # A redirect would carry the token to wherever it points.
+        # An empty `verify` would switch the check off. A redirect would carry the token to wherever it points.
+        verify = ca_file or os.environ.get("VAULT_CACERT") or None
         self._client = hvac.Client(
-            url, token="", namespace=namespace, verify=ca_file, timeout=TIMEOUT_S, allow_redirects=False
+            url, token="", namespace=namespace, verify=verify, timeout=TIMEOUT_S, allow_redirects=False
         )
         self._redactor = redactor
         self._thread = ThreadPoolExecutor(1, "seamreach-vault")
@@ -64,9 +66,7 @@ class VaultSession:
                 f"and that its policy may read {mount}/data/{path}."
             ) from None
         except (self._errors.VaultError, OSError, TypeError, KeyError, ValueError) as error:
-            problem = (
-                f"Vault at {self._url} is not available ({type(error).__name__}). Check that it is up and unsealed."
-            )
+            problem = f"Vault at {self._url} {_why_down(error)}"
             self._down = time.monotonic() + RETRY_S, problem
             raise VaultDownError(problem) from None
 
@@ -114,6 +114,12 @@ class VaultSession:
         self._timer = threading.Timer(seconds, _submit, (self._thread, weakref.WeakMethod(self._renew)))
         self._timer.daemon = True
         self._timer.start()
+
+
+def _why_down(error: Exception) -> str:
+    if "CERTIFICATE_VERIFY_FAILED" in str(error) or "CA certificate bundle" in str(error):
+        return "has a certificate that is not trusted. Give its authority's PEM file as vault.ca_file or VAULT_CACERT."
+    return f"is not available ({type(error).__name__}). Check that it is up and unsealed."
 
 
 def _submit(thread: ThreadPoolExecutor, method: Callable[[], Callable[[], None] | None]) -> None:
