@@ -149,3 +149,10 @@ async def test_a_queue_that_has_gone_is_no_success_on_a_connection_that_served_i
     await reach.invoke("mq.job", {"n": 1})
     await queue.delete(if_unused=False, if_empty=False)
     assert (await refusal(reach.invoke("mq.job", {"n": 2}))).code == "upstream_rejected"
+
+
+async def test_a_virtual_host_that_is_closed_to_the_login_is_named_and_not_retried(config, tmp_path):
+    config["connectors"]["mq"]["url"] += "no-such-host"
+    async with Reach.local(config, agent="a", data=tmp_path) as reach:
+        error = await refusal(reach.invoke("mq.job", {"n": 1}))
+    assert (error.code, error.retryable, "virtual host" in error.message) == ("upstream_failed", False, True), error

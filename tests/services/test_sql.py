@@ -63,6 +63,19 @@ class ServerScenarios(Scenarios):
         assert (error.code, error.retryable) == ("upstream_failed", False)
         await (await bad._gateway.open()).snapshot.catalog.connectors["db"].probe("db")
 
+    async def test_a_login_that_may_not_use_the_database_is_no_fault_of_the_statement(self, connect, database):
+        user, url = database.name, database.url.replace(ADMIN, database.name)
+        if database.scheme == "postgresql":
+            await database.run(
+                f"create role {user} login password '{PASSWORD}'", f"revoke connect on database {user} from public"
+            )
+        elif database.scheme == "mysql":
+            await database.run(f"create user {user} identified by '{PASSWORD}'")
+        else:
+            url = f"{database.url}_gone"
+        error = await refusal(connect(url).invoke("query", {"sql": "select 1"}))
+        assert (error.code, error.retryable) == ("upstream_failed", False), error
+
     async def test_a_write_to_a_server_that_is_down_is_not_in_doubt(self, connect, database):
         url = database.url.replace(str(database.port), str(free_port()))
         reach = connect(url, retries=0, actions={"add": {"query": "insert into salaries values (1)"}})

@@ -25,6 +25,7 @@ from seamreach.secrets import SecretError
 MAX_KEY_BYTES = 255
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _WORD = re.compile(r"[\w-]+")
+_NOT_OPENED = re.compile(r"Connection\.OpenOk.*Connection\.Close")  # aiormq drops the broker's own words for this
 
 
 class RabbitActionSettings(ActionSettings, frozen=True, kw_only=True):
@@ -121,6 +122,9 @@ class RabbitConnector(BaseConnector):
             problem = f"The gateway cannot sign in to {self.name}: {error}"
             raise ReachError("upstream_failed", f"{problem} An operator must fix its identity.") from None
         except (aiormq.AMQPError, aiormq.ChannelInvalidStateError, OSError) as error:
+            if _NOT_OPENED.search(str(error)):
+                problem = f"{self.name} has no such virtual host, or none that this login may use."
+                raise ReachError("upstream_failed", f"{problem} An operator must check the path of its url.") from None
             problem = f"The connection to {self.name} failed: {str(error) or type(error).__name__}"
             raise ReachError("upstream_failed", problem, retryable=True) from None
         except asyncio.CancelledError:

@@ -61,7 +61,7 @@ class ClickHouseDriver(Server):
         bound = {name: _typed(value) for name, value in values.items() if value is not None}
         text = statement.render(lambda name, _: f"{{{name}:{bound[name][0]}}}" if name in bound else "NULL")
         parameters = {name: value for name, (_, value) in bound.items()}
-        query_id, running = str(uuid4()), False
+        query_id, running, client = str(uuid4()), False, None
         try:
             client = await self._client(await self.login(context.identity))
             settings = {**_settings(client, context, read_only=read_only), "query_id": query_id}
@@ -81,7 +81,7 @@ class ClickHouseDriver(Server):
             if unsent:
                 raise self.broke(error) from error
             in_part = not read_only and context.may_have_run and code not in _whole_refusals(statement)
-            raise self._explain(str(error), in_part=in_part) from error
+            raise self._explain(str(error), is_failure=in_part or client is None) from error
         finally:
             if running:
                 await self.stop(client.command(f"KILL QUERY WHERE query_id = '{query_id}' SYNC"))
@@ -142,12 +142,13 @@ class ClickHouseDriver(Server):
         report = re.search(rb"Code: \d+\. DB::Exception.*", b"\n".join((rest or lines)[-4:]))
         raise self._explain(report[0].decode(errors="replace") if report else "its answer was cut short")
 
-    def _explain(self, message: str, *, in_part: bool = False) -> ReachError:
+    def _explain(self, message: str, *, is_failure: bool = False) -> ReachError:
+        """`is_failure` where the login failed, or a part was written: whatever the code, that is no refusal."""
         code = _code(message)
         reason = re.sub(r" \(for url .*", "", message.partition("DB::Exception: ")[2] or message)
         if _AT_OUR_FORMAT.search(reason):
             reason = "it is unfinished, or has a FORMAT clause. Leave that out: the gateway chooses the format"
-        if code is None or code in _PASSING | _BROKEN or in_part:
+        if code is None or code in _PASSING | _BROKEN or is_failure:
             return failed(self.name, reason, retryable=code is None or code in _PASSING)
         return rejected(self.name, reason)
 

@@ -20,8 +20,7 @@ from seamreach.reach.connectors.sql.values import as_parameter
 RECEIVE_BYTES = 128 * 1024
 # The server must end strings and names where `Statement` does.
 _QUOTING_MODES = {"ANSI_QUOTES", "NO_BACKSLASH_ESCAPES", "ANSI", "DB2", "MAXDB", "MSSQL", "ORACLE", "POSTGRESQL"}
-_PASSING = {1040, 1053, 1203, 1205, 1213, 1317, 1927, 1969, 3024}  # too busy, a lock, a shutdown, interrupted
-_BROKEN = {1045, 1049, 1129, 1130, 1698}  # the login, or the database's name
+_PASSING = {1040, 1053, 1203, 1205, 1213, 1226, 1317, 1927, 1969, 3024}  # too busy, a lock, a shutdown, interrupted
 _NOT_ALL_UNDONE = 1196
 _UNDONE_WHOLE = ("insert", "update", "delete", "replace")  # a procedure, or DDL, can commit by itself
 
@@ -35,7 +34,7 @@ class MysqlDriver(PooledServer[Any]):
     async def run(
         self, statement: Statement, values: Mapping[str, Any], table: Table, context: Context, *, read_only: bool
     ) -> None:
-        context.may_have_run = False
+        context.may_have_run, connection = False, None
         variables = {name: f"@seamreach_{number}" for number, name in enumerate(statement.names)}
         using: list[str] = []
 
@@ -67,7 +66,7 @@ class MysqlDriver(PooledServer[Any]):
             if not self.is_answer(error):
                 raise self.broke(error) from error
             code, reason = error.args[0], error.args[-1]
-            if code in _PASSING | _BROKEN:
+            if code in _PASSING or connection is None:  # the login was refused, and not the statement
                 raise failed(self.name, reason, retryable=code in _PASSING) from error
             raise rejected(self.name, reason) from error
         except OSError as error:

@@ -20,7 +20,7 @@ from seamreach.store import postgres_tls
 
 _SETTINGS = {"application_name": "seamreach", "standard_conforming_strings": "on"}
 _PASSING = ("08", "40", "53", "57", "58")  # classes of SQLSTATE: the connection, a deadlock, resources, a shutdown
-_BROKEN = ("28", "3D", "XX")  # the login, the database's name, the server itself
+_BROKEN = ("28", "XX")  # the login, or the server itself
 _ROLLED_BACK = ("40001", "40P01")  # a conflict or a deadlock, which COMMIT can meet too
 
 
@@ -30,7 +30,7 @@ class PostgresDriver(PooledServer[Any]):
     async def run(
         self, statement: Statement, values: Mapping[str, Any], table: Table, context: Context, *, read_only: bool
     ) -> None:
-        context.may_have_run = False
+        context.may_have_run, connection = False, None
         try:
             async with self.transaction(context, read_only=read_only) as connection:
                 prepared, arguments = await _prepare(connection, statement, values)
@@ -39,7 +39,7 @@ class PostgresDriver(PooledServer[Any]):
         except asyncpg.PostgresError as error:
             if (state := error.sqlstate or "XX") in _ROLLED_BACK:
                 context.may_have_run = read_only
-            if state.startswith(_PASSING + _BROKEN):
+            if connection is None or state.startswith(_PASSING + _BROKEN):
                 raise failed(self.name, error, retryable=state.startswith(_PASSING)) from error
             raise rejected(self.name, getattr(error, "message", None) or error) from error  # the detail quotes rows
         except (OSError, asyncpg.InterfaceError) as error:
