@@ -4,6 +4,7 @@ from base64 import b64encode
 
 import pytest
 
+from seamreach import Reach
 from tests.support.downstream import Answer, downstream
 from tests.support.gateway import crm_config, running_gateway
 
@@ -67,3 +68,12 @@ async def test_a_caller_that_gives_up_does_not_stop_the_token_that_others_wait_f
             assert (await served.invoke("crm.contact.read", {"id": "C-1"}))[0] == 200
     [asked] = issuer.requests
     assert asked.headers["Authorization"] == f"Basic {b64encode(pair.encode()).decode()}"
+
+
+async def test_a_token_beside_a_null_error_is_a_token(tmp_path):
+    async with downstream() as crm, downstream() as issuer:
+        issuer.default = Answer({"access_token": "the-only-token", "expires_in": None, "error": None})
+        oauth2 = {"token_url": issuer.url, "client_id": "a", "client_secret": SECRET}
+        async with Reach.local(config(crm.url, {"oauth2": oauth2}), agent="support", data=tmp_path) as reach:
+            await reach.invoke("crm.contact.read", {"id": "C-1"})
+    assert crm.requests[0].headers["Authorization"] == "Bearer the-only-token"

@@ -31,7 +31,8 @@ MAX_ANSWER_BYTES = 100_000
 class _Answer(msgspec.Struct):
     access_token: str = ""
     expires_in: float | None = None
-    error: str = ""
+    error: object = None
+    """A code, by the standard. Some send a map, or null beside a token."""
 
 
 class OAuth2(Scheme):
@@ -108,6 +109,6 @@ class OAuth2(Scheme):
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
             answer = msgspec.json.decode(content, type=_Answer, strict=False)  # some send expires_in as text
         if response.status != 200 or not answer.access_token or not is_header_value(answer.access_token):
-            reason = f"HTTP {response.status} {self._redactor.redact(answer.error)[:100]}".strip()
+            reason = f"HTTP {response.status} {self._redactor.redact(str(answer.error or ''))[:100]}".strip()
             raise SecretError(f"{endpoint} gave no token ({reason}). Check client_id, client_secret and client_auth.")
         return answer
