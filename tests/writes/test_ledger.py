@@ -1,10 +1,13 @@
 import asyncio
+import re
 import time
 
 import pytest
 
+from seamreach.reach.announcer import Announcer
 from seamreach.reach.upkeep import Upkeep
 from seamreach.reach.writes.ledger import write_state
+from seamreach.runtime.gateway import Gateway
 from seamreach.store import CommitInDoubt
 from tests.support.cli import seamreach
 from tests.support.downstream import HANG, RESET, Answer, downstream, until
@@ -153,6 +156,15 @@ async def test_the_command_decides_and_the_webhook_announces_once(crm, tmp_path)
             status, answer = await served.invoke(CREATE, TICKET)
             assert status == 403 and "use chat" in answer["error"]["message"]
         assert len(hook.requests) == 2
+
+
+async def test_a_webhook_that_refuses_inside_a_200_has_not_been_told(tmp_path, caplog):
+    async with downstream() as hook, Gateway({"notify": {"webhook": hook.url}}, data=tmp_path) as gateway:
+        hook.script(Answer(b"ok"), Answer({"code": 200}), Answer({"errcode": 40008}), Answer({"code": 19002}))
+        for event in ("first", "second", "third", "fourth"):
+            gateway.resources.shared(Announcer).announce(event, "Something happened.")
+        await until(lambda: "19002" in caplog.text)
+    assert re.findall(r"did not get (\w+)", caplog.text) == ["third", "fourth"]
 
 
 async def test_retention_keeps_recent_and_unknown_writes(crm, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import deque
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -23,9 +24,15 @@ ATTEMPT_S = 10.0
 BACKOFF_S = 0.5
 MAX_BACKOFF_S = 60.0
 CLOSING_S = 2.0
+MAX_ANSWER_BYTES = 4_000
 
 _PATH = ("notify", "webhook")
 _logger = logging.getLogger("seamreach.notify")
+
+
+class _Answer(msgspec.Struct):
+    errcode: int = 0
+    code: int = 0
 
 
 async def check_webhook(settings: NotifySettings, secrets: Secrets, *, strict: bool) -> None:
@@ -50,7 +57,7 @@ class Announcer:
         self._webhook = self._resources.secrets.resolve(reference, _PATH) if reference else None
 
     def announce(self, event: str, text: str, **fields: Any) -> None:
-        """Never waits and never raises. Chat services show `text`, so keep callers' own words out of it."""
+        """Never waits and never raises. Slack shows `text`, so keep callers' own words out of it."""
         if self._webhook is None:
             return
         if len(self._waiting) == MAX_WAITING:
@@ -82,8 +89,9 @@ class Announcer:
             try:
                 async with asyncio.timeout(ATTEMPT_S):
                     url = URL(await webhook.read())
-                    response = await self._resources.write_http.send("POST", url, headers=headers, body=body)
-                response.close()
+                    response, answer, _ = await self._resources.write_http.fetch(
+                        "POST", url, headers=headers, body=body, limit=MAX_ANSWER_BYTES
+                    )
             except SecretError as error:
                 problem = str(error)
             except (NetworkError, TimeoutError):
@@ -92,7 +100,7 @@ class Announcer:
                 return "its URL is not valid"
             else:
                 if response.status < 300:
-                    return None
+                    return _refusal_in(answer)
                 problem = f"it answered HTTP {response.status}"
                 if response.status < 500 and response.status not in (408, 429):
                     break
@@ -100,3 +108,12 @@ class Announcer:
             if attempt < ATTEMPTS:
                 await asyncio.sleep(wait_s)
         return problem
+
+
+def _refusal_in(body: bytes) -> str | None:
+    """WeCom, DingTalk and Feishu take only a body of their own, and refuse any other with HTTP 200."""
+    with suppress(ValueError, msgspec.DecodeError, RecursionError):
+        answer = msgspec.json.decode(body, type=_Answer)
+        if (code := answer.errcode or answer.code) not in (0, 200):
+            return f"it answered with the error code {code}. It must accept JSON with `event` and `text`"
+    return None
