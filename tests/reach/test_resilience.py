@@ -62,7 +62,34 @@ async def test_retry_after_is_obeyed_unless_it_passes_the_deadline(tmp_path):
         for seconds, ending, waited in ((3, "ok", 3), (30, "upstream_rejected", 0)):
             system.script(Answer(status=429, headers={"Retry-After": str(seconds)}))
             started = time.monotonic()
-            assert (await outcome(reach), time.monotonic() - started) == (ending, pytest.approx(waited, abs=0.1))
+            assert await outcome(reach) == ending
+            assert waited <= time.monotonic() - started <= waited * 1.2 + 0.1
+
+
+@on_fake_clock
+async def test_calls_that_are_told_the_same_time_return_apart_and_within_their_deadline(tmp_path):
+    async def waited_s(reach):
+        started = time.monotonic()
+        await reach.invoke("crm.contact.read", CONTACT, deadline_ms=9000)
+        return round(time.monotonic() - started, 2)
+
+    async with crm(tmp_path) as (reach, system):
+        system.script(*[Answer(status=429, headers={"Retry-After": "8"})] * 10)
+        waits = await asyncio.gather(*(waited_s(reach) for _ in range(10)))
+    assert min(waits) >= 8 and len(set(waits)) > 3
+
+
+@on_fake_clock
+async def test_a_conflict_is_retried_only_where_an_earlier_attempt_may_be_its_cause(tmp_path):
+    conflict = Answer(status=409)
+    async with crm(tmp_path, actions={"crm.ticket.create": {"effect": "idempotent"}}) as (reach, system):
+        system.script(RESET, conflict)
+        assert await outcome(reach, "crm.ticket.create") == "ok"
+        for answers, in_doubt in (([conflict], False), ([Answer(status=429), conflict], False),
+                                  ([RESET, *[conflict] * 3], True)):  # fmt: skip
+            system.script(*answers)
+            error = await refusal(reach.invoke("crm.ticket.create"))
+            assert (error.retryable, "may have taken effect" in error.message) == (in_doubt, in_doubt)
 
 
 async def test_a_write_that_never_left_goes_to_another_instance_and_one_that_did_does_not(tmp_path):

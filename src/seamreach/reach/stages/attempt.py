@@ -2,6 +2,7 @@
 that may have run is never called a failure."""
 
 import asyncio
+import random
 from collections.abc import Awaitable, Callable
 from functools import partial
 from inspect import iscoroutinefunction
@@ -10,7 +11,7 @@ from typing import Any
 
 from seamreach.alarms import TimeLimit
 from seamreach.audit import Attempt
-from seamreach.limits.backoff import backoff_s
+from seamreach.limits.backoff import JITTER, backoff_s
 from seamreach.reach.call import Call, Fault, Handler, Route
 from seamreach.reach.catalog import Action
 from seamreach.reach.connector import Context, called
@@ -63,8 +64,10 @@ class _Attempts:
         if instance in tried:
             wait_s = backoff_s(len(tried), base_s=system.connector.settings.backoff_ms / 1000, cap_s=MAX_BACKOFF_S)
         wait_s = max(wait_s, (error.retry_after_ms or 0) / 1000)
-        if monotonic() + wait_s >= call.deadline:
+        if (spare_s := call.deadline - monotonic() - wait_s) <= 0:
             return None
+        if error.retry_after_ms:  # or all who were told the same time would return at once
+            wait_s += random.uniform(0, min(wait_s * JITTER, spare_s / 2))
         # Turning to another instance adds no load to the one that is struggling.
         if instance in tried and not system.retries.take():
             call.decide("retry", "refused", "the connector's retry budget is spent")
@@ -92,6 +95,8 @@ class _Attempts:
                 call.fault, self._reached(context, instance).failed_at = fault, monotonic()
             if _in_doubt(action, context) and HTTP_STATUS.get(error.code, 500) >= 500:
                 error = _unknown(action, error)
+            elif action.effect == "idempotent" and call.sent:
+                _allow_for_earlier_attempts(error, call)
             outcome = error.code
             raise error from cause
         except asyncio.CancelledError:
@@ -134,6 +139,13 @@ def _failure(action: Action, cause: Exception) -> ReachError:
         return cause
     message = f"The connector {action.connector.name} failed: {type(cause).__name__}: {cause}"
     return ReachError("upstream_failed", message, retryable=isinstance(cause, ConnectionError | TimeoutError))
+
+
+def _allow_for_earlier_attempts(error: ReachError, call: Call) -> None:
+    """A system answers 409 while an earlier attempt with the same idempotency key still runs there."""
+    if any(attempt.outcome != "upstream_rejected" for attempt in call.record.attempts):
+        error.retryable = error.retryable or error.upstream_status == 409
+        error.message += " An earlier attempt may have taken effect, so try again only with the same request id."
 
 
 def _unknown(action: Action, error: ReachError) -> ReachError:
