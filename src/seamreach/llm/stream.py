@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 Batches = AsyncGenerator[Batch, None]
 
+_UNFINISHED = Failure("protocol", "an adapter or interceptor ended without a finish.")
+
 
 class ChatModel(Protocol):
     """The one contract. Adapters, the router and `Seam` all satisfy it."""
@@ -161,42 +163,41 @@ class Stream:
         self._stepper = self._stepper or self._chunks()
         return await anext(self._stepper)
 
-    async def batches(self) -> Batches:
+    def batches(self) -> Batches:
         """The same chunks, one list for each network read."""
-        try:
-            while self._checker.finish is None:
-                yield self._checker.admit_all(await self._read())
-        finally:
-            await self._close_source()
+        return self._reads(checked=True)
 
     async def _chunks(self) -> AsyncGenerator[StreamChunk, None]:
         checker = self._checker
         admit = checker.admit
-        try:
-            while checker.finish is None:
-                for chunk in await self._read():
+        async with aclosing(self._reads(checked=False)) as reads:
+            async for batch in reads:
+                for chunk in batch:
                     yield admit(chunk)
                     if checker.finish is not None or self._aborted:
                         break
+
+    async def _reads(self, *, checked: bool) -> Batches:
+        """Unless they are `checked` here, the reader admits each chunk as it hands it over."""
+        checker, source, loop = self._checker, self._source, asyncio.get_running_loop()
+        try:
+            while checker.finish is None:
+                task = self._waiting = asyncio.current_task(loop)
+                try:
+                    batch = self._ending("abort") if self._aborted else await anext(source)
+                except StopAsyncIteration:
+                    batch = self._ending("error", _UNFINISHED)
+                except ModelError as error:
+                    batch = self._ending("error", error.failure)
+                except asyncio.CancelledError:
+                    if not self._interrupted or task is None or task.uncancel():
+                        raise
+                    batch = self._ending("abort")
+                finally:
+                    self._waiting = None
+                yield checker.admit_all(batch) if checked else batch
         finally:
             await self._close_source()
-
-    async def _read(self) -> Batch:
-        if self._aborted:
-            return self._ending("abort")
-        task = self._waiting = asyncio.current_task()
-        try:
-            return await anext(self._source)
-        except StopAsyncIteration:
-            return self._ending("error", Failure("protocol", "an adapter or interceptor ended without a finish."))
-        except ModelError as error:
-            return self._ending("error", error.failure)
-        except asyncio.CancelledError:
-            if self._interrupted and task is not None and task.uncancel() == 0:
-                return self._ending("abort")
-            raise
-        finally:
-            self._waiting = None
 
     def _ending(self, reason: FinishReason, failure: Failure | None = None) -> Batch:
         ending = self.progress.ending(reason, failure)

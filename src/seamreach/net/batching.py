@@ -5,6 +5,8 @@ import asyncio
 MAX_HELD_BYTES = 64 * 1024
 """More is written at once, so that a writer who never yields still meets the transport's flow control."""
 
+_due: dict[asyncio.AbstractEventLoop, list["BatchedWrites"]] = {}
+
 
 class BatchedWrites:
     """Stands in for a transport. No time is waited: an answer's head and body become one write, and under load the
@@ -26,7 +28,11 @@ class BatchedWrites:
             self._held += data
         else:
             self._held = data
-            self._loop.call_soon(self._flush)
+            if due := _due.get(self._loop):
+                due.append(self)
+            else:
+                _due[self._loop] = [self]
+                self._loop.call_soon(_flush_all, self._loop)
 
     def close(self) -> None:
         self._flush()
@@ -36,3 +42,8 @@ class BatchedWrites:
         held, self._held = self._held, b""
         if held and not self.is_closing():
             self._transport.write(held)
+
+
+def _flush_all(loop: asyncio.AbstractEventLoop) -> None:
+    for writes in _due.pop(loop):
+        writes._flush()

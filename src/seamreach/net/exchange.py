@@ -19,6 +19,14 @@ _LINK_PARAMETER = re.compile(r';\s*([\w*-]+)\s*=\s*(?:"([^"]*)"|([^;\s]*))')
 _UNTYPED = "application/octet-stream", MappingProxyType[str, str]({})
 
 
+class _Unchunked(aiohttp.StreamReader):
+    """Does not note where each HTTP chunk ends. Nothing here asks, and providers send a chunk for each delta."""
+
+    __slots__ = ()
+
+    begin_http_chunk_receiving = end_http_chunk_receiving = tuple  # type: ignore[assignment]  # the cheapest call
+
+
 class Response:
     """Its connection goes back to the pool when the body's last byte arrives, and is closed on any other way out."""
 
@@ -53,8 +61,7 @@ class Response:
     async def read_next(self) -> bytes:
         """All of the body that has arrived, once any has. Empty at the end, whether it was whole, broken or closed.
 
-        aiohttp's own reads would drop what came before a break. They also run its parser again for each HTTP chunk
-        that they hand over, and providers send a chunk for each delta.
+        aiohttp's own reads would drop what came before a break, and run its parser again for each piece.
         """
         content = self.content
         if content is aiohttp.EMPTY_PAYLOAD:
@@ -70,8 +77,6 @@ class Response:
                 content._waiter = None
         data, content._size = b"".join(pieces), 0
         pieces.clear()
-        if content._http_chunk_splits:
-            content._http_chunk_splits.clear()
         if protocol._reading_paused and self._connection is not None:
             protocol.resume_reading()
         return data
@@ -119,6 +124,8 @@ async def exchange(
         if isinstance(error, READ_ERRORS):
             raise interrupted(error, url) from error
         raise
+    if content is not aiohttp.EMPTY_PAYLOAD:
+        content.__class__, content._http_chunk_splits = _Unchunked, None
     response = Response(url, connection)
     response.status, response.headers, response.content = message.code, message.headers, content
     content.on_eof(response._release)

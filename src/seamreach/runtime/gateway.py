@@ -35,6 +35,8 @@ DATA_FOLDER = ".seamreach"
 RETIRE_GRACE_S = 5.0
 """For a request that has taken its snapshot, and is still proving who it is."""
 RETIRE_POLL_S = 0.25
+TIMER_SLACK_S = 0.002
+"""A timer may fire a little early, and the watch would then let its turn pass."""
 
 
 @dataclass(frozen=True)
@@ -163,7 +165,7 @@ class Gateway:
 
     async def _follow_files(self) -> None:
         while True:
-            await asyncio.sleep(CHECK_EVERY_S / 2)
+            await asyncio.sleep(CHECK_EVERY_S + TIMER_SLACK_S)
             if self.source.watch.changed():
                 await self.reload(quietly=True)
 

@@ -27,8 +27,9 @@ CUT = Failure("network", "the connection closed before the answer was complete."
 
 
 class Framer(Protocol):
-    @property
-    def buffered(self) -> int: ...
+    buffered: int
+    """How many bytes it holds, or is waiting for."""
+
     def feed(self, data: bytes) -> list[bytes]: ...
     def end(self) -> list[bytes]: ...
 

@@ -22,24 +22,23 @@ class SseFramer:
         self._tail = bytearray()
         self._at_start = True
         self._after_cr = False
-
-    @property
-    def buffered(self) -> int:
-        return len(self._tail)
+        self.buffered = 0
 
     def feed(self, data: bytes) -> list[bytes]:
-        if self._after_cr or b"\r" in data:
+        if self._after_cr or 13 in data:
             data = self._with_line_feeds(data)
         if tail := self._tail:
             # Only new bytes are searched, so an event costs the same in one read or in a million.
             complete = b"\n\n" in data or (data[:1] == b"\n" and tail[-1:] == b"\n")
             tail += data
             if not complete:
+                self.buffered = len(tail)
                 return []
             data = bytes(tail)
             tail.clear()
         whole, blank_line, rest = data.rpartition(b"\n\n")
         tail += rest
+        self.buffered = len(rest)
         if not blank_line:
             return []
         if self._at_start:

@@ -106,16 +106,16 @@ class _Call:
                     await carrier.sign(batch, metered)
                 if type(finish := batch[-1]) is Finish:
                     self._finish = finish
-                if type(finish) is Finish and not protocol.is_lossless:
-                    if finish.failure and not response.started and isinstance(batch[0], Usage | Finish):
+                    is_only_failure = not response.started and isinstance(batch[0], Usage | Finish)
+                    if finish.failure and is_only_failure and not protocol.is_lossless:
                         response.stop()
                         answer = failed(protocol.encoder, finish.failure, finish.attempts)
                         return await send_answer(send, answer, self._headers())
-                    if finish.replay_state:  # before the client can begin its next turn
+                    if finish.replay_state and not protocol.is_lossless:  # before the client can begin its next turn
                         await carrier.keep(metered)
                 encoder = encoder or self._encoder()
                 if data := encoder.feed(batch):
-                    await response.write(data, last=self._finish is not None)
+                    await response.write(data, self._finish is not None)
         finally:
             response.stop()
             await batches.aclose()

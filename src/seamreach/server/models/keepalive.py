@@ -1,9 +1,9 @@
 """Writes a streamed response, and keeps it alive through silences with one timer."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
-from starlette.types import Send
+from starlette.types import Message, Send
 
 from seamreach.alarms import Alarm
 
@@ -26,17 +26,13 @@ class LiveResponse:
         self.started = False
         self._timer = Alarm(HOLD_S, self._tick, asyncio.get_running_loop())
 
-    async def write(self, data: bytes, *, last: bool = False) -> None:
+    def write(self, data: bytes, is_last: bool) -> Awaitable[None]:
         """Waits while the reader is behind."""
         self._is_quiet = False
-        if last:
+        if is_last:
             self._timer.cancel()
-        if self._beating is not None:
-            await self._beating
-            self._beating = None
-        if not self.started:
-            await self._start()
-        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+        message = {"type": "http.response.body", "body": data, "more_body": not is_last}
+        return self._send(message) if self.started and self._beating is None else self._send_in_turn(message)
 
     def stop(self) -> None:
         self._timer.cancel()
@@ -49,11 +45,18 @@ class LiveResponse:
         self._is_quiet = True
         self._timer = Alarm(TICK_S, self._tick, asyncio.get_running_loop())
 
+    async def _send_in_turn(self, message: Message) -> None:
+        if self._beating is not None:
+            await self._beating
+            self._beating = None
+        await self._start()
+        await self._send(message)
+
     async def _start(self) -> None:
-        self.started = True
-        await self._send({"type": "http.response.start", "status": 200, "headers": self._headers()})
+        if not self.started:
+            self.started = True
+            await self._send({"type": "http.response.start", "status": 200, "headers": self._headers()})
 
     async def _beat(self) -> None:
-        if not self.started:
-            await self._start()
+        await self._start()
         await self._send({"type": "http.response.body", "body": self._heartbeat, "more_body": True})

@@ -21,20 +21,16 @@ _FIXED_VALUE_BYTES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 class EventFramer:
     def __init__(self) -> None:
         self._tail = bytearray()
-        self._needed = _PRELUDE_BYTES
+        self.buffered = _PRELUDE_BYTES
         self._at_start = True
         self._is_text = False
-
-    @property
-    def buffered(self) -> int:
-        return self._needed
 
     def feed(self, data: bytes) -> list[bytes]:
         if self._is_text:
             return [Stray(data)]
         if self._tail:
             self._tail += data
-            if len(self._tail) < self._needed:
+            if len(self._tail) < self.buffered:
                 return []
             data = bytes(self._tail)
         payloads: list[bytes] = []
@@ -56,7 +52,7 @@ class EventFramer:
             payload = b"%s%s}" % (opening, data[body:last] or b"{}")
             payloads.append(ErrorEvent(payload) if is_error else payload)
             start = end
-        self._tail, self._needed = bytearray(data[start:]), needed
+        self._tail, self.buffered = bytearray(data[start:]), needed
         if start or needed > _PRELUDE_BYTES:
             self._at_start = False
         return payloads
