@@ -1,5 +1,7 @@
 """The `seamreach` command. Each subcommand is a module here, and imports what is heavy only when it runs."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -40,6 +42,9 @@ _OTHER_MODULES = {"import": "importing", **dict.fromkeys(("suspend", "resume", "
 
 
 def main() -> None:
+    # Imports and calls make many objects and little garbage, and at exit the system frees it all anyway.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a model may write what the locale cannot

@@ -1,80 +1,21 @@
-"""`POST /mcp`: the caller's actions as MCP tools. It keeps no session, so any worker can answer any request."""
+"""The caller's actions as MCP tools. The endpoint loads when it is served, so the stdio bridge starts without it."""
 
-from urllib.parse import quote, urlsplit
+from typing import TYPE_CHECKING
 
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
-from starlette.routing import Route
-from starlette.types import ASGIApp, Receive, Scope, Send
+if TYPE_CHECKING:
+    from starlette.routing import Route
+    from starlette.types import ASGIApp
 
-from seamreach.reach.envelope import MAX_BYTES
-from seamreach.reach.errors import ReachError
-from seamreach.runtime.gateway import Gateway
-from seamreach.server.asgi import caller_headers, error_response, headers_of, json_response, send_json
-from seamreach.server.departure import Departure
-from seamreach.server.invoke import caller_and_body
-from seamreach.server.mcp.exchange import Exchange
-
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_METADATA = "/.well-known/oauth-protected-resource/mcp"
+    from seamreach.runtime.gateway import Gateway
 
 
-def hot(gateway: Gateway) -> dict[str, ASGIApp]:
+def hot(gateway: "Gateway") -> dict[str, "ASGIApp"]:
+    from seamreach.server.mcp.endpoint import Mcp
+
     return {"/mcp": Mcp(gateway)}
 
 
-def routes(gateway: Gateway) -> list[Route]:
-    async def protected_resource(request: Request) -> Response:
-        """Where an MCP client can get a token, if the gateway takes OIDC tokens."""
-        issuers = [provider.issuer for provider in gateway.snapshot.config.access.oidc.values()]
-        if not issuers:
-            raise ReachError("not_found", "This gateway takes keys, not OAuth. Send `Authorization: Bearer <key>`.")
-        return json_response({"resource": _own_url(gateway, request, "/mcp"), "authorization_servers": issuers})
+def routes(gateway: "Gateway") -> list["Route"]:
+    from seamreach.server.mcp.endpoint import metadata_route
 
-    return [Route(_METADATA, protected_resource)]
-
-
-class Mcp:
-    """Speaks MCP, in its current revision and in those with a handshake."""
-
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = headers_of(scope)
-        try:
-            if b"origin" in headers and not _is_local(headers[b"origin"]):
-                raise ReachError("denied", "A web page on another origin may not call /mcp. Call it from a program.")
-            caller, body = await caller_and_body(self._gateway, scope, receive, limit=MAX_BYTES, via="mcp")
-            with Departure(receive) as departure:
-                status, answer = await Exchange(self._gateway.snapshot, caller, headers, departure.watch).answer(body)
-        except ReachError as error:
-            refusal = error_response(error)
-            if refusal.status_code == 401 and self._gateway.snapshot.config.access.oidc:
-                metadata = _own_url(self._gateway, Request(scope), _METADATA)
-                refusal.headers["www-authenticate"] = f'Bearer resource_metadata="{metadata}"'
-            await refusal(scope, receive, send)
-        except ClientDisconnect:
-            pass
-        else:
-            if status == 200:
-                await send_json(send, answer, caller)
-            else:
-                response = Response(answer, status, media_type="application/json" if answer else None)
-                response.raw_headers += caller_headers(caller)
-                await response(scope, receive, send)
-
-
-def _own_url(gateway: Gateway, request: Request, path: str) -> str:
-    """With the prefix under which the app is mounted, where a client would never look by itself."""
-    if root := gateway.snapshot.config.runtime.server.public_root:
-        return root + path
-    url = request.url.replace(path=request.scope.get("root_path", "") + path, query="")
-    return quote(str(url), safe=":/[]%")
-
-
-def _is_local(origin: bytes) -> bool:
-    try:
-        return urlsplit(origin.decode("latin-1")).hostname in _LOOPBACK
-    except ValueError:
-        return False
+    return [metadata_route(gateway)]

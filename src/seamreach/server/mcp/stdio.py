@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import UNSET
@@ -13,10 +14,11 @@ from yarl import URL
 from seamreach.errors import SeamreachError
 from seamreach.net import HttpClient, NetworkError
 from seamreach.reach.envelope import Failure
-from seamreach.runtime.gateway import Gateway
 from seamreach.server.mcp import messages
-from seamreach.server.mcp.exchange import Exchange
 from seamreach.server.mcp.messages import Message, Params, RpcError
+
+if TYPE_CHECKING:
+    from seamreach.runtime.gateway import Gateway
 
 Post = Callable[[bytes, dict[str, str]], Awaitable[bytes]]
 """Takes a message and its HTTP headers, and gives the answer, which is empty for a notification."""
@@ -26,7 +28,9 @@ MAX_ANSWER_BYTES = 2**30
 _IN_DOUBT = "A write may or may not have run: do not repeat it."
 
 
-def to_gateway(gateway: Gateway, agent: str) -> Post:
+def to_gateway(gateway: "Gateway", agent: str) -> Post:
+    from seamreach.server.mcp.exchange import Exchange
+
     gateway.snapshot.directory.agent(agent)
 
     async def post(body: bytes, headers: dict[str, str]) -> bytes:
