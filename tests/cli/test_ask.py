@@ -30,7 +30,7 @@ async def test_only_the_answer_goes_to_stdout_and_it_stays_text(tmp_path, protoc
 async def test_the_prompt_can_be_piped_in_and_the_reply_printed_as_json(tmp_path):
     async with ScriptedProvider(["Fine."]) as provider:
         configure(tmp_path, provider)
-        outcome = await seamreach("ask", "--json", cwd=tmp_path, stdin="\ufeffCafé?\r\n".encode())
+        outcome = await seamreach("ask", "--json", cwd=tmp_path, stdin="\ufeffCafé?\r\n".encode(), cold=True)
 
     reply = json.loads(outcome.out)
     assert (reply["text"], reply["finish"]["reason"], outcome.err) == ("Fine.", "stop", "")

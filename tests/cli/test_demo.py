@@ -22,7 +22,7 @@ from tests.support.gateway import refusal
 
 
 async def test_without_a_terminal_it_tells_the_story_exits_and_leaves_nothing(tmp_path):
-    outcome = await seamreach("demo", cwd=tmp_path, env={"TMPDIR": str(tmp_path)})
+    outcome = await seamreach("demo", cwd=tmp_path, env={"TMPDIR": str(tmp_path)}, cold=True)
 
     assert (outcome.code, outcome.err, list(tmp_path.iterdir())) == (0, "", [])
     story = " ".join(outcome.out.split())

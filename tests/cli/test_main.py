@@ -4,13 +4,12 @@ from pathlib import Path
 
 from seamreach.cli import COMMANDS
 from seamreach.cli.terminal import harmless
-from tests.support.cli import seamreach
+from tests.support.cli import imports_of, seamreach
 from tests.support.ports import free_port
 
 
 async def test_help_lists_every_command_and_loads_nothing_heavy(tmp_path):
-    outcome = await seamreach("--help", cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
-    loaded = set(re.findall(r"\| +(\w+)$", outcome.err, re.MULTILINE))
+    outcome, loaded = await imports_of("--help", cwd=tmp_path)
 
     assert sorted(re.findall(r"^  (\w+)  ", outcome.out, re.MULTILINE)) == sorted(COMMANDS)
     assert "..." not in outcome.out.partition("Commands:")[2]  # no summary is cut
@@ -33,7 +32,6 @@ def test_outside_text_cannot_steer_the_terminal():
 
 
 async def test_an_argument_that_is_not_text_is_refused(tmp_path):
-    outcome = await seamreach(
-        "trace", "id-\udcff", "--key", "dummy", "--url", f"http://127.0.0.1:{free_port()}", cwd=tmp_path
-    )
+    remote = ("--key", "dummy", "--url", f"http://127.0.0.1:{free_port()}")
+    outcome = await seamreach("trace", "id-\udcff", *remote, cwd=tmp_path, cold=True)
     outcome.assert_refused("UTF-8")

@@ -6,7 +6,7 @@ import jsonschema_rs
 import pytest
 import yaml
 
-from tests.support.cli import seamreach, start
+from tests.support.cli import imports_of, seamreach, start
 from tests.support.downstream import downstream
 from tests.support.gateway import ADMIN_KEY, KEY, crm_config, gateway_process
 from tests.support.ports import free_port
@@ -99,11 +99,22 @@ async def test_switches_work_locally_and_from_the_consoles_address(tmp_path):
 @pytest.mark.parametrize("command", ["actions", "pending", "suspend support"])
 async def test_a_command_for_a_running_gateway_loads_none_of_its_own(command, tmp_path):
     remote = ("--url", f"http://127.0.0.1:{free_port()}", "--key", ADMIN_KEY)
-    outcome = await seamreach(*command.split(), *remote, cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    outcome, loaded = await imports_of(*command.split(), *remote, cwd=tmp_path)
     outcome.assert_refused("not available")
-    loaded = {line.split()[-1] for line in outcome.err.splitlines()}
     assert "aiohttp" in loaded
     assert not loaded & {"seamreach.runtime.gateway", "seamreach.server", "sqlite3", "starlette"}
+
+
+async def test_the_mcp_bridge_loads_no_gateway(tmp_path):
+    outcome, loaded = await imports_of("mcp", "--url", f"http://127.0.0.1:{free_port()}", "--key", KEY, cwd=tmp_path)
+    assert (outcome.code, loaded & {"seamreach.runtime.gateway", "starlette"}) == (0, set())
+
+
+async def test_reading_the_local_store_loads_no_http_client(tmp_path):
+    (tmp_path / "seamreach.yaml").write_text(json.dumps(crm_config("http://127.0.0.1:1")))
+    await seamreach("keys", "create", "ci", "--agent", "support", cwd=tmp_path)
+    outcome, loaded = await imports_of("logs", cwd=tmp_path)
+    assert ("create key ci" in outcome.out, "aiohttp" in loaded) == (True, False)
 
 
 async def test_a_live_check_says_what_to_fix_and_calls_no_action(tmp_path):
