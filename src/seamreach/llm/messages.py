@@ -114,6 +114,8 @@ class ToolResult(_Block, tag="tool_result"):
 
     @property
     def text(self) -> str:
+        if len(self.content) == 1 and type(only := self.content[0]) is Text:
+            return only.text
         return "\n".join([part.text for part in self.content if isinstance(part, Text)])
 
 
@@ -193,8 +195,9 @@ class Message(msgspec.Struct, omit_defaults=True):
 
     def with_states(self) -> Iterator[tuple[ContentBlock, dict[str, Any]]]:
         """Each block with its own part of the replay state, which may be empty."""
-        states = self.replay_state.blocks if self.replay_state else []
-        return ((block, state or {}) for block, state in zip(self.content, chain(states, repeat(None)), strict=False))
+        if self.replay_state is None:
+            return zip(self.content, repeat({}))
+        return zip(self.content, chain([state or {} for state in self.replay_state.blocks], repeat({})), strict=False)
 
 
 def _blocks(content: Sequence[Any]) -> list[Any]:

@@ -3,7 +3,7 @@
 It is noted by what it belongs to, and put back into the encoded body for a provider of the client's own protocol.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from seamreach.llm.draft import Draft
 
 Json = dict[str, Any]
+_Node = tuple[str, str | None, Json]
+"""The two halves of an anchor, and the part of a body that it names."""
 
 MARKER = "cache_control"
 _WHOLE = "type"
@@ -73,16 +75,21 @@ class Native(msgspec.Struct, omit_defaults=True):
         left = {anchor: list(added) for anchor, added in self.additions.items()}
         dropped = [_rest(block, ("text",)) for block in self.system]
         if same or protocol == "anthropic":
+            nodes = _nodes(body) if left or self.has_markers else []
             if self.has_markers:  # ours would take up the client's four, and break the order of its lifetimes
-                for node in (body, *body.get("system", ()), *(node for _, node in _nodes(body))):
+                for node in (body, *body.get("system", ()), *[node for _, _, node in nodes]):
                     node.pop(MARKER, None)
             dropped = [] if same else [_rest(fields, (MARKER,)) for fields in dropped]
             if self.system:
                 self._put_system(body, same=same)
             # From the end, since that is where a repeated text most likely has its marker.
-            for anchor, node in reversed(list(_nodes(body))) if left else ():
-                if waiting := left.get(anchor):
+            for kind, name, node in reversed(nodes):
+                if not left:
+                    break
+                if waiting := left.get(anchor := f"{kind}:{name}"):
                     fields = waiting.pop()
+                    if not waiting:
+                        del left[anchor]
                     _attach(node, anchor, fields if same else _only_marker(fields), has_items="input" in body)
                     dropped += [] if same else [{name: value for name, value in fields.items() if name != MARKER}]
         if same and self.thinking:
@@ -137,35 +144,36 @@ def _joined(blocks: list[Json]) -> str:
     return "\n\n".join([block["text"] for block in blocks])
 
 
-def _nodes(body: Json) -> Iterator[tuple[str, Json]]:
-    """Each tool, message and block of a Messages, Chat Completions or Responses body, with its anchor."""
-    for tool in body.get("tools", ()):
-        declared = tool.get("function", tool)
-        yield f"tool:{declared.get('name')}", declared
+def _nodes(body: Json) -> list[_Node]:
+    """Each tool, message and block of a Messages, Chat Completions or Responses body."""
+    declared = [tool.get("function", tool) for tool in body.get("tools", ())]
+    nodes: list[_Node] = [("tool", tool.get("name"), tool) for tool in declared]
     for message in body.get("messages") or body.get("input") or ():
         content = message.get("content") or message.get("output")
         if isinstance(content, str):
-            yield f"message:{content}", message
-            yield f"text:{content}", message
+            nodes += ("message", content, message), ("text", content, message)
         elif isinstance(content, list) and ("role" in message or message.get("type") == "function_call_output"):
-            yield f"message:{content[0].get('text')}", message
-            yield from _blocks(content)
+            nodes.append(("message", content[0].get("text"), message))
+            _add_blocks(content, nodes)
+    return nodes
 
 
-def _blocks(content: list[Json]) -> Iterator[tuple[str, Json]]:
+def _add_blocks(content: list[Json], nodes: list[_Node]) -> None:
     for block in content:
-        match block:
-            case {"type": "tool_use", "id": call_id}:
-                yield f"call:{call_id}", block
-            case {"type": "tool_result", "tool_use_id": call_id}:
-                yield from _blocks(block.get("content", ()))
-                yield f"result:{call_id}", block
-            case {"text": text}:
-                yield f"text:{text}", block
-            case {"image_url": {"url": url} as image}:
-                yield f"media:{media_anchor(url)}", image
-            case {"image_url": source} | {"source": {"data": source} | {"url": source}}:
-                yield f"media:{media_anchor(source)}", block
+        kind = block.get("type")
+        if kind == "tool_use":
+            nodes.append(("call", block.get("id"), block))
+        elif kind == "tool_result":
+            _add_blocks(block.get("content", ()), nodes)
+            nodes.append(("result", block.get("tool_use_id"), block))
+        elif "text" in block:
+            nodes.append(("text", block["text"], block))
+        else:
+            match block:
+                case {"image_url": {"url": url} as image}:
+                    nodes.append(("media", media_anchor(url), image))
+                case {"image_url": source} | {"source": {"data": source} | {"url": source}}:
+                    nodes.append(("media", media_anchor(source), block))
 
 
 def media_anchor(source: str | None) -> str:

@@ -5,7 +5,6 @@ reasoning are there only if this target issued them; arguments are JSON objects;
 acceptable; and each assistant message with calls is followed by one `tool` message that answers them all, in order.
 """
 
-from collections import deque
 from typing import Any
 
 import msgspec
@@ -25,7 +24,8 @@ from seamreach.llm.messages import (
     ToolResult,
 )
 
-NO_RESULT = "No result was recorded for this call. It may or may not have run."
+_NO_RESULT = Text("No result was recorded for this call. It may or may not have run.")
+_PARTS = (Text, Image, Document)
 _read_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -44,8 +44,14 @@ def repair_history(draft: Draft) -> None:
         text = block.text if len(content) == 1 and type(block := content[0]) is Text else ""
         if text and not text.isspace() and message.replay_state is None and (role == "user" or role == "assistant"):
             messages.append(message)
+        elif role == "assistant":
+            history.add_assistant(message)
+        elif role == "tool" or role == "user":
+            history.add_user(message)
+        elif role == "system":
+            history.add_system(message)
         else:
-            history.add(message)
+            raise draft.refusal(f'a role is system, user, assistant or tool, not "{role}".')
     history.close()
     if not messages:
         raise draft.refusal("the request has no message with any content. Add a user message.")
@@ -64,25 +70,16 @@ class _History:
         self.system: list[str] = []
         self._draft = draft
         self._used_ids: set[str] = set()
+        self._names: dict[str, str] = {}
         self._missing_results = 0
-        self._unanswered: dict[str, tuple[int, deque[ToolResult]]] = {}
-        """By the id that the caller knows: where its results go, and their stand-ins until they turn up."""
-
-    def add(self, message: Message) -> None:
-        if message.role == "assistant":
-            self._add_assistant(message)
-        elif message.role == "system":
-            self._add_system(message)
-        elif message.role in ("user", "tool"):
-            self._add_user(message)
-        else:
-            raise self._draft.refusal(f'a role is system, user, assistant or tool, not "{message.role}".')
+        self._unanswered: dict[str, tuple[int, list[ToolResult]]] = {}
+        """By the id that the caller knows: where its results go, and their stand-ins, the next one last."""
 
     def close(self) -> None:
         if self._missing_results:
             self._draft.note("a tool call that had no result was given an error result")
 
-    def _add_system(self, message: Message) -> None:
+    def add_system(self, message: Message) -> None:
         if not all(isinstance(block, Text) for block in message.content):
             raise self._draft.refusal("a system message holds only text. Put anything else in a user message.")
         text = "\n\n".join(block.text for block in message.content if isinstance(block, Text))
@@ -96,18 +93,19 @@ class _History:
             self._draft.note("a system message in mid-conversation was sent as a user message")
             self.messages.append(Message.user(f"<system>\n{text}\n</system>"))
 
-    def _add_user(self, message: Message) -> None:
-        content: list[ContentBlock] = []
+    def add_user(self, message: Message) -> None:
+        parts, has_results = [], False
         for block in message.content:
             if isinstance(block, ToolResult):
+                has_results = True
                 self._answer(block)
-            elif isinstance(block, Text | Image | Document):
-                content += self._usable([block])
+            elif isinstance(block, _PARTS):
+                parts.append(block)
             else:
                 self._draft.note(f"a {block.type} block in a {message.role} message was dropped")
-        if content:
-            self.messages.append(Message("user", content))
-        elif not any(isinstance(block, ToolResult) for block in message.content):
+        if parts and (content := self._usable(parts)):
+            self.messages.append(Message("user", [*content]))
+        elif not has_results:
             self._draft.note("an empty message was dropped")
 
     def _answer(self, result: ToolResult) -> None:
@@ -118,15 +116,17 @@ class _History:
         if place != len(self.messages):
             self._draft.note("a late tool result was moved up to its call")
         self._missing_results -= 1
-        slot = waiting.popleft()
+        slot = waiting.pop()
         slot.content, slot.is_error = self._usable(result.content), result.is_error
 
     def _usable(self, parts: list[Text | Image | Document]) -> list[Text | Image | Document]:
-        return [
-            part if isinstance(part, Text) else self._fit_media(part)
-            for part in parts
-            if not isinstance(part, Text) or (part.text and not part.text.isspace())
-        ]
+        usable = []
+        for part in parts:
+            if not isinstance(part, Text):
+                usable.append(self._fit_media(part))
+            elif part.text and not part.text.isspace():
+                usable.append(part)
+        return usable
 
     def _fit_media(self, media: Image | Document) -> Text | Image | Document:
         draft, dialect = self._draft, self._draft.dialect
@@ -148,40 +148,48 @@ class _History:
             name = document.name or "a text document"
             raise self._draft.refusal(f"{name} is not UTF-8 text. Save it as UTF-8, and send it again.") from None
 
-    def _add_assistant(self, message: Message) -> None:
-        state = self._own_state(message)
-        kept: list[tuple[ContentBlock, dict[str, Any]]] = []
-        results: dict[str, deque[ToolResult]] = {}
+    def add_assistant(self, message: Message) -> None:
+        state = message.replay_state and self._own_state(message.replay_state, message)
+        blocks: list[ContentBlock] = []
+        states: list[dict[str, Any] | None] = []
         slots: list[ContentBlock] = []
+        waiting: list[tuple[str, ToolResult]] = []
         for block, block_state in message.with_states():
             if isinstance(block, ToolCall):
-                call = self._fit_call(block, own=state is not None)
-                slots.append(slot := ToolResult(call.id, [Text(NO_RESULT)], True))
-                results.setdefault(block.id, deque()).append(slot)
-                kept.append((call, block_state))
+                call_id, block = block.id, self._fit_call(block, state is not None)
+                slots.append(slot := ToolResult(block.id, [_NO_RESULT], True))
+                waiting.append((call_id, slot))
             elif isinstance(block, Text):
-                if (state and block_state) or (block.text and not block.text.isspace()):
-                    kept.append((block, block_state))
+                if not ((state and block_state) or (block.text and not block.text.isspace())):
+                    continue
             elif not isinstance(block, Thinking | Opaque):
                 self._draft.note(f"a {block.type} block in an assistant message was dropped")
-            elif state:
-                kept.append((block, block_state))
-            elif not message.replay_state:
-                self._draft.note("reasoning with no replay state was dropped")
-        if kept:
-            own = state and ReplayState(state.issuer, [block_state for _, block_state in kept], state.turn)
-            self.messages.append(Message("assistant", [block for block, _ in kept], own))
+                continue
+            elif not state:
+                if not message.replay_state:
+                    self._draft.note("reasoning with no replay state was dropped")
+                continue
+            blocks.append(block)
+            states.append(block_state)
+        if blocks:
+            self.messages.append(Message("assistant", blocks, state and ReplayState(state.issuer, states, state.turn)))
         else:
             self._draft.note("an empty message was dropped")
         if slots:
             self.messages.append(Message("tool", slots))
-            self._missing_results += len(slots)
-            self._unanswered |= {call_id: (len(self.messages), waiting) for call_id, waiting in results.items()}
+            self._await(waiting)
 
-    def _own_state(self, message: Message) -> ReplayState | None:
-        state = message.replay_state
-        if state is None:
-            return None
+    def _await(self, slots: list[tuple[str, ToolResult]]) -> None:
+        """An id may be repeated within a message. One that an earlier message used now means the new call."""
+        place, unanswered = len(self.messages), self._unanswered
+        self._missing_results += len(slots)
+        for call_id, slot in reversed(slots):
+            if call_id in unanswered and unanswered[call_id][0] == place:
+                unanswered[call_id][1].append(slot)
+            else:
+                unanswered[call_id] = (place, [slot])
+
+    def _own_state(self, state: ReplayState, message: Message) -> ReplayState | None:
         if state.issuer != self._draft.issuer:
             self._draft.note(f"reasoning and replay state from {state.issuer.rpartition('@')[0]} were dropped")
             return None
@@ -190,7 +198,7 @@ class _History:
             return None
         return state
 
-    def _fit_call(self, call: ToolCall, *, own: bool) -> ToolCall:
+    def _fit_call(self, call: ToolCall, own: bool) -> ToolCall:
         draft, call_id, arguments = self._draft, call.id, call.arguments
         # An issuer takes its own ids back, and its replay state may refer to them.
         if call_id in self._used_ids or not (own or accepts_call_id(call_id, draft.dialect)):
@@ -203,7 +211,8 @@ class _History:
             if arguments.strip():
                 draft.note("tool arguments that are not a JSON object were sent inside one")
             arguments = msgspec.json.encode({"invalid_json": arguments}).decode() if arguments.strip() else "{}"
-        return ToolCall(call_id, portable_name(call.name), arguments)
+        name = self._names.get(call.name) or self._names.setdefault(call.name, portable_name(call.name))
+        return ToolCall(call_id, name, arguments)
 
 
 def _may_be_paused(message: Message) -> bool:

@@ -4,7 +4,7 @@ Keywords pass by allow-list, since a deny-list keeps missing new ones. A constra
 the description, where the model still reads it, and values are always checked against the original.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -39,7 +39,7 @@ def narrowed(schema: Schema, draft: Draft) -> Schema | None:
         unions = sum("anyOf" in node or "oneOf" in node or isinstance(node.get("type"), list) for node in nodes)
         if _is_recursive(schema) or (draft.dialect.schema_limits and (optional > 24 or unions > 16)):
             return None
-        return _rewrite(schema, lambda node: _close(_keep(node, _STRICT_KEYWORDS, draft)))
+        return dict(_rewrite(schema, lambda node: _close(_keep(node, _STRICT_KEYWORDS, draft))))
     except _Inexpressible:
         del draft.notices[noted:]
         return None
@@ -74,7 +74,7 @@ def for_gemini(schema: Schema, draft: Draft) -> Schema:
             node.setdefault("items", {})
         return _keep(node, _GEMINI_KEYWORDS, draft)
 
-    return _rewrite(schema, convert)
+    return dict(_rewrite(schema, convert))
 
 
 def without_root_choices(schema: Schema, draft: Draft) -> Schema:
@@ -91,11 +91,11 @@ def without_root_choices(schema: Schema, draft: Draft) -> Schema:
     return _described(root, {keyword: schema[keyword] for keyword in keywords})
 
 
-def _rewrite(node: Schema, change: Callable[[Schema], Schema]) -> Schema:
-    def child(value: Any) -> Any:
-        return _rewrite(value, change) if isinstance(value, dict) else value
-
-    node = dict(node)
+def _rewrite(schema: Any, change: Callable[[Schema], Schema]) -> Any:
+    """`change` gets a copy of each schema within this one."""
+    if not isinstance(schema, dict):
+        return schema
+    node = dict(schema)
     match node.get("allOf"):
         case [dict() as only] if only.keys() & node.keys() <= {"title", "description", "type"}:
             del node["allOf"]
@@ -104,12 +104,14 @@ def _rewrite(node: Schema, change: Callable[[Schema], Schema]) -> Schema:
         node["anyOf"] = node.pop("oneOf")
     node = change(_typed(node))
     for key, value in node.items():
+        if isinstance(value, str):
+            continue
         if key in _MAPS and isinstance(value, dict):
-            node[key] = {name: child(member) for name, member in value.items()}
+            node[key] = {name: _rewrite(member, change) for name, member in value.items()}
         elif key in _LISTS and isinstance(value, list):
-            node[key] = [child(member) for member in value]
+            node[key] = [_rewrite(member, change) for member in value]
         elif key in _SINGLES:
-            node[key] = child(value)
+            node[key] = _rewrite(value, change)
     return node
 
 
@@ -126,11 +128,15 @@ def _walk(node: Any, depth: int = 0) -> Iterator[tuple[Schema, int]]:
 
 def _typed(node: Schema) -> Schema:
     """Constrained decoding needs the type of a choice, which schemas made from Python enums leave out."""
-    kinds = {_TYPES.get(type(value)) for value in node.get("enum", [node["const"]] if "const" in node else ())}
+    if "enum" not in node and "const" not in node:
+        return node
+    kinds = {_TYPES.get(type(value)) for value in node.get("enum", [node.get("const")])}
     return {"type": kinds.pop(), **node} if len(kinds) == 1 and None not in kinds else node
 
 
-def _keep(node: Schema, allowed: Collection[str], draft: Draft) -> Schema:
+def _keep(node: Schema, allowed: set[str], draft: Draft) -> Schema:
+    if allowed.issuperset(node):
+        return node
     moved = {key: value for key, value in node.items() if key not in allowed and key not in _SILENT}
     for key in moved:
         if key != "default":

@@ -84,7 +84,8 @@ def read_as(kind: type[T], fields: Any, path: str) -> T:
 def turn_of(role: Any, parts: Iterable[tuple[ContentBlock, dict[str, Any] | None]]) -> list[Message]:
     """One turn, from its blocks and their replay state. Each tool result becomes a message, ahead of the rest."""
     messages: list[Message] = []
-    blocks, states = list[ContentBlock](), list[dict[str, Any] | None]()
+    blocks: list[ContentBlock] = []
+    states: list[dict[str, Any] | None] = []
     for block, state in parts:
         if isinstance(block, ToolResult):
             messages.append(Message("tool", [block]))

@@ -19,6 +19,10 @@ def other_fields(raw: bytes | msgspec.Raw, known: Collection[str]) -> dict[str, 
     return {key: msgspec.json.decode(value) for key, value in _top_level.decode(raw).items() if key not in known}
 
 
+def only_fields(raw: bytes | msgspec.Raw, known: Collection[str]) -> bytes:
+    return msgspec.json.encode({key: value for key, value in _top_level.decode(raw).items() if key in known})
+
+
 class Reader(Generic[T]):
     """Gives a typed body and its other fields, without reading a long history twice.
 

@@ -6,7 +6,7 @@ from mimetypes import guess_extension
 from typing import Any
 
 from seamreach.llm.draft import Draft
-from seamreach.llm.messages import ContentBlock, Document, Message, Thinking, ToolResult
+from seamreach.llm.messages import ContentBlock, Document, Image, Message, Text, Thinking, ToolResult
 
 Json = dict[str, Any]
 
@@ -16,11 +16,13 @@ UNSIGNED = "skip_thought_signature_validator"
 
 def present(**fields: Any) -> Json:
     """The fields that have a value. Newer models refuse even harmless parameters, so nothing unset is sent."""
-    return {name: value for name, value in fields.items() if value is not None and value not in ((), [], {}, "")}
+    return {name: value for name, value in fields.items() if value or value == 0}
 
 
-def signed_blocks(message: Message, draft: Draft) -> list[tuple[ContentBlock, Json]]:
+def signed_blocks(message: Message, draft: Draft) -> Iterable[tuple[ContentBlock, Json]]:
     """For Claude, which refuses thinking that has no signature, or that is all that a message holds."""
+    if message.replay_state is None:  # fitting has left it no thinking
+        return message.with_states()
     answered = not all(isinstance(block, Thinking) for block in message.content)
     blocks = [
         (block, state)
@@ -33,13 +35,20 @@ def signed_blocks(message: Message, draft: Draft) -> list[tuple[ContentBlock, Js
 
 
 def results_of(message: Message) -> list[ToolResult]:
-    return [block for block in message.content if isinstance(block, ToolResult)]
+    """For a `tool` message that has been fitted, which holds nothing else."""
+    return message.content  # type: ignore[return-value]
+
+
+def media_of(result: ToolResult) -> list[Image | Document]:
+    if len(result.content) == 1 and type(result.content[0]) is Text:
+        return []
+    return [part for part in result.content if not isinstance(part, Text)]
 
 
 def result_text(result: ToolResult) -> str:
     """For protocols that have no error flag, or that refuse an empty result."""
     text = result.text or ("(see the attachment)" if result.content else "(no output)")
-    return f"Error: {text}" if result.is_error and not text.lower().startswith("error") else text
+    return f"Error: {text}" if result.is_error and text[:5].lower() != "error" else text
 
 
 def file_name(document: Document) -> str:

@@ -1,7 +1,6 @@
 """A client's Messages request to a `ChatRequest`. What has no neutral form goes to `extra` or `native`."""
 
-from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 
@@ -19,24 +18,32 @@ from seamreach.llm.messages import (
 from seamreach.llm.native import MARKER, Json, Native, media_anchor
 from seamreach.llm.request import ChatRequest, Effort, Tool
 from seamreach.llm.wire.answering import Incoming, bad_field, invalid, read_as, read_body, turn_of
-from seamreach.llm.wire.extras import other_fields
+from seamreach.llm.wire.extras import only_fields, other_fields
 
 
-class _Part(msgspec.Struct, tag_field="type", gc=False):
+class _Source(msgspec.Struct, tag_field="type", gc=False):
     pass
 
 
-class _Base64(_Part, tag="base64"):
+class _Base64(_Source, tag="base64"):
     media_type: str
     data: str
 
 
-class _Url(_Part, tag="url"):
+class _Url(_Source, tag="url"):
     url: str
 
 
-class _PlainText(_Part, tag="text"):
+class _PlainText(_Source, tag="text"):
     data: str
+
+
+class _Part(msgspec.Struct, tag_field="type", forbid_unknown_fields=True, gc=False):
+    """Few blocks have other fields, and only those are read again to find them."""
+
+
+class _Text(_Part, tag="text"):
+    text: str
 
 
 class _Image(_Part, tag="image"):
@@ -63,6 +70,13 @@ class _ToolResult(_Part, tag="tool_result"):
     tool_use_id: str
     content: str | list[msgspec.Raw] | None = None
     is_error: bool | None = None
+
+
+class _Head(msgspec.Struct):
+    """Of a block of any kind."""
+
+    type: str
+    source: Any = None
 
 
 class _Message(msgspec.Struct, gc=False):
@@ -111,9 +125,11 @@ class _Body(msgspec.Struct):
     stream: bool | None = None
 
 
-_KNOWN = ("text", "image", "document", "thinking", "tool_use", "tool_result")
+_Known = _Text | _Image | _Document | _Thinking | _ToolUse | _ToolResult
+_FIELDS = {part.__struct_config__.tag: ("type", *part.__struct_fields__) for part in get_args(_Known)}
 _body = msgspec.json.Decoder(_Body)
-_part = msgspec.json.Decoder(Text | _Image | _Document | _Thinking | _ToolUse | _ToolResult)
+_head = msgspec.json.Decoder(_Head)
+_part = msgspec.json.Decoder(_Known)
 
 
 def read_request(data: bytes) -> Incoming:
@@ -170,28 +186,41 @@ def _tools(declared: list[Json], native: Native) -> tuple[list[Tool], list[Json]
     return tools, hosted
 
 
-def _parts(message: _Message, position: int, native: Native) -> Iterator[tuple[ContentBlock, Json | None]]:
-    for at, raw in enumerate(message.content):
-        try:
-            assert isinstance(raw, msgspec.Raw)
-            part = _decode(raw)
-            state = {"signature": part.signature} if isinstance(part, _Thinking) and part.signature else None
-            yield _noted(part, raw, native, is_answer=message.role == "assistant"), state
-        except msgspec.ValidationError as error:
-            raise invalid(error, f"messages[{position}].content[{at}]") from None
-        except ValueError as error:
-            raise bad_field(f"messages[{position}].content[{at}]", str(error)) from None
+def _parts(message: _Message, position: int, native: Native) -> list[tuple[ContentBlock, Json | None]]:
+    parts: list[tuple[ContentBlock, Json | None]] = []
+    try:
+        for raw in message.content:
+            part, others = _decode(raw)
+            state = {"signature": part.signature} if type(part) is _Thinking and part.signature else None
+            parts.append((_noted(part, others, native, message.role == "assistant"), state))
+    except msgspec.ValidationError as error:
+        raise invalid(error, f"messages[{position}].content[{len(parts)}]") from None
+    except ValueError as error:
+        raise bad_field(f"messages[{position}].content[{len(parts)}]", str(error)) from None
+    return parts
 
 
-def _noted(part: Any, raw: msgspec.Raw, native: Native, *, is_answer: bool = False) -> ContentBlock:
+def _decode(raw: Any) -> tuple[_Known | Opaque, Json | None]:
+    """A block, and its other fields."""
+    try:
+        return _part.decode(raw), None
+    except msgspec.ValidationError:
+        head = _head.decode(raw)
+    source = head.source.get("type") if isinstance(head.source, dict) else None
+    if head.type not in _FIELDS or (head.type in ("image", "document") and source in ("file", "content")):
+        return Opaque(msgspec.json.decode(raw)), None
+    return _part.decode(only_fields(raw, _FIELDS[head.type])), other_fields(raw, _FIELDS[head.type])
+
+
+def _noted(part: Any, others: Json | None, native: Native, is_answer: bool) -> ContentBlock:
     """The neutral block. Its other fields go to `native`, but for those that came with an answer."""
-    if isinstance(part, Opaque):
-        if part.data["type"] in _KNOWN:  # without its file, the question is another
+    if type(part) is Opaque:
+        if part.data["type"] in _FIELDS:  # without its file, the question is another
             native.needs_own_protocol = f"{part.data['source']['type']} {part.data['type']}"
         return part if is_answer else native.stand_in(part.data)
-    block = _result(part, native) if isinstance(part, _ToolResult) else _block(part)
-    if fields := other_fields(raw, ("type", *part.__struct_fields__)):
-        fields = {MARKER: fields.get(MARKER)} if is_answer else fields
+    block = _block(part, native)
+    if others:
+        fields = {MARKER: others.get(MARKER)} if is_answer else others
         match block:
             case Text(text):
                 native.add("text", text, fields)
@@ -204,35 +233,28 @@ def _noted(part: Any, raw: msgspec.Raw, native: Native, *, is_answer: bool = Fal
     return block
 
 
-def _decode(raw: msgspec.Raw) -> Any:
-    try:
-        return _part.decode(raw)
-    except msgspec.ValidationError:
-        match data := msgspec.json.decode(raw):
-            case {"type": str(kind)} if kind not in _KNOWN:
-                return Opaque(data)
-            case {"type": "image" | "document", "source": {"type": "file" | "content"}}:
-                return Opaque(data)
-        raise
-
-
-def _block(part: Text | _Thinking | _ToolUse | _Image | _Document) -> ContentBlock:
-    if isinstance(part, Text):
-        return part
+def _block(part: _Known, native: Native) -> ContentBlock:
+    if isinstance(part, _Text):
+        return Text(part.text)
+    if isinstance(part, _ToolResult):
+        return _result(part, native)
     if isinstance(part, _ToolUse):
         arguments = str(part.input, "utf-8")
-        if not arguments.startswith("{"):
+        if arguments[0] != "{":
             raise ValueError("the input of a tool_use block must be an object")
         return ToolCall(part.id, part.name, arguments)
     return Thinking(part.thinking) if isinstance(part, _Thinking) else _media(part)
 
 
 def _result(part: _ToolResult, native: Native) -> ToolResult:
-    blocks: list[Any] = [Text(part.content)] if isinstance(part.content, str) else []
-    for raw in part.content if isinstance(part.content, list) else ():
-        if isinstance(inner := _decode(raw), _Thinking | _ToolUse | _ToolResult):
+    if isinstance(part.content, str):
+        return ToolResult(part.tool_use_id, [Text(part.content)], bool(part.is_error))
+    blocks: list[Any] = []
+    for raw in part.content or ():
+        inner, others = _decode(raw)
+        if type(inner) in (_Thinking, _ToolUse, _ToolResult):
             raise ValueError("a tool_result holds text, images and documents")
-        blocks.append(_noted(inner, raw, native))
+        blocks.append(_noted(inner, others, native, False))
     return ToolResult(part.tool_use_id, blocks, bool(part.is_error))
 
 

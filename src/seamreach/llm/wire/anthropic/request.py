@@ -61,31 +61,31 @@ def _turns(draft: Draft) -> Iterator[tuple[str, list[Json]]]:
 
 
 def _block(block: ContentBlock, state: Json, draft: Draft) -> Json | None:
-    match block:
-        case Text(text):
-            return {"type": "text", "text": text, **state} if text else None
-        case Thinking(text):
-            return {"type": "thinking", "thinking": text, **state}
-        case ToolCall(call_id, name, arguments):
-            return {"type": "tool_use", "id": call_id, "name": name, "input": msgspec.Raw(arguments), **state}
-        case ToolResult():
-            return _result(block, draft)
-        case Opaque(data):
-            return data
-        case Image():
-            return {"type": "image", "source": _source(block)}
-        case Document():
-            return present(type="document", source=_source(block), title=block.name)
+    if isinstance(block, Text):
+        return {"type": "text", "text": block.text, **state} if block.text else None
+    if isinstance(block, ToolResult):
+        return _result(block, draft)
+    if isinstance(block, ToolCall):
+        return {"type": "tool_use", "id": block.id, "name": block.name, "input": msgspec.Raw(block.arguments), **state}
+    if isinstance(block, Thinking):
+        return {"type": "thinking", "thinking": block.text, **state}
+    if isinstance(block, Opaque):
+        return block.data
+    if isinstance(block, Image):
+        return {"type": "image", "source": _source(block)}
+    return present(type="document", source=_source(block), title=block.name)
 
 
 def _result(result: ToolResult, draft: Draft) -> Json:
     parts = result.content
+    wire: Json = {"type": "tool_result", "tool_use_id": result.call_id}
     if result.is_error:
         parts = [part for part in parts if isinstance(part, Text)] or [Text("The call failed.")]
         if len(parts) < len(result.content):
             draft.note("an error result's images and documents were dropped")
-    content = [_block(part, {}, draft) for part in parts]
-    return present(type="tool_result", tool_use_id=result.call_id, content=content, is_error=result.is_error or None)
+    if parts:
+        wire["content"] = [_block(part, {}, draft) for part in parts]
+    return wire | {"is_error": True} if result.is_error else wire
 
 
 def _source(media: Image | Document) -> Json:

@@ -74,31 +74,30 @@ class _Writer:
                 yield message.role, [{"text": block.text}]
                 continue
             blocks = [self._block(block, state) for block, state in signed_blocks(message, self._draft)]
-            if not message.text and any(isinstance(block, Document) for block in content):
+            if message.role == "user" and not message.text and any(isinstance(block, Document) for block in content):
                 blocks.append({"text": "(See the attached document.)"})  # refused without any text beside it
             yield "user" if message.role == "tool" else message.role, blocks
 
     def _block(self, block: ContentBlock, state: Json) -> Json:
-        match block:
-            case Text(text):
-                return {"text": text}
-            case Thinking(text):
-                return {"reasoningContent": {"reasoningText": {"text": text, **state}}}
-            case ToolCall(call_id, name, arguments):
-                return {"toolUse": {"toolUseId": call_id, "name": name, "input": msgspec.Raw(arguments)}}
-            case ToolResult(call_id, parts, is_error):
-                content = [self._block(part, {}) for part in parts or [Text("(no output)")]]
-                return {"toolResult": present(toolUseId=call_id, content=content, status="error" if is_error else None)}
-            case Opaque(data):
-                return data
-            case Image():
-                return {"image": self._media(block, _IMAGE_FORMATS)}
-            case Document():
-                # A name must be unique in the request, and hold little but letters, digits and single spaces.
-                self._documents += 1
-                words = re.findall(r"[A-Za-z0-9-]+", block.name or "")[:10] or ["document"]
-                name = f"{' '.join(words)[:150].strip()} ({self._documents})"
-                return {"document": {"name": name, **self._media(block, _DOCUMENT_FORMATS)}}
+        if isinstance(block, Text):
+            return {"text": block.text}
+        if isinstance(block, ToolCall):
+            return {"toolUse": {"toolUseId": block.id, "name": block.name, "input": msgspec.Raw(block.arguments)}}
+        if isinstance(block, ToolResult):
+            content = [self._block(part, {}) for part in block.content or [Text("(no output)")]]
+            result = {"toolUseId": block.call_id, "content": content}
+            return {"toolResult": result | {"status": "error"} if block.is_error else result}
+        if isinstance(block, Thinking):
+            return {"reasoningContent": {"reasoningText": {"text": block.text, **state}}}
+        if isinstance(block, Opaque):
+            return block.data
+        if isinstance(block, Image):
+            return {"image": self._media(block, _IMAGE_FORMATS)}
+        # A name must be unique in the request, and hold little but letters, digits and single spaces.
+        self._documents += 1
+        words = re.findall(r"[A-Za-z0-9-]+", block.name or "")[:10] or ["document"]
+        name = f"{' '.join(words)[:150].strip()} ({self._documents})"
+        return {"document": {"name": name, **self._media(block, _DOCUMENT_FORMATS)}}
 
     def _media(self, media: Image | Document, formats: dict[str, str]) -> Json:
         if media.media_type not in formats:

@@ -8,7 +8,7 @@ import msgspec
 from seamreach.llm.draft import Draft
 from seamreach.llm.fitting.schemas import for_gemini
 from seamreach.llm.messages import ContentBlock, Document, Image, Message, Opaque, Text, Thinking, ToolCall
-from seamreach.llm.wire.parts import UNSIGNED, Json, alternating, present, results_of
+from seamreach.llm.wire.parts import UNSIGNED, Json, alternating, media_of, present, results_of
 
 _MODES: dict[str, Json] = {"auto": {"mode": "AUTO"}, "none": {"mode": "NONE"}, "required": {"mode": "ANY"}}
 
@@ -52,29 +52,33 @@ def _turns(draft: Draft) -> Iterator[tuple[str, list[Json]]]:
 
 
 def _part(block: ContentBlock, state: Json, draft: Draft) -> Json | None:
-    match block:
-        case Text(text):
-            return {"text": text, **state}
-        case Thinking(text) if state:  # an unsigned thought is only a summary
-            return {"text": text, "thought": True, **state}
-        case ToolCall(_, name, arguments):
-            return {"functionCall": {**_id(block, draft), "name": name, "args": msgspec.Raw(arguments)}, **state}
-        case Opaque(data):
-            return data
-        case Image() | Document() if block.data:
-            return {"inlineData": {"mimeType": block.media_type, "data": block.data}}
-        case Image() | Document():
-            media_type = block.media_type or guess_type((block.url or "").partition("?")[0])[0]
-            return {"fileData": present(mimeType=media_type, fileUri=block.url)}
-    return None
+    if isinstance(block, Text):
+        return {"text": block.text, **state}
+    if isinstance(block, ToolCall):
+        return {
+            "functionCall": {**_id(block, draft), "name": block.name, "args": msgspec.Raw(block.arguments)},
+            **state,
+        }
+    if isinstance(block, Thinking):
+        return {"text": block.text, "thought": True, **state} if state else None  # unsigned, it is only a summary
+    if isinstance(block, Opaque):
+        return block.data
+    if not isinstance(block, Image | Document):
+        return None
+    if block.data:
+        return {"inlineData": {"mimeType": block.media_type, "data": block.data}}
+    media_type = block.media_type or guess_type((block.url or "").partition("?")[0])[0]
+    return {"fileData": present(mimeType=media_type, fileUri=block.url)}
 
 
 def _responses(message: Message, calls: list[ToolCall], draft: Draft) -> list[Json]:
-    responses, media = list[Json](), list[Json]()
+    responses: list[Json] = []
+    media: list[Json] = []
     for call, result in zip(calls, results_of(message), strict=True):
         response = {"error" if result.is_error else "output": result.text}
         responses.append({"functionResponse": {**_id(call, draft), "name": call.name, "response": response}})
-        media += filter(None, (_part(part, {}, draft) for part in result.content if not isinstance(part, Text)))
+        if attached := media_of(result):
+            media += filter(None, [_part(part, {}, draft) for part in attached])
     return responses + media
 
 

@@ -3,7 +3,7 @@
 from seamreach.llm.draft import Draft
 from seamreach.llm.messages import ContentBlock, Document, Image, Message, Text, ToolCall
 from seamreach.llm.request import TOOL_MODES
-from seamreach.llm.wire.parts import UNSIGNED, Json, cache_key, file_name, present, result_text, results_of
+from seamreach.llm.wire.parts import UNSIGNED, Json, cache_key, file_name, media_of, present, result_text, results_of
 
 
 def encode(draft: Draft) -> Json:
@@ -81,7 +81,7 @@ def _assistant(message: Message, draft: Draft) -> Json:
             wire["content"] = [thinking, *([{"type": "text", "text": message.text}] if message.text else [])]
         else:
             wire[field] = message.thinking
-    elif not details and message.thinking:
+    elif message.replay_state and not details and message.thinking:
         draft.note("reasoning was dropped: this model takes none back")
     calls = [
         {"id": block.id, "type": "function", "function": {"name": block.name, "arguments": block.arguments}, **state}
@@ -90,15 +90,17 @@ def _assistant(message: Message, draft: Draft) -> Json:
     ]
     if calls and dialect.signed_calls:
         calls[0].setdefault("extra_content", {"google": {"thought_signature": UNSIGNED}})
-    return wire | {"tool_calls": calls} if calls else wire
+    if calls:
+        wire["tool_calls"] = calls
+    return wire
 
 
 def _results(message: Message, draft: Draft) -> list[Json]:
-    results = results_of(message)
-    messages: list[Json] = [{"role": "tool", "tool_call_id": r.call_id, "content": result_text(r)} for r in results]
+    messages: list[Json] = []
     attached: list[ContentBlock] = []
-    for result in results:
-        if media := [part for part in result.content if not isinstance(part, Text)]:
+    for result in results_of(message):
+        messages.append({"role": "tool", "tool_call_id": result.call_id, "content": result_text(result)})
+        if media := media_of(result):
             attached += [Text(f"Attached to the result of {result.call_id}:"), *media]
     if attached:
         draft.note("a tool result's images and documents were sent in a user message after it")

@@ -3,7 +3,7 @@
 A freeform tool becomes a function of one string, and a tool in a namespace takes the namespace into its name.
 """
 
-from itertools import groupby
+from itertools import repeat
 from typing import Any, Literal
 
 import msgspec
@@ -131,23 +131,22 @@ def read_request(data: bytes) -> Incoming:
 
 def _messages(items: list[Json], native: Native, tools: list[Json]) -> list[Message]:
     """Adds to `tools` those that are declared among the items."""
-    read: list[tuple[str, list[ContentBlock], Json | None]] = []
+    turns: list[tuple[str, list[tuple[ContentBlock, Json | None]]]] = []
     for position, item in enumerate(items):
         try:
             if item.get("type") == "additional_tools":
                 tools += msgspec.convert(item, _MoreTools).tools
-            else:
-                read.append(_item(item, native))
+                continue
+            role, blocks, state = _item(item, native)
         except msgspec.ValidationError as error:
             raise invalid(error, f"input[{position}]") from None
         except ValueError as error:
             raise bad_field(f"input[{position}]", str(error)) from None
-    messages: list[Message] = []
-    for role, run in groupby(read, key=lambda entry: entry[0]):
         # One answer is a run of items. Any other item is a turn by itself.
-        for turn in [list(run)] if role == "assistant" else [[entry] for entry in run]:
-            messages += turn_of(role, [(block, state) for _, blocks, state in turn for block in blocks])
-    return messages
+        if not (turns and role == turns[-1][0] == "assistant"):
+            turns.append((role, []))
+        turns[-1][1].extend(zip(blocks, repeat(state)))
+    return [message for role, parts in turns for message in turn_of(role, parts)]
 
 
 def _item(item: Json, native: Native) -> tuple[str, list[ContentBlock], Json | None]:
@@ -161,7 +160,7 @@ def _item(item: Json, native: Native) -> tuple[str, list[ContentBlock], Json | N
                 raise ValueError(f"the content of a {message.role} message can only be text")
             if role == "user" and isinstance(message.content, list):
                 _note_parts(item["content"], blocks, native)
-            return role, [*blocks], _state(item, "phase")
+            return role, [*blocks], _state(item, "phase") if "phase" in item else None
         case "reasoning":
             reasoning = msgspec.convert(item, _Reasoning)
             thinking = Thinking("\n\n".join([part.text for part in reasoning.summary or reasoning.content or ()]))

@@ -6,7 +6,7 @@ from seamreach.llm.draft import Draft
 from seamreach.llm.fitting.schemas import openai_format
 from seamreach.llm.messages import ContentBlock, Document, Image, Message, Opaque, Text, Thinking, ToolCall, ToolResult
 from seamreach.llm.request import TOOL_MODES
-from seamreach.llm.wire.parts import Json, cache_key, file_name, present, result_text, results_of
+from seamreach.llm.wire.parts import Json, cache_key, file_name, media_of, present, result_text, results_of
 
 _LONGEST_ITEM_ID = 64
 
@@ -55,31 +55,33 @@ def _items(draft: Draft) -> list[Json]:
 
 
 def _assistant(message: Message, draft: Draft) -> list[Json]:
-    blocks = list(message.with_states())
-    while blocks and isinstance(blocks[-1][0], Thinking):  # refused without the item that it led to
-        blocks.pop()
-    # An id ties its item to the reasoning before it, so ids go back only if all of that does.
-    with_ids = all(_is_replayable(state) for block, state in blocks if isinstance(block, Thinking))
-    if not with_ids or len(blocks) < len(message.content):
-        draft.note("reasoning that was not encrypted, or that led to no answer, was dropped")
+    blocks, with_ids = list(message.with_states()), False
+    if message.replay_state:
+        while blocks and isinstance(blocks[-1][0], Thinking):  # refused without the item that it led to
+            blocks.pop()
+        # An id ties its item to the reasoning before it, so ids go back only if all of that does.
+        with_ids = all(_is_replayable(state) for block, state in blocks if isinstance(block, Thinking))
+        if not with_ids or len(blocks) < len(message.content):
+            draft.note("reasoning that was not encrypted, or that led to no answer, was dropped")
     items: list[Json] = []
     for block, state in blocks:
         item_id = state.get("id") if with_ids else None
-        match block:
-            case Thinking() if _is_replayable(state):
-                items.append({"type": "reasoning", "summary": [], **state})
-            case Text(text) if item_id:
-                content = [{"type": "output_text", "text": text, "annotations": state.get("annotations", [])}]
-                fields = present(id=item_id, phase=state.get("phase"), content=content)
-                items.append({"type": "message", "role": "assistant", "status": "completed", **fields})
-            case Text(text) if text:
-                items.append(present(role="assistant", content=text, phase=state.get("phase")))
-            case ToolCall(call_id, name, arguments):
+        if isinstance(block, ToolCall):
+            call = {"type": "function_call", "call_id": block.id, "name": block.name, "arguments": block.arguments}
+            if state:
                 is_accepted = str(item_id).startswith("fc_") and len(str(item_id)) <= _LONGEST_ITEM_ID
-                own = present(id=item_id if is_accepted else None, namespace=state.get("namespace"))
-                items.append({"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments, **own})
-            case Opaque(data):
-                items.append(data)
+                call |= present(id=item_id if is_accepted else None, namespace=state.get("namespace"))
+            items.append(call)
+        elif isinstance(block, Text) and item_id:
+            content = [{"type": "output_text", "text": block.text, "annotations": state.get("annotations", [])}]
+            fields = present(id=item_id, phase=state.get("phase"), content=content)
+            items.append({"type": "message", "role": "assistant", "status": "completed", **fields})
+        elif isinstance(block, Text) and block.text:
+            items.append(present(role="assistant", content=block.text, phase=state.get("phase")))
+        elif isinstance(block, Thinking) and _is_replayable(state):
+            items.append({"type": "reasoning", "summary": [], **state})
+        elif isinstance(block, Opaque):
+            items.append(block.data)
     return items
 
 
@@ -89,7 +91,7 @@ def _is_replayable(state: Json) -> bool:
 
 
 def _result(result: ToolResult) -> Json:
-    text, media = result_text(result), [part for part in result.content if not isinstance(part, Text)]
+    text, media = result_text(result), media_of(result)
     output = _parts([Text(text), *media]) if media else text
     return {"type": "function_call_output", "call_id": result.call_id, "output": output}
 
