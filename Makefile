@@ -30,6 +30,8 @@ bench: install
 	@$(UV) sync --quiet --frozen --inexact --all-extras --group bench --group services --python $(PYTHON)
 	for suite in library gateway reach; do $(BIN)/python benchmarks/peers/compare.py $$suite; done; true
 	$(BIN)/python -m benchmarks.protocols
+	$(BIN)/python -m benchmarks.interfaces
+	$(BIN)/python -m benchmarks.connectors
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.stores
 	$(BIN)/python -m benchmarks.console

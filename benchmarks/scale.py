@@ -6,6 +6,7 @@ Run it from the checkout: `python -m benchmarks.scale [name ...]`. `soak` runs o
 import asyncio
 import os
 import random
+import re
 import resource
 import statistics
 import sys
@@ -15,7 +16,7 @@ from contextlib import suppress
 
 import uvloop
 
-from benchmarks.rig import READ, Rig, chat, rig, write
+from benchmarks.rig import ADMIN_KEY, READ, Rig, chat, rig, write
 
 CHAT, INVOKE = "/v1/chat/completions", "/v1/invoke"
 STREAMS = 5000
@@ -83,6 +84,11 @@ async def overload() -> None:
         for callers in (64, 5000, 64):
             statuses = await gateway.load(INVOKE, lambda _: READ, seconds=4, callers=callers)
             print(f"{callers:,} callers: statuses {dict(statuses)}, {gateway.memory_mb:.0f} MB")
+    async with rig(more={"server": {"calls_memory_mb": 100}}) as gateway:
+        long = chat("paced-200") | {"messages": [{"role": "user", "content": "word " * 40_000}]}
+        for callers in (180, 1800, 180):  # one agent has room for 181 of these
+            statuses = await gateway.load(CHAT, lambda _: long, seconds=6, callers=callers)
+            print(f"{callers:,} callers with 200 KB prompts: statuses {dict(statuses)}, {gateway.memory_mb:.0f} MB")
 
 
 async def soak(minutes: int = 20) -> None:
@@ -101,9 +107,15 @@ async def soak(minutes: int = 20) -> None:
         for minute in range(1, minutes + 1):
             await asyncio.sleep(60)
             assert not any(task.done() for task in callers)
-            print(f"minute {minute}: {gateway.memory_mb:.0f} MB, {gateway.process.num_fds()} descriptors", flush=True)
+            held = f"{gateway.process.num_fds()} descriptors, {await _tasks(gateway)} tasks"
+            print(f"minute {minute}: {gateway.memory_mb:.0f} MB, {held}", flush=True)
         for task in callers:
             task.cancel()
+
+
+async def _tasks(gateway: Rig) -> int:
+    async with gateway.http.get(gateway.url + "/metrics", headers={"authorization": f"Bearer {ADMIN_KEY}"}) as page:
+        return int(re.findall(r"^seamreach_tasks (\d+)", await page.text(), re.MULTILINE)[0])
 
 
 if __name__ == "__main__":

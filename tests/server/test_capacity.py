@@ -1,13 +1,18 @@
 import asyncio
+import re
 
 import pytest
 
 from tests.llm.responses import bodies
 from tests.support.downstream import downstream
-from tests.support.gateway import KEY, crm_config, running_gateway
+from tests.support.gateway import ADMIN_KEY, KEY, crm_config, running_gateway
 from tests.support.wire import END, Wire, head, piece, until
 
 OTHER_KEY = "other-key-0123456789"
+
+
+def chat(characters):
+    return {"model": "p/m", "messages": [{"role": "user", "content": "x" * characters}]}
 
 
 @pytest.mark.parametrize("characters, admitted", [(10, 19), (80_000, 3)])
@@ -19,13 +24,18 @@ async def test_one_agent_cannot_fill_the_worker_and_room_comes_back(tmp_path, ch
         async with running_gateway(config, tmp_path) as served:
 
             def ask(size=characters, key=KEY):
-                body = {"model": "p/m", "messages": [{"role": "user", "content": "x" * size}]}
-                return asyncio.create_task(served.request("/v1/chat/completions", body, key=key))
+                return asyncio.create_task(served.request("/v1/chat/completions", chat(size), key=key))
 
             held = [ask() for _ in range(admitted)]
             await until(lambda: len(wire.requests) == admitted)
-            status, answer = await ask()
-            assert (status, answer["error"]["code"]) == (503, "server_is_overloaded")
+            url, headers = served.url + "/v1/chat/completions", {"Authorization": f"Bearer {KEY}"}
+            async with served.http.post(url, json=chat(characters), headers=headers) as refusal:
+                assert (refusal.status, refusal.headers["Retry-After"]) == (503, "1")
+                assert (await refusal.json())["error"]["code"] == "server_is_overloaded"
+            async with served.http.get(
+                served.url + "/metrics", headers={"Authorization": f"Bearer {ADMIN_KEY}"}
+            ) as page:
+                assert float(re.findall(r"^seamreach_tasks (.*)", await page.text(), re.M)[0]) > admitted
             status, answer = await served.invoke("crm.contact.read", {"id": "x" * characters}, request_id="r-1")
             assert (status, answer["error"]["code"], answer["error"]["retryable"]) == (503, "overloaded", True)
             assert [(each["agent"], each["outcome"]) for each in await served.records(answer["request_id"])] == [

@@ -56,4 +56,5 @@ async def _gauges(gateway: Gateway) -> Gauges:
         ("config_rejected", "1 while the config's latest edit is not in force.", ()): {
             (): bool(gateway.source.rejection)
         },
+        ("tasks", "The asyncio tasks of the worker that answered.", ()): {(): len(asyncio.all_tasks())},
     }

@@ -38,7 +38,7 @@ class Refusal(Exception):
 
     @classmethod
     def of(cls, error: ReachError) -> "Refusal":
-        failure = Failure(_KINDS.get(error.code, "invalid_request"), error.message)
+        failure = Failure(_KINDS.get(error.code, "invalid_request"), error.message, retry_after_ms=error.retry_after_ms)
         return cls(failure, too_large=error.code == "too_large", request_id=error.request_id)
 
 
