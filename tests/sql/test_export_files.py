@@ -114,8 +114,11 @@ async def test_an_export_over_the_agents_volume_is_refused_and_removed(export, t
     assert not list((tmp_path / "exports").iterdir())
 
 
-async def test_fields_inside_json_are_screened_in_the_file(export):
-    sql = """select '{"phone": "555-0100", "city": "Lyon"}' as details"""
+@pytest.mark.parametrize(
+    "value", ['{"phone": "555-0100", "city": "Lyon"}', r'["\u007b\"phone\": \"555-0100\"\u007d", "Lyon"]']
+)
+async def test_fields_inside_json_are_screened_in_the_file(export, value):
+    sql = f"select '{value}' as details"
     _, content = await export(sql, policy={"sensitive": {"mask": ["phone"]}})
     assert "Lyon" in content and "555" not in content
     assert (await refusal(export(sql, policy={"sensitive": {"refuse": ["phone"]}}))).code == "policy_violation"

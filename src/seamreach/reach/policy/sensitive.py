@@ -57,6 +57,11 @@ class SensitiveFields:
         return search.hide(value), search.found
 
 
+def may_hold_fields(text: str) -> bool:
+    """JSON has a field only inside braces, though JSON within it may spell them as escapes."""
+    return "{" in text or "\\u" in text
+
+
 def scrub(text: str, found: Iterable[Found]) -> str:
     """Masks the values of sensitive fields where a message quotes them."""
     values = {form for each in found for form in _forms(each.value) if len(form) >= MIN_SCRUBBED}
@@ -74,7 +79,7 @@ class _Search:
 
     def hide(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self._text(value) if "{" in value or "[" in value else value
+            return self._text(value) if may_hold_fields(value) else value
         if isinstance(value, list):
             return [item if type(item) in _SCALARS else self.hide(item) for item in value]
         if not isinstance(value, dict):

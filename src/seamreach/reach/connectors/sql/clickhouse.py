@@ -61,7 +61,8 @@ class ClickHouseDriver(Server):
         bound = {name: _typed(value) for name, value in values.items() if value is not None}
         text = statement.render(lambda name, _: f"{{{name}:{bound[name][0]}}}" if name in bound else "NULL")
         parameters = {name: value for name, (_, value) in bound.items()}
-        query_id, running, client = str(uuid4()), False, None
+        query_id, running = str(uuid4()), False
+        client: Any = None
         try:
             client = await self._client(await self.login(context.identity))
             settings = {**_settings(client, context, read_only=read_only), "query_id": query_id}

@@ -32,6 +32,7 @@ _REVEALING = Patterns([
     "information_schema.innodb*", "information_schema.query_cache*", "system.*", "*..inner*",
 ])  # fmt: skip
 _HARMLESS = {"system.tables", "system.columns", "system.databases", "system.numbers", "system.one"}
+_look_up = lru_cache(maxsize=256)(Statement)  # the statements only: their answers can change at any time
 
 
 async def hold_to_rules(
@@ -80,21 +81,21 @@ def _written(query: Query, table: exp.Table) -> str:
 
 async def _columns_of(table: str, query: Query, ask: Ask) -> list[str]:
     if not (listing := query.dialect.columns_of):
-        return (await ask(Statement(f"select * from {table} limit 0", query.dialect), {})).columns
-    question = Statement(listing.format(table=table), query.dialect, binds=":name" in listing)
+        return (await ask(_look_up(f"select * from {table} limit 0", query.dialect), {})).columns
+    question = _look_up(listing.format(table=table), query.dialect, binds=":name" in listing)
     return (await ask(question, dict.fromkeys(question.names, table))).first_column()
 
 
 async def _check_functions(query: Query, ask: Ask) -> None:
     called = {function.name.lower() for function in query.tree.find_all(exp.Anonymous)}
     if called and (listing := query.dialect.own_functions):
-        own = (await ask(Statement(listing, query.dialect), {})).first_column()
+        own = (await ask(_look_up(listing, query.dialect), {})).first_column()
         if names := called.intersection(name.lower() for name in own):
             raise unresolved(f"{min(names)} is defined in the database, and may read any table")
 
 
 async def _check_table(query: Query, table: exp.Table, rules: Sequence[TableSettings], ask: Ask) -> None:
-    question = Statement(query.dialect.schema_of, query.dialect, binds=True)
+    question = _look_up(query.dialect.schema_of, query.dialect, binds=True)
     bare = table.this.sql(query.dialect.name)
     found = (await ask(question, dict.fromkeys(question.names, bare))).first_column()
     home = (found[0] if found and found[0] else "").casefold()

@@ -21,6 +21,7 @@ from seamreach.store import postgres_tls
 _SETTINGS = {"application_name": "seamreach", "standard_conforming_strings": "on"}
 _PASSING = ("08", "40", "53", "57", "58")  # classes of SQLSTATE: the connection, a deadlock, resources, a shutdown
 _BROKEN = ("28", "XX")  # the login, or the server itself
+_TEXT_OID = 25
 _ROLLED_BACK = ("40001", "40P01")  # a conflict or a deadlock, which COMMIT can meet too
 
 
@@ -121,12 +122,13 @@ async def _prepare(connection: Any, statement: Statement, values: Mapping[str, A
         return '(${}::{}::"{}"."{}"{})'.format(number, text, *parts, array)
 
     prepared = await connection.prepare(statement.render(placeholder))
-    if not (types := prepared.get_parameters()):
-        return prepared, []
+    types = prepared.get_parameters()
     arguments = [
         _as_text(values[name], array=kind.name.endswith("[]")) for (name, _), kind in zip(numbers, types, strict=True)
     ]
-    return await connection.prepare(statement.render(placeholder)), arguments
+    if any(kind.oid != _TEXT_OID for kind in types):
+        prepared = await connection.prepare(statement.render(placeholder))
+    return prepared, arguments
 
 
 def _as_text(value: Any, *, array: bool) -> Any:

@@ -56,9 +56,10 @@ class Statement:
             raise refusal("read_only", "A free query may only read. Send one SELECT statement.")
         if self.dialect is MYSQL and any(re.match(r"/\*M?!", comment, re.IGNORECASE) for comment in self._comments):
             raise refusal("read_only", "MySQL runs what is in a /*! */ comment. Write the query without it.")
+        has_effect = re.compile(self.dialect.effects, re.IGNORECASE).fullmatch
         for token in self._code:
             word = token[0].strip('"`[]') if self.dialect in (POSTGRES, SQLITE) else token[0]
-            if re.fullmatch(self.dialect.effects, word, re.IGNORECASE):
+            if has_effect(word):
                 raise refusal("read_only", f"A free query may only read tables, so it cannot use {word}.")
             if self.dialect is POSTGRES and self.text[token.start() : token.start() + 3].lower() == 'u&"':
                 raise refusal("read_only", 'Write each name as it is, without U&"…" escapes.')
@@ -81,8 +82,8 @@ def _pattern(dialect: Dialect) -> re.Pattern[str]:
 
 
 def _tokens(text: str, dialect: Dialect) -> Iterator[re.Match[str]]:
-    position = 0
-    while token := _pattern(dialect).search(text, position):
+    position, search = 0, _pattern(dialect).search
+    while token := search(text, position):
         yield token
         position = token.end()
         if token[0].startswith("/*") and dialect not in (SQLITE, MYSQL):

@@ -1,14 +1,14 @@
 """Where a statement's rows go as they are read: screened, encoded, and kept whole within the caps."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import msgspec
 
 from seamreach.reach.connectors.sql.statement import refusal
 from seamreach.reach.connectors.sql.values import encode_rows
-from seamreach.reach.policy.sensitive import MASKED, SensitiveFields
+from seamreach.reach.policy.sensitive import MASKED, SensitiveFields, may_hold_fields
 
 # A batch is encoded on the event loop, so it is kept to about a millisecond's work.
 FIRST_BATCH_ROWS, MAX_BATCH_ROWS = 16, 500
@@ -93,17 +93,20 @@ class Table:
 
     def _check_columns(self) -> None:
         if self._sensitive:
-            self._screen([[None] * len(self.columns)])
+            rules = list(map(self._sensitive.rule_for, self.columns))
+            self._refuse(name for name, rule in zip(self.columns, rules, strict=True) if rule == "refuse")
+            self._masked = [*self._masked, *(position for position, rule in enumerate(rules) if rule)]
 
     def _screen(self, rows: list[list[Any]]) -> list[list[Any]]:
-        if not self._sensitive:
-            return rows
-        hidden, found = self._sensitive.hide({"columns": self.columns, "rows": rows})
-        if not self.wrote and (field := next((each.field for each in found if each.rule == "refuse"), None)):
+        for position in self._masked:
+            for row in rows:
+                row[position] = MASKED
+        if self._sensitive and may_hold_fields(_encode(rows).decode()):
+            rows, found = self._sensitive.hide(rows)
+            self._refuse(each.field for each in found if each.rule == "refuse")
+        return rows
+
+    def _refuse(self, fields: Iterator[str]) -> None:
+        if not self.wrote and (field := next(fields, None)):
             message = f'The result holds "{field[:80]}", which this agent may not see. Select other columns by name.'
             raise refusal("sensitive", message)
-        screened: list[list[Any]] = hidden["rows"]
-        for position in self._masked:
-            for row in screened:
-                row[position] = MASKED
-        return screened
