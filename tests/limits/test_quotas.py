@@ -218,7 +218,7 @@ def test_periods_follow_the_calendar_of_their_time_zone(per, zone, moment, start
         ({"calls": 1}, "what this budget covers"),
         ({"actions": "*"}, "a size"),
         ({"actions": "*", "usd": 1, "burst": 5}, "is paced"),
-        ({"actions": "*", "calls": 1, "timezone": "Shanghai"}, "not a time zone"),
+        ({"actions": "*", "calls": 1, "timezone": "Shanghai"}, "Asia/Shanghai"),
     ],
 )
 def test_a_budget_that_makes_no_sense_is_a_config_error(budget, message):

@@ -13,7 +13,8 @@ from seamreach.access.operators import LEVELS
 from seamreach.access.settings import DEFAULT_TENANT, AccessSettings
 from seamreach.errors import SeamreachError, suggest
 from seamreach.secrets.redaction import KEY_PREFIX
-from seamreach.store import Row, Store, Transaction
+from seamreach.store import Row, Store
+from seamreach.store.statements import one
 
 DEFAULT_LIFE_S = 90 * 86_400
 MAX_LIFE_S = 100 * 365 * 86_400
@@ -99,10 +100,7 @@ class KeyStore:
         return (await self._store.fetch(sql, (time.time(),)))[0]
 
     async def _write(self, sql: str, values: Row) -> list[Row]:
-        def write() -> Transaction[list[Row]]:
-            return (yield sql, values)
-
-        return await self._store.transact(write())
+        return await self._store.transact(one(sql, values))
 
 
 def _holder(wanted: KeyRequest, settings: AccessSettings) -> tuple[Kind, str, str | None]:

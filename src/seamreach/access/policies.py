@@ -1,14 +1,13 @@
 """Intent policies, as the config writes them."""
 
 import re
-from datetime import UTC, tzinfo
 from typing import Annotated, Any
-from zoneinfo import ZoneInfo, available_timezones
 
 from msgspec import Meta, field
 
 from seamreach.config import Section
-from seamreach.errors import ConfigError, nearest
+from seamreach.config.zones import time_zone
+from seamreach.errors import ConfigError
 
 DAY_MINUTES = 24 * 60
 _HOURS = re.compile(r"\s*(\d\d?):([0-5]\d)\s*[-–]\s*(\d\d?):([0-5]\d)\s*")
@@ -49,7 +48,7 @@ class PolicySettings(Section, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         self.windows()
-        self.zone()
+        time_zone(self.timezone)
         for name, allowed in self.values.items():
             if not allowed:
                 raise ConfigError("list the values that are allowed, or give `min` or `max`.", ("values", name))
@@ -57,14 +56,6 @@ class PolicySettings(Section, frozen=True, kw_only=True):
     def windows(self) -> list[tuple[int, int]]:
         """Each as the minute of the day at which it opens, and its length in minutes."""
         return [_window(text, position) for position, text in enumerate(self.hours)]
-
-    def zone(self) -> tzinfo:
-        try:
-            return UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)
-        except (KeyError, ValueError, OSError):
-            example = next(iter(nearest(self.timezone, available_timezones())), "Asia/Shanghai")
-            problem = f'there is no time zone "{self.timezone}". Use a name such as "{example}".'
-            raise ConfigError(problem, ("timezone",)) from None
 
 
 def _window(text: str, position: int) -> tuple[int, int]:

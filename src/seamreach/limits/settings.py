@@ -1,11 +1,11 @@
 """Budgets, rates and breakers, as the config writes them."""
 
 from typing import Annotated, Literal
-from zoneinfo import ZoneInfo
 
 from msgspec import Meta, field
 
 from seamreach.config import Section
+from seamreach.config.zones import time_zone
 from seamreach.errors import ConfigError
 
 Period = Literal["minute", "hour", "day", "week", "month"]
@@ -31,11 +31,7 @@ class BudgetSettings(Section, frozen=True, kw_only=True):
             raise ConfigError("give this budget a size, such as `calls: 1000` or `usd: 50`.")
         if self.burst and (self.calls is None or self.per == "minute"):
             raise ConfigError("only a budget of `calls`, per hour or longer, is paced. Remove this.", ("burst",))
-        try:
-            ZoneInfo(self.timezone)
-        except (KeyError, ValueError, OSError):
-            problem = f'"{self.timezone}" is not a time zone. Give an IANA name, such as Asia/Shanghai or UTC.'
-            raise ConfigError(problem, ("timezone",)) from None
+        time_zone(self.timezone)
 
 
 class RateSettings(Section, frozen=True, kw_only=True):

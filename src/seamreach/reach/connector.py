@@ -22,6 +22,8 @@ Declarations = Mapping[str, ActionSettings | Mapping[str, Any]]
 _PLAIN = "".join(map(chr, range(32, 127))).replace("%", "")
 OVERSIZED = object()
 """What `invoke` returns when it stopped reading a successful result at `max_result_bytes`."""
+NOT_JSON = object()
+"""What it returns for a successful result that has no form in JSON."""
 
 
 @dataclass(slots=True)
@@ -67,6 +69,11 @@ class Context:
     @property
     def remaining_s(self) -> float:
         return max(0.0, self.deadline - time.monotonic())
+
+    @property
+    def connect_timeout_s(self) -> float:
+        """Connecting gives up before the deadline does, which proves that a write never left."""
+        return max(0.001, round(self.remaining_s * 0.8, 2))
 
 
 class BaseConnector(ABC):

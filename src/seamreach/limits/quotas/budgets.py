@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
-from zoneinfo import ZoneInfo
 
+from seamreach.config.zones import time_zone
 from seamreach.limits.settings import BudgetSettings, Period
 
 UNITS_PER_USD = 10**9
@@ -62,7 +62,7 @@ def budgets_of(agent: str, tenant: str, settings: Iterable[BudgetSettings]) -> l
 
 def period_around(moment: float, per: Period, timezone: str) -> tuple[float, float]:
     """The start and end of the calendar period that holds `moment`. A week starts on Monday."""
-    local = datetime.fromtimestamp(int(moment), ZoneInfo(timezone))
+    local = datetime.fromtimestamp(int(moment), time_zone(timezone))
     if per == "minute":
         return (start := int(moment) - local.second), start + 60
     if per == "hour":

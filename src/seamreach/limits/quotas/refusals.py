@@ -3,8 +3,8 @@
 import math
 from datetime import datetime
 from typing import Any
-from zoneinfo import ZoneInfo
 
+from seamreach.config.zones import time_zone
 from seamreach.errors import SeamreachError
 from seamreach.limits.quotas.budgets import Budget
 from seamreach.limits.quotas.counters import Counter, Standing
@@ -68,4 +68,4 @@ def facts(counter: Counter, spent: int) -> dict[str, Any]:
 
 
 def _end(counter: Counter) -> str:
-    return datetime.fromtimestamp(counter.ends_at, ZoneInfo(counter.budget.scope.timezone)).isoformat()
+    return datetime.fromtimestamp(counter.ends_at, time_zone(counter.budget.scope.timezone)).isoformat()

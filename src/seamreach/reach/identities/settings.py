@@ -8,6 +8,8 @@ from msgspec import field
 from seamreach.config import Section
 from seamreach.errors import ConfigError
 
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
 
 class BasicSettings(Section, frozen=True):
     username: str
@@ -23,7 +25,7 @@ class HeaderSettings(QuerySettings, frozen=True):
     prefix: str = ""
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", self.name, re.ASCII):
+        if not HEADER_NAME.fullmatch(self.name):
             raise ConfigError("write only the header's name, such as X-Api-Key.", ("name",))
 
 

@@ -3,12 +3,13 @@
 from datetime import datetime, timedelta
 
 from seamreach.access.policies import DAY_MINUTES, PolicySettings
+from seamreach.config.zones import time_zone
 
 
 class Hours:
     def __init__(self, policy: PolicySettings) -> None:
         self._windows = policy.windows()
-        self._zone = policy.zone()
+        self._zone = time_zone(policy.timezone)
         self.text = f"{' and '.join(policy.hours)} ({policy.timezone})"
 
     def closed_for_s(self, now: float) -> float | None:

@@ -6,21 +6,17 @@ from msgspec import Meta
 
 from seamreach.config import Section
 from seamreach.errors import ConfigError
+from seamreach.secrets import is_reference
 
 MIN_WRITES_DAYS = 30
+_SCHEMES = ("http://", "https://")
 
 
 class NotifySettings(Section, frozen=True, kw_only=True):
     webhook: str | None = None
 
     def __post_init__(self) -> None:
-        if self.webhook is not None and self.webhook.partition("://")[0] not in (
-            "http",
-            "https",
-            "env",
-            "file",
-            "vault",
-        ):
+        if self.webhook is not None and not (is_reference(self.webhook) or self.webhook.startswith(_SCHEMES)):
             raise ConfigError("give a URL that starts with https://, or a secret such as env://NAME.", ("webhook",))
 
 

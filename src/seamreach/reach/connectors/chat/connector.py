@@ -75,10 +75,13 @@ class ChatConnector(BaseConnector):
         try:
             url, body = await self._request(self._text(params))
             context.may_have_run = True
-            # Connecting gives up before the deadline does, which proves that the message never left.
-            connect_s = max(0.001, round(context.remaining_s * 0.8, 2))
             response, answer, _ = await self.resources.write_http.fetch(
-                "POST", url, headers=_JSON, body=body, limit=MAX_ANSWER_BYTES, connect_timeout_s=connect_s
+                "POST",
+                url,
+                headers=_JSON,
+                body=body,
+                limit=MAX_ANSWER_BYTES,
+                connect_timeout_s=context.connect_timeout_s,
             )
             context.upstream_status = response.status
         except NetworkError as error:

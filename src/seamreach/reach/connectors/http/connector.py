@@ -103,8 +103,7 @@ class HttpConnector(BaseConnector):
             own[self.settings.idempotency_header] = context.idempotency_key
         at_home = True
         for _ in range(MAX_REDIRECTS + 1):
-            # Connecting gives up before the deadline does, which proves that a write never left.
-            connect_s = max(0.001, round(context.remaining_s * 0.8, 2)) if plan.effect == "write" else None
+            connect_s = context.connect_timeout_s if plan.effect == "write" else None
             sent = (own if at_home else _ACCEPT) | ({} if body is None else {"Content-Type": request.content_type})
             identity = context.identity if at_home else None
             target = await identity.authorize(method, url, sent, body) if identity else url

@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterable
 
 from seamreach.errors import ConfigError, KeyPath
-from seamreach.reach.connectors.http.settings import HttpSettings
+from seamreach.net import is_header_value
+from seamreach.reach.connectors.http.settings import HttpActionSettings, HttpSettings
+from seamreach.reach.identities.settings import HEADER_NAME
+from seamreach.secrets import is_reference
 
 _HMAC = ("X-Access-Key", "X-Timestamp", "X-Nonce", "X-Signature")
-_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _RESERVED = re.compile(
     r"authorization|cookie|proxy-.*|signature(-input)?|x-amz-(date|security-token|content-sha256)"
     r"|host|forwarded|x-forwarded-.*|x-(host|real-ip|original-url|rewrite-url|(http-)?method(-override)?)"
@@ -33,8 +35,26 @@ def is_reserved(name: str, taken: Iterable[str]) -> bool:
     return _RESERVED.fullmatch(_folded(name)) is not None or _folded(name) in map(_folded, taken)
 
 
-def check_header(name: str, taken: Iterable[str], path: KeyPath) -> None:
-    if not _NAME.fullmatch(name):
+def check_headers(action: HttpActionSettings, connector: HttpSettings, path: KeyPath) -> None:
+    """The fixed ones, and those that `send` fills. `path` is the action's."""
+    taken, fixed = own_headers(connector), connector.headers | action.headers
+    for name, value in fixed.items():
+        where = (*(path if name in action.headers else path[:-2]), "headers", name)
+        _check_name(name, taken, where)
+        if not is_header_value(value):
+            raise ConfigError("a header's value is one line of text.", where)
+        if is_reference(value):
+            fix = f"Use an identity: header: {{name: {name}, value: …}}."
+            raise ConfigError(f"this would be sent as it is written. {fix}", where)
+    taken += fixed
+    for name, placement in action.send.items():
+        if placement.place == "header":
+            _check_name(placement.name or name, taken, (*path, "send", name))
+            taken.append(placement.name or name)
+
+
+def _check_name(name: str, taken: Iterable[str], path: KeyPath) -> None:
+    if not HEADER_NAME.fullmatch(name):
         raise ConfigError(f'"{name}" is not the name of a header. Write one such as X-Region.', path)
     if is_reserved(name, taken):
         raise ConfigError(f"the header {name} is set by the gateway, an identity or `headers`. Remove this.", path)

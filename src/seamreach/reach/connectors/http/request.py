@@ -10,12 +10,11 @@ from yarl import URL
 
 from seamreach.errors import ConfigError, KeyPath, suggest
 from seamreach.net import is_header_value
-from seamreach.reach.connectors.http.headers import check_header, own_headers
+from seamreach.reach.connectors.http.headers import check_headers
 from seamreach.reach.connectors.http.pages import Pager
 from seamreach.reach.connectors.http.settings import FORM, MULTIPART, HttpActionSettings, HttpSettings, Placement
 from seamreach.reach.connectors.http.styles import as_one_text, as_pairs, escaped, multipart, urlencoded
 from seamreach.reach.connectors.http.templates import PLACEHOLDER, as_text, fill, is_absent, placeholders
-from seamreach.secrets import is_reference
 
 _is_plain = re.compile(r"[A-Za-z0-9_-]+").fullmatch
 _Field = tuple[str, Any, Placement | None]
@@ -51,7 +50,7 @@ class RequestPlan:
         listed = (settings.params or {}).get("properties")
         self._listed = set(listed) if isinstance(listed, dict) else set()
         self._headers = {name.title(): text for name, text in (connector.headers | settings.headers).items()}
-        self._check_headers(connector, path)
+        check_headers(settings, connector, path)
         self._owners = self._claim_names(connector, path)
         self.schema = self._schema((*path, "params"))
         self.pager = self._make_pager((*path, "paginate"))
@@ -145,23 +144,6 @@ class RequestPlan:
             raise ValueError(f"{name} is one segment of a URL's path, so it cannot hold a slash")
         if "" in parts or "." in parts or ".." in parts:
             raise ValueError(f'{name} is one segment of a URL\'s path, so it cannot be empty, "." or ".."')
-
-    def _check_headers(self, connector: HttpSettings, path: KeyPath) -> None:
-        taken = own_headers(connector)
-        for name, value in (connector.headers | self.settings.headers).items():
-            where = (*(path if name in self.settings.headers else path[:-2]), "headers", name)
-            check_header(name, taken, where)
-            if not is_header_value(value):
-                raise ConfigError("a header's value is one line of text.", where)
-            if is_reference(value):
-                raise ConfigError(
-                    f"this would be sent as it is written. Use an identity: header: {{name: {name}, value: …}}.", where
-                )
-        taken += self._headers
-        for name, placement in self._send.items():
-            if placement.place == "header":
-                check_header(placement.name or name, taken, (*path, "send", name))
-                taken.append(placement.name or name)
 
     def _claim_names(self, connector: HttpSettings, path: KeyPath) -> dict[str, dict[str, str]]:
         """For each name in the query and the body, the parameter that fills it: "" if only the config does."""

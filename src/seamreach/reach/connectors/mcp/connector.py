@@ -126,8 +126,7 @@ class McpConnector(BaseConnector):
         try:
             async with self._pool.session(identity, keeps_alive=context is not None) as session:
                 if context:
-                    # Connecting gives up before the deadline does, which proves that a write never left.
-                    exchange.connect_timeout_s = max(0.001, round(context.remaining_s * 0.8, 2))
+                    exchange.connect_timeout_s = context.connect_timeout_s
                     context.may_have_run = True
                 try:
                     return await _abandonable(request, session, exchange)
