@@ -90,6 +90,15 @@ async def test_entries_outlive_an_outage_and_return_to_an_etcd_that_has_lost_the
 
 
 @pytest.mark.services
+async def test_an_entry_that_is_no_text_hides_no_other(etcd, tmp_path, closing):
+    ours, theirs = closing(on_etcd(tmp_path, etcd.url)), closing(on_etcd(tmp_path, etcd.url))
+    await theirs._ask("kv/put", {"key": b64encode(b"/seamreach/x").decode(), "value": b64encode(b"\xff").decode()})
+    theirs.put("node", "up")
+    await asyncio.wait_for(ours.loaded(), 20)
+    await until(lambda: ours.get("node") == "up")
+
+
+@pytest.mark.services
 async def test_a_watch_that_compaction_overtakes_reads_everything_again(etcd, tmp_path, closing):
     board = closing(on_etcd(tmp_path, etcd.url))
     ask, overtaken = board._ask, []

@@ -167,6 +167,14 @@ async def test_a_webhook_that_refuses_inside_a_200_has_not_been_told(tmp_path, c
     assert re.findall(r"did not get (\w+)", caplog.text) == ["third", "fourth"]
 
 
+async def test_retention_goes_on_after_a_file_that_it_cannot_remove(tmp_path, monkeypatch, caplog):
+    for interval in ("SWEEP_S", "RETENTION_S"):
+        monkeypatch.setattr(f"seamreach.reach.upkeep.{interval}", 0.01)
+    (tmp_path / "exports/ex_folder").mkdir(parents=True)
+    async with Gateway({}, data=tmp_path):
+        await until(lambda: caplog.text.count("upkeep failed") > 1)
+
+
 async def test_retention_keeps_recent_and_unknown_writes(crm, tmp_path, monkeypatch):
     monkeypatch.setattr("seamreach.store.pruning.STEP_ROWS", 2)
     crm.script(RESET)

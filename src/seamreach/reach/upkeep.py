@@ -59,6 +59,6 @@ async def _repeat(job: Callable[[], Awaitable[None]], interval_s: float) -> None
     while True:
         try:
             await job()
-        except StoreError as error:
+        except (StoreError, OSError) as error:
             _logger.error("upkeep failed, and will be tried again: %s", error)
         await asyncio.sleep(interval_s)

@@ -100,7 +100,7 @@ class EtcdBoard(Board):
         return not result.get("compact_revision")
 
     def _read_pair(self, pair: dict[str, str]) -> tuple[str, tuple[str, str | None]]:
-        key, value = (b64decode(pair.get(part, "")).decode() for part in ("key", "value"))
+        key, value = (b64decode(pair.get(part, "")).decode(errors="replace") for part in ("key", "value"))
         return key.removeprefix(self._prefix), (value, pair.get("lease"))
 
     async def _ask(self, path: str, request: dict[str, Any]) -> Any:
