@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 import trustme
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from grpc_reflection.v1alpha import reflection
 
 from seamreach import ConfigError
@@ -54,6 +55,15 @@ async def test_unary_methods_become_writes_with_schemas_from_their_messages(conf
         ):  # fmt: skip
             assert (await refusal(served.reach.invoke(ECHO, wrong))).code == "invalid_params", wrong
         assert shop.noted == ["Echo", "Pad"]
+
+
+async def test_a_write_whose_answer_has_no_json_form_has_still_succeeded(config, port, tmp_path):
+    async with grpc_server(port, tmp_path):
+        descriptors = FileDescriptorSet.FromString((tmp_path / "shop.pb").read_bytes())
+        descriptors.file[-1].service[0].method[1].output_type = ".google.protobuf.Timestamp"  # Echo's
+        (tmp_path / "shop.pb").write_bytes(descriptors.SerializeToString())
+        async with running_gateway(config(descriptor_set=str(tmp_path / "shop.pb")), tmp_path) as served:
+            assert "succeeded" in (await served.reach.invoke(ECHO, {"order_id": 2**62}))["note"]
 
 
 async def test_the_status_decides_whether_a_write_is_in_doubt_and_none_is_sent_twice(config, port, tmp_path):

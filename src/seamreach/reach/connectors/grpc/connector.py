@@ -12,7 +12,7 @@ from yarl import URL
 
 from seamreach.config import Patterns
 from seamreach.errors import ConfigError, suggest
-from seamreach.reach.connector import OVERSIZED, BaseConnector, Context, Declarations
+from seamreach.reach.connector import NOT_JSON, OVERSIZED, BaseConnector, Context, Declarations
 from seamreach.reach.connectors.grpc.channels import HEALTH_CHECK, Channel, message_limit
 from seamreach.reach.connectors.grpc.methods import Method, unary_methods
 from seamreach.reach.connectors.grpc.reflection import reflect
@@ -101,7 +101,11 @@ class GrpcConnector(BaseConnector):
             raise self._error(error) from error
         except SecretError as error:
             raise ReachError("upstream_failed", f"The credential for {self.name} is not available: {error}") from error
-        return OVERSIZED if len(answer) > self.settings.max_result_bytes else method.decode(answer)
+        try:
+            return OVERSIZED if len(answer) > self.settings.max_result_bytes else method.decode(answer)
+        except ValueError as error:  # the method has run, so this must not put a write in doubt
+            log.warning("the answer of %s cannot be given as JSON: %s", action, error)
+            return NOT_JSON
 
     async def close(self) -> None:
         while self._channels:

@@ -9,6 +9,7 @@ from typing import Any
 from google.protobuf import json_format, message_factory
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, ServiceDescriptorProto
 from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message import DecodeError
 
 from seamreach.reach.connectors.grpc.schemas import Schema, is_boxed, params_schema
 
@@ -36,12 +37,16 @@ class Method:
             raise ValueError(str(error)) from None
 
     def decode(self, answer: bytes) -> Any:
-        return json_format.MessageToDict(
-            message_factory.GetMessageClass(self._descriptor.output_type).FromString(answer),
-            always_print_fields_with_no_presence=True,  # a zero or a false is an answer too
-            preserving_proto_field_name=True,
-            descriptor_pool=self._pool,
-        )
+        """Raises `ValueError`, as for an `Any` of a type that the descriptors lack."""
+        try:
+            return json_format.MessageToDict(
+                message_factory.GetMessageClass(self._descriptor.output_type).FromString(answer),
+                always_print_fields_with_no_presence=True,  # a zero or a false is an answer too
+                preserving_proto_field_name=True,
+                descriptor_pool=self._pool,
+            )
+        except (json_format.Error, DecodeError, TypeError) as error:
+            raise ValueError(str(error)) from None
 
 
 def unary_methods(protos: Iterable[FileDescriptorProto]) -> dict[str, Method]:
