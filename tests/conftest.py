@@ -1,6 +1,10 @@
+import asyncio
 import gc
 import os
 import re
+from types import SimpleNamespace
+
+import uvicorn.server
 
 # No test may reach a real provider, or be steered by the developer's own settings.
 _OUTSIDE = re.compile(
@@ -15,6 +19,9 @@ os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true", DO_NOT_
 
 # The vendors' SDKs are millions of objects that live to the end. Looking through them again and again takes seconds.
 gc.set_threshold(20_000)
+
+# uvicorn naps for 0.1 s before it sees that it should stop, and again after. Hundreds of tests stop a server.
+uvicorn.server.asyncio = SimpleNamespace(**vars(asyncio) | {"sleep": lambda seconds: asyncio.sleep(seconds / 10)})
 
 
 def pytest_collection_finish():

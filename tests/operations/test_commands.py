@@ -124,6 +124,7 @@ async def test_a_live_check_says_what_to_fix_and_calls_no_action(tmp_path):
             "connectors": {"erp": {"type": "http", "base_url": dead, "actions": {"erp.read": {"path": "/"}}}},
             "providers": {name: {"protocol": "openai-chat", "base_url": dead, "api_key": "dummy"} for name in "pq"},
             "models": {"main": "p/m"},
+            "recovery": {"attempts": 1},
         }
         (tmp_path / "seamreach.yaml").write_text(json.dumps(crm_config(system.url, more)))
         outcome = await seamreach("check", "--live", "--json", cwd=tmp_path)

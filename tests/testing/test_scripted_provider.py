@@ -10,6 +10,7 @@ import pytest
 from seamreach import SeamreachError, Usage
 from seamreach.llm.chunks import FailureKind
 from seamreach.testing import Call, Fail, Say, ScriptedProvider
+from tests.support.tls import TRUSTS_NOBODY
 
 HI = [{"role": "user", "content": "hi"}]
 AWKWARD = 'Line\u2028two\u2029three\x85 你好 "quoted"\n\n  🙂'
@@ -22,11 +23,13 @@ FULL = Say(
 both_ways = pytest.mark.parametrize("stream", [True, False], ids=["stream", "whole"])
 
 
+def strictly(vendor):
+    http = vendor.DefaultAsyncHttpxClient(verify=TRUSTS_NOBODY)
+    return {"api_key": "dummy", "http_client": http, "max_retries": 0, "_strict_response_validation": True}
+
+
 async def ask_openai(provider, stream=True):
-    url = provider.config()["base_url"]
-    async with openai.AsyncOpenAI(
-        base_url=url, api_key="dummy", max_retries=0, _strict_response_validation=True
-    ) as sdk:
+    async with openai.AsyncOpenAI(base_url=provider.config()["base_url"], **strictly(openai)) as sdk:
         if not stream:
             return await sdk.chat.completions.create(model="m", messages=HI)
         async with sdk.chat.completions.stream(
@@ -37,9 +40,8 @@ async def ask_openai(provider, stream=True):
 
 
 async def ask_anthropic(provider, stream=True):
-    url = provider.config("anthropic")["base_url"]
     async with anthropic.AsyncAnthropic(
-        base_url=url, api_key="dummy", max_retries=0, _strict_response_validation=True
+        base_url=provider.config("anthropic")["base_url"], **strictly(anthropic)
     ) as sdk:
         if not stream:
             return await sdk.messages.create(model="m", messages=HI, max_tokens=9)

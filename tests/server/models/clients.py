@@ -10,6 +10,7 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.run import serving
+from tests.support.tls import TRUSTS_NOBODY
 
 KEY, OTHER_KEY = "support-key-0123456789abcdef0123456789", "billing-key-0123456789abcdef0123456789"
 SDK_ERRORS = (openai.APIError, anthropic.APIError)
@@ -41,7 +42,7 @@ class Answer:
 
 class _OpenAI:
     def __init__(self, url, key=KEY, **options):
-        http = openai.DefaultAioHttpClient()
+        http = openai.DefaultAioHttpClient(verify=TRUSTS_NOBODY)
         self.sdk = openai.AsyncOpenAI(
             base_url=f"{url}/v1", api_key=key, http_client=http, **{"max_retries": 0} | options
         )
@@ -121,7 +122,7 @@ class Messages(_OpenAI):
     )
 
     def __init__(self, url, key=KEY, **options):
-        http = anthropic.DefaultAioHttpClient()
+        http = anthropic.DefaultAioHttpClient(verify=TRUSTS_NOBODY)
         self.sdk = anthropic.AsyncAnthropic(base_url=url, api_key=key, http_client=http, **{"max_retries": 0} | options)
 
     async def message(self, model, history, *, stream=True, tools=(), **fields):
