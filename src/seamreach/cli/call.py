@@ -93,16 +93,25 @@ async def _read_params(words: list[str], reach: "Reach", action: str) -> dict[st
     if params:
         schema = next((info.params for info in await reach.actions() if info.name == action), {})
         for name, text in params.items():
-            if _takes_json(schema.get("properties", {}).get(name), text):
+            if _takes_json(schema.get("properties", {}).get(name), text, schema.get("$defs", {})):
                 with suppress(msgspec.DecodeError, UnicodeError):
                     params[name] = msgspec.json.decode(text)
     return params
 
 
-def _takes_json(schema: object, text: str) -> bool:
+def _takes_json(schema: object, text: str, definitions: dict[str, Any]) -> bool:
     """A value stays text where its schema allows only text, so that `id=007` and `zip=10001` mean what they say."""
-    if not isinstance(schema, dict):
-        return True
-    kinds = schema.get("type", [])
-    only_text = kinds == "string" or (isinstance(kinds, list) and set(kinds) - {"null"} == {"string"})
-    return not only_text and text not in schema.get("enum", ())
+    waiting, unread, kinds = [schema], dict(definitions), set[str | None]()
+    while waiting:
+        own = each if isinstance(each := waiting.pop(), dict) else {}
+        if text in own.get("enum", ()):
+            return False
+        if kind := own.get("type"):
+            kinds.update(kind if isinstance(kind, list) else [kind])
+        elif (name := own.get("$ref", "").removeprefix("#/$defs/")) in definitions:
+            waiting += [unread.pop(name)] if name in unread else []
+        elif members := own.get("anyOf") or own.get("oneOf"):  # as generated schemas write an optional string
+            waiting += members
+        else:
+            kinds.add(None)
+    return kinds - {"null"} != {"string"}

@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import os
 import re
 import sys
 from pathlib import Path
@@ -31,6 +32,11 @@ def gateway_url(text: str | None) -> str | None:
     return str(without_console(base_url(text, ("--url",))))
 
 
+def _from_home(path: Path | None) -> Path | None:
+    """No shell expands the ~ in `--data=~/x`, or in the arguments that an MCP client passes."""
+    return path and Path(os.path.expanduser(path))  # noqa: PTH111  (Path's own raises for an unknown user)
+
+
 ConfigOption = Annotated[
     list[Path] | None,
     typer.Option(
@@ -42,7 +48,12 @@ ConfigOption = Annotated[
 ]
 DataOption = Annotated[
     Path | None,
-    typer.Option("--data", metavar="DIR", help=f"The call records.  [default: {DEFAULT_DATA}, beside the config]"),
+    typer.Option(
+        "--data",
+        metavar="DIR",
+        callback=_from_home,
+        help=f"The call records.  [default: {DEFAULT_DATA}, beside the config]",
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 ModelOption = Annotated[
