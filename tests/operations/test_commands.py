@@ -35,7 +35,8 @@ async def test_logs_usage_and_actions_agree_locally_and_by_url(tmp_path):
             assert "\x9b" not in local.out
             assert {"logs": "invalid_params", "usage": "[red]", "actions": "crm.ticket.create"}[command[0]] in local.out
         (await seamreach("usage", "--by", "colour", cwd=tmp_path)).assert_refused("--by")
-        (await seamreach("logs", "--outcome", "faild", cwd=tmp_path)).assert_refused('Did you mean "failed"?')
+        for how in ((), ("--follow",)):
+            (await seamreach("logs", "--outcome", "faild", *how, cwd=tmp_path)).assert_refused('Did you mean "failed"?')
 
 
 async def test_an_operators_change_names_its_subject_and_a_failed_model_call_shows_no_usage(tmp_path):

@@ -66,6 +66,8 @@ async def _show(search: Search, *, query: "Query", lines: int, follow: bool, as_
     from seamreach.cli.terminal import err
 
     records, now = await _latest(search, query, most=lines)
+    if not records:
+        _refuse_misspelt(query.outcome)
     for record in reversed(records):
         _print(record, as_json=as_json)
     if follow:
@@ -75,7 +77,6 @@ async def _show(search: Search, *, query: "Query", lines: int, follow: bool, as_
             if _ended(record) > oldest:
                 _print(record, as_json=as_json)
     elif not records:
-        _refuse_misspelt(query.outcome)
         err.print("No call matches.")
 
 
