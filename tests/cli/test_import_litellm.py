@@ -1,5 +1,6 @@
 import re
 
+import pytest
 import yaml
 
 from seamreach import Seam
@@ -97,3 +98,11 @@ def test_numbers_in_quotes_convert_as_numbers(tmp_path):
     plain, quoted = (Conversion(tmp_path / name) for name in ("plain.yaml", "quoted.yaml"))
     assert (quoted.config, quoted.skipped) == (plain.config, plain.skipped)
     assert quoted.config["recovery"] == {"attempts": 5}
+
+
+@pytest.mark.parametrize("settings", ["fallbacks: {first: [spare]}", "fallbacks: [spare]", "default_fallbacks: spare"])
+def test_no_way_of_writing_a_fallback_loses_it(tmp_path, settings):
+    models = [{"model_name": name, "litellm_params": {"model": f"openai/{name}"}} for name in ("first", "spare")]
+    (file := tmp_path / "litellm.yaml").write_text(f"model_list: {models}\nrouter_settings: {{{settings}}}")
+    conversion = Conversion(file)
+    assert (conversion.config["models"]["first"], conversion.skipped) == (["openai/first", "openai/spare"], [])

@@ -64,7 +64,7 @@ class Conversion:
         self._groups: dict[str, list[_Deployment]] = {}
         self._credentials = {
             entry.get("credential_name"): _map(entry.get("credential_values"))
-            for entry in map(_map, litellm.pop("credential_list", None) or ())
+            for entry in map(_map, _listed(litellm.pop("credential_list", None)))
         }
         for position, entry in enumerate(litellm.pop("model_list")):
             self._add_deployment(_map(entry), f"model_list[{position}]")
@@ -145,9 +145,11 @@ class Conversion:
         fallbacks: dict[str, list[str]] = {}
         for settings in routing:
             for key in ("fallbacks", "context_window_fallbacks"):
-                for name, others in (pair for entry in settings.pop(key, None) or () for pair in _map(entry).items()):
-                    fallbacks.setdefault(str(name), []).extend(others if isinstance(others, list) else [others])
-            fallbacks.setdefault("*", []).extend(settings.pop("default_fallbacks", None) or ())
+                for entry in _listed(settings.pop(key, None)):
+                    # An entry that is only a name is a fallback for every model.
+                    for name, others in (entry if isinstance(entry, dict) else {"*": entry}).items():
+                        fallbacks.setdefault(str(name), []).extend(_listed(others))
+            fallbacks.setdefault("*", []).extend(_listed(settings.pop("default_fallbacks", None)))
         pools = {name: self._pool(name, members) for name, members in self._groups.items()}
         for name in sorted(fallbacks.keys() - pools.keys() - {"*"}):
             self.skipped.append(f"the fallbacks of {name}: no converted model has that name.")
@@ -204,8 +206,7 @@ class Conversion:
 def _read(source: Path) -> Json:
     """With the files that it includes, whose lists add to its own."""
     litellm = _map(read_yaml(source)[0])
-    included = litellm.pop("include", None) or []
-    for name in included if isinstance(included, list) else [included]:
+    for name in _listed(litellm.pop("include", None)):
         for section, settings in _map(read_yaml(source.parent / str(name))[0]).items():
             own = litellm.get(section)
             litellm[section] = own + settings if isinstance(own, list) and isinstance(settings, list) else settings
@@ -238,6 +239,11 @@ def _name_of(group: str, pool: str | Json, aliases: Json) -> str:
 
 def _map(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
+
+
+def _listed(value: Any) -> list[Any]:
+    """One item may stand for a list of it."""
+    return value if isinstance(value, list) else [value] if value else []
 
 
 def _numbers(fields: Json, *keys: str) -> dict[str, float]:
