@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import subprocess
 import sys
 import tempfile
 import time
@@ -66,7 +67,7 @@ class Rig:
 
 @asynccontextmanager
 async def rig(
-    *, actions: int = 1, agents: int = 1, more: Json | None = None, data: Path | None = None
+    *, actions: int = 1, agents: int = 1, more: Json | None = None, data: Path | None = None, show_log: bool = True
 ) -> AsyncIterator[Rig]:
     upstream_port, port = free_port(), free_port()
     upstream = f"http://127.0.0.1:{upstream_port}"
@@ -87,9 +88,8 @@ async def rig(
         running(sys.executable, HERE / "upstream.py", upstream_port, port=upstream_port),
     ):
         (file := Path(folder, "seamreach.yaml")).write_text(json.dumps(overlay(config, more or {})))
-        with running(
-            BIN / "seamreach", "serve", "--config", file, "--data", data or folder, "--port", port, port=port
-        ) as pid:
+        serve = BIN / "seamreach", "serve", "--config", file, "--data", data or folder, "--port", port
+        with running(*serve, port=port, stderr=None if show_log else subprocess.DEVNULL) as pid:
             async with aiohttp.ClientSession(
                 headers={"authorization": f"Bearer {KEY}"}, connector=aiohttp.TCPConnector(limit=0)
             ) as http:

@@ -80,20 +80,20 @@ async def configs() -> None:
 
 
 async def overload() -> None:
-    async with rig() as gateway:
+    async with rig(show_log=False) as gateway:
         for callers in (64, 5000, 64):
             statuses = await gateway.load(INVOKE, lambda _: READ, seconds=4, callers=callers)
             print(f"{callers:,} callers: statuses {dict(statuses)}, {gateway.memory_mb:.0f} MB")
-    async with rig(more={"server": {"calls_memory_mb": 100}}) as gateway:
+    async with rig(more={"server": {"calls_memory_mb": 100}}, show_log=False) as gateway:
         long = chat("paced-200") | {"messages": [{"role": "user", "content": "word " * 40_000}]}
-        for callers in (180, 1800, 180):  # one agent has room for 181 of these
+        for callers in (180, 1800, 5400, 180):  # one agent has room for 181 of these
             statuses = await gateway.load(CHAT, lambda _: long, seconds=6, callers=callers)
             print(f"{callers:,} callers with 200 KB prompts: statuses {dict(statuses)}, {gateway.memory_mb:.0f} MB")
 
 
 async def soak(minutes: int = 20) -> None:
     """Reads, writes, streams, mistakes, and callers that hang up."""
-    async with rig() as gateway:
+    async with rig(show_log=False) as gateway:
 
         async def caller(chance: random.Random) -> None:
             while True:

@@ -48,9 +48,11 @@ def free_port() -> int:
 
 
 @contextmanager
-def running(*command: object, port: int | None = None) -> Iterator[int]:
+def running(*command: object, port: int | None = None, stderr: int | None = None) -> Iterator[int]:
     quiet = os.environ | {"RUST_LOG": "error", "TENSORZERO_DISABLE_PSEUDONYMOUS_USAGE_ANALYTICS": "1"}
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, env=quiet, start_new_session=True)
+    process = subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.DEVNULL, stderr=stderr, env=quiet, start_new_session=True
+    )
     try:
         for _ in range(200 if port else 0):
             with suppress(OSError), socket.create_connection(("127.0.0.1", port)):

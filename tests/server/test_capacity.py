@@ -32,6 +32,8 @@ async def test_one_agent_cannot_fill_the_worker_and_room_comes_back(tmp_path, ch
             async with served.http.post(url, json=chat(characters), headers=headers) as refusal:
                 assert (refusal.status, refusal.headers["Retry-After"]) == (503, "1")
                 assert (await refusal.json())["error"]["code"] == "server_is_overloaded"
+            [record] = await served.records(refusal.headers["x-request-id"])
+            assert (record["kind"], record["agent"], record["outcome"]) == ("model", "support", "overloaded")
             async with served.http.get(
                 served.url + "/metrics", headers={"Authorization": f"Bearer {ADMIN_KEY}"}
             ) as page:

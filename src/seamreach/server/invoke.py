@@ -4,6 +4,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from seamreach.access.callers import Caller
+from seamreach.audit import ModelUse
 from seamreach.reach.batch import run_batch
 from seamreach.reach.call import Call
 from seamreach.reach.envelope import MAX_BYTES, Success, decode_envelope, salvage_envelope
@@ -66,7 +67,7 @@ def traceparent_in(scope: Scope) -> str | None:
 
 
 async def caller_and_body(
-    gateway: Gateway, scope: Scope, receive: Receive, *, limit: int, via: str
+    gateway: Gateway, scope: Scope, receive: Receive, *, limit: int, via: str, for_model: bool = False
 ) -> tuple[Caller, bytes]:
     """The body may be just past `limit`. A request with no valid credential or no room is recorded, and raises.
 
@@ -88,5 +89,7 @@ async def caller_and_body(
         return caller if gateway.snapshot is snapshot else await require_agent(scope, gateway.snapshot), body
     except ReachError as error:
         start = await read_body(receive, MAX_STRANGER_BYTES) if body is None else body[:MAX_STRANGER_BYTES]
-        known = caller if error.code == "overloaded" else None
-        await snapshot.pipeline.refuse(known, Call(salvage_envelope(start), via=via), error)
+        call = Call(salvage_envelope(start), via=via)
+        if for_model:
+            call.record.kind, call.record.model = "model", ModelUse()
+        await snapshot.pipeline.refuse(caller if error.code == "overloaded" else None, call, error)

@@ -47,7 +47,9 @@ async def admit(
 ) -> tuple[Caller, Incoming, str | None]:
     """The caller, its request and its trace id. Raises `Refusal`."""
     try:
-        caller, body = await caller_and_body(gateway, scope, receive, limit=MAX_BYTES, via=protocol.name)
+        caller, body = await caller_and_body(
+            gateway, scope, receive, limit=MAX_BYTES, via=protocol.name, for_model=True
+        )
     except ReachError as error:
         raise Refusal.of(error) from None
     headers: dict[bytes, bytes] = dict(scope["headers"])
