@@ -8,14 +8,20 @@ import yaml
 
 from tests.support.cli import imports_of, seamreach, start
 from tests.support.downstream import downstream
-from tests.support.gateway import ADMIN_KEY, KEY, crm_config, gateway_process
+from tests.support.gateway import ADMIN_KEY, KEY, crm_config, running_gateway
 from tests.support.ports import free_port
 
 READ = ("crm.contact.read", {"id": "C-1"})
 
 
+def gateway_in(folder, config):
+    """With its config on disk too, for the commands that work locally."""
+    (folder / "seamreach.yaml").write_text(json.dumps(config))
+    return running_gateway(config, folder)
+
+
 async def test_logs_usage_and_actions_agree_locally_and_by_url(tmp_path):
-    async with downstream() as system, gateway_process(crm_config(system.url), tmp_path) as served:
+    async with downstream() as system, gateway_in(tmp_path, crm_config(system.url)) as served:
         remote = ("--url", served.url, "--key", ADMIN_KEY)
         await served.invoke(*READ, request_id="left-out")
         await served.invoke(*READ, request_id="first")
@@ -48,14 +54,12 @@ async def test_an_operators_change_names_its_subject_and_a_failed_model_call_sho
         "agents": {"support": {"key": KEY, "models": ["*"]}},
     }
     chat = {"model": "p/m", "messages": [{"role": "user", "content": "Hi"}]}
-    async with gateway_process(config, tmp_path) as served, aiohttp.ClientSession(served.url) as http:
+    async with gateway_in(tmp_path, config) as served, aiohttp.ClientSession(served.url) as http:
         for path, key, body in (
             ("/v1/chat/completions", KEY, chat),
             ("/admin/agents/support/suspend", ADMIN_KEY, None),
         ):
             (await http.post(path, json=body, headers={"authorization": f"Bearer {key}"})).close()
-        served.process.terminate()
-        await served.process.wait()
 
     lines = (await seamreach("logs", cwd=tmp_path)).out.splitlines()
     call, change = await asyncio.gather(*(seamreach("trace", line.split()[-1], cwd=tmp_path) for line in lines))
@@ -65,7 +69,7 @@ async def test_an_operators_change_names_its_subject_and_a_failed_model_call_sho
 
 
 async def test_switches_work_locally_and_from_the_consoles_address(tmp_path):
-    async with downstream() as system, gateway_process(crm_config(system.url), tmp_path) as served:
+    async with downstream() as system, gateway_in(tmp_path, crm_config(system.url)) as served:
         remote = ("--url", f"{served.url}/console/#/agents?name=support", "--key", ADMIN_KEY)
 
         async def until_calls_end_in(status):

@@ -28,14 +28,16 @@ async def test_call_and_trace_work_locally_and_through_a_gateway(tmp_path):
         (tmp_path / "seamreach.yaml").write_text(json.dumps(config))
         async with running_gateway(config, tmp_path) as served:
             call = ("call", "crm.ticket.create", "--trace-id", "t")
-            local, remote, unknown, busy = await asyncio.gather(
+            local, unknown, busy = await asyncio.gather(
                 seamreach(*call, "zip=10001", "count=2", cwd=tmp_path),
-                seamreach(*call, '{"zip": "10001", "count": 2}', "--url", served.url, "--json", cwd=tmp_path,
-                          env={"SEAMREACH_KEY": KEY}),
                 seamreach("call", "crm.ticket.creat", cwd=tmp_path),
                 seamreach("serve", "--port", served.url.rpartition(":")[2], cwd=tmp_path),
-            )  # fmt: skip
+            )
+            # Afterwards, as a write is refused while its twin runs.
+            same = ('{"zip": "10001", "count": 2}', "--url", served.url, "--json")
+            remote = await seamreach(*call, *same, cwd=tmp_path, env={"SEAMREACH_KEY": KEY})
             trace = await seamreach("trace", "t", "--url", served.url, "--key", ADMIN_KEY, "--json", cwd=tmp_path)
+    assert (local.code, remote.code) == (0, 0), (local, remote)
     assert json.loads(local.out) == json.loads(remote.out)["data"] == {"ok": True}
     assert [request.json for request in crm.requests] == [{"zip": "10001", "count": 2}] * 2
     assert {record["via"] for record in json.loads(trace.out)} == {"local", "http"}

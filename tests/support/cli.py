@@ -4,7 +4,9 @@ import asyncio
 import multiprocessing
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from multiprocessing.connection import wait
 from pathlib import Path
 from subprocess import PIPE
 from tempfile import TemporaryDirectory
@@ -14,6 +16,8 @@ COMMAND = (sys.executable, "-m", "seamreach")
 # Imports are most of what a short command costs, so commands are forked from a process that has made them.
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload([__name__, "tests.support.preloaded"])
+_KEEPER = ThreadPoolExecutor(1)
+"""Starting a process also reads the exit codes of others, and each can be read only once."""
 
 
 @dataclass
@@ -71,11 +75,13 @@ async def _forked(arguments, cwd, stdin, env):
         for path, content in zip(streams, (stdin, b"", b""), strict=True):
             path.write_bytes(content)
         process = _FORKS.Process(target=_become_the_command, args=(arguments, cwd, env, streams))
-        await asyncio.to_thread(process.start)
+        await asyncio.wrap_future(_KEEPER.submit(process.start))
         try:
-            await asyncio.to_thread(process.join)
-        finally:
+            await asyncio.to_thread(wait, [process.sentinel])
+        except BaseException:
             process.kill()
+            raise
+        await asyncio.wrap_future(_KEEPER.submit(process.join))
         return Outcome(process.exitcode, *(path.read_bytes().decode() for path in streams[1:]))
 
 
