@@ -15,8 +15,9 @@ demo: $(UV)
 install: $(UV)
 	@$(UV) sync --quiet --frozen --inexact --all-extras --python $(PYTHON)
 
+# Tests wait about as long as they compute, so four workers pay even on two cores.
 test: install
-	$(BIN)/pytest -q -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest -q -n 4 --dist worksteal $(ARGS)
 
 test-services: install
 	@$(UV) sync --quiet --frozen --inexact --all-extras --group services --python $(PYTHON)
