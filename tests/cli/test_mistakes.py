@@ -2,6 +2,8 @@
 
 import socket
 
+import pytest
+
 from tests.support.cli import seamreach
 
 
@@ -48,3 +50,12 @@ async def test_no_model(tmp_path):
 
 async def test_an_empty_url_does_not_mean_the_local_store(tmp_path):
     (await seamreach("keys", "list", "--url", "", cwd=tmp_path)).assert_refused("whole address")
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["logs", "usage", "actions", "trace r", "pending", "pending approve a", "keys list", "keys revoke k", "drain crm",
+     "keys create k --agent a", "suspend a"],
+)  # fmt: skip
+async def test_a_key_without_a_url_does_not_mean_the_local_store(tmp_path, command):
+    (await seamreach(*command.split(), "--key", "dummy", cwd=tmp_path)).assert_refused("Add --url")

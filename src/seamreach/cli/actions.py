@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 import typer
 
-from seamreach.cli.operating import KeyOption, UrlOption, remote_gateway
+from seamreach.cli.operating import KeyOption, UrlOption, is_remote, remote_gateway
 from seamreach.cli.options import ConfigOption, DataOption, JsonOption, config_files
 
 
@@ -24,7 +24,7 @@ def actions(
     from seamreach.runtime.operations.actions import ActionState, action_states
 
     async def fetch() -> list[ActionState] | list[ActionInfo]:
-        if not url:
+        if not is_remote(url, key):
             from seamreach.runtime.gateway import Gateway
 
             async with Gateway(config_files(config), data=data, strict=False) as local:

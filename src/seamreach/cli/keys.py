@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import typer
 
-from seamreach.cli.operating import KeyOption, UrlOption, local_store, remote_gateway
+from seamreach.cli.operating import KeyOption, UrlOption, is_remote, local_store, remote_gateway
 from seamreach.cli.options import ConfigOption, DataOption, JsonOption, config_files
 from seamreach.errors import SeamreachError
 
@@ -48,7 +48,11 @@ def create(
     wanted = KeyRequest(
         name=name, agent=agent, role=role, operator=operator, tenant=tenant, expires_in_s=_life(expires)
     )
-    made = run(_ask(url, key, "", KeyInfo, msgspec.json.encode(wanted)) if url else _create(wanted, config, data))
+    made = run(
+        _ask(url, key, "", KeyInfo, msgspec.json.encode(wanted))
+        if is_remote(url, key)
+        else _create(wanted, config, data)
+    )
     if json:
         print_json(made)
     else:
@@ -72,7 +76,7 @@ def list_keys(
         async with local_store(config, data) as store:
             return await KeyStore(store).all()
 
-    found = run(_ask(url, key, "", list[KeyInfo]) if url else local())
+    found = run(_ask(url, key, "", list[KeyInfo]) if is_remote(url, key) else local())
     if json:
         print_json(found)
     elif not found:
@@ -97,7 +101,9 @@ def revoke(
     from seamreach.cli.terminal import print_json, run, say
 
     revoked = run(
-        _ask(url, key, f"/{quote(name, safe='')}/revoke", KeyInfo, b"{}") if url else _revoke(name, config, data)
+        _ask(url, key, f"/{quote(name, safe='')}/revoke", KeyInfo, b"{}")
+        if is_remote(url, key)
+        else _revoke(name, config, data)
     )
     if json:
         print_json(revoked)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from seamreach.cli.operating import KeyOption, UrlOption, checked, local_store, query_string, remote_gateway
+from seamreach.cli.operating import KeyOption, UrlOption, checked, is_remote, local_store, query_string, remote_gateway
 from seamreach.cli.options import ConfigOption, DataOption, JsonOption
 from seamreach.cli.trace import colour_of
 from seamreach.errors import SeamreachError, suggest
@@ -54,7 +54,7 @@ async def _connect(
 ) -> None:
     from seamreach.audit.search import Found, search
 
-    if url:
+    if is_remote(url, key):
         async with remote_gateway(url, key) as gateway:
             await show(lambda query: gateway.request(f"/admin/calls?{query_string(query)}", Found))
     else:

@@ -4,7 +4,7 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeGuard, TypeVar
 from urllib.parse import urlencode
 
 import typer
@@ -41,6 +41,13 @@ def checked(kind: type[T], **options: Any) -> T:
 
 def query_string(query: Any) -> str:
     return urlencode({name: value for name in query.__struct_fields__ if (value := getattr(query, name)) is not None})
+
+
+def is_remote(url: str | None, key: str | None) -> TypeGuard[str]:
+    """Whoever gives a key means a gateway, and must not be shown the local store, or change it, in its place."""
+    if url is None and key is not None:
+        raise SeamreachError("--key is for a running gateway. Add --url, or leave it out to work on the local store.")
+    return url is not None
 
 
 def remote_gateway(url: str, key: str | None, *, agents_too: bool = False) -> "aclosing[RemoteGateway]":

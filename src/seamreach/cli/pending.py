@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import typer
 
-from seamreach.cli.operating import KeyOption, UrlOption, local_store, remote_gateway
+from seamreach.cli.operating import KeyOption, UrlOption, is_remote, local_store, remote_gateway
 from seamreach.cli.options import ConfigOption, DataOption, JsonOption
 from seamreach.errors import SeamreachError
 
@@ -181,7 +181,7 @@ class _RemoteInbox:
 async def _inbox(options: _Options) -> AsyncIterator["Inbox | _RemoteInbox"]:
     from seamreach.reach.writes.inbox import Inbox
 
-    if options.url:
+    if is_remote(options.url, options.key):
         async with remote_gateway(options.url, options.key) as gateway:
             yield _RemoteInbox(gateway)
     else:

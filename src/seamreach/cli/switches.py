@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import typer
 
-from seamreach.cli.operating import KeyOption, UrlOption, local_gateway, remote_gateway
+from seamreach.cli.operating import KeyOption, UrlOption, is_remote, local_gateway, remote_gateway
 from seamreach.cli.options import ConfigOption, DataOption, JsonOption
 
 Agent = Annotated[str, typer.Argument(metavar="AGENT", help="Its name, as `seamreach logs` shows it.")]
@@ -29,7 +29,7 @@ def _agent_command(verb: str, summary: str, done: str) -> Any:
 
         answer = run(
             _ask(url, key, f"agents/{quote(agent, safe='')}/{verb}", {})
-            if url
+            if is_remote(url, key)
             else _switch_agent(config, data, agent, suspend=verb == "suspend")
         )
         if json:
@@ -55,7 +55,7 @@ def _connector_command(verb: str, summary: str) -> Any:
 
         answer = run(
             _ask(url, key, f"connectors/{quote(connector, safe='')}/{verb}", {"instance": instance})
-            if url
+            if is_remote(url, key)
             else _switch_connector(config, data, connector, instance, drain=verb == "drain")
         )
         if json:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from seamreach.cli.operating import KeyOption, UrlOption, local_store, remote_gateway
+from seamreach.cli.operating import KeyOption, UrlOption, is_remote, local_store, remote_gateway
 from seamreach.cli.options import ConfigOption, DataOption, JsonOption
 from seamreach.errors import SeamreachError
 
@@ -27,7 +27,7 @@ def trace(
     """Show each decision and attempt of a call, or of a trace."""
     from seamreach.cli.terminal import print_json, run
 
-    records = run(_from_gateway(identifier, url, key) if url else _from_store(identifier, config, data))
+    records = run(_from_gateway(identifier, url, key) if is_remote(url, key) else _from_store(identifier, config, data))
     if not records:
         raise SeamreachError(
             f'no call in {url or "the store"} has the request id or trace id "{identifier}". Check the id.'

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from seamreach.cli.operating import KeyOption, UrlOption, checked, local_store, query_string, remote_gateway
+from seamreach.cli.operating import KeyOption, UrlOption, checked, is_remote, local_store, query_string, remote_gateway
 from seamreach.cli.options import ConfigOption, DataOption, JsonOption
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def usage(
     query = checked(activity.UsageQuery, by=by, days=days)
 
     async def fetch() -> list[Totals]:
-        if url:
+        if is_remote(url, key):
             async with remote_gateway(url, key) as gateway:
                 return await gateway.request(f"/admin/usage?{query_string(query)}", list[Totals])
         async with local_store(config, data) as store:
