@@ -7,7 +7,7 @@ to have sent nothing.
 import asyncio
 import ssl
 from collections.abc import AsyncGenerator, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 from weakref import WeakSet
@@ -19,6 +19,7 @@ from yarl import URL
 from seamreach.net.addresses import AddressGuard
 from seamreach.net.exchange import Response, exchange
 from seamreach.net.failures import READ_ERRORS, interrupted, not_connected
+from seamreach.net.handler import MendedHandler
 
 MAX_ORIGINS = 1024
 
@@ -110,10 +111,12 @@ class HttpClient:
         connector = aiohttp.TCPConnector(
             limit=0, keepalive_timeout=self._keepalive_s, resolver=self._resolver, socket_factory=self._open_socket
         )
-        lingering: WeakSet[Response] = WeakSet()
-        self._pools = {loop: pool for loop, pool in self._pools.items() if not loop.is_closed()}
-        pool = _Pool(connector, {}, lingering, _closing_with_the_loop(connector, lingering))
-        self._pools[asyncio.get_running_loop()] = pool
+        loop, lingering = asyncio.get_running_loop(), WeakSet[Response]()
+        connector._factory = partial(MendedHandler, loop=loop)  # type: ignore[assignment]
+        for other in list(self._pools):  # in place, as loops in other threads may be adding theirs
+            if other.is_closed():
+                self._pools.pop(other, None)
+        pool = self._pools[loop] = _Pool(connector, {}, lingering, _closing_with_the_loop(connector, lingering))
         await anext(pool.lifetime)
         return pool
 

@@ -67,7 +67,7 @@ class Response:
         if content is aiohttp.EMPTY_PAYLOAD:
             return b""
         pieces, protocol = content._buffer, content._protocol
-        while not (pieces or content._eof or content._exception or protocol.transport is None):
+        while not (pieces or content._eof or content._exception):
             content._waiter = protocol._loop.create_future()
             try:
                 await content._waiter
@@ -83,8 +83,6 @@ class Response:
 
     def close(self) -> None:
         if self._connection is not None:
-            if self.content.exception() is None:  # this wakes whoever is reading
-                self.content.set_exception(aiohttp.ClientConnectionError("closed"))
             _drop(self._connection)
             self._connection = None
 

@@ -1,0 +1,86 @@
+import asyncio
+import gzip
+import ssl
+import zlib
+from contextlib import aclosing
+
+import pytest
+import trustme
+from yarl import URL
+
+from seamreach.net import HttpClient, NetworkError, read_at_most
+from tests.support.wire import CLOSE, END, RESET, STALL, Wire, head, piece, until, whole
+
+LONG = b"one line of many\n" * 150_000
+GZIPPED = gzip.compress(LONG, 1)
+
+
+@pytest.fixture
+async def http():
+    async with aclosing(HttpClient()) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def tls():
+    authority = trustme.CA()
+    server, client = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    authority.issue_cert("127.0.0.1").configure_cert(server)
+    authority.configure_trust(client)
+    return server, client
+
+
+@pytest.mark.parametrize("is_secure", [False, True])
+@pytest.mark.parametrize(
+    "start, ending",
+    [
+        (head(), piece(b"so far") + b"not a length\r\n"),
+        (head(headers={"content-encoding": "deflate"}), piece(zlib.compress(bytes(999))[:-6]) + END),
+        (b"HTTP/1.0 200 OK\r\n\r\nso far", RESET),
+    ],
+    ids=["bad chunk", "cut deflate", "reset with no length"],
+)
+async def test_a_broken_body_fails_its_reader_at_once(http, tls, is_secure, start, ending):
+    go = asyncio.Event()
+    async with Wire([start, go, ending], tls=tls[0] if is_secure else None) as wire:
+        response = await http.send("GET", URL(wire.url), headers={}, tls=tls[1])
+        go.set()
+        with pytest.raises(NetworkError):
+            await asyncio.wait_for(read_at_most(response, 10_000), 10)
+        response.close()
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        head(headers={"content-encoding": "gzip"}) + piece(GZIPPED) + END,
+        b"HTTP/1.0 200 OK\r\ncontent-encoding: gzip\r\n\r\n" + GZIPPED,
+    ],
+    ids=["chunked", "no length"],
+)
+async def test_a_slow_reader_gets_all_that_came_before_tls_closed(http, tls, answer):
+    async with Wire([answer, CLOSE], tls=tls[0]) as wire:
+        response = await http.send("GET", URL(wire.url), headers={}, tls=tls[1])
+        await asyncio.sleep(0.02)  # the end comes while reading is paused
+        assert await read_at_most(response, len(LONG)) == (LONG, True)
+
+
+async def test_an_answer_that_came_unasked_is_not_given_to_the_next_request(http):
+    go = asyncio.Event()
+    async with Wire([*whole(b"first"), go, *whole(b"unasked", 408)], whole(b"second")) as wire:
+        await http.fetch("GET", URL(wire.url), headers={}, limit=9)
+        go.set()
+        [pool] = http._pools.values()
+        await until(lambda: any(len(protocol) for idle in pool.connector._conns.values() for protocol, _ in idle))
+        assert (await http.fetch("GET", URL(wire.url), headers={}, limit=9))[1] == b"second"
+
+
+async def test_closing_the_client_wakes_its_readers(http):
+    async with Wire([head(), STALL]) as wire:
+        response = await http.send("GET", URL(wire.url), headers={})
+        reading = asyncio.create_task(read_at_most(response, 9))
+        await asyncio.sleep(0)
+        await http.aclose()
+        with pytest.raises(NetworkError):
+            await asyncio.wait_for(reading, 10)
+        response.close()
