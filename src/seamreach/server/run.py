@@ -9,23 +9,16 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from seamreach.net.batching import BatchedWrites
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.app import create_app
+from seamreach.server.connection import Connection
 from seamreach.server.listening import BACKLOG, listen, url_of
 
 CLUSTER_NOTICE_MS = 2000
 LAST_ARRIVALS_S = 0.25
 # Longer than clients and load balancers keep an idle connection, so that they close it and never race with us.
 KEEPALIVE_S = 75
-
-
-class _Connection(HttpToolsProtocol):
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self.transport = BatchedWrites(transport, self.loop)  # type: ignore[assignment]
 
 
 class _Server(uvicorn.Server):
@@ -58,7 +51,7 @@ async def serving(
     settings, notice_ms = runtime.server, CLUSTER_NOTICE_MS if runtime.cluster else 0
     config = uvicorn.Config(
         create_app(gateway),
-        http=_Connection,
+        http=Connection,
         ws="none",
         lifespan="off",
         log_config=None,
