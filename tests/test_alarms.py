@@ -1,4 +1,5 @@
 import asyncio
+from contextvars import ContextVar
 
 import pytest
 
@@ -18,6 +19,16 @@ async def test_an_alarm_rings_on_time_unless_it_is_cancelled_first():
     await asyncio.sleep(1)
     assert rung.keys() == {number for number in range(300) if number % 7 != 1}
     assert max(map(abs, rung.values())) < 0.0001
+
+
+@on_fake_clock
+async def test_an_alarm_rings_in_the_context_that_set_it():
+    request, seen = ContextVar("request"), []
+    for name in ("first", "second"):
+        request.set(name)
+        Alarm(1, lambda: seen.append(request.get()), asyncio.get_running_loop())
+    await asyncio.sleep(2)
+    assert sorted(seen) == ["first", "second"]
 
 
 @on_fake_clock

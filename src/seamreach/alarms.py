@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextvars import copy_context
 from typing import Self
 
 GRACE_S = 0.04
@@ -13,12 +14,12 @@ _untimed: dict[asyncio.AbstractEventLoop, set["Alarm"]] = {}
 class Alarm:
     """`loop.call_later`, without its cost for an alarm that is soon cancelled."""
 
-    __slots__ = ("_due", "_peers", "_ring", "_timer")
+    __slots__ = ("_context", "_due", "_peers", "_ring", "_timer")
 
     def __init__(self, after_s: float, ring: Callable[[], object], loop: asyncio.AbstractEventLoop) -> None:
         self._timer = loop.call_later(after_s, ring) if after_s <= GRACE_S else None
         if self._timer is None:
-            self._due, self._ring = loop.time() + after_s, ring
+            self._due, self._ring, self._context = loop.time() + after_s, ring, copy_context()
             peers = _untimed.get(loop)
             self._peers = _gather_on(loop) if peers is None else peers
             self._peers.add(self)
@@ -34,7 +35,7 @@ class Alarm:
 def _gather_on(loop: asyncio.AbstractEventLoop) -> set[Alarm]:
     def start_timers() -> None:
         for alarm in _untimed.pop(loop):
-            alarm._timer = loop.call_at(alarm._due, alarm._ring)
+            alarm._timer = loop.call_at(alarm._due, alarm._ring, context=alarm._context)
 
     for other in list(_untimed):
         if other.is_closed():
