@@ -43,6 +43,8 @@ async def test_one_agent_cannot_fill_the_worker_and_room_comes_back(tmp_path, ch
             assert [(each["agent"], each["outcome"]) for each in await served.records(answer["request_id"])] == [
                 ("support", "overloaded")
             ]
+            if characters < 100:  # a body that was read whole names its call
+                assert [each["action"] for each in await served.records("r-1")] == ["crm.contact.read"]
             held.append(ask(10, OTHER_KEY))
             await until(lambda: len(wire.requests) == admitted + 1)
             finish.set()

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 from seamreach.access.callers import Caller
 from seamreach.reach.envelope import Failure
 from seamreach.reach.errors import HTTP_STATUS, ReachError
-from seamreach.server.capacity import Seat
+from seamreach.server.capacity import NoRoomError, Seat
 
 encode = msgspec.json.Encoder().encode
 _JSON = (b"content-type", b"application/json")
@@ -40,7 +40,7 @@ class _Answer(Response):
 
 
 async def read_body(receive: Receive, limit: int, seat: Seat | None = None) -> bytes:
-    """Stops once the body is past `limit`, and returns what it has. Raises `ClientDisconnect`, or `seat`'s error."""
+    """Stops once the body is past `limit`, and returns what it has. Raises `ClientDisconnect`, or `NoRoomError`."""
     pieces, size = [], 0
     while True:
         message = await receive()
@@ -49,7 +49,11 @@ async def read_body(receive: Receive, limit: int, seat: Seat | None = None) -> b
         pieces.append(piece := message.get("body", b""))
         size += len(piece)
         if seat is not None:
-            seat.take(size)
+            try:
+                seat.take(size)
+            except NoRoomError as error:
+                error.body_start = pieces[0]
+                raise
         if size > limit or not message.get("more_body"):
             return b"".join(pieces)
 

@@ -10,6 +10,11 @@ MAX_HELD_FOR_EACH_FREE = 4
 RETRY_AFTER_MS = 1000
 
 
+class NoRoomError(ReachError):
+    body_start = b""
+    """What had been read of the request, which may name it."""
+
+
 class Capacity:
     def __init__(self, megabytes: int) -> None:
         self.free = megabytes * 1_000_000
@@ -28,12 +33,12 @@ class Seat:
         """Whom the next `take` counts against. Those not yet known count as one."""
 
     def take(self, body_bytes: int) -> None:
-        """Replaces what it held. Raises `ReachError`, and then holds nothing."""
+        """Replaces what it held. Raises `NoRoomError`, and then holds nothing."""
         self.leave()
         agent, capacity, size = self.agent, self._capacity, CALL_BYTES + COPIES_OF_BODY * body_bytes
         held = capacity.held.get(agent, 0) + size
         if held > (capacity.free - size) * MAX_HELD_FOR_EACH_FREE:
-            raise ReachError(
+            raise NoRoomError(
                 "overloaded",
                 "The gateway has as many open calls as it has room for, so it sent nothing. Make fewer at once, and "
                 "try again. An operator can add workers, or raise server.calls_memory_mb.",

@@ -13,6 +13,7 @@ from seamreach.reach.pipeline import Pipeline
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.asgi import SEAT, encode, error_response, headers_of, read_body, send_json
 from seamreach.server.auth import is_signed, require_agent
+from seamreach.server.capacity import NoRoomError
 from seamreach.server.departure import Departure
 from seamreach.traces import valid_traceparent
 
@@ -88,8 +89,11 @@ async def caller_and_body(
         body = await read_body(receive, limit, seat)
         return caller if gateway.snapshot is snapshot else await require_agent(scope, gateway.snapshot), body
     except ReachError as error:
-        start = await read_body(receive, MAX_STRANGER_BYTES) if body is None else body[:MAX_STRANGER_BYTES]
-        call = Call(salvage_envelope(start), via=via)
+        if body is None:
+            body = await read_body(receive, MAX_STRANGER_BYTES)
+        elif isinstance(error, NoRoomError):
+            body = body or error.body_start
+        call = Call(salvage_envelope(body[:MAX_STRANGER_BYTES]), via=via)
         if for_model:
             call.record.kind, call.record.model = "model", ModelUse()
         await snapshot.pipeline.refuse(caller if error.code == "overloaded" else None, call, error)
