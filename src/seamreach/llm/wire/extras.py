@@ -34,26 +34,25 @@ class Reader(Generic[T]):
         self._widen([])
 
     def read(self, body: bytes) -> tuple[T, dict[str, Any]]:
+        strict, learned = self._widened  # as one, since a server in another thread may widen it meanwhile
         try:
-            typed = self._strict.decode(body)
+            typed = strict.decode(body)
         except msgspec.ValidationError:
             typed = self._lenient.decode(body)
             others = other_fields(body, typed.__struct_encode_fields__)
-            names = {*self._names.values(), *others}
+            names = {*learned.values(), *others}
             if len(names) <= MAX_LEARNED_FIELDS and all(map(_is_field_name, others)):
                 self._widen(names)
             return typed, others
-        sent = [(name, raw) for field, name in self._names.items() if (raw := getattr(typed, field))]
+        sent = [(name, raw) for field, name in learned.items() if (raw := getattr(typed, field))]
         return typed, {name: msgspec.json.decode(raw) for name, raw in sent}
 
     def _widen(self, names: Iterable[str]) -> None:
-        self._names = {f"other_{number}": name for number, name in enumerate(sorted(names))}
-        fields = [
-            (field, msgspec.Raw, msgspec.field(default=_ABSENT, name=name)) for field, name in self._names.items()
-        ]
+        learned = {f"other_{number}": name for number, name in enumerate(sorted(names))}
+        fields = [(field, msgspec.Raw, msgspec.field(default=_ABSENT, name=name)) for field, name in learned.items()]
         base = cast(type, self._lenient.type)
         widened = msgspec.defstruct("Body", fields, bases=(base,), forbid_unknown_fields=True)
-        self._strict: msgspec.json.Decoder[T] = msgspec.json.Decoder(widened)
+        self._widened: tuple[msgspec.json.Decoder[T], dict[str, str]] = msgspec.json.Decoder(widened), learned
 
 
 @cache

@@ -17,6 +17,7 @@ from seamreach.net import is_header_value
 from seamreach.reach.errors import ReachError
 from seamreach.reach.policy.redaction import redaction
 from seamreach.runtime.gateway import Gateway
+from seamreach.server.asgi import headers_of
 from seamreach.server.invoke import caller_and_body, traceparent_in
 from seamreach.server.models.protocols import ClientProtocol
 from seamreach.traces import split_trace
@@ -52,7 +53,7 @@ async def admit(
         )
     except ReachError as error:
         raise Refusal.of(error) from None
-    headers: dict[bytes, bytes] = dict(scope["headers"])
+    headers = headers_of(scope)
     if (beta := protocol.beta_header) in headers:  # a list, which may come on several lines
         headers[beta] = b",".join([value for name, value in scope["headers"] if name == beta])
     trace_id, too_large = traceparent_in(scope), len(body) > MAX_BYTES

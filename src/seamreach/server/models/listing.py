@@ -15,7 +15,7 @@ from seamreach.llm.routing.router import AUTO
 from seamreach.llm.wire.answering import dump
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway, Snapshot
-from seamreach.server.asgi import CALLER, send_json
+from seamreach.server.asgi import CALLER, headers_of, send_json
 from seamreach.server.auth import require_agent
 from seamreach.server.models.admission import Refusal, admit
 from seamreach.server.models.answers import call_headers, refused, send_answer
@@ -72,7 +72,7 @@ class ListModels:
         self._gateway = gateway
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_anthropic = b"anthropic-version" in dict(scope["headers"])
+        is_anthropic = b"anthropic-version" in headers_of(scope)
         try:
             document = await self._document(scope, is_anthropic=is_anthropic)
         except Refusal as refusal:
