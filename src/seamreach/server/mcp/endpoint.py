@@ -12,7 +12,7 @@ from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.asgi import caller_headers, error_response, headers_of, json_response, send_json
 from seamreach.server.departure import Departure
-from seamreach.server.invoke import caller_and_body
+from seamreach.server.intake import caller_and_body
 from seamreach.server.mcp.exchange import Exchange
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")

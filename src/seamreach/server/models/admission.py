@@ -18,7 +18,7 @@ from seamreach.reach.errors import ReachError
 from seamreach.reach.policy.redaction import redaction
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.asgi import headers_of
-from seamreach.server.invoke import caller_and_body, traceparent_in
+from seamreach.server.intake import caller_and_body, traceparent_in
 from seamreach.server.models.protocols import ClientProtocol
 from seamreach.traces import split_trace
 
