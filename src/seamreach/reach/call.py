@@ -28,6 +28,7 @@ class Call:
         "deadline",
         "envelope",
         "fault",
+        "fingerprint",
         "identity",
         "instance",
         "params",
@@ -48,6 +49,7 @@ class Call:
         self.params = envelope.params or {}
         self.context = context = envelope.context or _NO_CONTEXT
         self.identity: Identity | None = None
+        self.fingerprint: str | None = None
         self.instance: Any = None
         """The instance that the breaker stage chose."""
         self.sent = False

@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from seamreach.store.interface import Row, Statement, StoreError, Transaction
+from seamreach.store.interface import Alone, Row, Statement, StoreError, Transaction
 from seamreach.store.migrations import migrate
 from seamreach.store.worker import Outcome, Worker
 
@@ -84,9 +84,9 @@ class SqliteStore:
         self._writing = self._connect()
         self._writing.execute("PRAGMA synchronous = FULL")
         self._writing.execute("PRAGMA temp_store = MEMORY")  # or each savepoint's undo log is a file
-        self._writing.execute("BEGIN IMMEDIATE")
-        with self._writing:
-            _run(self._writing, migrate())
+        [(_, error)] = self._commit([migrate()])
+        if error:
+            raise error
         _switch_to_wal(self._writing)
         self._reading = self._connect()
         self._reading.execute("PRAGMA query_only = ON")
@@ -103,11 +103,14 @@ class SqliteStore:
 
     def _read(self, statements: list[Statement]) -> list[Outcome]:
         outcomes: list[Outcome] = []
-        for statement in statements:
-            try:
-                outcomes.append((_execute(self._reading, *statement), None))
-            except Exception as error:
-                outcomes.append((None, error))
+        if len(statements) > 2:  # they then share the locks, and the pages in the cache
+            self._reading.execute("BEGIN")
+        with self._reading:
+            for statement in statements:
+                try:
+                    outcomes.append((_execute(self._reading, *statement), None))
+                except Exception as error:
+                    outcomes.append((None, error))
         return outcomes
 
     def _commit(self, group: list[Transaction[Any]]) -> list[Outcome]:
@@ -123,24 +126,22 @@ class SqliteStore:
 
     def _run_apart(self, transaction: Transaction[Any]) -> Outcome:
         """One transaction's failure leaves the others in its group alone."""
-        self._writing.execute("SAVEPOINT member")
+        connection, framed = self._writing, False
         try:
-            return _run(self._writing, transaction), None
+            statement = next(transaction)
+            if not isinstance(statement, Alone):
+                connection.execute("SAVEPOINT member")
+                framed = True
+            while True:
+                statement = transaction.send(_execute(connection, *statement))
+        except StopIteration as end:
+            return end.value, None
         except Exception as error:
-            if not self._writing.in_transaction:  # SQLite undid the whole group, as it may on a full disk
+            if not connection.in_transaction:  # SQLite undid the whole group, as it may on a full disk
                 raise
-            self._writing.execute("ROLLBACK TO member")
+            if framed:
+                connection.execute("ROLLBACK TO member")
             return None, error
-
-
-def _run(connection: sqlite3.Connection, transaction: Transaction[T]) -> T:
-    try:
-        statement = next(transaction)
-        while True:
-            statement = transaction.send(_execute(connection, *statement))
-    except StopIteration as end:
-        result: T = end.value
-        return result
 
 
 def _execute(connection: sqlite3.Connection, sql: str, values: Sequence[Any]) -> list[Row]:

@@ -44,7 +44,7 @@ def stage(route: Route, rest: Handler) -> Handler:
         departure = None
         while not task.done():
             try:
-                await asyncio.wait([task])
+                await _end_of(task)
             except asyncio.CancelledError as cancelled:  # outer stages hold things for as long as the write runs
                 departure, write.caller_gone = cancelled, True
         if departure is not None:
@@ -58,6 +58,13 @@ def stage(route: Route, rest: Handler) -> Handler:
         return result
 
     return guard
+
+
+def _end_of(task: asyncio.Task[Any]) -> asyncio.Future[None]:
+    """Cancelling this leaves the task alone. `asyncio.wait` does the same, at several times the cost."""
+    ended: asyncio.Future[None] = task.get_loop().create_future()
+    task.add_done_callback(lambda _: ended.done() or ended.set_result(None))
+    return ended
 
 
 class _Write:

@@ -63,6 +63,14 @@ class NotApproved(Exception):
 SELECT = f"SELECT {', '.join(Write._fields)} FROM writes WHERE tenant = $1 AND agent = $2"
 RELATED = f"{SELECT} AND request_id = $4 UNION ALL {SELECT} AND fingerprint = $3 AND hold IS NOT NULL"
 _OWN = "tenant = $1 AND agent = $2 AND request_id = $3 AND id = $4"
+_INSERT = (
+    "INSERT INTO writes (tenant, agent, fingerprint, request_id, id, hold, action, intent, claimed_at, busy_until,"
+    " state) SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 'running' WHERE {} ON CONFLICT DO NOTHING RETURNING id"
+)
+_CLAIM_AGAIN = _INSERT.format("TRUE")
+_CLAIM = _INSERT.format(
+    "NOT EXISTS (SELECT 1 FROM writes WHERE tenant = $1 AND agent = $2 AND fingerprint = $3 AND hold IS NOT NULL)"
+)
 
 
 def obstacle(rows: Iterable[Row], key: Key, *, repeat: bool) -> Write | None:
@@ -77,24 +85,13 @@ def obstacle(rows: Iterable[Row], key: Key, *, repeat: bool) -> Write | None:
 
 def take(claim: Claim) -> Transaction[Write | None]:
     """Claims, or else gives the write that is in the way."""
-    key = claim.key
-    while True:  # again only if another process claimed in between
-        rows = yield RELATED, key
-        if earlier := obstacle(rows, key, repeat=claim.repeat):
+    key, hold = claim.key, claim.id if claim.repeat else ""
+    values = (*key, claim.id, hold, claim.action, claim.intent, time.time(), claim.deadline + GRACE_S)
+    while not (yield _CLAIM_AGAIN if claim.repeat else _CLAIM, values):
+        if earlier := obstacle((yield RELATED, key), key, repeat=claim.repeat):
             return earlier
-        if rows:
-            lapsed = "tenant = $1 AND agent = $2 AND fingerprint = $3 AND hold IS NOT NULL AND ended_at <= $4"
-            yield f"UPDATE writes SET hold = NULL WHERE {lapsed}", (*key[:3], time.time() - HOLD_S)
-        hold = claim.id if claim.repeat else ""
-        if (
-            yield (
-                "INSERT INTO writes (tenant, agent, fingerprint, request_id, id, hold, action, intent, claimed_at,"
-                " busy_until, state) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 'running')"
-                " ON CONFLICT DO NOTHING RETURNING id",
-                (*key, claim.id, hold, claim.action, claim.intent, time.time(), claim.deadline + GRACE_S),
-            )
-        ):
-            break
+        lapsed = "tenant = $1 AND agent = $2 AND fingerprint = $3 AND hold IS NOT NULL AND ended_at <= $4"
+        yield f"UPDATE writes SET hold = NULL WHERE {lapsed}", (*key[:3], time.time() - HOLD_S)
     if claim.needs_approval:
         claim.approval = yield from approvals.use(key)
         if claim.approval is None:

@@ -34,8 +34,9 @@ class Intent(msgspec.Struct, kw_only=True):
 
 
 def key_of(route: Route, call: Call) -> Key:
-    fingerprint = sha256(_encode_sorted((route.action.name, call.params, call.context.user_stamp))).hexdigest()
-    return Key(route.caller.tenant, route.caller.name, fingerprint, call.request_id)
+    if call.fingerprint is None:
+        call.fingerprint = sha256(_encode_sorted((route.action.name, call.params, call.context.user_stamp))).hexdigest()
+    return Key(route.caller.tenant, route.caller.name, call.fingerprint, call.request_id)
 
 
 def describe(route: Route, call: Call) -> str:
