@@ -7,7 +7,7 @@ services:
     restart: unless-stopped
     stop_grace_period: 45s
     environment:
-      DATABASE_URL: postgresql://seamreach:${POSTGRES_PASSWORD:?}@postgres/seamreach
+      DATABASE_URL: postgresql://seamreach:${POSTGRES_PASSWORD:?}@postgres/seamreach?sslmode=disable
       SEAMREACH_ADMIN_KEY: ${SEAMREACH_ADMIN_KEY:?}
       ASSISTANT_KEY: ${ASSISTANT_KEY:?}
     volumes: ["./seamreach.yaml:/etc/seamreach/seamreach.yaml:ro"]
