@@ -64,6 +64,27 @@ async def test_the_polled_board(make_store):  # noqa: F811
         await keeps_the_contract(ours, theirs)
 
 
+async def test_a_read_from_before_our_own_write_does_not_undo_it(make_store, monkeypatch):  # noqa: F811
+    store, has_read, may_answer, heard = await make_store(), asyncio.Event(), asyncio.Event(), []
+    fetch = store.fetch
+
+    async def slowly(*statement):
+        rows = await fetch(*statement)
+        has_read.set()
+        await may_answer.wait()
+        return rows
+
+    monkeypatch.setattr(store, "fetch", slowly)
+    async with aclosing(PolledBoard(store)) as board:
+        board.follow("", lambda key, value: heard.append((key, value)))
+        await has_read.wait()
+        board.put("node", "up", ttl_s=60)
+        await board.flush()
+        may_answer.set()
+        await board.loaded()
+        assert heard == [("node", "up")]
+
+
 @pytest.mark.services
 async def test_the_board_on_etcd_with_one_endpoint_down(etcd, tmp_path, closing):
     ours, theirs = closing(on_etcd(tmp_path, etcd.url)), closing(on_etcd(tmp_path, "http://127.0.0.1:9", etcd.url))

@@ -41,6 +41,8 @@ class Board:
         self._listeners: list[tuple[str, Listener]] = []
         self._own: dict[str, Entry] = {}
         self._unsent: dict[str, Entry] = {}
+        self._sent_since_read: set[str] = set()
+        """A read that began before these were sent may not have them."""
         self._written = asyncio.Event()
         self._loaded = asyncio.Event()
         self._keep_until = 0.0
@@ -81,6 +83,7 @@ class Board:
         for key, entry in list(self._unsent.items()):
             if entry.expires_at > monotonic():
                 await self._send(key, entry)
+                self._sent_since_read.add(key)
             if self._unsent.get(key) is entry:
                 del self._unsent[key]
 
@@ -96,7 +99,7 @@ class Board:
         raise NotImplementedError
 
     async def _receive(self) -> None:
-        """Passes on what it reads to `_replace` and `_hear`. It is called again whenever it ends."""
+        """Reads the table for `_replace`, and may go on to `_hear` changes. It is called again whenever it ends."""
         raise NotImplementedError
 
     def _replace(self, values: dict[str, str]) -> None:
@@ -106,7 +109,7 @@ class Board:
             self._unsent = self._own | self._unsent
             self._written.set()
         self._has_kept = False
-        for key in self._values.keys() | values.keys():
+        for key in (self._values.keys() | values.keys()) - self._sent_since_read:
             self._hear(key, values.get(key))
         self._loaded.set()
 
@@ -158,6 +161,7 @@ class Board:
 
     async def _keep_receiving(self) -> None:
         while True:
+            self._sent_since_read.clear()
             try:
                 await self._receive()
             except StoreError as error:

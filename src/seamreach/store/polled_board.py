@@ -18,23 +18,20 @@ class PolledBoard(Board):
         self._store = store
         self._known: dict[str, tuple[str, str]] = {}
         """By key: a digest and its value, so that a value is fetched only when it has changed."""
-        self._sends = 0
 
     async def _send(self, key: str, entry: Entry) -> None:
         await self._store.transact(_write(key, entry, time.time()))
-        self._sends += 1
 
     async def _receive(self) -> None:
-        sends, fetch, known = self._sends, self._store.fetch, {}
+        fetch, known = self._store.fetch, {}
         for key, digest in await fetch("SELECT name, digest FROM board WHERE expires_at > $1", (time.time(),)):
             if key in self._known and self._known[key][0] == digest:
                 known[key] = self._known[key]
             elif rows := await fetch("SELECT digest, value FROM board WHERE name = $1", (key,)):
                 known[key] = rows[0]
         self._known = known
-        if sends == self._sends:  # or else this may be from before our own write, and is read again at once
-            self._replace({key: value for key, (_, value) in known.items()})
-            await asyncio.sleep(POLL_S)
+        self._replace({key: value for key, (_, value) in known.items()})
+        await asyncio.sleep(POLL_S)
 
 
 def _write(key: str, entry: Entry, now: float) -> Transaction[None]:
