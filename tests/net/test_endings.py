@@ -1,11 +1,13 @@
 import asyncio
 import gzip
+import socket
 import ssl
 import zlib
 from contextlib import aclosing
 
 import pytest
 import trustme
+import uvloop
 from yarl import URL
 
 from seamreach.net import HttpClient, NetworkError, read_at_most
@@ -84,3 +86,25 @@ async def test_closing_the_client_wakes_its_readers(http):
         with pytest.raises(NetworkError):
             await asyncio.wait_for(reading, 10)
         response.close()
+
+
+def test_a_slow_reader_on_uvloop_gets_all_that_came_before_the_socket_ended(tls):
+    body = LONG[:600_000]  # a little more than is read before a pause
+
+    def answer():
+        with tls[0].wrap_socket(listener.accept()[0], server_side=True) as connection:  # it closes with no TLS alert
+            connection.recv(9999)
+            connection.sendall(b"HTTP/1.0 200 OK\r\n\r\n" + body)
+
+    async def ask():
+        async with aclosing(HttpClient()) as http:
+            answering = asyncio.create_task(asyncio.to_thread(answer))
+            url = URL.build(scheme="https", host="127.0.0.1", port=listener.getsockname()[1])
+            response = await http.send("GET", url, headers={}, tls=tls[1])
+            await asyncio.sleep(0.03)
+            read, _ = await asyncio.wait_for(read_at_most(response, len(body)), 10)
+            await answering
+            return len(read)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        assert uvloop.run(ask()) == len(body)

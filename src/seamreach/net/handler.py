@@ -14,6 +14,12 @@ class MendedHandler(ResponseHandler):
         """The pool asks before each reuse. An answer that came unasked would pass for that of the next request."""
         return self.transport is not None and not (self._buffer or self.transport.is_closing())
 
+    def pause_reading(self) -> None:
+        super().pause_reading()
+        # uvloop's TLS reads ahead, and drops what it has not decrypted if the socket ends meanwhile.
+        if set_limits := getattr(self.transport, "set_read_buffer_limits", None):
+            set_limits(high=1, low=0)
+
     def eof_received(self) -> None:
         self._has_ended_cleanly = True
 
@@ -23,7 +29,7 @@ class MendedHandler(ResponseHandler):
             self._connection_lost_called = True
             self.resume_reading = partial(self._resume_after_loss, exc)  # type: ignore[method-assign]
             return
-        if not self._has_ended_cleanly:
+        if exc is not None and not self._has_ended_cleanly:
             self._parser = None  # it would take a reset for the end of a body that has no length
         super().connection_lost(exc)
 
