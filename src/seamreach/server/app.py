@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -43,7 +43,7 @@ class _App(Starlette):
         routes = [*(Route(path, handler, methods=["POST"]) for path, handler in hot.items()), *routes]
         super().__init__(
             routes=[*routes, openapi.route(gateway, routes)],
-            exception_handlers=dict.fromkeys([ReachError, StoreError, HTTPException], _answer_error),
+            exception_handlers=dict.fromkeys([ReachError, StoreError, HTTPException, ClientDisconnect], _answer_error),
         )
         self._hot = hot
         self._capacity = Capacity(gateway.first_config.runtime.server.calls_memory_mb)
@@ -60,6 +60,8 @@ class _App(Starlette):
 async def _answer_error(request: Request, error: Exception) -> Response:
     if isinstance(error, ReachError):
         return error_response(error)
+    if isinstance(error, ClientDisconnect):
+        return Response(status_code=400)  # nobody reads it, but it is not logged as a crash
     if not isinstance(error, HTTPException):
         return error_response(ReachError("overloaded", "The store cannot be read. Try again later.", retryable=True))
     code = "not_found" if error.status_code == 404 else "invalid_request"
