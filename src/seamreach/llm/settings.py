@@ -86,6 +86,10 @@ class RouterSettings(Section, frozen=True):
     default: str | None = None
     rules: list[RuleSettings] = msgspec.field(default_factory=list)
 
+    @property
+    def names(self) -> list[str]:
+        return [*filter(None, [self.default]), *(name for rule in self.rules for name in rule.names)]
+
 
 class RecoverySettings(Section, frozen=True):
     attempts: Annotated[int, msgspec.Meta(ge=1, le=100)] = 4

@@ -26,7 +26,7 @@ from seamreach.reach.upkeep import Upkeep
 from seamreach.runtime.config import Config, read_config
 from seamreach.runtime.membership import Membership
 from seamreach.runtime.metering.meter import ModelMeter
-from seamreach.runtime.reloading import Source
+from seamreach.runtime.reloading import FIXED_AT_START, Source
 from seamreach.runtime.storage import make_board, make_store
 from seamreach.secrets import Secrets
 from seamreach.secrets.logs import scrubbing_logs
@@ -130,7 +130,7 @@ class Gateway:
         ):
             if now != then:
                 with config.document.locating():
-                    raise ConfigError("this section is read only at the start. Restart to change it.", (section,))
+                    raise ConfigError(FIXED_AT_START, (section,))
         old = self.snapshot.catalog
         snapshot = await _build_snapshot(config, self.resources, self.equipment, strict=self._strict, previous=old)
         try:

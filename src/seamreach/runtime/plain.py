@@ -6,7 +6,7 @@ from seamreach.llm.models import Equipment, Models
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Stream
 from seamreach.runtime.config import Config
-from seamreach.runtime.reloading import Source
+from seamreach.runtime.reloading import FIXED_AT_START, Source
 from seamreach.secrets import Secrets
 
 
@@ -46,6 +46,6 @@ class PlainModels:
     def _adopt(self, config: Config) -> None:
         with config.document.locating():
             if config.access.vault != self._vault:
-                raise ConfigError("this section is read only at the start. Restart to change it.", ("vault",))
+                raise ConfigError(FIXED_AT_START, ("vault",))
             self._models = Models(config.seam, self._equipment, secrets=self._secrets, folder=config.document.folder)
         self._equipment.health.apply(config.seam.recovery.breaker)

@@ -12,6 +12,8 @@ from seamreach.config.watch import Watch
 from seamreach.errors import ConfigError, SeamreachError
 from seamreach.runtime.config import Config, read_config
 
+FIXED_AT_START = "this section is read only at the start. Restart to change it."
+
 _logger = logging.getLogger("seamreach.config")
 
 

@@ -16,14 +16,7 @@ from seamreach.llm.output import wire_schema
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, Stream
 from seamreach.llm.watchdog import Watchdog
-from seamreach.net import (
-    HttpClient,
-    NetworkError,
-    Response,
-    base_url,
-    is_header_value,
-    read_at_most,
-)
+from seamreach.net import HttpClient, NetworkError, Response, base_url, is_header_value, read_at_most
 from seamreach.schema.python_types import encode
 
 CONNECT_TIMEOUT_S = 10.0
@@ -98,7 +91,7 @@ class RemoteModels:
             else:
                 response.close()
         if watchdog.expired:
-            raise ModelError.of("timeout", f"the gateway at {self._url} was silent for {SILENCE_S:g} s.")
+            raise self._silence()
         raise ModelError.of("network", f"the gateway at {self._url} broke off its answer.")
 
     def _decode(self, lines: bytes) -> Batch:
@@ -125,9 +118,12 @@ class RemoteModels:
             fix = "" if error.sent else " Check the URL, and that `seamreach serve` is running there."
             raise ModelError.of("timeout" if error.timed_out else "network", f"{error}.{fix}") from error
         except TimeoutError:
-            raise ModelError.of("timeout", f"the gateway at {self._url} was silent for {SILENCE_S:g} s.") from None
+            raise self._silence() from None
         except (msgspec.DecodeError, UnicodeDecodeError):
             raise self._stranger(response.status) from None
+
+    def _silence(self) -> ModelError:
+        return ModelError.of("timeout", f"the gateway at {self._url} was silent for {SILENCE_S:g} s.")
 
     def _stranger(self, status: int) -> ModelError:
         problem = f"{self._url} answered HTTP {status}, but not as a seamreach gateway does. Give its URL without /v1."

@@ -34,11 +34,7 @@ class Finding(Struct):
 def live_checks(gateway: Gateway) -> list[Awaitable[Finding]]:
     """Opening `gateway` has already tried the store."""
     seam, names = gateway.snapshot.config.seam, gateway.snapshot.models.router.names
-    routed = [
-        *seam.models,
-        *filter(None, [seam.router.default]),
-        *(n for rule in seam.router.rules for n in rule.names),
-    ]
+    routed = [*seam.models, *seam.router.names]
     models = {leaf.name for name in routed if "*" not in name for leaf in leaves(names.resolve(name))}
     unused = names.providers.keys() - {model.partition("/")[0] for model in models}
     checks: dict[str, Check] = {f"model {name}": partial(_ask, gateway, name) for name in sorted(models)}

@@ -66,8 +66,7 @@ async def trace(asked: Asked) -> list[Record]:
 
 async def systems(asked: Asked) -> SystemStates:
     """Each connector's and model's health, and who is causing its load."""
-    with suppress(StoreError):
-        await _store(asked)
+    await _store(asked)
     return await system_states(asked.gateway)
 
 

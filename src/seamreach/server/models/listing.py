@@ -98,8 +98,7 @@ class ListModels:
 def _names(snapshot: Snapshot, caller: Caller) -> list[str]:
     """Those that the config spells out. A pattern allows more than can be listed."""
     settings = snapshot.config.seam
-    named = [AUTO, *settings.models, *caller.models.texts, *filter(None, [settings.router.default])]
-    named += [name for rule in settings.router.rules for name in rule.names]
+    named = [AUTO, *settings.models, *caller.models.texts, *settings.router.names]
     for alias in settings.models.values():
         named += alias if isinstance(alias, list) else alias.targets
     named += [f"{name}/{model}" for name, provider in settings.providers.items() for model in provider.models]
