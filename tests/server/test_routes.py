@@ -56,6 +56,21 @@ async def test_each_refusal_has_its_status_and_one_record_and_sends_nothing(serv
     assert not crm.requests
 
 
+async def test_an_idempotency_key_is_the_request_id_of_a_call_that_has_none(served, crm):
+    async def post(path, body, key):
+        headers = {"Authorization": f"Bearer {KEY}", "Idempotency-Key": key}
+        async with served.http.post(served.url + path, json=body, headers=headers) as response:
+            return response.status, (await response.json())["request_id"]
+
+    write = {"action": "crm.ticket.create", "params": {"title": "Late"}}
+    assert [await post("/v1/invoke", write, key) for key in ('"k-1"', "k-1")] == [(200, "k-1")] * 2
+    batch = {"calls": [{"id": "a", "action": "crm.ticket.create", "params": {"title": "Lost"}}]}
+    assert [await post("/v1/batch", batch, "k-2") for _ in range(2)] == [(200, "k-2")] * 2
+    assert (await post("/v1/invoke", write, "k" * 257))[0] == 400
+    assert len(crm.requests) == 2
+    assert await post("/v1/invoke", READ, "k-3") == (200, "r/1")
+
+
 async def test_malformed_deep_and_huge_bodies_are_refused(served):
     def nested(depth):
         return b'{"action": "crm.ticket.create", "params": {"a": %s}}' % (b"[" * depth + b"]" * depth)

@@ -55,20 +55,26 @@ _EXAMPLE = '{"calls": [{"id": "a", "action": "crm.contact.read", "params": {"id"
 
 
 async def run_batch(
-    body: bytes, pipeline: Pipeline, caller: Caller, *, via: str, trace: str | None = None
+    body: bytes,
+    pipeline: Pipeline,
+    caller: Caller,
+    *,
+    via: str,
+    trace: str | None = None,
+    default_id: str | None = None,
 ) -> BatchAnswer:
     """A batch that is malformed is refused whole, before any of it has run."""
     try:
-        run = _Run(body, via=via, trace=trace)
+        run = _Run(body, via=via, trace=trace, default_id=default_id)
     except ReachError as error:
         await pipeline.refuse(caller, Call(salvage_envelope(body), via=via), error)
     return await run.run(pipeline, caller)
 
 
 class _Run:
-    def __init__(self, body: bytes, *, via: str, trace: str | None) -> None:
+    def __init__(self, body: bytes, *, via: str, trace: str | None, default_id: str | None) -> None:
         self._batch = batch = decode_request(body, _decode, lambda b: [s.params for s in b.calls], example=_EXAMPLE)
-        self.request_id = batch.request_id or new_request_id()
+        self.request_id = batch.request_id or default_id or new_request_id()
         if len(self.request_id) > MAX_ID_LENGTH:
             raise ReachError("invalid_request", f"A batch's request_id has at most {MAX_ID_LENGTH} characters.")
         self._needs = _graph(batch.calls)

@@ -79,7 +79,7 @@ class Gateway:
         self._closing = AsyncExitStack()
         self._reloading = asyncio.Lock()
         self._background: set[asyncio.Task[None]] = set()
-        self.data = Path(data) if data else self.first_config.document.folder / DATA_FOLDER
+        self.data = Path(data).expanduser() if data else self.first_config.document.folder / DATA_FOLDER
         self.resources = _resources(self.first_config, self.data)
 
     async def __aenter__(self) -> Self:

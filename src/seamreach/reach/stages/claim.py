@@ -63,7 +63,7 @@ def stage(route: Route, rest: Handler) -> Handler:
 def _end_of(task: asyncio.Task[Any]) -> asyncio.Future[None]:
     """Cancelling this leaves the task alone. `asyncio.wait` does the same, at several times the cost."""
     ended: asyncio.Future[None] = task.get_loop().create_future()
-    task.add_done_callback(lambda _: ended.done() or ended.set_result(None))
+    task.add_done_callback(lambda _: None if ended.done() else ended.set_result(None))
     return ended
 
 
