@@ -8,7 +8,7 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.support.downstream import Answer, downstream, until
+from tests.support.downstream import HANG, Answer, downstream, until
 from tests.support.gateway import KEY, crm_config, running_gateway
 
 MODERN = "2026-07-28"
@@ -107,6 +107,59 @@ async def test_a_write_that_is_repeated_after_a_broken_connection_runs_once(serv
     assert (result["structuredContent"], len(system.requests)) == ({"id": "T-1"}, 1)
 
 
+async def test_a_write_in_a_batch_whose_caller_left_is_not_sent_again(served, system, monkeypatch):
+    monkeypatch.setattr("seamreach.reach.writes.claims.HANDOVER_S", 0.01)  # the repeat waits this out
+    system.default = lambda request: HANG if request.method == "GET" else Answer({"id": "T-1"})
+    write = rpc("tools/call", name="crm_ticket_create", _meta={"seamreach/request_id": "first"})
+    read = rpc("tools/call", name="crm_contact_read", arguments={"id": "C-1"})
+    first = asyncio.create_task(post(served, [write, read]))
+    async with asyncio.timeout(10):
+        while not (await served.gateway.records("first") and system.running):  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
+    first.cancel()
+    await until(lambda: not system.running)
+    [again] = (await post(served, [rpc("tools/call", name="crm_ticket_create")]))[1]
+    assert again["result"]["structuredContent"] == {"id": "T-1"}
+    monkeypatch.setattr("seamreach.reach.writes.claims.HANDOVER_S", 10)
+    for _ in range(2):  # a write whose batch was answered holds nothing back
+        await post(served, [rpc("tools/call", name="crm_ticket_create", arguments={"n": 2})])
+    assert [request.json for request in system.requests if request.method == "POST"] == [{}, {"n": 2}, {"n": 2}]
+
+
+@pytest.mark.parametrize(("version", "outcome"), [("2025-11-25", "ok"), (MODERN, "cancelled")])
+async def test_only_the_modern_revision_cancels_a_change_by_hanging_up(system, tmp_path, version, outcome):
+    put = {"connectors": {"crm": {"actions": {"crm.put": {"method": "PUT", "path": "/a", "effect": "idempotent"}}}}}
+    system.script(HANG if version == MODERN else Answer({}, delay_s=0.2))
+    call = modern("tools/call", version, name="crm_put")
+    call["params"]["_meta"]["seamreach/request_id"] = "r-1"
+    async with running_gateway(crm_config(system.url, put), tmp_path) as served:
+        headers = {"mcp_protocol_version": version, "mcp_method": "tools/call", "mcp_name": "crm_put"}
+        sending = asyncio.create_task(post(served, call, **headers))
+        await until(lambda: system.requests)
+        sending.cancel()
+        async with asyncio.timeout(10):
+            while not (records := await served.gateway.records("r-1")):  # noqa: ASYNC110
+                await asyncio.sleep(0.005)
+    assert records[0].outcome == outcome
+
+
+async def test_an_unknown_tool_and_the_gateways_own_fault_are_protocol_errors(served, monkeypatch):
+    error = (await post(served, rpc("tools/call", name="crm_contact_reed")))[1]["error"]
+    assert (error["code"], "Did you mean crm_contact_read" in error["message"]) == (-32602, True)
+    monkeypatch.setattr("seamreach.schema.validation.Validator.problems", lambda *_: 1 / 0)
+    headers = {"mcp_protocol_version": MODERN, "mcp_method": "tools/call", "mcp_name": "crm_ticket_create"}
+    status, answer = await post(served, modern("tools/call", name="crm_ticket_create"), **headers)
+    assert (status, answer["error"]["code"], "Nothing was sent" in answer["error"]["message"]) == (200, -32603, True)
+
+
+async def test_no_tool_asks_for_a_parameter_in_a_header(system, tmp_path):
+    params = {"properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
+    marked = {"connectors": {"crm": {"actions": {"crm.ticket.create": {"params": params}}}}}
+    async with running_gateway(crm_config(system.url, marked), tmp_path) as served:
+        tools = (await post(served, rpc("tools/list")))[1]["result"]["tools"]
+    assert tools[1]["inputSchema"]["properties"] == {"region": {"type": "string"}}
+
+
 @pytest.mark.parametrize(
     ("body", "headers", "status", "code"),
     [
@@ -120,8 +173,10 @@ async def test_a_write_that_is_repeated_after_a_broken_connection_runs_once(serv
         (modern("tools/call", name="a"), {"mcp_protocol_version": MODERN, "mcp_method": "tools/call"}, 400, -32020),
         (modern("tools/list", "2099"), {"mcp_protocol_version": "2099", "mcp_method": "tools/list"}, 400, -32022),
         (modern("ping"), {"mcp_protocol_version": MODERN, "mcp_method": "ping"}, 404, -32601),
+        ({"jsonrpc": "2.0", "method": "notifications/initialized"}, {"mcp_protocol_version": "2099"}, 400, -32022),
+        ({"jsonrpc": "2.0", "id": 1, "metod": "ping"}, {}, 400, -32600),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 async def test_a_malformed_request_gets_its_protocol_error(served, body, headers, status, code):
     answered, answer = await post(served, body, **headers)
@@ -131,6 +186,7 @@ async def test_a_malformed_request_gets_its_protocol_error(served, body, headers
 async def test_notifications_batches_keys_and_origins(served):
     note = {"jsonrpc": "2.0", "method": "notifications/initialized"}
     assert await post(served, note) == (202, None)
+    assert await post(served, {"jsonrpc": "2.0", "id": 1, "result": {}}) == (202, None)
     assert await post(served, [note, rpc("ping")]) == (200, [{"jsonrpc": "2.0", "id": 1, "result": {}}])
     assert (await post(served, rpc("ping"), Authorization="Bearer wrong"))[0] == 401
     assert (await post(served, rpc("ping"), origin="https://elsewhere.example"))[0] == 403

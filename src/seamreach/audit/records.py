@@ -44,6 +44,17 @@ class ModelUse(Struct, kw_only=True, gc=False):
     notices: list[str] = field(default_factory=list)
 
 
+class McpRequest(Struct, gc=False):
+    """What a call over MCP adds to its record, for its span. It is gathered only while spans are exported."""
+
+    version: str
+    id: str
+    client: str | None
+    """Its address. One on stdin has none."""
+    traceparent: str | None
+    """The HTTP request's own, where the call names another."""
+
+
 class Record(Struct, kw_only=True):
     request_id: str
     trace_id: str | None = None
@@ -69,6 +80,7 @@ class Record(Struct, kw_only=True):
     decisions: list[Decision] = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list)
     model: ModelUse | UnsetType = UNSET
+    mcp: McpRequest | UnsetType = UNSET
     upstream_status: int | None = None
     outcome: str = "ok"
     """`ok`, `cancelled`, `dry_run`, the error's code, or an operator's verdict."""

@@ -186,7 +186,7 @@ def _build_action(name: str, declared: ActionSettings | Mapping[str, Any], conne
     settings = declared if isinstance(declared, ActionSettings) else parse(declared, ActionSettings, path)
     if not ACTION_NAME.fullmatch(name):
         raise ConfigError("name an action with letters, digits, dots, _ and -, such as crm.contact.read.", path)
-    schema = closed({"type": "object", **(settings.params or {})})
+    schema = closed(_without_header_marks({"type": "object", **(settings.params or {})}))
     if schema["type"] != "object":
         raise ConfigError("parameters have names, so their schema must have `type: object`.", (*path, "params"))
     try:
@@ -214,3 +214,13 @@ def _build_action(name: str, declared: ActionSettings | Mapping[str, Any], conne
         timeout_ms=chosen or min(DEFAULT_TIMEOUT_MS, ceiling),
         max_timeout_ms=ceiling,
     )
+
+
+def _without_header_marks(schema: Any) -> Any:
+    """`x-mcp-header` is between a system and its own client. At `/mcp` it would oblige the gateway to check one."""
+    if not isinstance(schema, dict):
+        return schema
+    kept = {key: value for key, value in schema.items() if key != "x-mcp-header"}
+    if isinstance(properties := schema.get("properties"), dict):
+        kept["properties"] = {name: _without_header_marks(each) for name, each in properties.items()}
+    return kept

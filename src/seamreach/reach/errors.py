@@ -28,6 +28,8 @@ HTTP_STATUS = {
     "overloaded": 503,
     "deadline_exceeded": 504,
 }
+JSON_RPC_CODE = {"action_not_found": -32602, "internal": -32603}
+"""What MCP counts as an error of the protocol. Any other is a tool's result."""
 
 
 class ReachError(SeamreachError):

@@ -35,6 +35,10 @@ class Departure(TimeLimit):
 
     time_is_up = watch
 
+    def ignore(self) -> None:
+        """The block runs on without its caller. For a block that has not waited yet."""
+        self._alarm.cancel()
+
     async def _wait(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass

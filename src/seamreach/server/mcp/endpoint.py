@@ -43,7 +43,8 @@ class Mcp:
                 raise ReachError("denied", "A web page on another origin may not call /mcp. Call it from a program.")
             caller, body = await caller_and_body(self._gateway, scope, receive, limit=MAX_BYTES, via="mcp")
             with Departure(receive) as departure:
-                status, answer = await Exchange(self._gateway.snapshot, caller, headers, departure.watch).answer(body)
+                exchange = Exchange(self._gateway.snapshot, caller, headers, departure, scope.get("client"))
+                status, answer = await exchange.answer(body)
         except ReachError as error:
             refusal = error_response(error)
             if refusal.status_code == 401 and self._gateway.snapshot.config.access.oidc:

@@ -1,41 +1,52 @@
 """Answers one MCP request. The `MCP-Protocol-Version` header says which era it belongs to."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import UNSET, Raw
 
 from seamreach.access.callers import Caller
+from seamreach.audit import McpRequest
 from seamreach.reach.batch import MAX_STEPS
-from seamreach.reach.envelope import MAX_BYTES
+from seamreach.reach.call import Call
+from seamreach.reach.envelope import MAX_BYTES, Envelope
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Snapshot
 from seamreach.server.asgi import encode
 from seamreach.server.mcp import messages, tools
-from seamreach.server.mcp.messages import HANDSHAKE_VERSIONS, MODERN, Message, Params, RpcError
+from seamreach.server.mcp.messages import HANDSHAKE_VERSIONS, MODERN, Message, Meta, Params, RpcError
+from seamreach.traces import valid_traceparent
+
+if TYPE_CHECKING:
+    from seamreach.server.departure import Departure
 
 LIST_TTL_MS = 10_000
 _CAPABILITIES: dict[str, Any] = {"tools": {}}
 _ACCEPTED = 202, b""
+_NO_META = Meta()
+_MODERN_STATUS = {messages.METHOD_NOT_FOUND: 404, messages.INTERNAL_ERROR: 200}
 
 
 class Exchange:
-    __slots__ = ("_caller", "_headers", "_is_modern", "_snapshot", "_version", "_watch_caller")
+    __slots__ = ("_batch", "_caller", "_client", "_departure", "_headers", "_is_modern", "_snapshot", "_version")
 
     def __init__(
         self,
         snapshot: Snapshot,
         caller: Caller,
         headers: Mapping[bytes, bytes],
-        watch_caller: Callable[[], None] | None,
+        departure: "Departure | None" = None,
+        client: tuple[str, int] | None = None,
     ) -> None:
         self._snapshot = snapshot
         self._caller = caller
         self._headers = headers
-        self._watch_caller = watch_caller
+        self._departure = departure
+        self._client = client
+        self._batch: list[Call] | None = None
         self._version = headers.get(b"mcp-protocol-version", b"2025-03-26").decode("latin-1")
         self._is_modern = self._version not in HANDSHAKE_VERSIONS
 
@@ -52,12 +63,19 @@ class Exchange:
         except (ValueError, RecursionError) as error:
             return 400, RpcError(messages.PARSE_ERROR, f"Not JSON that can be read: {error}.").encoded(UNSET)
         if message.id is UNSET or message.method is None:
-            return _ACCEPTED
+            return self._acknowledge(message, body)
         try:
             return 200, encode({"jsonrpc": "2.0", "id": message.id, "result": await self._result(message)})
         except RpcError as error:
-            status = 200 if not self._is_modern else 404 if error.code == messages.METHOD_NOT_FOUND else 400
-            return status, error.encoded(message.id)
+            return _MODERN_STATUS.get(error.code, 400) if self._is_modern else 200, error.encoded(message.id)
+
+    def _acknowledge(self, message: Message, body: bytes) -> tuple[int, bytes]:
+        """A notification or, in the revisions where a server may ask, a client's answer."""
+        if self._is_modern and self._version != MODERN:
+            return 400, self._unsupported().encoded(message.id)
+        if message.method is None and (self._is_modern or not messages.is_answer(body)):
+            return 400, RpcError(messages.INVALID_REQUEST, "A request needs a `method`.").encoded(message.id)
+        return _ACCEPTED
 
     async def _answer_all(self, body: bytes) -> tuple[int, bytes]:
         try:
@@ -66,7 +84,9 @@ class Exchange:
             members = []
         if not 0 < len(members) <= MAX_STEPS or any(member.startswith(b"[") for member in members):
             return 400, RpcError(messages.INVALID_REQUEST, f"A batch holds 1 to {MAX_STEPS} requests.").encoded(UNSET)
+        self._batch = []
         answers = [answer for _, answer in await asyncio.gather(*map(self.answer, members)) if answer]
+        await self._snapshot.pipeline.deliver(self._batch)
         return (200, b"[%s]" % b",".join(answers)) if answers else _ACCEPTED
 
     async def _result(self, message: Message) -> dict[str, Any]:
@@ -74,7 +94,7 @@ class Exchange:
         if self._is_modern:
             self._check_modern(message, params)
         if method == "tools/call":
-            result = await tools.call(self._snapshot, self._caller, params, self._watch_caller)
+            result = await self._call(message, params)
         elif method == "tools/list":
             result = tools.listing(self._snapshot, self._caller, params.cursor)
             result |= {"ttlMs": LIST_TTL_MS, "cacheScope": "private"} if self._is_modern else {}
@@ -92,6 +112,31 @@ class Exchange:
             result.setdefault("_meta", {})[messages.SERVER_INFO] = _server_info()
         return result
 
+    async def _call(self, message: Message, params: Params) -> dict[str, Any]:
+        name, meta, snapshot = params.name, params.meta or _NO_META, self._snapshot
+        if not name or len(name) > 256 or not name.isprintable():
+            raise RpcError(messages.INVALID_PARAMS, "params.name must be the name of a tool.")
+        action, header = snapshot.catalog.tools.get(name), self._headers.get(b"traceparent")
+        own_trace = valid_traceparent(meta.traceparent) if meta.traceparent else None
+        http_trace = valid_traceparent(header.decode("latin-1")) if header else None
+        # A JSON-RPC id is never a request id: clients reuse them, and repeat a call under a new one.
+        envelope = Envelope(action.name if action else name, params.arguments, meta.request_id, context=meta.context)
+        call = Call(envelope, via="mcp", trace=own_trace or http_trace)
+        if snapshot.config.runtime.telemetry.otlp:
+            address, linked = self._client[0] if self._client else None, own_trace and http_trace
+            call.record.mcp = McpRequest(self._version, str(message.id)[:256], address, linked)
+        if departure := self._departure:
+            call.watch_caller = departure.watch
+            if self._batch is not None:  # a caller that leaves before the last call gets none of the results
+                call.undelivered = []
+                self._batch.append(call)
+            elif not self._is_modern and action and action.effect == "idempotent":
+                departure.ignore()  # to these revisions a disconnect is no cancellation, and the change is still wanted
+        try:
+            return tools.result(await snapshot.pipeline.run(self._caller, call), call.request_id)
+        except ReachError as error:
+            return tools.refusal(error, name)
+
     def _check_modern(self, message: Message, params: Params) -> None:
         meta = params.meta
         if meta is None or meta.version is None or meta.capabilities is None:
@@ -106,8 +151,11 @@ class Exchange:
                 if messages.header_text(self._headers.get(name.lower().encode(), b"")) != value:
                     raise RpcError(messages.HEADER_MISMATCH, f"The header {name} must say what the body says.")
         if self._version != MODERN:
-            known = {"supported": [MODERN, *HANDSHAKE_VERSIONS], "requested": self._version}
-            raise RpcError(messages.UNSUPPORTED_VERSION, "This revision of MCP is not supported.", known)
+            raise self._unsupported()
+
+    def _unsupported(self) -> RpcError:
+        known = {"supported": [MODERN, *HANDSHAKE_VERSIONS], "requested": self._version}
+        return RpcError(messages.UNSUPPORTED_VERSION, "This revision of MCP is not supported.", known)
 
 
 @cache

@@ -11,7 +11,7 @@ from seamreach.reach.envelope import CallContext, Label
 MODERN = "2026-07-28"
 HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 
-PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS = -32700, -32600, -32601, -32602
+PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32601, -32602, -32603
 HEADER_MISMATCH, UNSUPPORTED_VERSION = -32020, -32022
 
 _OWN = "io.modelcontextprotocol/"
@@ -46,6 +46,11 @@ class Message(Struct, gc=False):
     params: Raw = Raw(b"{}")
 
 
+class _Answer(Struct):
+    result: Raw = Raw()
+    error: Raw = Raw()
+
+
 class RpcError(Exception):
     def __init__(self, code: int, message: str, data: Any = UNSET) -> None:
         super().__init__(message)
@@ -60,6 +65,11 @@ class RpcError(Exception):
 
 read_message = msgspec.json.Decoder(Message).decode
 read_params = msgspec.json.Decoder(Params).decode
+
+
+def is_answer(body: bytes) -> bool:
+    answer = msgspec.json.decode(body, type=_Answer)
+    return bool(answer.result or answer.error)
 
 
 def header_text(value: bytes) -> str:

@@ -15,7 +15,7 @@ from seamreach.errors import SeamreachError
 from seamreach.net import HttpClient, NetworkError
 from seamreach.reach.envelope import Failure
 from seamreach.server.mcp import messages
-from seamreach.server.mcp.messages import Message, Params, RpcError
+from seamreach.server.mcp.messages import INTERNAL_ERROR, Message, Params, RpcError
 
 if TYPE_CHECKING:
     from seamreach.runtime.gateway import Gateway
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 Post = Callable[[bytes, dict[str, str]], Awaitable[bytes]]
 """Takes a message and its HTTP headers, and gives the answer, which is empty for a notification."""
 
-GATEWAY_FAILED = -32603
 MAX_ANSWER_BYTES = 2**30
 _IN_DOUBT = "A write may or may not have run: do not repeat it."
 
@@ -35,7 +34,7 @@ def to_gateway(gateway: "Gateway", agent: str) -> Post:
 
     async def post(body: bytes, headers: dict[str, str]) -> bytes:
         snapshot, raw = gateway.snapshot, {name.encode(): value.encode() for name, value in headers.items()}
-        return (await Exchange(snapshot, snapshot.directory.agent(agent), raw, None).answer(body))[1]
+        return (await Exchange(snapshot, snapshot.directory.agent(agent), raw).answer(body))[1]
 
     return post
 
@@ -84,7 +83,7 @@ class Bridge:
         try:
             answer = await self._post(line, _headers(message, params))
         except SeamreachError as error:
-            answer = b"" if message.id is UNSET else RpcError(GATEWAY_FAILED, str(error)).encoded(message.id)
+            answer = b"" if message.id is UNSET else RpcError(INTERNAL_ERROR, str(error)).encoded(message.id)
         finally:
             self._running.pop(message.id, None)
         if answer:  # outside a string, a line break in JSON is only white space

@@ -1,22 +1,18 @@
 """Actions as tools. A refusal is a result that the model reads, and not an error that its client may swallow."""
 
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from seamreach.access.callers import Caller
-from seamreach.reach.call import Call
-from seamreach.reach.envelope import ActionInfo, Envelope, Failure, decode_request
-from seamreach.reach.errors import ReachError
+from seamreach.reach.envelope import ActionInfo, Failure, decode_request
+from seamreach.reach.errors import JSON_RPC_CODE, ReachError
 from seamreach.reach.names import tool_name
 from seamreach.runtime.gateway import Snapshot
 from seamreach.server.mcp import messages
-from seamreach.server.mcp.messages import INVALID_PARAMS, REQUEST_ID, Meta, Params, RpcError
-from seamreach.traces import valid_traceparent
+from seamreach.server.mcp.messages import INVALID_PARAMS, REQUEST_ID, Params, RpcError
 
 PAGE_SIZE = 1000
-_NO_META = Meta()
 _EXAMPLE = '{"name": "crm_contact_read", "arguments": {"id": "C-1"}}'
 
 
@@ -34,32 +30,23 @@ def listing(snapshot: Snapshot, caller: Caller, cursor: str | None) -> dict[str,
     return page | {"nextCursor": actions[PAGE_SIZE - 1].name} if len(actions) > PAGE_SIZE else page
 
 
-async def call(
-    snapshot: Snapshot, caller: Caller, params: Params, watch_caller: Callable[[], None] | None
-) -> dict[str, Any]:
-    if not params.name or len(params.name) > 256 or not params.name.isprintable():
-        raise RpcError(INVALID_PARAMS, "params.name must be the name of a tool.")
-    meta, action = params.meta or _NO_META, snapshot.catalog.tools.get(params.name)
-    # A JSON-RPC id is never a request id: clients reuse them, and repeat a call under a new one.
-    envelope = Envelope(action.name if action else params.name, params.arguments, meta.request_id, context=meta.context)
-    made = Call(envelope, via="mcp", trace=valid_traceparent(meta.traceparent))
-    made.watch_caller = watch_caller
-    try:
-        data = await snapshot.pipeline.run(caller, made)
-    except ReachError as error:
-        if error.code == "action_not_found":
-            raise RpcError(INVALID_PARAMS, error.message, {REQUEST_ID: made.request_id}) from None
-        return _refusal(error)
+def result(data: msgspec.Raw, request_id: str) -> dict[str, Any]:
     text = bytes(data).decode()
     return {
         "content": [{"type": "text", "text": text}],
         "structuredContent": data if text[0] == "{" else {"result": data},  # older revisions take only an object
         "isError": False,
-        "_meta": {REQUEST_ID: made.request_id},
+        "_meta": {REQUEST_ID: request_id},
     }
 
 
-def _refusal(error: ReachError) -> dict[str, Any]:
+def refusal(error: ReachError, name: str) -> dict[str, Any]:
+    """Raises `RpcError` for an unknown tool, and for a fault of the gateway's own."""
+    if error.code in JSON_RPC_CODE:
+        near = " or ".join(map(tool_name, error.details.get("suggestions", ())))
+        hint = f"Did you mean {near}?" if near else "List the tools again."
+        message = f'There is no tool "{name}". {hint}' if error.code == "action_not_found" else error.message
+        raise RpcError(JSON_RPC_CODE[error.code], message, {REQUEST_ID: error.request_id}) from None
     text = str(error)
     if error.alternatives:
         text += f" Tools that may serve instead: {', '.join(map(tool_name, error.alternatives))}."

@@ -66,7 +66,7 @@ class McpConnector(BaseConnector):
             declared = self.settings.actions.get(action) or ToolSettings()
             if tool := offered.get(self._tools[action]):
                 description = declared.description or tool.description or tool.title or ""
-                params = declared.params or _without_header_marks(tool.input_schema)
+                params = declared.params or tool.input_schema
                 declarations[action] = replace(declared, description=description, params=params)
             else:
                 self._warn(f'it has no tool "{self._tools[action]}". {suggest(self._tools[action], offered)}')
@@ -168,16 +168,6 @@ def _meta(context: Context) -> Any:
         "traceparent": context.trace_id and traceparent_of(context.trace_id, context.request_id),
     }
     return {name: value for name, value in known.items() if value}
-
-
-def _without_header_marks(schema: Any) -> Any:
-    """`x-mcp-header` is between the server and its own client. At `/mcp` it would oblige the gateway to check one."""
-    if not isinstance(schema, dict):
-        return schema
-    kept = {key: value for key, value in schema.items() if key != "x-mcp-header"}
-    if isinstance(properties := schema.get("properties"), dict):
-        kept["properties"] = {name: _without_header_marks(each) for name, each in properties.items()}
-    return kept
 
 
 async def _abandonable(request: Callable[[Session], Awaitable[T]], session: Session, exchange: Exchange) -> T:
