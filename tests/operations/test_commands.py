@@ -6,6 +6,9 @@ import jsonschema_rs
 import pytest
 import yaml
 
+from seamreach.cli.terminal import print_table
+from seamreach.errors import ConfigError
+from seamreach.runtime.gateway import check_config
 from tests.support.cli import imports_of, seamreach, start
 from tests.support.downstream import downstream
 from tests.support.gateway import ADMIN_KEY, KEY, crm_config, running_gateway
@@ -130,6 +133,7 @@ async def test_a_live_check_says_what_to_fix_and_calls_no_action(tmp_path):
             "providers": {name: {"protocol": "openai-chat", "base_url": dead, "api_key": "dummy"} for name in "pq"},
             "models": {"main": "p/m"},
             "recovery": {"attempts": 1},
+            "oidc": {"corp": {"issuer": dead, "audience": "gateway"}},
         }
         (tmp_path / "seamreach.yaml").write_text(json.dumps(crm_config(system.url, more)))
         outcome = await seamreach("check", "--live", "--json", cwd=tmp_path)
@@ -142,6 +146,7 @@ async def test_a_live_check_says_what_to_fix_and_calls_no_action(tmp_path):
         "provider q": False,
         "connector crm": True,
         "connector erp": False,
+        "oidc corp": False,
     }
     assert findings["provider q"]["detail"].startswith("network: q: cannot connect")
     assert "connectors.erp.base_url" in findings["connector erp"]["detail"]
@@ -160,6 +165,23 @@ async def test_a_live_check_goes_on_past_a_missing_secret(tmp_path):
     verdicts = {finding["name"]: finding["ok"] for finding in json.loads(outcome.out)["live"]}
     missing = {"secret file://absent": False, "secret env://ABSENT": False}
     assert (outcome.code, verdicts) == (1, {"store": True, "connector crm": True, **missing})
+
+
+@pytest.mark.parametrize(
+    ("config", "place"),
+    [
+        ({"cluster": {"postgres": "env://ABSENT"}}, "cluster.postgres"),
+        ({"telemetry": {"otlp": {"endpoint": "http://127.0.0.1:1", "headers": {"a": "env://ABSENT"}}}}, "headers.a"),
+    ],
+)
+async def test_a_check_reads_the_secrets_that_only_starting_needs(config, place):
+    with pytest.raises(ConfigError, match=f"{place}: the environment variable ABSENT"):
+        await check_config(config)
+
+
+def test_a_table_in_a_pipe_keeps_each_row_on_one_line(capsys):
+    print_table(["agent", "calls"], [["a" * 300, 1]])
+    assert capsys.readouterr().out.splitlines()[1].split() == ["a" * 300, "1"]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import asyncio
 import json
 import signal
 
+import pytest
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.sdk.trace import TracerProvider
@@ -21,7 +22,9 @@ async def scrape(served):
         return await response.text()
 
 
-async def test_one_trace_runs_from_the_agent_to_the_system(tmp_path):
+@pytest.fixture
+async def collector():
+    """The spans that arrive, and the config that sends them."""
     spans, port = [], free_port()
 
     async def collect(request):
@@ -32,8 +35,15 @@ async def test_one_trace_runs_from_the_agent_to_the_system(tmp_path):
 
     app = web.Application()
     app.router.add_post("/v1/traces", collect)
-    await (collector := web.AppRunner(app)).setup()
-    await web.TCPSite(collector, "127.0.0.1", port).start()
+    await (runner := web.AppRunner(app)).setup()
+    await web.TCPSite(runner, "127.0.0.1", port).start()
+    otlp = {"endpoint": f"http://127.0.0.1:{port}", "headers": {"x-token": "collector-token"}}
+    yield spans, {"telemetry": {"otlp": otlp}}
+    await runner.cleanup()
+
+
+async def test_one_trace_runs_from_the_agent_to_the_system(collector, tmp_path):
+    spans, tracing = collector
     async with (
         downstream() as system,
         ScriptedProvider([Say(calls=[Call("crm_contact_read", {"id": "C-private"})]), Say("Done.")]) as model,
@@ -41,16 +51,14 @@ async def test_one_trace_runs_from_the_agent_to_the_system(tmp_path):
         more = {
             "providers": {"p": {"protocol": "openai-chat", "base_url": model.url + "/v1", "api_key": "dummy"}},
             "agents": {"support": {"models": ["p/*"]}},
-            "telemetry": {"otlp": {"endpoint": f"http://127.0.0.1:{port}", "headers": {"x-token": "collector-token"}}},
         }
         async with (
-            running_gateway(crm_config(system.url, more), tmp_path) as served,
+            running_gateway(crm_config(system.url, more, tracing), tmp_path) as served,
             Seam(url=served.url, key=KEY) as seam,
         ):
             with TracerProvider().get_tracer("agent").start_as_current_span("ticket") as own:
                 done = await Agent(seam, reach=served.reach, model="p/m").run("Who is it?")
             kinds = [record.kind for record in await served.gateway.records(done.trace_id)]
-    await collector.cleanup()
 
     trace, parent = (f"{own.context.trace_id:032x}", f"{own.context.span_id:016x}")
     assert kinds == ["model", "action", "model"]
@@ -59,6 +67,39 @@ async def test_one_trace_runs_from_the_agent_to_the_system(tmp_path):
     assert system.requests[0].headers["traceparent"] == f"00-{trace}-{spans[1].span_id.hex()}-01"
     assert "gen_ai.usage.output_tokens" in {attribute.key for attribute in spans[0].attributes}
     assert "C-private" not in str(spans)
+
+
+async def test_a_call_over_mcp_follows_the_mcp_conventions(collector, tmp_path):
+    spans, tracing = collector
+    own, http = (f"00-{digit * 32}-{digit * 16}-01" for digit in "12")
+    headers = {"Authorization": f"Bearer {KEY}", "MCP-Protocol-Version": "2025-06-18", "traceparent": http}
+    calls = [
+        {"name": "crm_contact_read", "arguments": READ[1], "_meta": {"traceparent": own}},
+        {"name": "crm_contact_read"},
+        {"name": "made_up"},
+    ]
+    async with downstream() as system, running_gateway(crm_config(system.url, tracing), tmp_path) as served:
+        for params in calls:
+            body = {"jsonrpc": "2.0", "id": 7, "method": "tools/call", "params": params}
+            async with served.http.post(f"{served.url}/mcp", json=body, headers=headers) as response:
+                assert response.status == 200
+
+    done, refused, unknown = ({each.key: each.value.string_value for each in span.attributes} for span in spans)
+    assert [span.name for span in spans] == ["tools/call crm_contact_read"] * 2 + ["tools/call"]
+    assert [span.parent_span_id.hex() for span in spans] == ["1" * 16, "2" * 16, "2" * 16]
+    assert [[link.trace_id.hex() for link in span.links] for span in spans] == [["2" * 32], [], []]
+    assert {key: value for key, value in done.items() if not key.startswith("seamreach.")} == {
+        "mcp.method.name": "tools/call",
+        "mcp.protocol.version": "2025-06-18",
+        "jsonrpc.request.id": "7",
+        "client.address": "127.0.0.1",
+        "network.transport": "tcp",
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": "crm_contact_read",
+        "gen_ai.agent.name": "support",
+    }
+    assert (refused["error.type"], refused["seamreach.outcome"]) == ("tool_error", "invalid_params")
+    assert unknown["error.type"] == unknown["rpc.response.status_code"] == "-32602"
 
 
 async def test_workers_add_up_their_metrics_and_log_failures_as_json(tmp_path):

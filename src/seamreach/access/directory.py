@@ -34,7 +34,7 @@ class Directory:
         self.signatures = SignatureChecker(signing, secrets, store)
         self._settings = settings
         self._keyring = Keyring(self._configured_keys(secrets), self.stored, self._holder_of)
-        self._providers = _providers(settings, http)
+        self.providers = _providers(settings, http)
         self._tokens: dict[bytes, tuple[Subject, float]] = {}
         self._with_roles = lru_cache(MAX_REMEMBERED)(partial(_with_roles, settings))
 
@@ -59,7 +59,7 @@ class Directory:
             return holder
         if key.startswith(KEY_PREFIX.encode()):
             return await self._stored_key(digest)
-        if not self._providers or key.count(b".") != 2:
+        if not self.providers or key.count(b".") != 2:
             raise CredentialError(
                 "The key is not known. Use one from the gateway's config, or `seamreach keys create`."
             )
@@ -94,7 +94,7 @@ class Directory:
     async def _subject(self, token: bytes, digest: bytes) -> Subject:
         if (known := self._tokens.get(digest)) and time.time() < known[1]:
             return known[0]
-        if (provider := self._providers.get(claimed_issuer(token))) is None:
+        if (provider := self.providers.get(claimed_issuer(token))) is None:
             raise CredentialError("The token's issuer is not among those under `oidc` in the gateway's config.")
         subject = await provider.verify(token)
         if len(self._tokens) >= MAX_REMEMBERED:

@@ -86,6 +86,10 @@ class OidcProvider:
                 leeway=CLOCK_SKEW_S,
                 options={"require": ["exp", "sub"]},
             )
+        except jwt.InvalidAudienceError:
+            raise CredentialError(
+                f"The token is for another audience. Ask for this gateway's, or add it to oidc.{self._name}.audience."
+            ) from None
         except jwt.PyJWTError as error:
             raise CredentialError(f"The token is not valid: {str(error)[:200]}. Get a new one.") from None
         # The leeway is for a token from a clock that is ahead. It does not lengthen one's life.
@@ -131,15 +135,20 @@ class OidcProvider:
                     return self._jwt.PyJWK(key, algorithm)
         return None
 
-    async def _refresh(self) -> None:
+    async def fetch_keys(self) -> str | None:
+        """Gives what went wrong, if anything did."""
         try:
             async with asyncio.timeout(FETCH_TIMEOUT_S):
                 published = msgspec.json.decode(await self._get(await self._keys_url()), type=_KeySet)
         except (SeamreachError, NetworkError, TimeoutError, msgspec.DecodeError, UnicodeDecodeError) as error:
-            _logger.warning("the keys of oidc.%s were not fetched: %s", self._name, str(error) or "it timed out")
-        else:
-            self._keys = [key for key in published.keys if key.get("use", "sig") == "sig"]
-            self._stale_at = time.monotonic() + KEYS_FRESH_S
+            return str(error) or "it timed out"
+        self._keys = [key for key in published.keys if key.get("use", "sig") == "sig"]
+        self._stale_at = time.monotonic() + KEYS_FRESH_S
+        return None
+
+    async def _refresh(self) -> None:
+        if problem := await self.fetch_keys():
+            _logger.warning("the keys of oidc.%s were not fetched: %s", self._name, problem)
         self._fetched_at = time.monotonic()
 
     async def _keys_url(self) -> str:

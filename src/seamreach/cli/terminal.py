@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 from rich.console import Console
+from rich.segment import Segments
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -44,7 +45,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Iterable[object]], *, ri
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*map(one_line, row))
-    out.print(table)
+    # In a pipe each row stays one line, for grep.
+    out.print(table if out.is_terminal else Segments(out.render(table, out.options.update_width(2**16))), crop=False)
 
 
 def print_json(value: Any, *, indent: bool = True) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from seamreach.access.directory import Directory
 from seamreach.audit import AuditLog, Record
@@ -30,6 +30,9 @@ from seamreach.runtime.reloading import FIXED_AT_START, Source
 from seamreach.runtime.storage import make_board, make_store
 from seamreach.secrets import Secrets
 from seamreach.secrets.logs import scrubbing_logs
+
+if TYPE_CHECKING:
+    from seamreach.runtime.telemetry.spans import Spans
 
 DATA_FOLDER = ".seamreach"
 RETIRE_GRACE_S = 5.0
@@ -90,13 +93,13 @@ class Gateway:
             self.snapshot = await _build_snapshot(self.first_config, resources, self.equipment, strict=self._strict)
             stack.push_async_callback(lambda: self.snapshot.catalog.aclose())
             stack.push_async_callback(self.equipment.http.aclose)
+            await self._start_tracing(stack)  # so that it ends after the last records have been shown to it
             await resources.store.open()
             stack.push_async_callback(resources.aclose)
             stack.push_async_callback(self._end_background)
             if self._shared:
                 await resources.shared(Membership).join(self.equipment.health)
             await resources.shared(Controls).load()
-            await self._start_tracing(stack)
             self._apply(self.snapshot)
             await resources.shared(Discovery).prepare(self.snapshot.catalog)
             if self.source.files:
@@ -155,11 +158,7 @@ class Gateway:
         shared(Discovery).apply(snapshot.catalog)
 
     async def _start_tracing(self, stack: AsyncExitStack) -> None:
-        if otlp := self.first_config.runtime.telemetry.otlp:
-            from seamreach.runtime.telemetry.spans import Spans
-
-            with self.first_config.document.locating():
-                spans = await Spans.open(otlp, self.resources.secrets)
+        if spans := await _open_spans(self.first_config, self.resources.secrets):
             self.resources.audit.observers.append(spans.observe)
             stack.push_async_callback(spans.aclose)
 
@@ -183,7 +182,22 @@ async def check_config(source: ConfigSource) -> Config:
     with closing(resources.secrets):
         snapshot = await _build_snapshot(config, resources, Equipment(), strict=True)
         await snapshot.catalog.aclose()
+        with config.document.locating():
+            for reference, path in list(resources.secrets.referenced.items()):
+                if path[:1] == ("cluster",):
+                    await resources.secrets.require(reference, path)
+        if spans := await _open_spans(config, resources.secrets):
+            await spans.aclose()
     return config
+
+
+async def _open_spans(config: Config, secrets: Secrets) -> "Spans | None":
+    if not (otlp := config.runtime.telemetry.otlp):
+        return None
+    from seamreach.runtime.telemetry.spans import Spans
+
+    with config.document.locating():
+        return await Spans.open(otlp, secrets)
 
 
 def _resources(config: Config, data: Path) -> Resources:

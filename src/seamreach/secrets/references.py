@@ -103,6 +103,13 @@ class Secrets:
             self._vault = Vault(self._vault_settings, folder=self._folder, resolve=self.resolve, redactor=self.redactor)
         return self._vault.secret(rest, path)
 
+    async def require(self, reference: str, path: KeyPath) -> str:
+        """Its value now. One that cannot be read is a mistake at `path`."""
+        try:
+            return await self.resolve(reference, path).read()
+        except SecretError as error:
+            raise ConfigError(str(error), path) from None
+
     def close(self) -> None:
         """Stops renewing the Vault token."""
         if self._vault:

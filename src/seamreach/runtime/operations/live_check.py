@@ -7,7 +7,7 @@ from time import monotonic
 
 from msgspec import Struct
 
-from seamreach.errors import ConfigError, KeyPath, SeamreachError
+from seamreach.errors import ConfigError, KeyPath
 from seamreach.llm.chunks import ModelError
 from seamreach.llm.messages import Message
 from seamreach.llm.request import ChatRequest
@@ -44,6 +44,8 @@ def live_checks(gateway: Gateway) -> list[Awaitable[Finding]]:
             checks[f"secret {reference}"] = partial(_read, gateway, reference, path)
     for name, system in gateway.resources.shared(Systems).by_name.items():
         checks[f"connector {name}"] = partial(_probe, gateway, system)
+    for name in gateway.snapshot.config.access.oidc:
+        checks[f"oidc {name}"] = partial(_fetch_keys, gateway, name)
     if cluster := gateway.snapshot.config.runtime.cluster:
         checks |= {"etcd": partial(_board, gateway)} if cluster.etcd else {}
     return [_timed(name, check) for name, check in checks.items()]
@@ -56,9 +58,9 @@ async def _timed(name: str, check: Check) -> Finding:
 
 async def _read(gateway: Gateway, reference: str, path: KeyPath) -> tuple[bool | None, str]:
     try:
-        await gateway.resources.secrets.resolve(reference, path).read()
-    except SeamreachError as error:
-        return False, str(ConfigError(str(error), path))
+        await gateway.resources.secrets.require(reference, path)
+    except ConfigError as error:
+        return False, str(error)
     return True, "it can be read"
 
 
@@ -105,6 +107,13 @@ async def _knock(system: System) -> tuple[bool | None, str]:
     if urls:
         return True, "it answers. Give `health.path` to check more than that."
     return None, "it has no probe, and a real call could change something."
+
+
+async def _fetch_keys(gateway: Gateway, name: str) -> tuple[bool | None, str]:
+    issuer = gateway.snapshot.config.access.oidc[name].issuer
+    if problem := await gateway.snapshot.directory.providers[issuer].fetch_keys():
+        return False, f"its keys cannot be fetched: {problem.rstrip('.')}. Check oidc.{name}."
+    return True, "its keys were fetched"
 
 
 async def _board(gateway: Gateway) -> tuple[bool | None, str]:

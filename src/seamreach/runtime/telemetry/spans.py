@@ -4,13 +4,14 @@ import asyncio
 from secrets import token_hex
 from typing import Any
 
-from seamreach.audit import ModelUse, Record
+from seamreach.audit import McpRequest, ModelUse, Record
 from seamreach.audit.outcomes import counted_name
 from seamreach.errors import import_extra
+from seamreach.reach.errors import JSON_RPC_CODE
 from seamreach.reach.names import tool_name
 from seamreach.runtime.settings import OtlpSettings
 from seamreach.secrets import Secrets
-from seamreach.traces import span_id, standard_trace_id
+from seamreach.traces import span_id, split_trace, standard_trace_id
 
 EXPORT_TIMEOUT_S = 5
 
@@ -36,9 +37,7 @@ class Spans:
     @classmethod
     async def open(cls, settings: OtlpSettings, secrets: Secrets) -> "Spans":
         place = ("telemetry", "otlp", "headers")
-        headers = {
-            name: await secrets.resolve(value, (*place, name)).read() for name, value in settings.headers.items()
-        }
+        headers = {name: await secrets.require(value, (*place, name)) for name, value in settings.headers.items()}
         return cls(settings, headers)
 
     def observe(self, record: Record) -> None:
@@ -46,9 +45,11 @@ class Spans:
         if trace % 2**64 >= self._sampled_below:  # by the trace, so that every node keeps the same ones
             return
 
-        def context(span: str, *, is_remote: bool = False) -> Any:
+        def context(span: str, *, is_remote: bool = False, trace: int = trace) -> Any:
             return api.SpanContext(trace, int(span, 16), is_remote, api.TraceFlags(api.TraceFlags.SAMPLED))
 
+        http_trace, http_span = split_trace(record.mcp.traceparent if record.mcp else None)
+        links = [context(http_span, is_remote=True, trace=int(http_trace, 16))] if http_trace and http_span else []
         start = int(record.started_at.timestamp() * 1e6) * 1000
         events = [
             *((step.at_ms, f"{step.stage} {step.verdict}", {}) for step in record.decisions),
@@ -70,6 +71,7 @@ class Spans:
             resource=self._resource,
             attributes={key: value for key, value in attributes.items() if value is not None},
             events=[self._sdk.Event(what, facts, start + int(at_ms * 1e6)) for at_ms, what, facts in events],
+            links=[api.Link(linked) for linked in links],
             kind=api.SpanKind.CLIENT if record.kind == "model" else api.SpanKind.SERVER,
             status=api.Status(api.StatusCode.UNSET if record.outcome in ("ok", "dry_run") else api.StatusCode.ERROR),
             start_time=start,
@@ -86,6 +88,7 @@ def _described(record: Record) -> tuple[str, dict[str, Any]]:
     attributes: dict[str, Any] = {
         "seamreach.request_id": record.request_id,
         "seamreach.tenant": record.tenant,
+        "seamreach.outcome": record.outcome,
         "gen_ai.agent.name": record.agent,
         "error.type": None if record.outcome in ("ok", "dry_run") else record.outcome,
     }
@@ -101,13 +104,25 @@ def _described(record: Record) -> tuple[str, dict[str, Any]]:
             "gen_ai.usage.output_tokens": use.output_tokens,
             "gen_ai.usage.cache_read.input_tokens": use.cache_read_tokens,
         }
-    tool = tool_name(known_name) if record.via == "mcp" and known_name else known_name
+    tool = tool_name(known_name) if record.mcp and known_name else known_name
     attributes |= {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": tool or None,
         "seamreach.connector": system or None,
     }
-    if record.via != "mcp":
+    if not record.mcp:  # at `/mcp` too, if the request was refused before it was read
         return f"execute_tool {tool}".strip(), attributes
-    attributes |= {"mcp.method.name": "tools/call", "error.type": attributes["error.type"] and "tool_error"}
-    return f"tools/call {tool}".strip(), attributes
+    return f"tools/call {tool}".strip(), attributes | _over_mcp(record.mcp, attributes["error.type"])
+
+
+def _over_mcp(request: McpRequest, error: str | None) -> dict[str, Any]:
+    code = str(JSON_RPC_CODE[error]) if error in JSON_RPC_CODE else None
+    return {
+        "mcp.method.name": "tools/call",
+        "mcp.protocol.version": request.version,
+        "jsonrpc.request.id": request.id,
+        "client.address": request.client,
+        "network.transport": "tcp" if request.client else "pipe",
+        "rpc.response.status_code": code,
+        "error.type": error if error in (None, "cancelled") else code or "tool_error",
+    }

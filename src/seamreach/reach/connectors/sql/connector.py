@@ -21,7 +21,6 @@ from seamreach.reach.exports.formats import FORMATS
 from seamreach.reach.identities.identity import Identity
 from seamreach.reach.policy.rules import rules_for
 from seamreach.reach.policy.sensitive import SensitiveFields
-from seamreach.secrets import SecretError
 
 MAX_ROWS = 1_000
 MAX_EXPORT_ROWS = 10_000_000
@@ -120,10 +119,7 @@ class SqlConnector(BaseConnector):
 
     async def _load_driver(self) -> None:
         url, place = self.settings.url, (*self.path, "url")
-        try:
-            url = url if dialect_of(url) else await self.resources.secrets.resolve(url, place).read()
-        except SecretError as error:
-            raise ConfigError(str(error), place) from None
+        url = url if dialect_of(url) else await self.resources.secrets.require(url, place)
         if (dialect := dialect_of(url)) is None:
             schemes = "sqlite://, postgresql://, mysql:// or clickhouse://"
             raise ConfigError(f"expected a URL that starts with {schemes}, such as sqlite:///warehouse.db.", place)
