@@ -17,15 +17,17 @@ import pytest
 import yaml
 from typer.main import get_command
 
-from seamreach import Seam
+from seamreach import Agent, Seam
 from seamreach.cli import COMMANDS, app_for
 from seamreach.cli.init import init
 from seamreach.config import load, parse
 from seamreach.reach.connectors import BUILT_IN, connector_type
 from seamreach.runtime.config import read_config
 from seamreach.runtime.operations.config_schema import config_schema
-from seamreach.testing import Call, Say
+from seamreach.testing import Call, Cut, Say, check_protocol
 from tests.support.cli import COMMAND, start
+from tests.support.downstream import Answer, downstream
+from tests.support.gateway import KEY, crm_config, running_gateway
 from tests.support.ports import free_port
 
 ROOT = Path(__file__).parents[1]
@@ -117,6 +119,48 @@ def test_python_examples_run_in_a_new_project(page, printed, scripted_provider, 
         else:
             exec(code, names)
     assert printed in capsys.readouterr().out
+
+
+async def run(example, names):
+    if running := eval(compile(example, "an example", "exec", TOP_LEVEL_AWAIT), names):
+        await running
+    return names
+
+
+async def test_a_model_can_be_added_as_the_page_says(scripted_provider, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    adapter, smoke_test = examples(ROOT / "docs/adding-a-model.md", "python")
+    answer = b'data: {"piece": "Hello"}\n\ndata: {"end": "done"}\n\n'
+    check_protocol((await run(adapter, {}))["PROTOCOL"], answers=[answer], failures=[b'data: {"error": "No."}\n\n'])
+    (tmp_path / "seamreach.yaml").write_text(json.dumps({"providers": {"acme": scripted_provider.config()}}))
+    scripted_provider.play(["Hello.", Say(calls=[Call("weather", {"city": "Oslo"})]), Cut(after="One")])
+    await run(smoke_test, {})
+
+
+async def test_examples_that_need_a_gateway_run(scripted_provider, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scripted_provider.play(lambda request: "Done.")
+    (tmp_path / "shop.db").touch()
+    export = {"query": "select :sql as asked", "effect": "read", "export": "csv"}
+    more = {
+        "connectors": {
+            "shop": {"type": "sql", "url": f"sqlite:///{tmp_path}/shop.db", "actions": {"data.export": export}}
+        },
+        "agents": {"support": {"allow": "*"}},
+    }
+    models = {"providers": {"anthropic": scripted_provider.config("anthropic")}, "models": {"fast": "anthropic/m"}}
+    async with (
+        downstream() as crm,
+        running_gateway(crm_config(crm.url, more), tmp_path) as served,
+        Seam(models) as seam,
+    ):
+        crm.default, names = Answer({"owner": {"id": 7}}), {"Agent": Agent, "seam": seam, "key": KEY}
+        for page in ("actions", "sql", "sessions", "providers"):
+            for example in examples(ROOT / f"docs/{page}.md", "python"):
+                names["reach"] = served.reach
+                await run(example.replace("http://127.0.0.1:8080", served.url), names)
+    assert (crm.requests[-1].json, names["reply"].text) == ({"owner": 7}, "Done.")
+    assert "select * from orders" in (tmp_path / "orders.csv").read_text()
 
 
 @pytest.mark.parametrize(
