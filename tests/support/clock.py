@@ -31,6 +31,11 @@ class _SkippingSelector(selectors.DefaultSelector):
         return events
 
 
+class _Loop(asyncio.SelectorEventLoop):
+    async def shutdown_default_executor(self, timeout=None):
+        await super().shutdown_default_executor()  # on this clock, a time limit would pass at once
+
+
 def on_fake_clock(test):
     """Runs an async test on the fake clock. It cannot use async fixtures, which live on another loop."""
 
@@ -61,7 +66,7 @@ def on_fake_clock(test):
             patch.setattr(asyncio.futures, "wrap_future", tracked)
             swap(there=True)
             try:
-                with asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(selector)) as runner:
+                with asyncio.Runner(loop_factory=lambda: _Loop(selector)) as runner:
                     runner.run(test(*arguments, **fixtures))
             finally:
                 swap(there=False)
