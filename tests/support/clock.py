@@ -32,7 +32,7 @@ class _SkippingSelector(selectors.DefaultSelector):
 
 
 class _Loop(asyncio.SelectorEventLoop):
-    async def shutdown_default_executor(self, timeout=None):
+    async def shutdown_default_executor(self, *_):
         await super().shutdown_default_executor()  # on this clock, a time limit would pass at once
 
 
