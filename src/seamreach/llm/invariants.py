@@ -8,6 +8,7 @@
 A chunk that breaks a rule is replaced by a finish of `error`, so a faulty source never looks like a finished one.
 """
 
+from operator import length_hint
 from typing import get_args
 
 from seamreach.llm.chunks import (
@@ -48,19 +49,17 @@ class Checker:
         return chunk if problem is None else self.broken(problem)
 
     def admit_all(self, batch: Batch) -> Batch:
-        admitted: Batch = []
-        open_blocks = self._deltas if self.usage is None else {}
-        for chunk in batch:
+        open_blocks, unread = self._deltas if self.usage is None else {}, iter(batch)
+        for chunk in unread:
             # Nearly every chunk is a good delta, for which a call would cost more than the check.
             if type(chunk) is BlockDelta and type(chunk.delta) is str and chunk.index in open_blocks:
                 open_blocks[chunk.index].append(chunk.delta)
-                admitted.append(chunk)
                 continue
-            admitted.append(self.admit(chunk))
+            self.admit(chunk)
             if self.finish is not None:
-                break
+                return [*batch[: -1 - length_hint(unread)], self.finish]
             open_blocks = self._deltas if self.usage is None else {}
-        return admitted
+        return batch
 
     def broken(self, problem: str) -> Finish:
         message = f"an adapter or interceptor broke the stream's rules: {problem}."

@@ -101,13 +101,29 @@ class ChatDecoder(Decoder):
     def read_event(self, payload: bytes) -> None:
         event = _read_event(payload)
         self._payload = payload
-        if event.usage:
-            self._counts.update(event.usage)
-        if event.error or event.x_groq or not event.choices:
+        if event.usage or event.error or event.x_groq or not event.choices:
             self._read_sidelines(event)
         for choice in event.choices or ():
-            if not choice.index:
-                self._read_choice(choice)
+            if choice.index:
+                continue
+            if choice.error:
+                raise self.error({"error": choice.error})
+            if (delta := choice.delta) is None:
+                delta = self._whole_completion(choice.message)
+            if delta.reasoning_content or delta.reasoning or delta.reasoning_text or delta.reasoning_details:
+                self._read_reasoning(delta)
+            if type(content := delta.content) is str and self._tags is None:
+                self.blocks.add_to_run("text", content)
+            elif content:
+                self._read_content(content)
+            if delta.tool_calls or delta.function_call or delta.refusal or delta.annotations:
+                self._read_rarer_fields(delta)
+            if choice.usage:
+                self._counts.update(choice.usage)
+            if choice.finish_reason:
+                self.report_reason(choice.finish_reason)
+            elif not content and delta in _EMPTY_DELTAS:
+                self.events -= 1
 
     def read_whole(self, body: bytes) -> None:
         self.read_event(body)
@@ -153,7 +169,8 @@ class ChatDecoder(Decoder):
 
     def _read_sidelines(self, event: _Event) -> None:
         groq = event.x_groq or _Groq()
-        self._counts.update(groq.usage or {})
+        for usage in filter(None, (event.usage, groq.usage)):
+            self._counts.update(usage)
         if error := event.error or groq.error:
             raise self.error({"error": error})
         if event.choices is None and is_error(msgspec.json.decode(self._payload)):
@@ -161,33 +178,13 @@ class ChatDecoder(Decoder):
         if not event.choices:
             self.events -= 1
 
-    def _read_choice(self, choice: _Choice) -> None:
-        if choice.error:
-            raise self.error({"error": choice.error})
-        delta = choice.delta
-        if delta is None and choice.message and not self.blocks.started:  # a whole completion
-            delta = choice.message
-            for position, call in enumerate(delta.tool_calls or ()):
-                call.index = position
-        if delta:
-            self._read_delta(delta)
-        if choice.usage:
-            self._counts.update(choice.usage)
-        if choice.finish_reason:
-            self.report_reason(choice.finish_reason)
-        elif delta is None or (not delta.content and delta in _EMPTY_DELTAS):
-            self.events -= 1
-
-    def _read_delta(self, delta: _Delta) -> None:
-        if delta.reasoning_content or delta.reasoning or delta.reasoning_text or delta.reasoning_details:
-            self._read_reasoning(delta)
-        content = delta.content
-        if type(content) is str and not self._tags:
-            self.blocks.add_to_run("text", content)
-        elif content:
-            self._read_content(content)
-        if delta.tool_calls or delta.function_call or delta.refusal or delta.annotations:
-            self._read_rarer_fields(delta)
+    def _whole_completion(self, message: _Delta | None) -> _Delta:
+        """Some servers answer with a `message`, and others repeat one after the deltas."""
+        if message is None or self.blocks.started:
+            return _Delta()
+        for position, call in enumerate(message.tool_calls or ()):
+            call.index = position
+        return message
 
     def _read_reasoning(self, delta: _Delta) -> None:
         from_details = "".join([self._details.add(detail) for detail in delta.reasoning_details or ()])
