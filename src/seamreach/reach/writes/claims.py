@@ -60,17 +60,18 @@ class NotApproved(Exception):
     """Another call used the approval first."""
 
 
-SELECT = f"SELECT {', '.join(Write._fields)} FROM writes WHERE tenant = $1 AND agent = $2"
-RELATED = f"{SELECT} AND request_id = $4 UNION ALL {SELECT} AND fingerprint = $3 AND hold IS NOT NULL"
+_ALL = f"SELECT {', '.join(Write._fields)} FROM writes"
+# The `||` rules out the primary key, on which a young PostgreSQL table would have all of an agent's writes read.
+_HOLDING = "tenant || '' = $1 AND agent || '' = $2 AND fingerprint = $3 AND hold IS NOT NULL"
+SELECT = f"{_ALL} WHERE tenant = $1 AND agent = $2"
+RELATED = f"{SELECT} AND request_id = $4 UNION ALL {_ALL} WHERE {_HOLDING}"
 _OWN = "tenant = $1 AND agent = $2 AND request_id = $3 AND id = $4"
 _INSERT = (
     "INSERT INTO writes (tenant, agent, fingerprint, request_id, id, hold, action, intent, claimed_at, busy_until,"
     " state) SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 'running' WHERE {} ON CONFLICT DO NOTHING RETURNING id"
 )
 _CLAIM_AGAIN = _INSERT.format("TRUE")
-_CLAIM = _INSERT.format(
-    "NOT EXISTS (SELECT 1 FROM writes WHERE tenant = $1 AND agent = $2 AND fingerprint = $3 AND hold IS NOT NULL)"
-)
+_CLAIM = _INSERT.format(f"NOT EXISTS (SELECT 1 FROM writes WHERE {_HOLDING})")
 
 
 def obstacle(rows: Iterable[Row], key: Key, *, repeat: bool) -> Write | None:
@@ -90,8 +91,7 @@ def take(claim: Claim) -> Transaction[Write | None]:
     while not (yield _CLAIM_AGAIN if claim.repeat else _CLAIM, values):
         if earlier := obstacle((yield RELATED, key), key, repeat=claim.repeat):
             return earlier
-        lapsed = "tenant = $1 AND agent = $2 AND fingerprint = $3 AND hold IS NOT NULL AND ended_at <= $4"
-        yield f"UPDATE writes SET hold = NULL WHERE {lapsed}", (*key[:3], time.time() - HOLD_S)
+        yield f"UPDATE writes SET hold = NULL WHERE {_HOLDING} AND ended_at <= $4", (*key[:3], time.time() - HOLD_S)
     if claim.needs_approval:
         claim.approval = yield from approvals.use(key)
         if claim.approval is None:
