@@ -36,6 +36,7 @@ bench: install
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.stores
 	$(BIN)/python -m benchmarks.console
+	$(BIN)/python -m benchmarks.scale soak
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""How one worker holds up: memory, open streams, durable writes, large configs and overload.
+"""How one worker holds up: memory, open streams, durable writes, large configs, overload and commands.
 
 Run it from the checkout: `python -m benchmarks.scale [name ...]`. `soak` runs only when it is named.
 """
@@ -9,6 +9,7 @@ import random
 import re
 import resource
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -16,6 +17,7 @@ from contextlib import suppress
 
 import uvloop
 
+from benchmarks.peers.compare import BIN
 from benchmarks.rig import ADMIN_KEY, READ, Rig, chat, rig, write
 
 CHAT, INVOKE = "/v1/chat/completions", "/v1/invoke"
@@ -91,6 +93,22 @@ async def overload() -> None:
             print(f"{callers:,} callers with 200 KB prompts: statuses {dict(statuses)}, {gateway.memory_mb:.0f} MB")
 
 
+async def commands() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        await _command_ms(folder, "init")
+        for command in ("--help", "check"):
+            print(
+                f"seamreach {command}: {statistics.median([await _command_ms(folder, command) for _ in range(5)]):.0f} ms"
+            )
+
+
+async def _command_ms(folder: str, command: str) -> float:
+    started = time.perf_counter()
+    process = await asyncio.create_subprocess_exec(BIN / "seamreach", command, cwd=folder, stdout=subprocess.DEVNULL)
+    assert await process.wait() == 0
+    return (time.perf_counter() - started) * 1000
+
+
 async def soak(minutes: int = 20) -> None:
     """Reads, writes, streams, mistakes, and callers that hang up."""
     async with rig(show_log=False) as gateway:
@@ -120,5 +138,5 @@ async def _tasks(gateway: Rig) -> int:
 
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    for name in sys.argv[1:] or ("streams", "writes", "configs", "overload"):
+    for name in sys.argv[1:] or ("streams", "writes", "configs", "overload", "commands"):
         uvloop.run(globals()[name]())
