@@ -97,9 +97,8 @@ async def commands() -> None:
     with tempfile.TemporaryDirectory() as folder:
         await _command_ms(folder, "init")
         for command in ("--help", "check"):
-            print(
-                f"seamreach {command}: {statistics.median([await _command_ms(folder, command) for _ in range(5)]):.0f} ms"
-            )
+            times = [await _command_ms(folder, command) for _ in range(5)]
+            print(f"seamreach {command}: {statistics.median(times):.0f} ms")
 
 
 async def _command_ms(folder: str, command: str) -> float:
