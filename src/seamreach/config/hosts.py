@@ -1,4 +1,4 @@
-"""Which hosts a password may go to without TLS, unless the config says otherwise."""
+"""The hosts that are this machine: a password may go to them without TLS, and their pages may call `/mcp`."""
 
 LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
 

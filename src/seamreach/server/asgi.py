@@ -1,6 +1,7 @@
 """Reading a request and writing an answer, in plain ASGI."""
 
 import math
+from collections.abc import Mapping
 
 import msgspec
 from starlette.requests import ClientDisconnect
@@ -11,6 +12,7 @@ from seamreach.access.callers import Caller
 from seamreach.reach.envelope import Failure
 from seamreach.reach.errors import HTTP_STATUS, ReachError
 from seamreach.server.capacity import NoRoomError, Seat
+from seamreach.traces import valid_traceparent
 
 encode = msgspec.json.Encoder().encode
 _JSON = (b"content-type", b"application/json")
@@ -24,6 +26,11 @@ def headers_of(scope: Scope) -> dict[bytes, bytes]:
     """The first value of each of the request's headers."""
     headers: dict[bytes, bytes] = scope.get(_HEADERS) or scope.setdefault(_HEADERS, dict(reversed(scope["headers"])))
     return headers
+
+
+def traceparent_in(headers: Mapping[bytes, bytes]) -> str | None:
+    value = headers.get(b"traceparent")
+    return valid_traceparent(value.decode("latin-1")) if value else None
 
 
 def caller_headers(caller: Caller | None) -> list[tuple[bytes, bytes]]:

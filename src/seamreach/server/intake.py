@@ -8,18 +8,12 @@ from seamreach.reach.call import Call
 from seamreach.reach.envelope import salvage_envelope
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
-from seamreach.server.asgi import SEAT, headers_of, read_body
+from seamreach.server.asgi import SEAT, read_body
 from seamreach.server.auth import is_signed, require_agent
 from seamreach.server.capacity import NoRoomError
-from seamreach.traces import valid_traceparent
 
 # Enough to find the request id for the record of the refusal.
 MAX_STRANGER_BYTES = 16_000
-
-
-def traceparent_in(scope: Scope) -> str | None:
-    value = headers_of(scope).get(b"traceparent")
-    return valid_traceparent(value.decode("latin-1")) if value else None
 
 
 async def caller_and_body(

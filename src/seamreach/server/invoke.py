@@ -11,9 +11,9 @@ from seamreach.reach.envelope import MAX_BYTES, Label, Success, decode_envelope,
 from seamreach.reach.errors import ReachError
 from seamreach.reach.pipeline import Pipeline
 from seamreach.runtime.gateway import Gateway
-from seamreach.server.asgi import encode, error_response, headers_of, send_json
+from seamreach.server.asgi import encode, error_response, headers_of, send_json, traceparent_in
 from seamreach.server.departure import Departure
-from seamreach.server.intake import caller_and_body, traceparent_in
+from seamreach.server.intake import caller_and_body
 
 
 class Invoke:
@@ -25,10 +25,11 @@ class Invoke:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             caller, body = await caller_and_body(self._gateway, scope, receive, limit=MAX_BYTES, via="http")
-            pipeline, key = self._gateway.snapshot.pipeline, headers_of(scope).get(b"idempotency-key")
+            pipeline, headers = self._gateway.snapshot.pipeline, headers_of(scope)
+            key = headers.get(b"idempotency-key")
             default_id = None if key is None else await _as_request_id(key, pipeline, caller, body)
             with Departure(receive) as departure:
-                answer = await self._answer(pipeline, caller, body, departure, traceparent_in(scope), default_id)
+                answer = await self._answer(pipeline, caller, body, departure, traceparent_in(headers), default_id)
         except ReachError as error:
             await error_response(error)(scope, receive, send)
         except ClientDisconnect:

@@ -11,8 +11,7 @@ from typing import Literal, NamedTuple
 
 from seamreach.reach.writes import approvals
 from seamreach.reach.writes.intent import Key
-from seamreach.store import Row, Transaction
-from seamreach.store.interface import Alone
+from seamreach.store import Alone, Row, Transaction
 
 GRACE_S = 5.0
 """After its deadline, for a write to be settled by its own process."""

@@ -7,6 +7,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from seamreach.config.hosts import LOCAL_HOSTS
 from seamreach.reach.envelope import MAX_BYTES
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
@@ -15,7 +16,6 @@ from seamreach.server.departure import Departure
 from seamreach.server.intake import caller_and_body
 from seamreach.server.mcp.exchange import Exchange
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _METADATA = "/.well-known/oauth-protected-resource/mcp"
 
 
@@ -72,6 +72,6 @@ def _own_url(gateway: Gateway, request: Request, path: str) -> str:
 
 def _is_local(origin: bytes) -> bool:
     try:
-        return urlsplit(origin.decode("latin-1")).hostname in _LOOPBACK
+        return urlsplit(origin.decode("latin-1")).hostname in LOCAL_HOSTS
     except ValueError:
         return False

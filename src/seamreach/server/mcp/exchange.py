@@ -15,7 +15,7 @@ from seamreach.reach.call import Call
 from seamreach.reach.envelope import MAX_BYTES, Envelope
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Snapshot
-from seamreach.server.asgi import encode
+from seamreach.server.asgi import encode, traceparent_in
 from seamreach.server.mcp import messages, tools
 from seamreach.server.mcp.messages import HANDSHAKE_VERSIONS, MODERN, Message, Meta, Params, RpcError
 from seamreach.traces import valid_traceparent
@@ -116,9 +116,8 @@ class Exchange:
         name, meta, snapshot = params.name, params.meta or _NO_META, self._snapshot
         if not name or len(name) > 256 or not name.isprintable():
             raise RpcError(messages.INVALID_PARAMS, "params.name must be the name of a tool.")
-        action, header = snapshot.catalog.tools.get(name), self._headers.get(b"traceparent")
+        action, http_trace = snapshot.catalog.tools.get(name), traceparent_in(self._headers)
         own_trace = valid_traceparent(meta.traceparent) if meta.traceparent else None
-        http_trace = valid_traceparent(header.decode("latin-1")) if header else None
         # A JSON-RPC id is never a request id: clients reuse them, and repeat a call under a new one.
         envelope = Envelope(action.name if action else name, params.arguments, meta.request_id, context=meta.context)
         call = Call(envelope, via="mcp", trace=own_trace or http_trace)

@@ -17,8 +17,8 @@ from seamreach.net import is_header_value
 from seamreach.reach.errors import ReachError
 from seamreach.reach.policy.redaction import redaction
 from seamreach.runtime.gateway import Gateway
-from seamreach.server.asgi import headers_of
-from seamreach.server.intake import caller_and_body, traceparent_in
+from seamreach.server.asgi import headers_of, traceparent_in
+from seamreach.server.intake import caller_and_body
 from seamreach.server.models.protocols import ClientProtocol
 from seamreach.traces import split_trace
 
@@ -56,7 +56,7 @@ async def admit(
     headers = headers_of(scope)
     if (beta := protocol.beta_header) in headers:  # a list, which may come on several lines
         headers[beta] = b",".join([value for name, value in scope["headers"] if name == beta])
-    trace_id, too_large = traceparent_in(scope), len(body) > MAX_BYTES
+    trace_id, too_large = traceparent_in(headers), len(body) > MAX_BYTES
     try:
         if too_large:
             raise SeamreachError(f"the request is over {MAX_BYTES >> 20} MiB. Send fewer or smaller images and files.")
