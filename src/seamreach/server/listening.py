@@ -3,6 +3,7 @@
 import errno
 import os
 import socket
+from contextlib import suppress
 
 from seamreach.errors import SeamreachError
 
@@ -24,6 +25,16 @@ def listen(host: str, port: int) -> socket.socket:
     # Connections inherit this. asyncio's own loop would not set it, as this socket names no protocol.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def close_taking_queued(listener: socket.socket) -> list[socket.socket]:
+    """Closes it, and gives the connections that were waiting to be accepted, which closing alone would reset."""
+    queued: list[socket.socket] = []
+    with listener, suppress(OSError):
+        listener.setblocking(False)
+        while len(queued) < BACKLOG:
+            queued.append(listener.accept()[0])
+    return queued
 
 
 def url_of(listener: socket.socket, host: str | None = None) -> str:

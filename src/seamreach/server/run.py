@@ -7,13 +7,14 @@ import signal
 import socket
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 
 import uvicorn
 
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.app import create_app
 from seamreach.server.connection import Connection
-from seamreach.server.listening import BACKLOG, listen, url_of
+from seamreach.server.listening import BACKLOG, close_taking_queued, listen, url_of
 
 CLUSTER_NOTICE_MS = 2000
 LAST_ARRIVALS_S = 0.25
@@ -36,10 +37,22 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # uvicorn closes a connection whose request it has not read yet, so the last ones get a moment to send it.
-        if notice_s := self.config.timeout_lame_duck:
+        if sockets and (notice_s := self.config.timeout_lame_duck):
+            await asyncio.gather(
+                super().shutdown(sockets), self._stop_listening(sockets[0], notice_s - LAST_ARRIVALS_S)
+            )
+        else:
+            await super().shutdown(sockets)
+
+    async def _stop_listening(self, listener: socket.socket, after_s: float) -> None:
+        with listener.dup() as kept_open:
+            await asyncio.sleep(after_s)
             for server in self.servers:
-                asyncio.get_running_loop().call_later(notice_s - LAST_ARRIVALS_S, server.close)
-        await super().shutdown(sockets)
+                server.close()
+            queued = close_taking_queued(kept_open)
+        serve = partial(Connection, config=self.config, server_state=self.server_state, app_state=self.lifespan.state)
+        for accepted in queued:
+            await asyncio.get_running_loop().connect_accepted_socket(serve, accepted)
 
 
 @asynccontextmanager
