@@ -15,7 +15,7 @@ from time import perf_counter
 
 from playwright.async_api import Browser, Page, async_playwright
 
-from seamreach.audit import Decision, Record
+from seamreach.governance.audit import Decision, Record
 from seamreach.runtime.gateway import Gateway
 from tests.support.browser import OFFLINE
 from tests.support.downstream import downstream

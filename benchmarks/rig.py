@@ -17,7 +17,7 @@ import aiohttp
 import psutil
 
 from benchmarks.peers.compare import BIN, HERE, KEY, free_port, running
-from seamreach.config.document import overlay
+from seamreach.core.config.document import overlay
 
 ADMIN_KEY = "bench-admin-0123456789abcdef"
 READ = {"action": "crm.read0", "params": {"id": "C-1"}}

@@ -18,9 +18,9 @@ import psutil
 import uvloop
 
 from benchmarks.rig import ADMIN_KEY, READ, Rig, chat, rig, write
-from seamreach.audit import Record
-from seamreach.store.sqlite import SqliteStore
-from seamreach.store.statements import one
+from seamreach.core.store.sqlite import SqliteStore
+from seamreach.core.store.statements import one
+from seamreach.governance.audit import Record
 from tests.support.databases import Database, postgres_folder, running_postgres
 from tests.support.ports import free_port
 

@@ -3,7 +3,7 @@ from contextvars import ContextVar
 
 import pytest
 
-from seamreach.alarms import Alarm, TimeLimit
+from seamreach.core.alarms import Alarm, TimeLimit
 from tests.support.clock import on_fake_clock
 
 

@@ -14,7 +14,7 @@ _EXPORTS = {
     "agent.sessions.interface": ["SessionConflict", "SessionError", "SessionStore"],
     "agent.sessions.sql": ["SqlSessions"],
     "agent.sse": ["to_sse"],
-    "errors": ["ConfigError", "SeamreachError"],
+    "core.errors": ["ConfigError", "SeamreachError"],
     "llm.chunks": ["BlockDelta", "BlockEnd", "BlockStart", "Failure", "Finish", "ModelError", "StreamChunk", "Usage"],
     "llm.interceptors.guard": ["OutputGuard"],
     "llm.messages": [

@@ -11,8 +11,8 @@ from seamreach.agent.sessions.interface import SessionError as SessionError
 from seamreach.agent.sessions.interface import SessionStore as SessionStore
 from seamreach.agent.sessions.sql import SqlSessions as SqlSessions
 from seamreach.agent.sse import to_sse as to_sse
-from seamreach.errors import ConfigError as ConfigError
-from seamreach.errors import SeamreachError as SeamreachError
+from seamreach.core.errors import ConfigError as ConfigError
+from seamreach.core.errors import SeamreachError as SeamreachError
 from seamreach.llm.chunks import BlockDelta as BlockDelta
 from seamreach.llm.chunks import BlockEnd as BlockEnd
 from seamreach.llm.chunks import BlockStart as BlockStart

@@ -8,7 +8,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
-from seamreach.access.signatures import RequestSigner
+from seamreach.governance.access.signatures import RequestSigner
 from seamreach.reach.envelope import Envelope
 from seamreach.reach.remote import RemoteGateway
 from tests.support.cli import seamreach

@@ -12,8 +12,8 @@ from pydantic import BaseModel
 from seamreach import Reach
 from seamreach.cli.importing import openapi_config
 from seamreach.cli.importing.openapi_document import Document
-from seamreach.errors import SeamreachError
-from seamreach.schema.validation import Validator
+from seamreach.core.errors import SeamreachError
+from seamreach.core.schema.validation import Validator
 from tests.support.cli import seamreach
 from tests.support.downstream import until
 from tests.support.gateway import refusal

@@ -1,7 +1,7 @@
 import pytest
 
-from seamreach.config import Section, parse
-from seamreach.errors import ConfigError
+from seamreach.core.config import Section, parse
+from seamreach.core.errors import ConfigError
 
 
 class Sample(Section):

@@ -5,7 +5,7 @@ import pytest
 
 from seamreach import ConfigError, Seam
 from seamreach.cli.importing.output import write_config
-from seamreach.config import load
+from seamreach.core.config import load
 
 
 @pytest.fixture

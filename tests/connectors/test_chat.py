@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from seamreach.errors import ConfigError
-from seamreach.reach.connectors.chat.services import SERVICES
+from seamreach.connectors.chat.services import SERVICES
+from seamreach.core.errors import ConfigError
 from tests.support.chats import TOKEN, chat
 from tests.support.downstream import HANG, RESET, Answer, until
 from tests.support.gateway import refusal

@@ -1,6 +1,6 @@
 import pytest
 
-from seamreach.errors import ConfigError
+from seamreach.core.errors import ConfigError
 from tests.support.downstream import until
 from tests.support.gateway import refusal
 from tests.support.mailboxes import USER, mailbox

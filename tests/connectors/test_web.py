@@ -11,8 +11,8 @@ from aiohttp import web
 from aiohttp.abc import AbstractResolver
 from yarl import URL
 
-from seamreach.net import AddressGuard
-from seamreach.reach.connectors.web.connector import WebConnector
+from seamreach.connectors.web.connector import WebConnector
+from seamreach.core.net import AddressGuard
 from tests.support.downstream import Answer, downstream
 from tests.support.gateway import refusal
 

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from seamreach.limits.breaker import Breaker
+from seamreach.governance.limits.breaker import Breaker
 from tests.support.clock import on_fake_clock
 
 

@@ -7,13 +7,13 @@ from datetime import datetime
 import pytest
 
 from seamreach import ConfigError
-from seamreach.config import parse
-from seamreach.limits.quotas import BudgetExhausted, Quotas, Unpriced
-from seamreach.limits.quotas.account import Account
-from seamreach.limits.quotas.budgets import period_around
-from seamreach.limits.settings import BudgetSettings
-from seamreach.store import StoreError
-from seamreach.store.sqlite import SqliteStore
+from seamreach.core.config import parse
+from seamreach.core.store import StoreError
+from seamreach.core.store.sqlite import SqliteStore
+from seamreach.governance.limits.quotas import BudgetExhausted, Quotas, Unpriced
+from seamreach.governance.limits.quotas.account import Account
+from seamreach.governance.limits.quotas.budgets import period_around
+from seamreach.governance.limits.settings import BudgetSettings
 from tests.support.clock import on_fake_clock
 
 

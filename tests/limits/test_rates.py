@@ -3,8 +3,8 @@ from collections import Counter
 
 import pytest
 
-from seamreach.limits.rates import Rate
-from seamreach.limits.settings import RateSettings
+from seamreach.governance.limits.rates import Rate
+from seamreach.governance.limits.settings import RateSettings
 from tests.support.clock import on_fake_clock
 
 

@@ -1,7 +1,7 @@
 import asyncio
 import random
 
-from seamreach.limits.slots import Slots
+from seamreach.governance.limits.slots import Slots
 
 
 async def queue(slots, *callers):

@@ -10,7 +10,7 @@ import trustme
 import uvloop
 from yarl import URL
 
-from seamreach.net import HttpClient, NetworkError, read_at_most
+from seamreach.core.net import HttpClient, NetworkError, read_at_most
 from tests.support.wire import CLOSE, END, RESET, STALL, Wire, head, piece, until, whole
 
 LONG = b"one line of many\n" * 150_000

@@ -6,7 +6,7 @@ from contextlib import aclosing
 import pytest
 from yarl import URL
 
-from seamreach.net import HttpClient, NetworkError
+from seamreach.core.net import HttpClient, NetworkError
 from tests.support.wire import CLOSE, END, RESET, STALL, Wire, head, piece, until, whole
 
 

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from seamreach.cli.terminal import print_table
-from seamreach.errors import ConfigError
+from seamreach.core.errors import ConfigError
 from seamreach.runtime.gateway import check_config
 from tests.support.cli import imports_of, seamreach, start
 from tests.support.downstream import downstream

@@ -4,9 +4,9 @@ from datetime import datetime
 
 import pytest
 
-from seamreach.access.policies import PolicySettings
-from seamreach.config import parse
-from seamreach.errors import ConfigError
+from seamreach.core.config import parse
+from seamreach.core.errors import ConfigError
+from seamreach.governance.access.policies import PolicySettings
 from seamreach.reach.policy.hours import Hours
 from seamreach.reach.policy.values import AllowedValues
 from tests.support.downstream import Answer, downstream

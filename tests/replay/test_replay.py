@@ -7,7 +7,7 @@ from aiohttp.test_utils import TestServer
 from msgspec import UNSET
 
 from seamreach import ConfigError, Reach
-from seamreach.config import Patterns
+from seamreach.core.config import Patterns
 from seamreach.reach.replay.differences import differences
 from tests.support.cli import seamreach
 from tests.support.gateway import TOKEN, crm_config, refusal

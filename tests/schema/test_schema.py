@@ -4,8 +4,8 @@ import msgspec
 import pydantic
 import pytest
 
-from seamreach.schema.python_types import decode_as, encode, schema_of
-from seamreach.schema.validation import MAX_PROBLEM_LENGTH, MAX_PROBLEMS, SchemaError, Validator, closed
+from seamreach.core.schema.python_types import decode_as, encode, schema_of
+from seamreach.core.schema.validation import MAX_PROBLEM_LENGTH, MAX_PROBLEMS, SchemaError, Validator, closed
 
 
 class Contact(pydantic.BaseModel):

@@ -5,8 +5,8 @@ from urllib.parse import quote
 
 import pytest
 
-from seamreach.secrets import REDACTED, Redactor
-from seamreach.secrets.logs import scrubbing_logs
+from seamreach.core.secrets import REDACTED, Redactor
+from seamreach.core.secrets.logs import scrubbing_logs
 
 SECRET = 'plänted/"+0123456789'
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from seamreach import ConfigError
-from seamreach.secrets import Secrets
+from seamreach.core.secrets import Secrets
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import pytest
 import trustme
 from aiohttp import web
 
-from seamreach.secrets import SecretError, Secrets
-from seamreach.secrets.settings import VaultSettings
+from seamreach.core.secrets import SecretError, Secrets
+from seamreach.core.secrets.settings import VaultSettings
 
 
 async def answer(request):

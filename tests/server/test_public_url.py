@@ -3,7 +3,7 @@ import json
 import pytest
 
 from seamreach import ConfigError
-from seamreach.access.signatures import RequestSigner
+from seamreach.governance.access.signatures import RequestSigner
 from seamreach.runtime.gateway import check_config
 from tests.support.downstream import downstream
 from tests.support.gateway import crm_config, running_gateway

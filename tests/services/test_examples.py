@@ -13,7 +13,7 @@ from subprocess import PIPE
 import pytest
 from ruamel.yaml import YAML
 
-from seamreach.config.document import overlay
+from seamreach.core.config.document import overlay
 from seamreach.testing import Call, Say, ScriptedProvider
 from tests.support import brokers, databases, mailboxes
 from tests.support.chats import chat

@@ -7,9 +7,9 @@ import pytest
 import trustme
 
 from seamreach import ConfigError, Reach
+from seamreach.core.store import StoreError
+from seamreach.core.store.postgres import PostgresStore
 from seamreach.runtime.gateway import check_config
-from seamreach.store import StoreError
-from seamreach.store.postgres import PostgresStore
 from tests.sql.scenarios import config
 from tests.support.databases import (  # noqa: F401
     clickhouse_server,
@@ -45,7 +45,7 @@ def server(request, tmp_path_factory):
 
 @pytest.fixture
 def ask(tmp_path, monkeypatch):
-    monkeypatch.setattr("seamreach.config.hosts.LOCAL_HOSTS", ())
+    monkeypatch.setattr("seamreach.core.config.hosts.LOCAL_HOSTS", ())
 
     async def ask(url, sql="select 1", action="query"):
         async with Reach.local(config(url), agent="analyst", data=tmp_path) as reach:

@@ -6,8 +6,8 @@ from contextlib import closing
 import hvac
 import pytest
 
-from seamreach.secrets import SecretError, Secrets
-from seamreach.secrets.settings import VaultSettings
+from seamreach.core.secrets import SecretError, Secrets
+from seamreach.core.secrets.settings import VaultSettings
 from tests.support.ports import free_port
 from tests.support.servers import answers, environment, running
 

@@ -10,11 +10,11 @@ import aiohttp
 import pytest
 import trustme
 
+from seamreach.core.secrets import Secrets
+from seamreach.core.store import board as boards
+from seamreach.core.store.polled_board import PolledBoard
+from seamreach.core.store.settings import ClusterSettings, EtcdSettings
 from seamreach.runtime.storage import make_board
-from seamreach.secrets import Secrets
-from seamreach.store import board as boards
-from seamreach.store.polled_board import PolledBoard
-from seamreach.store.settings import ClusterSettings, EtcdSettings
 from tests.support.cluster import Server, running_etcd
 from tests.support.downstream import until
 from tests.support.ports import free_port

@@ -1,5 +1,5 @@
-from seamreach.audit import log
-from seamreach.store.statements import one
+from seamreach.core.store.statements import one
+from seamreach.governance.audit import log
 from tests.support.downstream import downstream
 from tests.support.gateway import crm_config, refusal, running_gateway
 

@@ -1,6 +1,6 @@
 import pytest
 
-from seamreach.store.postgres_tls import needs_verifying
+from seamreach.core.store.postgres_tls import needs_verifying
 
 
 @pytest.mark.parametrize(

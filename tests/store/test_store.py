@@ -3,9 +3,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from seamreach.audit import AuditLog, Record, log
-from seamreach.store import CommitInDoubt, StoreError
-from seamreach.store.statements import insert, one
+from seamreach.core.store import CommitInDoubt, StoreError
+from seamreach.core.store.statements import insert, one
+from seamreach.governance.audit import AuditLog, Record, log
 from tests.support.stores import make_store, postgres_server  # noqa: F401
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 import aiohttp
 
-from seamreach.config.document import overlay
+from seamreach.core.config.document import overlay
 from tests.support.cli import COMMAND
 from tests.support.databases import postgres_folder, running_postgres
 from tests.support.gateway import Served

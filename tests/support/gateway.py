@@ -10,7 +10,7 @@ import aiohttp
 import pytest
 
 from seamreach import Reach, ReachError
-from seamreach.config.document import overlay
+from seamreach.core.config.document import overlay
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.run import serving
 from tests.support.cli import start

@@ -4,9 +4,9 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from seamreach.core.secrets import Secrets
+from seamreach.core.store.settings import ClusterSettings
 from seamreach.runtime import storage
-from seamreach.secrets import Secrets
-from seamreach.store.settings import ClusterSettings
 from tests.support.databases import postgres_server  # noqa: F401
 
 STORES = ["sqlite", pytest.param("postgres", marks=pytest.mark.services)]

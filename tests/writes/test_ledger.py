@@ -4,11 +4,11 @@ import time
 
 import pytest
 
+from seamreach.core.store import CommitInDoubt
 from seamreach.reach.announcer import Announcer
 from seamreach.reach.upkeep import Upkeep
 from seamreach.reach.writes.ledger import write_state
 from seamreach.runtime.gateway import Gateway
-from seamreach.store import CommitInDoubt
 from tests.support.cli import seamreach
 from tests.support.downstream import HANG, RESET, Answer, downstream, until
 from tests.support.gateway import ADMIN_KEY, TOKEN, crm_config, running_gateway
@@ -176,7 +176,7 @@ async def test_retention_goes_on_after_a_file_that_it_cannot_remove(tmp_path, mo
 
 
 async def test_retention_keeps_recent_and_unknown_writes(crm, tmp_path, monkeypatch):
-    monkeypatch.setattr("seamreach.store.pruning.STEP_ROWS", 2)
+    monkeypatch.setattr("seamreach.core.store.pruning.STEP_ROWS", 2)
     crm.script(RESET)
     async with running_gateway(crm_config(crm.url), tmp_path) as served:
         for number in range(6):

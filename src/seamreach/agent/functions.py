@@ -11,11 +11,11 @@ import msgspec
 
 from seamreach.agent.docstrings import read_docstring
 from seamreach.agent.tools import CallContext, bad_arguments
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
+from seamreach.core.schema.python_types import decode_as, schema_of
+from seamreach.core.schema.validation import SchemaError, Validator
 from seamreach.llm.fitting.names import PORTABLE_NAME
 from seamreach.llm.request import Tool
-from seamreach.schema.python_types import decode_as, schema_of
-from seamreach.schema.validation import SchemaError, Validator
 
 DEPS = "deps"
 

@@ -20,12 +20,12 @@ from seamreach.agent.sessions.files import FileSessions
 from seamreach.agent.sessions.interface import SessionStore
 from seamreach.agent.steps import Events, Steps
 from seamreach.agent.tools import AgentTool, Toolbox
-from seamreach.errors import SeamreachError, suggest
+from seamreach.core.errors import SeamreachError, suggest
+from seamreach.core.traces import current_traceparent
 from seamreach.llm.chunks import Usage
 from seamreach.llm.messages import ContentBlock, Message
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import ChatModel
-from seamreach.traces import current_traceparent
 
 if TYPE_CHECKING:
     from seamreach.runtime.reach import Reach

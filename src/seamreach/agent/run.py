@@ -7,7 +7,7 @@ from typing import Any
 from seamreach.agent.aborting import AbortSignal
 from seamreach.agent.entries import Turn
 from seamreach.agent.events import AgentEvent, Done
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 from seamreach.llm.chunks import Failure, Finish, ModelError
 from seamreach.llm.reply import OutputError
 

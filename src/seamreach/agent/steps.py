@@ -14,7 +14,7 @@ from seamreach.agent.entries import RunEnded, RunResumed, RunStarted, Turn
 from seamreach.agent.events import AgentEvent, Done
 from seamreach.agent.journal import Journal
 from seamreach.agent.run import why_unfinished
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 from seamreach.llm.chunks import Failure, Finish, ModelError, Usage
 from seamreach.llm.messages import Message
 from seamreach.llm.reply import OutputError, Reply

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import msgspec
 
 from seamreach.agent.events import ToolOutcome
-from seamreach.errors import SeamreachError, suggest
+from seamreach.core.errors import SeamreachError, suggest
 from seamreach.llm.messages import Message, Text, ToolCall, ToolResult
 from seamreach.llm.request import Tool
 

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 
 COMMANDS = (
     "demo",

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from seamreach.cli.options import ConfigOption, JsonOption, ModelOption, SystemOption, config_files
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 
 if TYPE_CHECKING:
     from seamreach.llm.reply import Reply

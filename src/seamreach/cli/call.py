@@ -14,7 +14,7 @@ from seamreach.cli.options import (
     JsonOption,
     local_agent,
 )
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 
 if TYPE_CHECKING:
     from seamreach.runtime.reach import Reach
@@ -39,8 +39,8 @@ def call(
     json: JsonOption = False,
 ) -> None:
     """Call one action as an agent, and print its result."""
-    from seamreach.audit import new_request_id
     from seamreach.cli.terminal import note, print_json, run
+    from seamreach.governance.audit import new_request_id
     from seamreach.reach.envelope import Failure
     from seamreach.reach.errors import ReachError
     from seamreach.runtime.reach import Reach

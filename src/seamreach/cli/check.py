@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from seamreach.cli.options import ConfigOption, DataOption, JsonOption, config_files
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 
 if TYPE_CHECKING:
     from seamreach.runtime.operations.live_check import Finding

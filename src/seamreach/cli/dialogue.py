@@ -12,7 +12,7 @@ from seamreach.agent.events import Done
 from seamreach.cli.answers import describe_usage
 from seamreach.cli.terminal import note, print_error
 from seamreach.cli.turns import TurnPrinter
-from seamreach.errors import SeamreachError, suggest
+from seamreach.core.errors import SeamreachError, suggest
 from seamreach.llm.chunks import Usage
 from seamreach.llm.messages import Message
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from seamreach.cli.terminal import print_json, say
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 from seamreach.llm.explain import Explanation
 from seamreach.runtime.seam import Seam
 

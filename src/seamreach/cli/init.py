@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from seamreach.cli.options import DEFAULT_CONFIG, DEFAULT_DATA
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 
 NEXT_STEPS = (
     ("Check the config, now and after each edit", "seamreach check"),

@@ -9,12 +9,12 @@ import typer
 
 from seamreach.cli.operating import KeyOption, UrlOption, is_remote, local_store, remote_gateway
 from seamreach.cli.options import ConfigOption, DataOption, JsonOption, config_files
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 
 if TYPE_CHECKING:
-    from seamreach.access.keys import KeyInfo, KeyRequest
-    from seamreach.audit import Record
-    from seamreach.store import Store
+    from seamreach.core.store import Store
+    from seamreach.governance.access.keys import KeyInfo, KeyRequest
+    from seamreach.governance.audit import Record
 
 T = TypeVar("T")
 
@@ -42,8 +42,8 @@ def create(
     """Make a key, and print it. It cannot be shown again."""
     import msgspec
 
-    from seamreach.access.keys import KeyInfo, KeyRequest
     from seamreach.cli.terminal import note, print_json, run
+    from seamreach.governance.access.keys import KeyInfo, KeyRequest
 
     wanted = KeyRequest(
         name=name, agent=agent, role=role, operator=operator, tenant=tenant, expires_in_s=_life(expires)
@@ -69,8 +69,8 @@ def list_keys(
     json: JsonOption = False,
 ) -> None:
     """List the stored keys, without their values."""
-    from seamreach.access.keys import KeyInfo, KeyStore
     from seamreach.cli.terminal import out, print_json, print_table, run
+    from seamreach.governance.access.keys import KeyInfo, KeyStore
 
     async def local() -> list[KeyInfo]:
         async with local_store(config, data) as store:
@@ -97,8 +97,8 @@ def revoke(
     json: JsonOption = False,
 ) -> None:
     """Revoke a key. Every gateway on the store refuses it within a second."""
-    from seamreach.access.keys import KeyInfo
     from seamreach.cli.terminal import print_json, run, say
+    from seamreach.governance.access.keys import KeyInfo
 
     revoked = run(
         _ask(url, key, f"/{quote(name, safe='')}/revoke", KeyInfo, b"{}")
@@ -112,7 +112,7 @@ def revoke(
 
 
 async def _create(wanted: "KeyRequest", config: list[Path] | None, data: Path | None) -> "KeyInfo":
-    from seamreach.access.keys import KeyStore
+    from seamreach.governance.access.keys import KeyStore
     from seamreach.runtime.config import read_config
     from seamreach.runtime.operations.changes import Author
 
@@ -124,7 +124,7 @@ async def _create(wanted: "KeyRequest", config: list[Path] | None, data: Path | 
 
 
 async def _revoke(name: str, config: list[Path] | None, data: Path | None) -> "KeyInfo":
-    from seamreach.access.keys import KeyStore
+    from seamreach.governance.access.keys import KeyStore
     from seamreach.runtime.operations.changes import Author
 
     author = Author.local()
@@ -135,8 +135,8 @@ async def _revoke(name: str, config: list[Path] | None, data: Path | None) -> "K
 
 
 async def _keep(store: "Store", record: "Record") -> None:
-    from seamreach.audit import insertion
-    from seamreach.store.statements import one
+    from seamreach.core.store.statements import one
+    from seamreach.governance.audit import insertion
 
     await store.transact(one(*insertion(record)))
 

@@ -10,11 +10,11 @@ import typer
 from seamreach.cli.operating import KeyOption, UrlOption, checked, is_remote, local_store, query_string, remote_gateway
 from seamreach.cli.options import ConfigOption, DataOption, JsonOption
 from seamreach.cli.trace import colour_of
-from seamreach.errors import SeamreachError, suggest
+from seamreach.core.errors import SeamreachError, suggest
 
 if TYPE_CHECKING:
-    from seamreach.audit import Record
-    from seamreach.audit.search import Found, Query
+    from seamreach.governance.audit import Record
+    from seamreach.governance.audit.search import Found, Query
 
 POLL_S = 0.5
 OVERLAP_S = 3.0
@@ -38,8 +38,8 @@ def logs(
     json: JsonOption = False,
 ) -> None:
     """Show the latest calls. With --json, each is a line of JSON."""
-    from seamreach.audit.search import Query
     from seamreach.cli.terminal import run
+    from seamreach.governance.audit.search import Query
 
     query = checked(Query, agent=agent, action=action, outcome=outcome)
     run(_connect(partial(_show, query=query, lines=lines, follow=follow, as_json=json), url, key, config, data))
@@ -52,7 +52,7 @@ async def _connect(
     config: list[Path] | None,
     data: Path | None,
 ) -> None:
-    from seamreach.audit.search import Found, search
+    from seamreach.governance.audit.search import Found, search
 
     if is_remote(url, key):
         async with remote_gateway(url, key) as gateway:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from seamreach.cli.options import AgentKeyOption, AgentOption, AgentUrlOption, ConfigOption, DataOption, local_agent
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 
 
 def mcp(
@@ -32,7 +32,7 @@ async def _serve_locally(files: list[Path], agent: str, data: Path | None) -> No
 
 
 async def _bridge(url: str, key: str) -> None:
-    from seamreach.net import HttpClient, base_url, is_header_value
+    from seamreach.core.net import HttpClient, base_url, is_header_value
     from seamreach.reach.resources import WRITE_KEEPALIVE_S
     from seamreach.server.mcp.stdio import Bridge, to_url
 

@@ -10,13 +10,13 @@ from urllib.parse import urlencode
 import typer
 
 from seamreach.cli.options import config_files, data_folder, gateway_url
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 
 if TYPE_CHECKING:
+    from seamreach.core.store import Store
     from seamreach.reach.remote import RemoteGateway
     from seamreach.runtime.config import Config
     from seamreach.runtime.gateway import Gateway
-    from seamreach.store import Store
 
 T = TypeVar("T")
 
@@ -62,8 +62,8 @@ def remote_gateway(url: str, key: str | None, *, agents_too: bool = False) -> "a
 @asynccontextmanager
 async def local_store(config: list[Path] | None, data: Path | None, *, make: bool = False) -> AsyncIterator["Store"]:
     """The config's cluster, if it names one, or else the data folder."""
+    from seamreach.core.secrets import Secrets
     from seamreach.runtime.storage import make_store
-    from seamreach.secrets import Secrets
 
     loaded, folder = _locate(config, data, make=make)
     with closing(Secrets(loaded.document.folder, vault=loaded.access.vault)) as secrets:
@@ -81,8 +81,8 @@ def local_gateway(config: list[Path] | None, data: Path | None) -> "Gateway":
 
 
 def _locate(config: list[Path] | None, data: Path | None, *, make: bool) -> tuple["Config", Path]:
+    from seamreach.core.store.sqlite import FILE_NAME
     from seamreach.runtime.config import read_config
-    from seamreach.store.sqlite import FILE_NAME
 
     folder = data_folder(config, data)
     loaded = read_config(config if data else config_files(config, required=False))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 
 if TYPE_CHECKING:
     from yarl import URL
@@ -25,7 +25,7 @@ def without_console(url: "URL") -> "URL":
 def gateway_url(text: str | None) -> str | None:
     if text is None:
         return None
-    from seamreach.net import base_url
+    from seamreach.core.net import base_url
 
     if not text.strip().lower().startswith(("http://", "https://")):
         raise SeamreachError("--url takes the gateway's whole address, such as http://127.0.0.1:8080.")

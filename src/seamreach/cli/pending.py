@@ -11,7 +11,7 @@ import typer
 
 from seamreach.cli.operating import KeyOption, UrlOption, is_remote, local_store, remote_gateway
 from seamreach.cli.options import ConfigOption, DataOption, JsonOption
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 
 if TYPE_CHECKING:
     from seamreach.reach.remote import RemoteGateway

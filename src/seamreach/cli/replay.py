@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from seamreach.cli.options import ConfigOption, JsonOption, config_files, import_from_here
-from seamreach.errors import SeamreachError, suggest
+from seamreach.core.errors import SeamreachError, suggest
 
 if TYPE_CHECKING:
     from seamreach.reach.replay.replaying import Verdict
@@ -34,8 +34,8 @@ def replay(
 ) -> None:
     """Run recorded calls again, and show the differences."""
     from seamreach.cli.terminal import out, print_json, run
-    from seamreach.config import Patterns, load
-    from seamreach.config.document import overlay
+    from seamreach.core.config import Patterns, load
+    from seamreach.core.config.document import overlay
     from seamreach.reach.replay.replaying import Replayer, for_replay
     from seamreach.reach.replay.snapshots import Snapshot, read
     from seamreach.reach.sandbox import sandbox

@@ -8,10 +8,10 @@ import typer
 
 from seamreach.cli.operating import KeyOption, UrlOption, is_remote, local_store, remote_gateway
 from seamreach.cli.options import ConfigOption, DataOption, JsonOption
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 
 if TYPE_CHECKING:
-    from seamreach.audit import Record
+    from seamreach.governance.audit import Record
 
 MAX_SHOWN_PARAMS = 200
 
@@ -60,7 +60,7 @@ def print_trace(records: Sequence["Record"]) -> None:
 
 
 def colour_of(record: "Record") -> str:
-    from seamreach.audit.outcomes import blame
+    from seamreach.governance.audit.outcomes import blame
 
     return "cyan" if record.operator else {"ok": "green", "failed": "red"}.get(blame(record.outcome), "yellow")
 
@@ -68,8 +68,8 @@ def colour_of(record: "Record") -> str:
 def _facts(record: "Record") -> Iterator[tuple[str, str]]:
     import msgspec
 
-    from seamreach.audit import ModelUse
     from seamreach.cli.answers import describe_usage
+    from seamreach.governance.audit import ModelUse
     from seamreach.llm.chunks import Usage
 
     yield "request", record.request_id + (f", in trace {record.trace_id}" if record.trace_id else "")
@@ -112,7 +112,7 @@ async def _from_gateway(identifier: str, url: str, key: str | None) -> list["Rec
 
 
 async def _from_store(identifier: str, config: list[Path] | None, data: Path | None) -> list["Record"]:
-    from seamreach.audit import AuditLog
+    from seamreach.governance.audit import AuditLog
 
     async with local_store(config, data) as store:
         return await AuditLog(store).by_request_or_trace(identifier)

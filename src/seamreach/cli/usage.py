@@ -8,7 +8,7 @@ from seamreach.cli.operating import KeyOption, UrlOption, checked, is_remote, lo
 from seamreach.cli.options import ConfigOption, DataOption, JsonOption
 
 if TYPE_CHECKING:
-    from seamreach.audit.activity import Totals
+    from seamreach.governance.audit.activity import Totals
 
 
 def usage(
@@ -21,8 +21,8 @@ def usage(
     json: JsonOption = False,
 ) -> None:
     """Show calls, tokens and cost by agent, user, model or action."""
-    from seamreach.audit.activity import Totals
     from seamreach.cli.terminal import out, print_json, print_table, run
+    from seamreach.governance.audit.activity import Totals
     from seamreach.runtime.operations import activity
 
     query = checked(activity.UsageQuery, by=by, days=days)

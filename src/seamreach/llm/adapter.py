@@ -4,8 +4,10 @@ import asyncio
 import math
 from functools import partial
 
-from seamreach.alarms import TimeLimit
-from seamreach.errors import SeamreachError
+from seamreach.core.alarms import TimeLimit
+from seamreach.core.errors import SeamreachError
+from seamreach.core.net import HttpClient, NetworkError, Response, is_header_value, read_at_most
+from seamreach.core.secrets import Redactor
 from seamreach.llm.chunks import Batch, Failure, Finish, ModelError, Usage
 from seamreach.llm.draft import Draft
 from seamreach.llm.outbound import prepare
@@ -15,8 +17,6 @@ from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, Progress
 from seamreach.llm.watchdog import Watchdog
 from seamreach.llm.wire.decoder import CUT, Decoder
-from seamreach.net import HttpClient, NetworkError, Response, is_header_value, read_at_most
-from seamreach.secrets import Redactor
 
 ERROR_BODY_BYTES = 256 * 1024
 AFTER_ANSWER_S = 2.0

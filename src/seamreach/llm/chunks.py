@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 import msgspec
 
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 from seamreach.llm.messages import Opaque, ReplayState, Text, Thinking, ToolCall
 
 BlockKind = Literal["text", "thinking", "tool_call", "opaque"]

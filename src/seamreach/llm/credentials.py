@@ -5,8 +5,8 @@ from typing import Protocol
 
 from yarl import URL
 
+from seamreach.core.secrets import Secret, SecretError, Secrets
 from seamreach.llm.presets import Preset
-from seamreach.secrets import Secret, SecretError, Secrets
 
 
 class Signer(Protocol):

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from seamreach.config import Section
+from seamreach.core.config import Section
 from seamreach.llm.request import Effort
 
 Support = Literal["always", "never", "without_reasoning"]

@@ -4,11 +4,11 @@ from typing import Any
 
 import msgspec
 
+from seamreach.core.secrets import REDACTED, Redactor
 from seamreach.llm.chunks import ModelError
 from seamreach.llm.outbound import prepare
 from seamreach.llm.providers import Target
 from seamreach.llm.request import ChatRequest
-from seamreach.secrets import REDACTED, Redactor
 
 
 class Explanation(msgspec.Struct, kw_only=True):

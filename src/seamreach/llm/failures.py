@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
+from seamreach.core.net import retry_after_ms
+from seamreach.core.secrets import Redactor
 from seamreach.llm.chunks import Failure
 from seamreach.llm.failure_rules import COMMON_RULES, VENDOR_RULES, Rule
 from seamreach.llm.providers import Target
-from seamreach.net import retry_after_ms
-from seamreach.secrets import Redactor
 
 MESSAGE_LENGTH = 1000
 _CODE_KEYS = {"code", "type", "status", "reason", "error_code", "error_type", "limit_source", "quotaId", "__type"}

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import msgspec
 
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -165,7 +165,7 @@ class Message(msgspec.Struct, omit_defaults=True):
         """`content` is text, an image, a document, or a list of blocks. Any other value is sent as JSON."""
         parts = content if isinstance(content, list) else [content]
         if not any(isinstance(part, Text | Image | Document) for part in parts) and not isinstance(content, str):
-            from seamreach.schema.python_types import encode
+            from seamreach.core.schema.python_types import encode
 
             parts = [encode(content).decode()]
         return cls("tool", [ToolResult(call_id, _blocks(parts), is_error)])

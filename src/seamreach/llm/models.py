@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from seamreach.errors import ConfigError, KeyPath, SeamreachError, import_named
+from seamreach.core.errors import ConfigError, KeyPath, SeamreachError, import_named
+from seamreach.core.net import HttpClient
+from seamreach.core.secrets import Secrets
 from seamreach.llm.adapter import HttpAdapter
 from seamreach.llm.chunks import ModelError
 from seamreach.llm.explain import Explanation, explain
@@ -18,8 +20,6 @@ from seamreach.llm.routing.names import Names
 from seamreach.llm.routing.router import Router
 from seamreach.llm.settings import SeamSettings
 from seamreach.llm.stream import ChatModel
-from seamreach.net import HttpClient
-from seamreach.secrets import Secrets
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from seamreach.schema.python_types import decode_as, schema_of
-from seamreach.schema.validation import Validator
+from seamreach.core.schema.python_types import decode_as, schema_of
+from seamreach.core.schema.validation import Validator
 
 _WRAPPER = "value"
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)

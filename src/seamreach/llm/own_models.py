@@ -7,11 +7,11 @@ from time import monotonic
 
 from msgspec.structs import replace
 
+from seamreach.core.secrets import Redactor
 from seamreach.llm.adapter import CLOCK_SLACK_S, PAST_DEADLINE
 from seamreach.llm.chunks import Batch, Failure, FailureKind, Finish, ModelError, Usage
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, ChatModel, Stream
-from seamreach.secrets import Redactor
 
 _KINDS: list[tuple[type[Exception], FailureKind]] = [(TimeoutError, "timeout"), (ConnectionError, "network")]
 

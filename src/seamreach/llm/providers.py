@@ -12,9 +12,11 @@ from urllib.parse import quote
 
 from yarl import URL
 
-from seamreach.config import Patterns, parse
-from seamreach.config.document import overlay
-from seamreach.errors import ConfigError, KeyPath, suggest
+from seamreach.core.config import Patterns, parse
+from seamreach.core.config.document import overlay
+from seamreach.core.errors import ConfigError, KeyPath, suggest
+from seamreach.core.net import base_url
+from seamreach.core.secrets import Secrets
 from seamreach.llm.credentials import Credentials, Signer
 from seamreach.llm.dialect import Dialect
 from seamreach.llm.presets import NO_PRESET, PRESETS, Preset
@@ -22,8 +24,6 @@ from seamreach.llm.pricing import Pricing
 from seamreach.llm.settings import ProviderSettings
 from seamreach.llm.wire import WireProtocol, find_protocol
 from seamreach.llm.wire.families import family_name
-from seamreach.net import base_url
-from seamreach.secrets import Secrets
 
 
 @dataclass(frozen=True)

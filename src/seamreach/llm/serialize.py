@@ -4,8 +4,8 @@ from typing import Any, TypeVar, overload
 
 import msgspec
 
-from seamreach.errors import SeamreachError
-from seamreach.schema.python_types import decode_as, encode
+from seamreach.core.errors import SeamreachError
+from seamreach.core.schema.python_types import decode_as, encode
 
 T = TypeVar("T")
 

@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 import msgspec
 
-from seamreach.config import Section
-from seamreach.errors import ConfigError
-from seamreach.limits.settings import BreakerSettings
+from seamreach.core.config import Section
+from seamreach.core.errors import ConfigError
+from seamreach.governance.limits.settings import BreakerSettings
 from seamreach.llm.dialect import NotNegative, Positive
 from seamreach.llm.request import Effort
 

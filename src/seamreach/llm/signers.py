@@ -6,8 +6,8 @@ from typing import Any
 
 from yarl import URL
 
-from seamreach.errors import import_extra
-from seamreach.secrets import Redactor, SecretError
+from seamreach.core.errors import import_extra
+from seamreach.core.secrets import Redactor, SecretError
 
 
 class AwsSigner:

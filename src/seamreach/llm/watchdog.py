@@ -4,7 +4,7 @@ than the read."""
 import asyncio
 from collections.abc import Callable
 
-from seamreach.alarms import Alarm
+from seamreach.core.alarms import Alarm
 
 
 class Watchdog:

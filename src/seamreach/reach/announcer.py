@@ -10,13 +10,13 @@ from typing import Any
 import msgspec
 from yarl import URL
 
-from seamreach.audit import redact_json
-from seamreach.errors import ConfigError
-from seamreach.limits.backoff import backoff_s
-from seamreach.net import NetworkError, base_url, retry_after_ms
+from seamreach.core.errors import ConfigError
+from seamreach.core.net import NetworkError, base_url, retry_after_ms
+from seamreach.core.secrets import Secret, SecretError, Secrets
+from seamreach.governance.audit import redact_json
+from seamreach.governance.limits.backoff import backoff_s
 from seamreach.reach.resources import Resources
 from seamreach.reach.writes.settings import NotifySettings
-from seamreach.secrets import Secret, SecretError, Secrets
 
 MAX_WAITING = 1_000
 ATTEMPTS = 6

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct, field
 
-from seamreach.access.callers import Caller
-from seamreach.audit import new_request_id
-from seamreach.errors import suggest
+from seamreach.core.errors import suggest
+from seamreach.governance.access.callers import Caller
+from seamreach.governance.audit import new_request_id
 from seamreach.reach.call import Call
 from seamreach.reach.envelope import (
     MAX_BYTES,

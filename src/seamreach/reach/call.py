@@ -8,13 +8,13 @@ from typing import Any, Literal
 
 import msgspec
 
-from seamreach.access.callers import Caller
-from seamreach.audit import Decision, Record, new_request_id
+from seamreach.core.traces import split_trace
+from seamreach.governance.access.callers import Caller
+from seamreach.governance.audit import Decision, Record, new_request_id
 from seamreach.reach.catalog import Action, Catalog
 from seamreach.reach.envelope import CallContext, Envelope
 from seamreach.reach.identities.identity import Identity
 from seamreach.reach.resources import Resources
-from seamreach.traces import split_trace
 
 Fault = Literal["system", "timeout"]
 

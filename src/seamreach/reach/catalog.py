@@ -7,20 +7,20 @@ from inspect import isawaitable
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from seamreach.access.callers import Caller
-from seamreach.access.settings import AccessSettings, Effect
-from seamreach.config import parse
-from seamreach.errors import ConfigError, suggest
+from seamreach.core.config import parse
+from seamreach.core.errors import ConfigError, suggest
+from seamreach.core.schema.validation import SchemaError, Validator, closed
+from seamreach.core.secrets import SecretError
+from seamreach.governance.access.callers import Caller
+from seamreach.governance.access.settings import AccessSettings, Effect
 from seamreach.reach.connector import BaseConnector, Declarations
-from seamreach.reach.connectors import connector_type
+from seamreach.reach.connector_types import connector_type
 from seamreach.reach.envelope import ActionInfo
 from seamreach.reach.identities.identity import Identity
 from seamreach.reach.names import ACTION_NAME, tool_name
 from seamreach.reach.policy.visibility import shown_to
 from seamreach.reach.resources import Resources
 from seamreach.reach.settings import ActionSettings, ReachSettings
-from seamreach.schema.validation import SchemaError, Validator, closed
-from seamreach.secrets import SecretError
 
 T = TypeVar("T")
 

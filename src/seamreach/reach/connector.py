@@ -10,13 +10,13 @@ from inspect import isawaitable, iscoroutinefunction
 from typing import Any, ClassVar
 from urllib.parse import quote
 
-from seamreach.access.callers import Caller
-from seamreach.errors import KeyPath
+from seamreach.core.errors import KeyPath
+from seamreach.core.traces import traceparent_of
+from seamreach.governance.access.callers import Caller
 from seamreach.reach.health.reports import HealthReport
 from seamreach.reach.identities.identity import Identity
 from seamreach.reach.resources import Resources
 from seamreach.reach.settings import ActionSettings, ConnectorSettings
-from seamreach.traces import traceparent_of
 
 Declarations = Mapping[str, ActionSettings | Mapping[str, Any]]
 _PLAIN = "".join(map(chr, range(32, 127))).replace("%", "")

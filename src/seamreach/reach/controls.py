@@ -2,9 +2,9 @@
 
 import msgspec
 
+from seamreach.core.store.polled_board import PolledBoard
 from seamreach.reach.health.systems import Systems
 from seamreach.reach.resources import Resources
-from seamreach.store.polled_board import PolledBoard
 
 SUSPENDED, DRAINED = "suspended/", "drained/"
 

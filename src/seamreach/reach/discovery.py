@@ -4,7 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from seamreach.limits.backoff import backoff_s
+from seamreach.governance.limits.backoff import backoff_s
 from seamreach.reach.catalog import Catalog
 from seamreach.reach.connector import BaseConnector, called
 from seamreach.reach.resources import Resources

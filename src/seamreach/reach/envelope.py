@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
-from seamreach.access.settings import Effect
+from seamreach.governance.access.settings import Effect
 from seamreach.reach.errors import ReachError
 
 T = TypeVar("T")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 
 HTTP_STATUS = {
     "invalid_request": 400,

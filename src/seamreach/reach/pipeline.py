@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import msgspec
 
-from seamreach.access.callers import Caller
+from seamreach.governance.access.callers import Caller
 from seamreach.reach.call import Call, Handler, Route, Stage
 from seamreach.reach.catalog import Catalog
 from seamreach.reach.errors import ReachError

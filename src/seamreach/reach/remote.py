@@ -9,9 +9,9 @@ from urllib.parse import quote
 import msgspec
 from yarl import URL
 
-from seamreach.audit import Record, new_request_id
-from seamreach.errors import SeamreachError
-from seamreach.net import HttpClient, NetworkError, Response, base_url, is_header_value, read_at_most
+from seamreach.core.errors import SeamreachError
+from seamreach.core.net import HttpClient, NetworkError, Response, base_url, is_header_value, read_at_most
+from seamreach.governance.audit import Record, new_request_id
 from seamreach.reach.envelope import ActionInfo, ActionList, BatchAnswer, Envelope, Failure, encode_envelope
 from seamreach.reach.errors import ReachError
 from seamreach.reach.exports.download import pieces_of
@@ -43,7 +43,7 @@ class RemoteGateway:
         self._headers = {"Content-Type": "application/json"}
         self._signer = None
         if signing_key is not None:
-            from seamreach.access.signatures import RequestSigner
+            from seamreach.governance.access.signatures import RequestSigner
 
             if not agent:
                 raise SeamreachError("a signing key belongs to an agent. Give its name as agent=.")

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from seamreach.audit import AuditLog
-from seamreach.net import HttpClient
-from seamreach.secrets import Secrets
-from seamreach.store import Store
-from seamreach.store.board import Board
+from seamreach.core.net import HttpClient
+from seamreach.core.secrets import Secrets
+from seamreach.core.store import Store
+from seamreach.core.store.board import Board
+from seamreach.governance.audit import AuditLog
 
 T = TypeVar("T")
 

@@ -9,9 +9,14 @@ from typing import Any
 
 import msgspec
 
-from seamreach.access.callers import Caller, build_caller
-from seamreach.access.settings import DEFAULT_TENANT, AgentSettings
-from seamreach.audit import AuditLog
+from seamreach.core.secrets import Secrets
+from seamreach.core.secrets.logs import scrubbing_logs
+from seamreach.core.secrets.settings import VaultSettings
+from seamreach.core.store.polled_board import PolledBoard
+from seamreach.core.store.sqlite import SqliteStore
+from seamreach.governance.access.callers import Caller, build_caller
+from seamreach.governance.access.settings import DEFAULT_TENANT, AgentSettings
+from seamreach.governance.audit import AuditLog
 from seamreach.reach.call import Call
 from seamreach.reach.catalog import Catalog
 from seamreach.reach.discovery import Discovery
@@ -20,11 +25,6 @@ from seamreach.reach.health.systems import Systems
 from seamreach.reach.pipeline import Pipeline
 from seamreach.reach.resources import Resources
 from seamreach.reach.settings import ReachSettings
-from seamreach.secrets import Secrets
-from seamreach.secrets.logs import scrubbing_logs
-from seamreach.secrets.settings import VaultSettings
-from seamreach.store.polled_board import PolledBoard
-from seamreach.store.sqlite import SqliteStore
 
 
 @dataclass(frozen=True)

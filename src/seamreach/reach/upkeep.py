@@ -5,15 +5,15 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from seamreach.audit.activity import DAY, forget
+from seamreach.connectors.service import history
+from seamreach.core.store import StoreError
+from seamreach.core.store.pruning import prune
+from seamreach.governance.audit.activity import DAY, forget
 from seamreach.reach.announcer import Announcer
-from seamreach.reach.connectors.service import history
 from seamreach.reach.exports.files import Exports
 from seamreach.reach.resources import Resources
 from seamreach.reach.writes.inbox import Inbox, announce_unknown
 from seamreach.reach.writes.settings import RetentionSettings
-from seamreach.store import StoreError
-from seamreach.store.pruning import prune
 
 SWEEP_S = 1.0
 RETENTION_S = 600.0

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from seamreach.access.settings import AccessSettings
-from seamreach.config import ConfigSource, Document, load, parse_parts
+from seamreach.core.config import ConfigSource, Document, load, parse_parts
+from seamreach.governance.access.settings import AccessSettings
 from seamreach.llm.settings import SeamSettings
 from seamreach.reach.settings import ReachSettings
 from seamreach.runtime.settings import RuntimeSettings

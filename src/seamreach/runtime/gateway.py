@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from seamreach.access.directory import Directory
-from seamreach.audit import AuditLog, Record
-from seamreach.config import ConfigSource
-from seamreach.config.watch import CHECK_EVERY_S
-from seamreach.errors import ConfigError
+from seamreach.core.config import ConfigSource
+from seamreach.core.config.watch import CHECK_EVERY_S
+from seamreach.core.errors import ConfigError
+from seamreach.core.secrets import Secrets
+from seamreach.core.secrets.logs import scrubbing_logs
+from seamreach.governance.access.directory import Directory
+from seamreach.governance.audit import AuditLog, Record
 from seamreach.llm.models import Equipment, Models
 from seamreach.reach.announcer import Announcer, check_webhook
 from seamreach.reach.catalog import Catalog, close
@@ -28,8 +30,6 @@ from seamreach.runtime.membership import Membership
 from seamreach.runtime.metering.meter import ModelMeter
 from seamreach.runtime.reloading import FIXED_AT_START, Source
 from seamreach.runtime.storage import make_board, make_store
-from seamreach.secrets import Secrets
-from seamreach.secrets.logs import scrubbing_logs
 
 if TYPE_CHECKING:
     from seamreach.runtime.telemetry.spans import Spans

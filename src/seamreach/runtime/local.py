@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from seamreach.config import ConfigSource
+from seamreach.core.config import ConfigSource
 from seamreach.llm.models import Equipment, Models
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, Progress, Stream

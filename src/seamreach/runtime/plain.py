@@ -1,13 +1,13 @@
 """The seam on its own, with no store. It looks for a config edit when a request comes, so nothing runs between."""
 
-from seamreach.config import ConfigSource
-from seamreach.errors import ConfigError
+from seamreach.core.config import ConfigSource
+from seamreach.core.errors import ConfigError
+from seamreach.core.secrets import Secrets
 from seamreach.llm.models import Equipment, Models
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Stream
 from seamreach.runtime.config import Config
 from seamreach.runtime.reloading import FIXED_AT_START, Source
-from seamreach.secrets import Secrets
 
 
 class PlainModels:

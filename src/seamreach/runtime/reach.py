@@ -8,13 +8,13 @@ from typing import Any, Protocol, Self, TypedDict, Unpack
 
 import msgspec
 
-from seamreach.audit import new_request_id
-from seamreach.config import ConfigSource
+from seamreach.core.config import ConfigSource
+from seamreach.core.traces import current_traceparent
+from seamreach.governance.audit import new_request_id
 from seamreach.reach.envelope import ActionInfo, BatchAnswer, CallContext, Envelope, Failure, encode_envelope
 from seamreach.reach.exports.download import export_id, save
 from seamreach.reach.remote import RemoteGateway
 from seamreach.reach.waiting import Queues
-from seamreach.traces import current_traceparent
 
 
 class _Gateway(Protocol):

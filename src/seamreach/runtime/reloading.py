@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from seamreach.config import ConfigSource
-from seamreach.config.document import layers_of
-from seamreach.config.watch import Watch
-from seamreach.errors import ConfigError, SeamreachError
+from seamreach.core.config import ConfigSource
+from seamreach.core.config.document import layers_of
+from seamreach.core.config.watch import Watch
+from seamreach.core.errors import ConfigError, SeamreachError
 from seamreach.runtime.config import Config, read_config
 
 FIXED_AT_START = "this section is read only at the start. Restart to change it."

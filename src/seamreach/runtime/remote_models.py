@@ -9,15 +9,15 @@ from typing import NoReturn
 import msgspec
 from yarl import URL
 
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
+from seamreach.core.net import HttpClient, NetworkError, Response, base_url, is_header_value, read_at_most
+from seamreach.core.schema.python_types import encode
 from seamreach.llm.chunks import Batch, Failure, Finish, ModelError
 from seamreach.llm.interceptors import Interceptor, chained
 from seamreach.llm.output import wire_schema
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, Stream
 from seamreach.llm.watchdog import Watchdog
-from seamreach.net import HttpClient, NetworkError, Response, base_url, is_header_value, read_at_most
-from seamreach.schema.python_types import encode
 
 CONNECT_TIMEOUT_S = 10.0
 SILENCE_S = 120.0

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, Protocol, Self
 from weakref import WeakSet
 
-from seamreach.config import ConfigSource
-from seamreach.errors import SeamreachError
+from seamreach.core.config import ConfigSource
+from seamreach.core.errors import SeamreachError
+from seamreach.core.traces import current_traceparent
 from seamreach.llm.explain import Explanation
 from seamreach.llm.interceptors import Interceptor
 from seamreach.llm.messages import Message
@@ -17,7 +18,6 @@ from seamreach.llm.reply import Reply
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import ChatModel, Stream
 from seamreach.runtime.plain import PlainModels
-from seamreach.traces import current_traceparent
 
 Prompt = ChatRequest | str | Message | Sequence[Message] | None
 

@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from seamreach.config import Section
-from seamreach.errors import ConfigError
-from seamreach.net import base_url
-from seamreach.store.settings import ClusterSettings
+from seamreach.core.config import Section
+from seamreach.core.errors import ConfigError
+from seamreach.core.net import base_url
+from seamreach.core.store.settings import ClusterSettings
 
 Milliseconds = Annotated[int, Meta(ge=0, le=86_400_000)]
 

@@ -9,13 +9,13 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from seamreach.core.store import StoreError
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
 from seamreach.server import admin, agents, connectors, console, exports, mcp, models, openapi, probes
 from seamreach.server.asgi import SEAT, error_response
 from seamreach.server.capacity import Capacity, Seat
 from seamreach.server.invoke import Invoke, InvokeBatch
-from seamreach.store import StoreError
 
 
 def create_app(gateway: Gateway) -> Starlette:

@@ -8,11 +8,11 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from seamreach.access.callers import Caller
+from seamreach.core.traces import valid_traceparent
+from seamreach.governance.access.callers import Caller
 from seamreach.reach.envelope import Failure
 from seamreach.reach.errors import HTTP_STATUS, ReachError
 from seamreach.server.capacity import NoRoomError, Seat
-from seamreach.traces import valid_traceparent
 
 encode = msgspec.json.Encoder().encode
 _JSON = (b"content-type", b"application/json")

@@ -4,15 +4,15 @@ from urllib.parse import quote
 
 from starlette.types import Scope
 
-from seamreach.access.callers import Caller
-from seamreach.access.directory import Directory
-from seamreach.access.errors import CredentialError, UnverifiableError
-from seamreach.access.operators import Level, Operator
-from seamreach.access.signatures import Message
+from seamreach.core.store import StoreError
+from seamreach.governance.access.callers import Caller
+from seamreach.governance.access.directory import Directory
+from seamreach.governance.access.errors import CredentialError, UnverifiableError
+from seamreach.governance.access.operators import Level, Operator
+from seamreach.governance.access.signatures import Message
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Snapshot
 from seamreach.server.asgi import CALLER, headers_of
-from seamreach.store import StoreError
 
 _NO_KEY = "The request has no key. Send the header `Authorization: Bearer <key>`."
 

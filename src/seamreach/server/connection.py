@@ -5,7 +5,7 @@ import asyncio
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from seamreach.net.batching import BatchedWrites
+from seamreach.core.net.batching import BatchedWrites
 
 _INVALID = "Invalid HTTP request received."
 

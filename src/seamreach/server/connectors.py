@@ -5,10 +5,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from seamreach.access.errors import CredentialError, UnverifiableError
-from seamreach.reach.connectors.service import history
-from seamreach.reach.connectors.service.connector import ServiceConnector
-from seamreach.reach.connectors.service.protocol import HEARTBEAT_PATH, MAX_HEARTBEAT_BYTES, Heartbeat, Receipt
+from seamreach.connectors.service import history
+from seamreach.connectors.service.connector import ServiceConnector
+from seamreach.connectors.service.protocol import HEARTBEAT_PATH, MAX_HEARTBEAT_BYTES, Heartbeat, Receipt
+from seamreach.governance.access.errors import CredentialError, UnverifiableError
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.asgi import json_response, read_body

@@ -5,7 +5,7 @@ import asyncio
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
-from seamreach.alarms import TimeLimit
+from seamreach.core.alarms import TimeLimit
 
 # Watching takes a task, which most calls are too quick to need.
 UNWATCHED_S = 0.05

@@ -2,8 +2,8 @@
 
 from starlette.types import Receive, Scope
 
-from seamreach.access.callers import Caller
-from seamreach.audit import ModelUse
+from seamreach.governance.access.callers import Caller
+from seamreach.governance.audit import ModelUse
 from seamreach.reach.call import Call
 from seamreach.reach.envelope import salvage_envelope
 from seamreach.reach.errors import ReachError

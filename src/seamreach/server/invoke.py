@@ -4,7 +4,7 @@ import msgspec
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from seamreach.access.callers import Caller
+from seamreach.governance.access.callers import Caller
 from seamreach.reach.batch import run_batch
 from seamreach.reach.call import Call
 from seamreach.reach.envelope import MAX_BYTES, Label, Success, decode_envelope, salvage_envelope

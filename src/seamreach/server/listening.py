@@ -5,7 +5,7 @@ import os
 import socket
 from contextlib import suppress
 
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 
 BACKLOG = 4096
 

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from seamreach.audit import Record
+from seamreach.governance.audit import Record
 from seamreach.reach.batch import Batch
 from seamreach.reach.envelope import ActionList, BatchAnswer, Envelope, Failure, Success
 from seamreach.runtime.gateway import Gateway

@@ -12,7 +12,7 @@ from functools import partial
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 
 Work = Callable[[socket.socket, Callable[[str], None]], None]
 """Serves on the socket until SIGTERM. It calls the function, with a line about itself, once it is serving."""

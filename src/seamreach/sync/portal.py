@@ -13,7 +13,7 @@ from contextlib import aclosing
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 
 T = TypeVar("T")
 

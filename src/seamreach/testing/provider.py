@@ -12,7 +12,7 @@ from typing import Any, Self
 import msgspec
 from aiohttp import web
 
-from seamreach.errors import SeamreachError, suggest
+from seamreach.core.errors import SeamreachError, suggest
 from seamreach.llm.chunks import Failure
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.wire.answering import Incoming

@@ -1,6 +1,6 @@
 import pytest
 
-from seamreach.errors import ConfigError
+from seamreach.core.errors import ConfigError
 from tests.support.gateway import refusal
 
 LIST, MAP = ["a b", "c,d"], {"R": 1, "G": True}

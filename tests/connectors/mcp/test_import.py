@@ -4,7 +4,7 @@ import sys
 import pytest
 from ruamel.yaml import YAML
 
-from seamreach.reach.connectors.mcp.client_config import Translation
+from seamreach.connectors.mcp.client_config import Translation
 from tests.support.cli import seamreach
 from tests.support.mcp_server import SCRIPT, mcp_http_server
 from tests.support.ports import free_port

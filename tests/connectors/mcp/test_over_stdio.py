@@ -16,7 +16,7 @@ ORDERS = {"command": sys.executable, "args": ["-P", SCRIPT], "timeout_ms": 40_00
 
 @pytest.fixture(autouse=True)
 def _little_grace(monkeypatch):
-    monkeypatch.setattr("seamreach.reach.connectors.mcp.stdio.GRACE_S", 0.2)
+    monkeypatch.setattr("seamreach.connectors.mcp.stdio.GRACE_S", 0.2)
     monkeypatch.setattr("seamreach.reach.discovery.FIRST_WAIT_S", 60)
 
 

@@ -1,8 +1,8 @@
 import time
 
 from seamreach import Gateway
-from seamreach.reach.connectors.service import history
-from seamreach.reach.connectors.service.protocol import Registration
+from seamreach.connectors.service import history
+from seamreach.connectors.service.protocol import Registration
 from seamreach.reach.upkeep import Upkeep
 
 

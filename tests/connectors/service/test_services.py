@@ -8,7 +8,7 @@ import pytest
 from aiohttp.test_utils import TestServer
 
 from seamreach import Reach, ReachError
-from seamreach.reach.connectors.service.protocol import HEARTBEAT_PATH, callback_token
+from seamreach.connectors.service.protocol import HEARTBEAT_PATH, callback_token
 from seamreach.reach.health.systems import Systems
 from seamreach.server.service.host import Host
 from seamreach.testing.connectors import hosted

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from seamreach import ChatRequest, Message
-from seamreach.config import parse
+from seamreach.core.config import parse
+from seamreach.core.secrets import Secrets
 from seamreach.llm.outbound import prepare, scoped
 from seamreach.llm.routing.names import Names
 from seamreach.llm.settings import SeamSettings
-from seamreach.secrets import Secrets
 
 
 def prepared(model, providers=None, messages=None, **fields):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 from seamreach.llm.wire.openai_chat.incoming import read_request
 
 MESSAGES = [{"role": "user", "content": "hi"}]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from hashlib import sha256
 from typing import Any, Protocol, runtime_checkable
 
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 
 VERSION = 1
 """Of the log's format. The first entry states it."""

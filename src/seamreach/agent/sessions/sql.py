@@ -10,7 +10,7 @@ from typing import Any, Self
 import msgspec
 
 from seamreach.agent.sessions.interface import SessionConflict, damaged, storage_key
-from seamreach.store import Store, Transaction
+from seamreach.core.store import Store, Transaction
 
 
 class SqlSessions:
@@ -54,7 +54,7 @@ class SqlSessions:
             return self._source
         async with self._opening:
             if self._own is None:
-                from seamreach.store.sqlite import SqliteStore
+                from seamreach.core.store.sqlite import SqliteStore
 
                 store = SqliteStore(self._source)
                 await store.open()

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from seamreach.cli.connector.run import KEY_VARIABLE
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 
 
 def new(

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from seamreach.cli.options import import_from_here, without_console
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 
 KEY_VARIABLE = "SEAMREACH_CONNECTOR_KEY"
 PROBE_EVERY_MS = 5000
@@ -40,13 +40,13 @@ def run(
     import signal
 
     from seamreach.cli import terminal
-    from seamreach.config import load
-    from seamreach.config.document import overlay
-    from seamreach.net import base_url, is_header_value
-    from seamreach.reach.connectors import connector_type
-    from seamreach.reach.connectors.service.protocol import Receipt
+    from seamreach.connectors.service.protocol import Receipt
+    from seamreach.core.config import load
+    from seamreach.core.config.document import overlay
+    from seamreach.core.net import base_url, is_header_value
+    from seamreach.core.secrets import Secrets
+    from seamreach.reach.connector_types import connector_type
     from seamreach.reach.sandbox import sandbox
-    from seamreach.secrets import Secrets
     from seamreach.server.listening import listen, url_of
     from seamreach.server.service.run import serve_connector
 

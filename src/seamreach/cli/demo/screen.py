@@ -13,11 +13,11 @@ from rich.table import Table
 from rich.text import Text
 
 from seamreach.agent.events import AgentEvent, Done, ToolOutcome
-from seamreach.audit import Record
 from seamreach.cli.answers import describe_usage
 from seamreach.cli.demo.stage import AGENT, Stage
 from seamreach.cli.terminal import harmless, out, print_commands
 from seamreach.cli.trace import print_trace
+from seamreach.governance.audit import Record
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Finish
 from seamreach.llm.messages import ToolCall
 from seamreach.reach.errors import ReachError

@@ -12,7 +12,7 @@ from seamreach.cli.demo import screen
 from seamreach.cli.demo.stage import AGENT, ANALYST, Stage, staged
 from seamreach.cli.demo.traffic import WAVE, Traffic, connected
 from seamreach.cli.terminal import out
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 from seamreach.llm.serialize import to_json
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.reach import Reach

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from seamreach.access.settings import Effect
 from seamreach.cli.drill.plan import Plan
+from seamreach.governance.access.settings import Effect
 from seamreach.reach.connector import BaseConnector, Context, Declarations
 from seamreach.reach.errors import ReachError
 from seamreach.reach.health.systems import Systems

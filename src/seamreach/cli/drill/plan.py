@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 
-from seamreach.access.settings import Effect
-from seamreach.errors import SeamreachError, suggest
-from seamreach.limits.settings import BreakerSettings
+from seamreach.core.errors import SeamreachError, suggest
+from seamreach.governance.access.settings import Effect
+from seamreach.governance.limits.settings import BreakerSettings
 from seamreach.reach.catalog import DEFAULT_TIMEOUT_MS, Catalog
 from seamreach.reach.connector import BaseConnector
 from seamreach.reach.sandbox import sandbox

@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from seamreach.config.yaml_file import read_yaml
-from seamreach.config.yaml_values import unquoted
-from seamreach.errors import SeamreachError
+from seamreach.core.config.yaml_file import read_yaml
+from seamreach.core.config.yaml_values import unquoted
+from seamreach.core.errors import SeamreachError
+from seamreach.core.secrets.redaction import MIN_LENGTH
 from seamreach.llm.presets import PRESETS
-from seamreach.secrets.redaction import MIN_LENGTH
 
 _VENDORS = {
     **{name: name for name in PRESETS},

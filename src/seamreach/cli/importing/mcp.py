@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from seamreach.cli.importing.output import OutputOption, write_config
-from seamreach.errors import SeamreachError, import_extra
+from seamreach.core.errors import SeamreachError, import_extra
 
 if TYPE_CHECKING:
     from mcp_types import Tool
 
-    from seamreach.reach.connectors.mcp.client_config import Translation
+    from seamreach.connectors.mcp.client_config import Translation
 
 AT_ONCE = 4
 TIMEOUT_S = 90.0
@@ -25,7 +25,7 @@ def mcp(
 ) -> None:
     """Make connectors from an mcp.json. This runs its servers, to list their tools."""
     from seamreach.cli.terminal import run
-    from seamreach.reach.connectors.mcp.client_config import Translation
+    from seamreach.connectors.mcp.client_config import Translation
 
     folder = file.resolve().parent
     workspace = folder.parent if folder.name in (".vscode", ".cursor") else folder
@@ -71,7 +71,7 @@ async def _propose_all(servers: list["Translation"], workspace: Path) -> None:
 
     from ruamel.yaml.comments import CommentedMap
 
-    from seamreach.reach.connectors.mcp.connector import action_name
+    from seamreach.connectors.mcp.connector import action_name
 
     slots = asyncio.Semaphore(AT_ONCE)
 
@@ -106,11 +106,11 @@ def _proposal(tool: "Tool") -> tuple[str, str]:
 async def _list_tools(server: "Translation", workspace: Path) -> list["Tool"]:
     import asyncio
 
-    from seamreach.config import parse
-    from seamreach.reach.connectors.mcp.connector import McpConnector
+    from seamreach.connectors.mcp.connector import McpConnector
+    from seamreach.core.config import parse
+    from seamreach.core.secrets import Secret, Secrets
+    from seamreach.core.secrets.logs import scrubbing_logs
     from seamreach.runtime.gateway import Gateway
-    from seamreach.secrets import Secret, Secrets
-    from seamreach.secrets.logs import scrubbing_logs
 
     class FromTheFile(Secrets):
         def resolve(self, reference: str, path: tuple[str | int, ...] = ()) -> Secret:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from seamreach.cli.importing.output import OutputOption, write_config
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 
 
 def openapi(

@@ -9,14 +9,14 @@ from urllib.parse import urljoin
 from seamreach.cli.importing.openapi_document import Document, Json, UnusableError, as_list, as_map, free_name
 from seamreach.cli.importing.openapi_operation import Operation
 from seamreach.cli.importing.openapi_schemas import Schemas, size_of
-from seamreach.config import Patterns, parse
-from seamreach.errors import ConfigError, SeamreachError
-from seamreach.net import base_url
-from seamreach.reach.connectors.http.request import RequestPlan
-from seamreach.reach.connectors.http.settings import METHODS, HttpActionSettings, HttpSettings
+from seamreach.connectors.http.request import RequestPlan
+from seamreach.connectors.http.settings import METHODS, HttpActionSettings, HttpSettings
+from seamreach.core.config import Patterns, parse
+from seamreach.core.errors import ConfigError, SeamreachError
+from seamreach.core.net import base_url
+from seamreach.core.schema.validation import SchemaError, Validator
 from seamreach.reach.identities.settings import IdentitySettings
 from seamreach.reach.names import tool_name
-from seamreach.schema.validation import SchemaError, Validator
 
 MAX_VALUES = 1_000_000
 """In the whole config, which is half of what a config may hold."""

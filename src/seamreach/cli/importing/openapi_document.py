@@ -7,8 +7,8 @@ from urllib.parse import unquote
 
 import msgspec
 
-from seamreach.config.yaml_file import read_yaml
-from seamreach.errors import ConfigError, SeamreachError
+from seamreach.core.config.yaml_file import read_yaml
+from seamreach.core.errors import ConfigError, SeamreachError
 
 Json = dict[str, Any]
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from seamreach.cli.importing.openapi_document import Document, Json, UnusableError, as_list, as_map, free_name
 from seamreach.cli.importing.openapi_schemas import Schemas
-from seamreach.reach.connectors.http.headers import is_reserved, own_headers
-from seamreach.reach.connectors.http.pages import LINK_PARAMS
-from seamreach.reach.connectors.http.settings import FORM, METHODS, MULTIPART, STYLES, HttpSettings
+from seamreach.connectors.http.headers import is_reserved, own_headers
+from seamreach.connectors.http.pages import LINK_PARAMS
+from seamreach.connectors.http.settings import FORM, METHODS, MULTIPART, STYLES, HttpSettings
 
 MAX_DESCRIPTION = 1_000
 _EFFECTS = {"GET": "read", "HEAD": "read", "PUT": "idempotent", "DELETE": "idempotent"}

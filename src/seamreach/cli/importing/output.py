@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 
 OutputOption = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="A new file to write. By default, stdout.")
@@ -35,7 +35,7 @@ def write_config(
 def _as_yaml(data: Mapping[str, Any]) -> str:
     import yaml
 
-    from seamreach.config.yaml_values import MISSPACED, NUMBER
+    from seamreach.core.config.yaml_values import MISSPACED, NUMBER
 
     class Dumper(yaml.CSafeDumper):
         def ignore_aliases(self, data: Any) -> bool:

@@ -4,7 +4,7 @@ import math
 
 import msgspec
 
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 from seamreach.llm.draft import Draft
 
 _OTHER_SAMPLING = ("top_p", "top_k")

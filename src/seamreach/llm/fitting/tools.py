@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from seamreach.errors import suggest
+from seamreach.core.errors import suggest
 from seamreach.llm.draft import Draft
 from seamreach.llm.fitting.names import portable_name
 from seamreach.llm.request import TOOL_MODES, Tool

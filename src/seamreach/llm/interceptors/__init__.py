@@ -9,7 +9,7 @@ from contextlib import aclosing
 from functools import partial
 from inspect import isawaitable
 
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 from seamreach.llm.chunks import ModelError, StreamChunk
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, Progress, Stream, batches_of

@@ -8,7 +8,7 @@ from contextlib import aclosing
 import msgspec
 import regex
 
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 from seamreach.llm.chunks import Batch, BlockDelta, BlockEnd, BlockStart, Finish, StreamChunk, Usage
 from seamreach.llm.interceptors import Next
 from seamreach.llm.messages import Opaque, Text, Thinking, ToolCall

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from seamreach.errors import suggest
+from seamreach.core.errors import suggest
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart
 from seamreach.llm.partial.expectations import Expectation
 from seamreach.llm.partial.parser import Mismatch, PartialParser

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from seamreach.schema.validation import SchemaError, Validator
+from seamreach.core.schema.validation import SchemaError, Validator
 
 _DEFINITIONS = ("$defs", "definitions")
 _MAX_HOPS = 32

@@ -11,7 +11,7 @@ from time import monotonic
 
 from msgspec.structs import replace
 
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 from seamreach.llm.adapter import CLOCK_SLACK_S, HttpAdapter
 from seamreach.llm.chunks import Batch, Failure, Finish, ModelError
 from seamreach.llm.option import Option

@@ -4,8 +4,8 @@ from collections import OrderedDict
 from collections.abc import Callable
 from time import monotonic
 
-from seamreach.limits.breaker import Breaker, Ticket
-from seamreach.limits.settings import BreakerSettings
+from seamreach.governance.limits.breaker import Breaker, Ticket
+from seamreach.governance.limits.settings import BreakerSettings
 from seamreach.llm.chunks import Failure
 from seamreach.llm.option import Option
 from seamreach.llm.recovery.policies import TRANSIENT

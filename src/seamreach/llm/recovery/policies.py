@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from seamreach.limits.backoff import backoff_s
+from seamreach.governance.limits.backoff import backoff_s
 from seamreach.llm.chunks import FailedAttempt, Failure
 from seamreach.llm.messages import Message
 from seamreach.llm.option import Option

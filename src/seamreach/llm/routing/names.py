@@ -5,14 +5,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from seamreach.config import Patterns
-from seamreach.errors import ConfigError, KeyPath, nearest
+from seamreach.core.config import Patterns
+from seamreach.core.errors import ConfigError, KeyPath, nearest
+from seamreach.core.secrets import Secrets
 from seamreach.llm.chunks import ModelError
 from seamreach.llm.presets import PRESETS
 from seamreach.llm.providers import Provider, Target
 from seamreach.llm.settings import AliasSettings, ProviderSettings, SeamSettings
 from seamreach.llm.stream import ChatModel
-from seamreach.secrets import Secrets
 
 MAX_NAME_LENGTH = 512
 

@@ -1,6 +1,6 @@
 """The router: by name, by task tag or by cost, decided afresh for every request."""
 
-from seamreach.config import Patterns
+from seamreach.core.config import Patterns
 from seamreach.llm.chunks import ModelError
 from seamreach.llm.option import Option
 from seamreach.llm.outbound import scoped

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from seamreach.errors import ConfigError, KeyPath, import_named, suggest
+from seamreach.core.errors import ConfigError, KeyPath, import_named, suggest
 
 if TYPE_CHECKING:
     from seamreach.llm.draft import Draft

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import msgspec
 
-from seamreach.errors import SeamreachError
-from seamreach.ids import random_hex
+from seamreach.core.errors import SeamreachError
+from seamreach.core.ids import random_hex
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, Finish, OutputBlock, StreamChunk, Usage
 from seamreach.llm.messages import ContentBlock, Message, ReplayState, ToolCall, ToolResult
 from seamreach.llm.request import ChatRequest

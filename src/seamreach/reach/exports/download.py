@@ -8,8 +8,8 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
 
-from seamreach.errors import SeamreachError
-from seamreach.net import READ_ERRORS, Response
+from seamreach.core.errors import SeamreachError
+from seamreach.core.net import READ_ERRORS, Response
 from seamreach.reach.errors import ReachError
 
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from secrets import token_hex
 from typing import BinaryIO
 
-from seamreach.access.callers import Caller
+from seamreach.core.store.pruning import prune
+from seamreach.core.store.statements import insert
+from seamreach.governance.access.callers import Caller
 from seamreach.reach.errors import ReachError
 from seamreach.reach.resources import Resources
-from seamreach.store.pruning import prune
-from seamreach.store.statements import insert
 
 PIECE_BYTES = 256 * 1024
 ABANDONED_S = 24 * 3600

@@ -5,14 +5,14 @@ import logging
 from collections.abc import Callable, Collection
 from time import monotonic
 
-from seamreach.limits.breaker import Breaker
-from seamreach.limits.rates import Rate
-from seamreach.limits.retry_budget import RetryBudget
-from seamreach.limits.slots import Slots
+from seamreach.core.secrets import Redactor
+from seamreach.governance.limits.breaker import Breaker
+from seamreach.governance.limits.rates import Rate
+from seamreach.governance.limits.retry_budget import RetryBudget
+from seamreach.governance.limits.slots import Slots
 from seamreach.reach.connector import BaseConnector, called
 from seamreach.reach.errors import ReachError
 from seamreach.reach.health.instance import Instance
-from seamreach.secrets import Redactor
 
 TRIAL_EVERY_S = 30.0
 

@@ -5,14 +5,14 @@ from typing import Any
 
 from yarl import URL
 
-from seamreach.errors import ConfigError, KeyPath
+from seamreach.core.errors import ConfigError, KeyPath
+from seamreach.core.secrets import SecretError
 from seamreach.reach.identities.oauth import OAuth2
 from seamreach.reach.identities.scheme import Scheme
 from seamreach.reach.identities.settings import IdentitySettings
 from seamreach.reach.identities.signing import Hmac, SigV4
 from seamreach.reach.identities.static import Basic, Bearer, Header, Query
 from seamreach.reach.resources import Resources
-from seamreach.secrets import SecretError
 
 _SCHEMES: dict[str, Callable[[Any, Resources, KeyPath], Scheme]] = {
     "bearer": Bearer,

@@ -11,13 +11,13 @@ from urllib.parse import quote_plus, urlencode
 import msgspec
 from yarl import URL
 
-from seamreach.errors import KeyPath
-from seamreach.net import NetworkError, base_url, is_header_value
+from seamreach.core.errors import KeyPath
+from seamreach.core.net import NetworkError, base_url, is_header_value
+from seamreach.core.secrets import SecretError, is_reference
+from seamreach.core.secrets.flight import Flight
 from seamreach.reach.identities.scheme import Scheme
 from seamreach.reach.identities.settings import OAuth2Settings
 from seamreach.reach.resources import Resources
-from seamreach.secrets import SecretError, is_reference
-from seamreach.secrets.flight import Flight
 
 TIMEOUT_S = 10.0
 RETRY_S = 1.0

@@ -5,10 +5,10 @@ import time
 
 from yarl import URL
 
-from seamreach.errors import KeyPath
-from seamreach.net import is_header_value
+from seamreach.core.errors import KeyPath
+from seamreach.core.net import is_header_value
+from seamreach.core.secrets import Secret, SecretError
 from seamreach.reach.resources import Resources
-from seamreach.secrets import Secret, SecretError
 
 # A request that is refused this soon after a rotation may have left before it.
 JUST_ROTATED_S = 10.0

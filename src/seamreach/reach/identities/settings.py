@@ -5,8 +5,8 @@ from typing import Literal
 
 from msgspec import field
 
-from seamreach.config import Section
-from seamreach.errors import ConfigError
+from seamreach.core.config import Section
+from seamreach.core.errors import ConfigError
 
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 

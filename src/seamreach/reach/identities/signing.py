@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote_to_bytes
 
 from yarl import URL
 
-from seamreach.errors import KeyPath, import_extra
+from seamreach.core.errors import KeyPath, import_extra
 from seamreach.reach.identities.scheme import Scheme
 from seamreach.reach.identities.settings import HmacSettings, SigV4Settings
 from seamreach.reach.identities.static import with_raw_query

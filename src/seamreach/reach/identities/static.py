@@ -5,11 +5,11 @@ from urllib.parse import quote, unquote_plus
 
 from yarl import URL
 
-from seamreach.errors import KeyPath
+from seamreach.core.errors import KeyPath
+from seamreach.core.secrets import SecretError, is_reference
 from seamreach.reach.identities.scheme import Scheme
 from seamreach.reach.identities.settings import BasicSettings, HeaderSettings, QuerySettings
 from seamreach.reach.resources import Resources
-from seamreach.secrets import SecretError, is_reference
 
 
 class _InHeader(Scheme):

@@ -2,8 +2,8 @@
 
 from datetime import datetime, timedelta
 
-from seamreach.access.policies import DAY_MINUTES, PolicySettings
-from seamreach.config.zones import time_zone
+from seamreach.core.config.zones import time_zone
+from seamreach.governance.access.policies import DAY_MINUTES, PolicySettings
 
 
 class Hours:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from seamreach.access.callers import Caller
+from seamreach.governance.access.callers import Caller
 from seamreach.reach.resources import Resources
 
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from seamreach.access.callers import Caller
-from seamreach.access.policies import PolicySettings
-from seamreach.config import Patterns
+from seamreach.core.config import Patterns
+from seamreach.governance.access.callers import Caller
+from seamreach.governance.access.policies import PolicySettings
 from seamreach.reach.policy.sensitive import SensitiveFields
 
 

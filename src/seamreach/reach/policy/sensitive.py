@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from seamreach.config import Patterns
+from seamreach.core.config import Patterns
 
 MASKED = "[masked]"
 # Replacing anything shorter would garble ordinary text.

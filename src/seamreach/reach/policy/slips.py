@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from seamreach.access.policies import PolicySettings
-from seamreach.access.settings import AccessSettings
-from seamreach.config import Patterns
-from seamreach.errors import ConfigError, KeyPath, suggest
+from seamreach.core.config import Patterns
+from seamreach.core.errors import ConfigError, KeyPath, suggest
+from seamreach.governance.access.policies import PolicySettings
+from seamreach.governance.access.settings import AccessSettings
 from seamreach.reach.catalog import Catalog
 from seamreach.reach.policy.rules import takes
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from seamreach.access.policies import RangeSettings
-from seamreach.config import Patterns
+from seamreach.core.config import Patterns
+from seamreach.governance.access.policies import RangeSettings
 
 MAX_LISTED = 30
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from seamreach.access.callers import Caller
+from seamreach.governance.access.callers import Caller
 from seamreach.reach.envelope import ActionInfo
 from seamreach.reach.policy.rules import rules_for
 

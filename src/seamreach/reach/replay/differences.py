@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import UNSET, Struct
 
-from seamreach.config import Patterns
-from seamreach.secrets import REDACTED
+from seamreach.core.config import Patterns
+from seamreach.core.secrets import REDACTED
 
 
 class Difference(Struct):

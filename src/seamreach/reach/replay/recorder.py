@@ -15,11 +15,11 @@ from urllib.parse import quote
 
 import msgspec
 
-from seamreach.access.callers import Caller
-from seamreach.access.policies import PolicySettings
-from seamreach.access.settings import AccessSettings
-from seamreach.audit import redact_json
-from seamreach.config import Patterns
+from seamreach.core.config import Patterns
+from seamreach.governance.access.callers import Caller
+from seamreach.governance.access.policies import PolicySettings
+from seamreach.governance.access.settings import AccessSettings
+from seamreach.governance.audit import redact_json
 from seamreach.reach.catalog import Action
 from seamreach.reach.errors import ReachError
 from seamreach.reach.policy.redaction import redaction

@@ -9,15 +9,15 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct, field
 
-from seamreach.access.callers import Caller
-from seamreach.config import Patterns
-from seamreach.config.document import overlay
+from seamreach.core.config import Patterns
+from seamreach.core.config.document import overlay
+from seamreach.core.secrets import REDACTED
+from seamreach.governance.access.callers import Caller
 from seamreach.reach.errors import ReachError
 from seamreach.reach.policy.sensitive import MASKED
 from seamreach.reach.replay.differences import Difference, differences
 from seamreach.reach.replay.snapshots import Snapshot
 from seamreach.reach.sandbox import Sandbox, trusted_caller
-from seamreach.secrets import REDACTED
 
 MAX_DIFFERENCES = 50
 NEVER = 2**31

@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
-from seamreach.access.settings import DEFAULT_TENANT, Effect
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
+from seamreach.governance.access.settings import DEFAULT_TENANT, Effect
 from seamreach.reach.policy.sensitive import SensitiveFields
 
 VERSION = 1

@@ -4,6 +4,7 @@ import asyncio
 from datetime import UTC, datetime
 from typing import Any
 
+from seamreach.core.store import StoreError
 from seamreach.reach.announcer import Announcer
 from seamreach.reach.call import Call, Handler, Route
 from seamreach.reach.errors import ReachError
@@ -12,7 +13,6 @@ from seamreach.reach.writes import approvals
 from seamreach.reach.writes.approvals import Approval
 from seamreach.reach.writes.intent import Key, describe, key_of
 from seamreach.reach.writes.ledger import Ledger, unavailable
-from seamreach.store import StoreError
 
 ASK_AGAIN_MS = 1_000
 

@@ -9,9 +9,9 @@ from inspect import iscoroutinefunction
 from time import monotonic
 from typing import Any
 
-from seamreach.alarms import TimeLimit
-from seamreach.audit import Attempt
-from seamreach.limits.backoff import JITTER, backoff_s
+from seamreach.core.alarms import TimeLimit
+from seamreach.governance.audit import Attempt
+from seamreach.governance.limits.backoff import JITTER, backoff_s
 from seamreach.reach.call import Call, Fault, Handler, Route
 from seamreach.reach.catalog import Action
 from seamreach.reach.connector import Context, called

@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 import msgspec
 
-from seamreach.access.callers import Caller
-from seamreach.audit import redact_json
-from seamreach.limits.rates import Rate
-from seamreach.limits.settings import RateSettings
+from seamreach.core.store import StoreError
+from seamreach.governance.access.callers import Caller
+from seamreach.governance.audit import redact_json
+from seamreach.governance.limits.rates import Rate
+from seamreach.governance.limits.settings import RateSettings
 from seamreach.reach.call import Call, Handler
 from seamreach.reach.errors import ReachError
 from seamreach.reach.policy.redaction import redaction
@@ -17,7 +18,6 @@ from seamreach.reach.policy.rules import Rules, rules_for
 from seamreach.reach.policy.sensitive import scrub
 from seamreach.reach.resources import Resources
 from seamreach.reach.writes.ledger import problem_of
-from seamreach.store import StoreError
 
 _GONE = ("caller", "gone")
 _logger = logging.getLogger("seamreach.reach")

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from seamreach.limits.quotas import BudgetExhausted, Quotas, Unpriced
+from seamreach.core.store import StoreError
+from seamreach.governance.limits.quotas import BudgetExhausted, Quotas, Unpriced
 from seamreach.reach.announcer import Announcer
 from seamreach.reach.call import Call, Handler, Route
 from seamreach.reach.errors import ReachError
 from seamreach.reach.resources import Resources
-from seamreach.store import StoreError
 
 
 def quotas(resources: Resources) -> Quotas:

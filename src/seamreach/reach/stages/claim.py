@@ -7,8 +7,9 @@ from typing import Any
 
 import msgspec
 
-from seamreach.audit import redact_json
-from seamreach.ids import random_hex
+from seamreach.core.ids import random_hex
+from seamreach.core.store import CommitInDoubt, StoreError
+from seamreach.governance.audit import redact_json
 from seamreach.reach.announcer import Announcer
 from seamreach.reach.call import Call, Handler, Route
 from seamreach.reach.errors import ReachError
@@ -21,7 +22,6 @@ from seamreach.reach.writes.claims import Claim, NotApproved
 from seamreach.reach.writes.inbox import announce_unknown
 from seamreach.reach.writes.intent import describe, key_of
 from seamreach.reach.writes.ledger import Ledger, problem_of, unavailable, unsettled
-from seamreach.store import CommitInDoubt, StoreError
 
 
 def stage(route: Route, rest: Handler) -> Handler:

@@ -3,8 +3,8 @@
 from bisect import bisect
 from typing import NoReturn
 
-from seamreach.access.callers import Caller
-from seamreach.errors import nearest
+from seamreach.core.errors import nearest
+from seamreach.governance.access.callers import Caller
 from seamreach.reach.call import Call, Handler
 from seamreach.reach.catalog import Catalog
 from seamreach.reach.errors import ReachError

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from seamreach.audit import redact_json
+from seamreach.governance.audit import redact_json
 from seamreach.reach.call import Call, Handler, Route
 from seamreach.reach.connector import OVERSIZED
 from seamreach.reach.policy.results import screened, too_large, withhold

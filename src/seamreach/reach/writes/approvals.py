@@ -7,8 +7,8 @@ import time
 from secrets import token_hex
 from typing import Literal, NamedTuple
 
+from seamreach.core.store import Statement, Transaction
 from seamreach.reach.writes.intent import Key
-from seamreach.store import Statement, Transaction
 
 WAITING_S = 24 * 3600.0
 DECIDED_S = {"approved": 24 * 3600.0, "rejected": 3600.0}

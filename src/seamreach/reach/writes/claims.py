@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from seamreach.core.store import Alone, Row, Transaction
 from seamreach.reach.writes import approvals
 from seamreach.reach.writes.intent import Key
-from seamreach.store import Alone, Row, Transaction
 
 GRACE_S = 5.0
 """After its deadline, for a write to be settled by its own process."""

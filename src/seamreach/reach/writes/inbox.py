@@ -8,14 +8,14 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from seamreach.audit import Decision, Record, insertion
+from seamreach.core.store import Row, Store, Transaction
+from seamreach.governance.audit import Decision, Record, insertion
 from seamreach.reach.announcer import Announcer
 from seamreach.reach.envelope import Problem
 from seamreach.reach.errors import ReachError
 from seamreach.reach.writes.approvals import DECIDED_S
 from seamreach.reach.writes.intent import Intent
 from seamreach.reach.writes.ledger import problem_of, unsettled
-from seamreach.store import Row, Store, Transaction
 
 PAGE = 100
 MAX_NOTE = 1_000

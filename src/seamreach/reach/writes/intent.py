@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from seamreach.audit import redact_json
+from seamreach.governance.audit import redact_json
 from seamreach.reach.call import Call, Route
 from seamreach.reach.policy.redaction import redaction
 from seamreach.reach.policy.rules import rules_for

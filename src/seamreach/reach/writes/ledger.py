@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from seamreach.access.callers import Caller
-from seamreach.limits.backoff import backoff_s
+from seamreach.core.store import StoreError, Transaction
+from seamreach.governance.access.callers import Caller
+from seamreach.governance.limits.backoff import backoff_s
 from seamreach.reach.call import Call
 from seamreach.reach.envelope import Failure, Problem
 from seamreach.reach.errors import ReachError
@@ -21,7 +22,6 @@ from seamreach.reach.resources import Resources
 from seamreach.reach.writes import claims
 from seamreach.reach.writes.claims import Claim, State, Write
 from seamreach.reach.writes.intent import Key
-from seamreach.store import StoreError, Transaction
 
 T = TypeVar("T")
 

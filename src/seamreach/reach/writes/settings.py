@@ -4,9 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from seamreach.config import Section
-from seamreach.errors import ConfigError
-from seamreach.secrets import is_reference
+from seamreach.core.config import Section
+from seamreach.core.errors import ConfigError
+from seamreach.core.secrets import is_reference
 
 MIN_WRITES_DAYS = 30
 _SCHEMES = ("http://", "https://")

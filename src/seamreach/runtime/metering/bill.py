@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import zip_longest
 
-from seamreach.audit import Attempt, ModelUse
+from seamreach.governance.audit import Attempt, ModelUse
 from seamreach.llm.chunks import BlockDelta, Finish, ModelError, Usage
 from seamreach.llm.estimate import block_tokens, estimate_tokens, text_tokens
 from seamreach.llm.pricing import Charges

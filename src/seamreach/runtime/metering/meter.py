@@ -5,9 +5,11 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from time import monotonic
 
-from seamreach.access.callers import Caller
-from seamreach.audit import Decision, ModelUse, Record, new_request_id
-from seamreach.limits.quotas import Hold, Meter
+from seamreach.core.store import StoreError
+from seamreach.core.traces import split_trace
+from seamreach.governance.access.callers import Caller
+from seamreach.governance.audit import Decision, ModelUse, Record, new_request_id
+from seamreach.governance.limits.quotas import Hold, Meter
 from seamreach.llm.chunks import Failure, Finish, ModelError
 from seamreach.llm.models import Models
 from seamreach.llm.request import ChatRequest
@@ -19,8 +21,6 @@ from seamreach.reach.resources import Resources
 from seamreach.reach.stages.budget import quotas
 from seamreach.runtime.metering.bill import add_usage, attempts_of, milliseconds, was_sent
 from seamreach.runtime.metering.reservation import check_extra, reserve
-from seamreach.store import StoreError
-from seamreach.traces import split_trace
 
 MAX_LABEL_LENGTH = 256
 

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from seamreach.limits.quotas import BudgetExhausted, Hold, Meter
+from seamreach.core.store import StoreError
+from seamreach.governance.limits.quotas import BudgetExhausted, Hold, Meter
 from seamreach.llm.chunks import Failure, ModelError
 from seamreach.llm.dialect import Price
 from seamreach.llm.estimate import estimate_tokens
 from seamreach.llm.option import Option
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.routing.router import Router
-from seamreach.store import StoreError
 
 DEFAULT_OUTPUT_TOKENS = 8192
 LEAST_OUTPUT_TOKENS = 64

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from seamreach.audit.activity import DAY, HOUR, MINUTE, Dimension, Totals, totals
-from seamreach.store import Store
+from seamreach.core.store import Store
+from seamreach.governance.audit.activity import DAY, HOUR, MINUTE, Dimension, Totals, totals
 
 MAX_POINTS = 120
 MAX_ROWS = 1000

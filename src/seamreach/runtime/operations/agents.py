@@ -7,13 +7,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from seamreach.audit.activity import HOUR, MINUTE, Totals, totals
-from seamreach.config.patterns import Patterns
-from seamreach.limits.quotas.budgets import UNITS_PER_USD, Budget, budgets_of, period_around
-from seamreach.limits.quotas.counters import Counter
+from seamreach.core.config.patterns import Patterns
+from seamreach.core.store import Store
+from seamreach.governance.audit.activity import HOUR, MINUTE, Totals, totals
+from seamreach.governance.limits.quotas.budgets import UNITS_PER_USD, Budget, budgets_of, period_around
+from seamreach.governance.limits.quotas.counters import Counter
 from seamreach.reach.controls import Controls
 from seamreach.runtime.gateway import Gateway
-from seamreach.store import Store
 
 MAX_AGENTS = 100
 PACE_S = 300

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from getpass import getuser
 from typing import Any, NamedTuple, Self
 
-from seamreach.audit import Record, new_request_id
+from seamreach.governance.audit import Record, new_request_id
 
 
 class Author(NamedTuple):

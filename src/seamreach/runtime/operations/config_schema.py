@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
-from seamreach.access.settings import AccessSettings
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
+from seamreach.governance.access.settings import AccessSettings
 from seamreach.llm.dialect import Dialect
 from seamreach.llm.presets import PRESETS
 from seamreach.llm.settings import SeamSettings
-from seamreach.reach.connectors import BUILT_IN, connector_type
+from seamreach.reach.connector_types import BUILT_IN, connector_type
 from seamreach.reach.settings import ReachSettings
 from seamreach.runtime.settings import RuntimeSettings
 

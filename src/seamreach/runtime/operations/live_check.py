@@ -7,7 +7,7 @@ from time import monotonic
 
 from msgspec import Struct
 
-from seamreach.errors import ConfigError, KeyPath
+from seamreach.core.errors import ConfigError, KeyPath
 from seamreach.llm.chunks import ModelError
 from seamreach.llm.messages import Message
 from seamreach.llm.request import ChatRequest
@@ -93,7 +93,7 @@ async def _probe(gateway: Gateway, system: System) -> tuple[bool | None, str]:
 async def _knock(system: System) -> tuple[bool | None, str]:
     from yarl import URL
 
-    from seamreach.net import NetworkError
+    from seamreach.core.net import NetworkError
 
     connector = system.connector
     urls = [URL(name) for name in system.instances if name.startswith(("http://", "https://"))]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from seamreach.errors import suggest
+from seamreach.core.errors import suggest
 from seamreach.reach.controls import Controls
 from seamreach.reach.errors import ReachError
 from seamreach.reach.health.systems import Systems

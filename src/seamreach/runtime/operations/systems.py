@@ -5,14 +5,14 @@ from collections import defaultdict
 
 from msgspec import Struct
 
-from seamreach.audit.activity import MINUTE, Dimension, Totals, totals
-from seamreach.limits.breaker import Breaker
+from seamreach.core.store import StoreError
+from seamreach.governance.audit.activity import MINUTE, Dimension, Totals, totals
+from seamreach.governance.limits.breaker import Breaker
 from seamreach.reach.discovery import Discovery
 from seamreach.reach.health.reports import HealthReport
 from seamreach.reach.health.system import System
 from seamreach.reach.health.systems import Systems
 from seamreach.runtime.gateway import Gateway
-from seamreach.store import StoreError
 
 RECENT_S = 300
 MAX_AGENTS = 20

@@ -11,8 +11,8 @@ from time import monotonic
 
 import msgspec
 
-from seamreach.audit import Record
-from seamreach.audit.outcomes import blame
+from seamreach.governance.audit import Record
+from seamreach.governance.audit.outcomes import blame
 from seamreach.runtime.settings import TelemetrySettings
 
 MAX_WAITING = 10_000

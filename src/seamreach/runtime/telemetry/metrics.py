@@ -8,8 +8,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, disable_cre
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from seamreach.audit import ModelUse, Record
-from seamreach.audit.outcomes import blame, counted_name
+from seamreach.governance.audit import ModelUse, Record
+from seamreach.governance.audit.outcomes import blame, counted_name
 
 MAX_SERIES = 2000
 """For each metric. Beyond it, agents and names are counted as `other`."""

@@ -4,14 +4,14 @@ import asyncio
 from secrets import token_hex
 from typing import Any
 
-from seamreach.audit import McpRequest, ModelUse, Record
-from seamreach.audit.outcomes import counted_name
-from seamreach.errors import import_extra
+from seamreach.core.errors import import_extra
+from seamreach.core.secrets import Secrets
+from seamreach.core.traces import span_id, split_trace, standard_trace_id
+from seamreach.governance.audit import McpRequest, ModelUse, Record
+from seamreach.governance.audit.outcomes import counted_name
 from seamreach.reach.errors import JSON_RPC_CODE
 from seamreach.reach.names import tool_name
 from seamreach.runtime.settings import OtlpSettings
-from seamreach.secrets import Secrets
-from seamreach.traces import span_id, split_trace, standard_trace_id
 
 EXPORT_TIMEOUT_S = 5
 

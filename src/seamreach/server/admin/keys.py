@@ -2,7 +2,7 @@
 
 from starlette.routing import Route
 
-from seamreach.access.keys import KeyInfo, KeyRequest, KeyRequestError
+from seamreach.governance.access.keys import KeyInfo, KeyRequest, KeyRequestError
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
 from seamreach.runtime.operations.switches import record_change

@@ -6,12 +6,12 @@ from contextlib import suppress
 from starlette.responses import Response
 from starlette.routing import Route
 
+from seamreach.core.store import StoreError
 from seamreach.reach.health.systems import Systems
 from seamreach.reach.writes.inbox import Inbox
 from seamreach.runtime.gateway import Gateway
 from seamreach.runtime.telemetry.metrics import Gauges, Metrics
 from seamreach.server.admin.routing import Asked, operator_route
-from seamreach.store import StoreError
 
 STORE_WAIT_S = 2.0
 

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from seamreach.access.operators import Level, Operator
+from seamreach.governance.access.operators import Level, Operator
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
 from seamreach.runtime.operations.changes import Author

@@ -5,11 +5,12 @@ from typing import Any
 
 from starlette.routing import Route
 
-from seamreach.audit import Record
-from seamreach.audit.activity import Totals
-from seamreach.audit.outcomes import Blame, blame
-from seamreach.audit.search import Found, Query, search
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
+from seamreach.core.store import Store, StoreError
+from seamreach.governance.audit import Record
+from seamreach.governance.audit.activity import Totals
+from seamreach.governance.audit.outcomes import Blame, blame
+from seamreach.governance.audit.search import Found, Query, search
 from seamreach.reach.errors import ReachError
 from seamreach.reach.writes.inbox import Inbox
 from seamreach.runtime.gateway import Gateway
@@ -20,7 +21,6 @@ from seamreach.runtime.operations.agents import AgentStates, agent_states
 from seamreach.runtime.operations.outcomes import CODES
 from seamreach.runtime.operations.systems import SystemStates, system_states
 from seamreach.server.admin.routing import Asked, Handler, operator_route
-from seamreach.store import Store, StoreError
 
 
 async def me(asked: Asked) -> dict[str, str]:

@@ -7,7 +7,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from seamreach.config.hosts import LOCAL_HOSTS
+from seamreach.core.config.hosts import LOCAL_HOSTS
 from seamreach.reach.envelope import MAX_BYTES
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway

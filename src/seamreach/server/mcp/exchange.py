@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import UNSET, Raw
 
-from seamreach.access.callers import Caller
-from seamreach.audit import McpRequest
+from seamreach.core.traces import valid_traceparent
+from seamreach.governance.access.callers import Caller
+from seamreach.governance.audit import McpRequest
 from seamreach.reach.batch import MAX_STEPS
 from seamreach.reach.call import Call
 from seamreach.reach.envelope import MAX_BYTES, Envelope
@@ -18,7 +19,6 @@ from seamreach.runtime.gateway import Snapshot
 from seamreach.server.asgi import encode, traceparent_in
 from seamreach.server.mcp import messages, tools
 from seamreach.server.mcp.messages import HANDSHAKE_VERSIONS, MODERN, Message, Meta, Params, RpcError
-from seamreach.traces import valid_traceparent
 
 if TYPE_CHECKING:
     from seamreach.server.departure import Departure

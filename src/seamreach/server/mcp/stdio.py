@@ -11,8 +11,8 @@ import msgspec
 from msgspec import UNSET
 from yarl import URL
 
-from seamreach.errors import SeamreachError
-from seamreach.net import HttpClient, NetworkError
+from seamreach.core.errors import SeamreachError
+from seamreach.core.net import HttpClient, NetworkError
 from seamreach.reach.envelope import Failure
 from seamreach.server.mcp import messages
 from seamreach.server.mcp.messages import INTERNAL_ERROR, Message, Params, RpcError

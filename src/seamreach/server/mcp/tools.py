@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from seamreach.access.callers import Caller
+from seamreach.governance.access.callers import Caller
 from seamreach.reach.envelope import ActionInfo, Failure, decode_request
 from seamreach.reach.errors import JSON_RPC_CODE, ReachError
 from seamreach.reach.names import tool_name

@@ -6,21 +6,21 @@ from typing import Any
 
 from starlette.types import Receive, Scope
 
-from seamreach.access.callers import Caller
-from seamreach.audit import Decision, ModelUse, Record
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
+from seamreach.core.net import is_header_value
+from seamreach.core.traces import split_trace
+from seamreach.governance.access.callers import Caller
+from seamreach.governance.audit import Decision, ModelUse, Record
 from seamreach.llm.chunks import Failure, FailureKind
 from seamreach.llm.native import Native
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.wire.answering import Incoming
-from seamreach.net import is_header_value
 from seamreach.reach.errors import ReachError
 from seamreach.reach.policy.redaction import redaction
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.asgi import headers_of, traceparent_in
 from seamreach.server.intake import caller_and_body
 from seamreach.server.models.protocols import ClientProtocol
-from seamreach.traces import split_trace
 
 MAX_BYTES = 32 << 20
 MAX_DEPTH = 100

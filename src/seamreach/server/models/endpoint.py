@@ -3,7 +3,8 @@
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from seamreach.audit import new_request_id
+from seamreach.core.store import StoreError
+from seamreach.governance.audit import new_request_id
 from seamreach.llm.chunks import Batch, Failure, Finish, Usage
 from seamreach.llm.wire.answering import Encoder, Incoming
 from seamreach.llm.wire.openai_responses.response import ResponsesDecoder
@@ -16,7 +17,6 @@ from seamreach.server.models.keepalive import Headers, LiveResponse
 from seamreach.server.models.protocols import ClientProtocol
 from seamreach.server.models.reasoning.carrier import Carrier
 from seamreach.server.models.reasoning.shelf import Shelf
-from seamreach.store import StoreError
 
 _UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 _NO_STORE = Failure("overloaded", "the gateway cannot read its store, so it sent nothing. Try again shortly.")

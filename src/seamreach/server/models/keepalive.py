@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from starlette.types import Message, Send
 
-from seamreach.alarms import Alarm
+from seamreach.core.alarms import Alarm
 
 Headers = list[tuple[bytes, bytes]]
 

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from seamreach.access.callers import Caller
-from seamreach.audit import new_request_id
+from seamreach.governance.access.callers import Caller
+from seamreach.governance.audit import new_request_id
 from seamreach.llm.chunks import Failure, ModelError
 from seamreach.llm.estimate import estimate_tokens
 from seamreach.llm.request import ChatRequest

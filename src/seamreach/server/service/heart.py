@@ -10,10 +10,7 @@ from typing import Any
 import msgspec
 from yarl import URL
 
-from seamreach.errors import SeamreachError
-from seamreach.net import HttpClient, NetworkError
-from seamreach.reach.catalog import Action
-from seamreach.reach.connectors.service.protocol import (
+from seamreach.connectors.service.protocol import (
     HEARTBEAT_PATH,
     MAX_HEARTBEAT_BYTES,
     PROPAGATION_S,
@@ -21,6 +18,9 @@ from seamreach.reach.connectors.service.protocol import (
     Receipt,
     Registration,
 )
+from seamreach.core.errors import SeamreachError
+from seamreach.core.net import HttpClient, NetworkError
+from seamreach.reach.catalog import Action
 from seamreach.reach.envelope import Failure
 from seamreach.reach.settings import ActionSettings
 from seamreach.server.service.host import Host

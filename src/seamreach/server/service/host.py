@@ -10,12 +10,12 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from seamreach.audit import redact_json
-from seamreach.errors import SeamreachError
+from seamreach.connectors.service.principals import Unpacker
+from seamreach.connectors.service.protocol import Answer, Request
+from seamreach.core.errors import SeamreachError
+from seamreach.governance.audit import redact_json
 from seamreach.reach.catalog import Action
 from seamreach.reach.connector import OVERSIZED, Context, called
-from seamreach.reach.connectors.service.principals import Unpacker
-from seamreach.reach.connectors.service.protocol import Answer, Request
 from seamreach.reach.envelope import MAX_BYTES, Failure
 from seamreach.reach.errors import ReachError
 from seamreach.reach.health.reports import HealthReport

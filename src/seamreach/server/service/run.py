@@ -9,7 +9,7 @@ from secrets import token_hex
 from aiohttp import web
 from yarl import URL
 
-from seamreach.reach.connectors.service.protocol import Receipt, Registration, callback_token
+from seamreach.connectors.service.protocol import Receipt, Registration, callback_token
 from seamreach.reach.sandbox import Sandbox
 from seamreach.server.listening import BACKLOG
 from seamreach.server.service.heart import Heart

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from seamreach.errors import SeamreachError
+from seamreach.core.errors import SeamreachError
 from seamreach.llm.messages import (
     ContentBlock,
     Document,

@@ -11,7 +11,8 @@ from hashlib import sha256
 
 import msgspec
 
-from seamreach.access.callers import Caller
+from seamreach.core.store import StoreError
+from seamreach.governance.access.callers import Caller
 from seamreach.llm.chunks import Batch, BlockEnd, Finish
 from seamreach.llm.messages import ContentBlock, Message, ReplayState, Thinking
 from seamreach.llm.request import ChatRequest
@@ -19,7 +20,6 @@ from seamreach.runtime.metering.meter import MeteredCall
 from seamreach.server.models.reasoning.capsule import Capsule, joined
 from seamreach.server.models.reasoning.seal import PREFIX, Seal
 from seamreach.server.models.reasoning.shelf import Shelf
-from seamreach.store import StoreError
 
 MAX_SIGNED_BLOCKS = 1000
 """Each token looks at all the blocks before it. Later ones are left to the shelf."""

@@ -8,11 +8,11 @@ from secrets import token_hex
 from time import monotonic, time
 from typing import NamedTuple
 
+from seamreach.core.store import StoreError
+from seamreach.core.store.interface import Transaction
+from seamreach.core.store.pruning import prune
+from seamreach.core.store.statements import one
 from seamreach.reach.resources import Resources
-from seamreach.store import StoreError
-from seamreach.store.interface import Transaction
-from seamreach.store.pruning import prune
-from seamreach.store.statements import one
 
 KEPT_S = 6 * 3600
 SWEEP_S = 600

@@ -1,0 +1,1 @@
+"""The built-in connectors. Each is written on the same interface as a connector of your own."""

@@ -1,0 +1,183 @@
+"""Makes a server's unary methods into actions, from a descriptor set or by reflection."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import grpc
+from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
+from google.protobuf.message import DecodeError
+from msgspec.structs import replace
+from yarl import URL
+
+from seamreach.connectors.grpc.channels import HEALTH_CHECK, Channel, message_limit
+from seamreach.connectors.grpc.methods import Method, unary_methods
+from seamreach.connectors.grpc.reflection import reflect
+from seamreach.connectors.grpc.settings import GrpcSettings, MethodSettings
+from seamreach.connectors.grpc.statuses import as_error, size_limit_met
+from seamreach.connectors.logins import own_identity
+from seamreach.core.config import Patterns
+from seamreach.core.errors import ConfigError, suggest
+from seamreach.core.secrets import SecretError
+from seamreach.reach.connector import NOT_JSON, OVERSIZED, BaseConnector, Context, Declarations
+from seamreach.reach.errors import ReachError
+from seamreach.reach.identities.identity import Identity
+from seamreach.reach.resources import Resources
+
+_SCHEMES = {"grpc": "http", "grpcs": "https", "http": "http", "https": "https"}
+_SERVING = b"\x08\x01"  # HealthCheckResponse(status=SERVING)
+
+log = logging.getLogger("seamreach.grpc")
+
+
+class GrpcConnector(BaseConnector):
+    Settings = GrpcSettings
+    settings: GrpcSettings
+
+    def __init__(self, name: str, settings: GrpcSettings, resources: Resources) -> None:
+        super().__init__(name, settings, resources)
+        self._url = self._parse_url()
+        self._roots = self._read("ca_file") if settings.ca_file else None
+        self._own_identity = own_identity(self, settings.discover_as)
+        self._channels: dict[str | None, Channel] = {}
+        self._methods: dict[str, Method] = {}
+        """By action."""
+        self._reflected: tuple[set[str], list[FileDescriptorProto]] | None = None
+        self._discovered: Declarations = {}
+        self._declared = {action: declared for action, declared in settings.actions.items() if declared.params}
+        if settings.descriptor_set:
+            self._load_descriptor_set()
+
+    def declare_actions(self) -> Declarations:
+        return self._declared
+
+    @property
+    def discovers(self) -> bool:
+        return not self.settings.descriptor_set
+
+    async def discover(self) -> Declarations:
+        try:
+            services, files = reflected = await reflect(self._channel(self._own_identity))
+        except grpc.aio.AioRpcError as error:
+            reason = self._error(error).message
+            if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+                reason = f"{self.name} does not offer reflection. Turn it on there, or give a descriptor_set."
+            raise ReachError("upstream_failed", reason) from error
+        if reflected != self._reflected:
+            served = {name: each for name, each in unary_methods(files).items() if name.split("/")[0] in services}
+            for problem in self._unknown_methods(served):
+                log.warning("%s", problem)
+            self._discovered, self._reflected = self._adopt(served), reflected
+        return self._discovered
+
+    async def probe(self, instance: str) -> None:
+        # HealthCheckRequest has the same single field as this message.
+        request = FileDescriptorProto(name=self.settings.health_service).SerializeToString()
+        try:
+            answer = await self._channel(self._own_identity).call(HEALTH_CHECK, request)
+        except grpc.aio.AioRpcError as error:
+            if error.code() != grpc.StatusCode.UNIMPLEMENTED:  # it has no health service, but it answers
+                raise self._error(error) from error
+        else:
+            if answer != _SERVING:
+                raise ReachError("upstream_failed", f"{self.name} says that it is not serving.", retryable=True)
+
+    def validate_params(self, action: str, params: dict[str, Any]) -> None:
+        if method := self._methods.get(action):
+            method.encode(params)
+
+    async def invoke(self, action: str, params: dict[str, Any], context: Context) -> Any:
+        context.may_have_run = False
+        try:
+            method = self._methods.get(action) or await self._find(action)
+            try:
+                request = method.encode(params)
+            except ValueError as error:
+                raise ReachError("invalid_params", f"{action} cannot take these parameters: {error}") from None
+            answer = await self._channel(context.identity).call(method.name, request, context)
+        except grpc.aio.AioRpcError as error:
+            if size_limit_met(error) == message_limit(self.settings.max_result_bytes):
+                return OVERSIZED
+            raise self._error(error) from error
+        except SecretError as error:
+            raise ReachError("upstream_failed", f"The credential for {self.name} is not available: {error}") from error
+        try:
+            return OVERSIZED if len(answer) > self.settings.max_result_bytes else method.decode(answer)
+        except ValueError as error:  # the method has run, so this must not put a write in doubt
+            log.warning("the answer of %s cannot be given as JSON: %s", action, error)
+            return NOT_JSON
+
+    async def close(self) -> None:
+        while self._channels:
+            await self._channels.popitem()[1].aclose()
+
+    def _channel(self, identity: Identity | None) -> Channel:
+        name = identity.name if identity else None
+        if name not in self._channels:
+            max_bytes = self.settings.max_result_bytes
+            self._channels[name] = Channel(self._url, identity, roots=self._roots, max_bytes=max_bytes)
+        return self._channels[name]
+
+    async def _find(self, action: str) -> Method:
+        """For an action that the config names, called before the server could be asked."""
+        await self.discover()
+        if action not in self._methods:
+            method = self.settings.actions[action].method
+            raise ReachError("upstream_failed", f"{self.name} has no unary method {method}. Correct it in the config.")
+        return self._methods[action]
+
+    def _load_descriptor_set(self) -> None:
+        try:
+            offered = unary_methods(FileDescriptorSet.FromString(self._read("descriptor_set")).file)
+            if not offered:
+                raise ValueError("it has no unary method")
+        except (DecodeError, ValueError) as error:
+            fix = "Make it with: protoc --include_imports --include_source_info --descriptor_set_out=FILE your.proto"
+            raise ConfigError(f"not a usable descriptor set: {error}. {fix}", (*self.path, "descriptor_set")) from None
+        for problem in self._unknown_methods(offered):
+            raise problem
+        self._declared = self._adopt(offered)
+
+    def _unknown_methods(self, offered: dict[str, Method]) -> Iterator[ConfigError]:
+        for action, declared in self.settings.actions.items():
+            if (name := declared.method.lstrip("/")) not in offered:
+                place = (*self.path, "actions", action, "method")
+                yield ConfigError(f'there is no unary method "{name}". {suggest(name, offered)}', place)
+
+    def _adopt(self, offered: dict[str, Method]) -> dict[str, MethodSettings]:
+        settings = self.settings
+        wanted = Patterns(settings.methods if settings.methods is not None else [] if settings.actions else ["*"])
+        actions = dict(settings.actions)
+        named = {declared.method.lstrip("/") for declared in actions.values()}
+        for name in sorted(offered):
+            if name in wanted and name not in named and not name.startswith("grpc."):
+                actions.setdefault(f"{self.name}.{name.replace('/', '.')}", MethodSettings(method=name))
+        declarations = {}
+        for action, declared in actions.items():
+            if found := offered.get(declared.method.lstrip("/")):
+                self._methods[action] = found
+                description, params = declared.description or found.description, declared.params or found.schema
+                declarations[action] = replace(declared, description=description, params=params)
+        return declarations
+
+    def _error(self, error: grpc.aio.AioRpcError) -> ReachError:
+        return as_error(self.name, error, self.resources.secrets.redactor.redact)
+
+    def _parse_url(self) -> URL:
+        try:
+            url = URL(self.settings.url.strip())
+        except ValueError:
+            url = URL()
+        if url.scheme not in _SCHEMES or not url.host or url.user or url.path_qs not in ("", "/"):
+            raise ConfigError("write grpcs://host:port, or grpc://host:port for no TLS.", (*self.path, "url"))
+        url = url.with_scheme(_SCHEMES[url.scheme]).origin()
+        if self.settings.ca_file and url.scheme != "https":
+            raise ConfigError("this url has no TLS. Start it with grpcs://, or remove ca_file.", (*self.path, "url"))
+        return url
+
+    def _read(self, key: str) -> bytes:
+        file = self.resources.folder / str(getattr(self.settings, key))
+        try:
+            return file.read_bytes()
+        except OSError as error:
+            raise ConfigError(f"{file} cannot be read: {error.strerror}.", (*self.path, key)) from None

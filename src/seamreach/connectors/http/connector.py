@@ -1,0 +1,170 @@
+"""Sends an action's request, and follows redirects itself so that no credential or body leaves the system's origin."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+from yarl import URL
+
+from seamreach.connectors.http.request import RequestPlan
+from seamreach.connectors.http.response import CREDENTIAL_REFUSED, MAX_ERROR_BYTES, as_error, as_result
+from seamreach.connectors.http.settings import HttpSettings, InstanceSettings
+from seamreach.connectors.http.shaping import Shaper
+from seamreach.core.errors import SeamreachError
+from seamreach.core.net import NetworkError, Response, base_url, read_at_most
+from seamreach.core.secrets import SecretError
+from seamreach.core.secrets.names import names_a_secret
+from seamreach.reach.connector import OVERSIZED, BaseConnector, Context, Declarations
+from seamreach.reach.errors import ReachError
+from seamreach.reach.health.reports import HealthReport
+from seamreach.reach.resources import Resources
+
+MAX_REDIRECTS = 5
+_REDIRECTS = (301, 302, 303, 307, 308)
+_ACCEPT = {"Accept": "application/json, */*;q=0.5"}
+
+
+class HttpConnector(BaseConnector):
+    Settings = HttpSettings
+    settings: HttpSettings
+
+    def __init__(self, name: str, settings: HttpSettings, resources: Resources) -> None:
+        super().__init__(name, settings, resources)
+        listed = [InstanceSettings(entry) if isinstance(entry, str) else entry for entry in settings.base_url]
+        bases = [base_url(entry.url, (*self.path, "base_url")) for entry in listed]
+        # An instance's name goes into records, so it leaves out the query, which may hold a key.
+        names = [str(base.with_query(None)).rstrip("/") for base in bases]
+        self._bases = dict(zip(names, bases, strict=True))
+        self._weights = {name: entry.weight for name, entry in zip(names, listed, strict=True)}
+        self._redirect_origins = {
+            _origin(base_url(text, (*self.path, "redirect_origins", position)))
+            for position, text in enumerate(settings.redirect_origins)
+        }
+        self._plans = {
+            action: RequestPlan(declared, settings, (*self.path, "actions", action))
+            for action, declared in settings.actions.items()
+        }
+        fixed = (
+            settings.headers,
+            *(each.headers for each in settings.actions.values()),
+            *(base.query for base in bases),
+        )
+        for value in {value for fields in fixed for key, value in fields.items() if names_a_secret(key)}:
+            resources.secrets.redactor.add(value)  # it belongs in an identity, and must not leak for being here
+        redact = resources.secrets.redactor.redact
+        self._shapers = {action: Shaper(name, plan, settings, redact) for action, plan in self._plans.items()}
+
+    def instances(self) -> Mapping[str, float]:
+        return self._weights
+
+    @property
+    def has_probe(self) -> bool:
+        return self.settings.health.path is not None
+
+    async def probe(self, instance: str) -> HealthReport | None:
+        url = URL(f"{instance}/{(self.settings.health.path or '').lstrip('/')}")
+        response, body, _ = await self.resources.http.fetch("GET", url, headers=_ACCEPT, limit=MAX_ERROR_BYTES)
+        if not 200 <= response.status < 300:
+            raise SeamreachError(f"HTTP {response.status}")
+        try:
+            return msgspec.json.decode(body, type=HealthReport)
+        except (ValueError, RecursionError):
+            return None
+
+    def declare_actions(self) -> Declarations:
+        return {
+            action: replace(self.settings.actions[action], effect=plan.effect, params=plan.schema)
+            for action, plan in self._plans.items()
+        }
+
+    def validate_params(self, action: str, params: dict[str, Any]) -> None:
+        self._plans[action].check(params)
+
+    async def invoke(self, action: str, params: dict[str, Any], context: Context) -> Any:
+        context.may_have_run = False
+        try:
+            return await self._exchange(action, params, context)
+        except NetworkError as error:
+            context.may_have_run = error.sent
+            advice = "" if error.sent else " Nothing was sent. Check that it is running, and its base_url."
+            raise ReachError("upstream_failed", f"{self.name} failed: {error}.{advice}", retryable=True) from error
+        except SecretError as error:
+            raise ReachError("upstream_failed", f"The credential for {self.name} is not available: {error}") from error
+
+    async def _exchange(self, action: str, params: dict[str, Any], context: Context) -> Any:
+        plan, home = self._plans[action], self._bases[context.instance]
+        request = plan.build(params)
+        method, url, body = plan.method, request.url(context.instance, home.raw_query_string), request.body
+        client = self.resources.http if plan.effect == "read" else self.resources.write_http
+        own, may_renew = {**_ACCEPT, **request.headers, **context.headers()}, True
+        if plan.effect != "read" and self.settings.idempotency_header:
+            own[self.settings.idempotency_header] = context.idempotency_key
+        at_home = True
+        for _ in range(MAX_REDIRECTS + 1):
+            connect_s = context.connect_timeout_s if plan.effect == "write" else None
+            sent = (own if at_home else _ACCEPT) | ({} if body is None else {"Content-Type": request.content_type})
+            identity = context.identity if at_home else None
+            target = await identity.authorize(method, url, sent, body) if identity else url
+            context.may_have_run = True
+            response = await client.send(method, target, headers=sent, body=body, connect_timeout_s=connect_s)
+            try:
+                status = context.upstream_status = response.status
+                if 200 <= status < 300:
+                    return await self._result(response, self._shapers[action], params)
+                if status == 401 and identity and may_renew:  # the system has not acted, whatever the effect
+                    context.may_have_run = may_renew = False
+                    if await identity.renew(sent):
+                        continue
+                if status not in _REDIRECTS or "Location" not in response.headers:
+                    raise await self._error(response, context)
+            finally:
+                response.close()
+            location = response.headers["Location"]
+            if plan.effect != "read" and status == 303:  # "done: see the result there", or elsewhere, "sign in first"
+                self._redirect_target(url, location, home, may_leave=True)
+                return {"location": location}
+            if plan.effect != "read" and status < 303:  # servers send these both before and after acting
+                raise ReachError("upstream_failed", f"{self.name} redirected with HTTP {status}. Check its base_url.")
+            context.may_have_run = False
+            if status == 303:
+                method, body = "GET", None
+            url = self._redirect_target(url, location, home, may_leave=plan.effect == "read" and body is None)
+            at_home = _origin(url) == _origin(home)
+        raise ReachError("upstream_failed", f"{self.name} redirected more than {MAX_REDIRECTS} times.")
+
+    async def _result(self, response: Response, shaper: Shaper, params: dict[str, Any]) -> Any:
+        cap = self.settings.max_result_bytes
+        # Reading on is worth it only where the result can be made smaller.
+        may_shrink = shaper.looks_inside or "json" in response.content_type
+        content, whole = await read_at_most(response, max(cap, self.settings.max_response_bytes) if may_shrink else cap)
+        if whole and len(content) <= cap and not shaper.looks_inside:
+            return as_result(response, content)
+        return shaper.shape(as_result(response, content) if whole else OVERSIZED, response, params)
+
+    def _redirect_target(self, url: URL, location: str, home: URL, *, may_leave: bool) -> URL:
+        try:
+            target = url.join(URL(location)).with_user(None)
+            origin = _origin(target)
+        except ValueError:
+            raise ReachError("upstream_failed", f"{self.name} redirected to an address that is not valid.") from None
+        if origin == _origin(home) or (may_leave and origin in self._redirect_origins):
+            return target
+        fix = "correct base_url, or add that to redirect_origins" if may_leave else "correct base_url"
+        raise ReachError(
+            "upstream_failed",
+            f"{self.name} redirected to {target.origin()}, which is not its own origin. An operator can {fix}.",
+        )
+
+    async def _error(self, response: Response, context: Context) -> ReachError:
+        if response.status in CREDENTIAL_REFUSED:
+            context.may_have_run = False
+        content = b""
+        with suppress(NetworkError):  # the status has already said what happened
+            content, _ = await read_at_most(response, MAX_ERROR_BYTES)
+        return as_error(self.name, response, content, self.resources.secrets.redactor.redact)
+
+
+def _origin(url: URL) -> tuple[str, str | None, int | None]:
+    return url.scheme, url.host, url.port

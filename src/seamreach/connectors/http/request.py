@@ -1,0 +1,218 @@
+"""Builds an action's request. A parameter fills its own place, and can reach no host, segment or field beyond it."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, quote
+
+import msgspec
+from yarl import URL
+
+from seamreach.connectors.http.headers import check_headers
+from seamreach.connectors.http.pages import Pager
+from seamreach.connectors.http.settings import FORM, MULTIPART, HttpActionSettings, HttpSettings, Placement
+from seamreach.connectors.http.styles import as_one_text, as_pairs, escaped, multipart, urlencoded
+from seamreach.connectors.http.templates import PLACEHOLDER, as_text, fill, is_absent, placeholders
+from seamreach.core.errors import ConfigError, KeyPath, suggest
+from seamreach.core.net import is_header_value
+
+_is_plain = re.compile(r"[A-Za-z0-9_-]+").fullmatch
+_Field = tuple[str, Any, Placement | None]
+
+
+class Request(NamedTuple):
+    route: str
+    query: str
+    headers: Mapping[str, str]
+    body: bytes | None = None
+    content_type: str = ""
+
+    def url(self, start: str, fixed_query: str) -> URL:
+        query = f"{fixed_query}&{self.query}" if fixed_query and self.query else fixed_query or self.query
+        return URL(f"{start}{self.route}?{query}" if query else start + self.route, encoded=True)
+
+
+class RequestPlan:
+    def __init__(self, settings: HttpActionSettings, connector: HttpSettings, path: KeyPath) -> None:
+        self.method = settings.method.upper()
+        self.effect = settings.effect or ("read" if self.method in ("GET", "HEAD") else "write")
+        self.settings, self._send = settings, settings.send
+        self._rest_place = "body" if settings.has_body else "query"
+        self._media_type = settings.content_type.partition(";")[0].strip().lower()
+        route, _, query = settings.path.partition("?")
+        pieces = PLACEHOLDER.split(route if route.startswith("/") or not route else f"/{route}")
+        self._literals = [quote(literal, safe="/%:@!$&'()*+,;=") for literal in pieces[::2]]
+        self._in_path = pieces[1::2]
+        self._query = parse_qsl(query, keep_blank_values=True)
+        templated = [*placeholders([value for _, value in self._query]), *placeholders(settings.body)]
+        self._required = dict.fromkeys([*self._in_path, *(name for name, whole in templated if not whole)])
+        self._placed = dict.fromkeys([*self._in_path, *(name for name, _ in templated), *self._send])
+        listed = (settings.params or {}).get("properties")
+        self._listed = set(listed) if isinstance(listed, dict) else set()
+        self._headers = {name.title(): text for name, text in (connector.headers | settings.headers).items()}
+        check_headers(settings, connector, path)
+        self._owners = self._claim_names(connector, path)
+        self.schema = self._schema((*path, "params"))
+        self.pager = self._make_pager((*path, "paginate"))
+        self._path_is_all = not (settings.has_body or self._query or self._send or self.pager)
+        self._may_not_build = bool(self._send or self.pager) or "json" not in self._media_type
+
+    def check(self, params: Mapping[str, Any]) -> None:
+        """Raises `ValueError` for parameters that `build` cannot place safely."""
+        for name in self._required:
+            if params.get(name) is None:
+                raise ValueError(f'"{name}" is required')
+        for name in self._in_path:
+            if not (isinstance(value := params[name], str) and _is_plain(value)):
+                self._check_segment(name, value)
+        if owners := self._owners[self._rest_place]:
+            for name in params:
+                is_loose = name not in self._placed and not (self.pager and name == self.pager.argument)
+                if is_loose and name not in self._listed and (name.casefold() in owners or _stem(name) in owners):
+                    raise ValueError(f'"{name}" is set by the gateway, so leave it out')
+        if self._may_not_build:
+            self.build(params)
+
+    def build(self, params: Mapping[str, Any]) -> Request:
+        route = self._literals[0]
+        for position, name in enumerate(self._in_path, 1):
+            if placement := self._send.get(name):
+                route += as_one_text(placement.name or name, params[name], placement)
+            else:
+                route += text if _is_plain(text := as_text(params[name])) else escaped(text)
+            route += self._literals[position]
+        if self._path_is_all and len(params) == len(self._placed):
+            return Request(route, "", self._headers)
+        fields = self._fields(params)
+        query = urlencoded(pair for each in fields["query"] for pair in as_pairs(*each))
+        headers = self._headers | {
+            name.title(): _header_value(name, value, placement)
+            for name, value, placement in fields["header"]
+            if placement and value is not None
+        }
+        return Request(route, query, headers, *self._body(fields["body"], params))
+
+    def _fields(self, params: Mapping[str, Any]) -> dict[str, list[_Field]]:
+        fields: dict[str, list[_Field]] = {"path": [], "header": [], "body": []}
+        fields["query"] = [(key, fill(value, params), None) for key, value in self._query]
+        for name, value in params.items():
+            if placement := self._send.get(name):
+                fields[placement.place].append((placement.name or name, value, placement))
+                if isinstance(value, dict):
+                    self._check_spread(name, value, placement, params)
+            elif name not in self._placed and not (self.pager and name == self.pager.argument):
+                fields[self._rest_place].append((name, value, None))
+        if self.pager:
+            fields[self.pager.place] += [(key, value, None) for key, value in self.pager.position(params).at.items()]
+        return fields
+
+    def _body(self, fields: list[_Field], params: Mapping[str, Any]) -> tuple[bytes | None, str]:
+        template, content_type = self.settings.body, self.settings.content_type
+        if not self.settings.has_body or is_absent(template, params):
+            return None, ""
+        if template is None and not fields and self.method == "DELETE":
+            return None, ""
+        value = {} if template is None else fill(template, params)
+        if self._media_type in (FORM, MULTIPART):
+            if not isinstance(value, dict):
+                raise ValueError("the body is a form, so it must be an object")
+            fields = [*((key, member, None) for key, member in value.items()), *fields]
+            if self._media_type == MULTIPART:
+                return multipart(pair for each in fields for pair in as_pairs(*each, escape=str))
+            return urlencoded(pair for each in fields for pair in as_pairs(*each)).encode(), content_type
+        if fields:
+            value |= {name: member for name, member, _ in fields}
+        return msgspec.json.encode(value) if "json" in self._media_type else as_text(value).encode(), content_type
+
+    def _check_spread(self, name: str, value: dict[str, Any], placement: Placement, params: Mapping[str, Any]) -> None:
+        """An exploded object's keys become names of their own, which must not be those of other fields."""
+        if placement.place == "query" or (placement.place == "body" and "json" not in self._media_type):
+            loose = params.keys() - self._placed.keys() if placement.place == self._rest_place else ()
+            owners = dict.fromkeys(map(_stem, loose), "") | self._owners[placement.place]
+            for key, _ in as_pairs(sent_as := placement.name or name, value, placement):
+                names = [key.casefold()] if _stem(key) == _stem(sent_as) else [key.casefold(), _stem(key)]
+                if any(owners.get(each, name) != name for each in names):
+                    raise ValueError(f'{name} cannot hold "{key}", which is another field of the {placement.place}')
+
+    def _check_segment(self, name: str, value: Any) -> None:
+        if isinstance(value, dict | list) and name not in self._send:
+            raise ValueError(f"{name} goes into a URL's path, so it must be text or a number")
+        # Many servers decode %2F before they route, so encoding a slash does not keep it in its segment.
+        spelled = as_one_text(name, value, self._send[name], str) if name in self._send else as_text(value)
+        parts = spelled.replace("\\", "/").split("/")
+        if len(parts) > 1 and not self.settings.encode_slashes:
+            raise ValueError(f"{name} is one segment of a URL's path, so it cannot hold a slash")
+        if "" in parts or "." in parts or ".." in parts:
+            raise ValueError(f'{name} is one segment of a URL\'s path, so it cannot be empty, "." or ".."')
+
+    def _claim_names(self, connector: HttpSettings, path: KeyPath) -> dict[str, dict[str, str]]:
+        """For each name in the query and the body, the parameter that fills it: "" if only the config does."""
+        template = self.settings.body
+        urls = [entry if isinstance(entry, str) else entry.url for entry in connector.base_url]
+        fixed = [*self._query, *(pair for url in urls for pair in parse_qsl(url.partition("?")[2], True))]
+        owners = {
+            "query": {key.casefold(): "" for key, _ in fixed},
+            "body": {key.casefold(): "" for key in template} if isinstance(template, dict) else {},
+        }
+        for name, placement in self._send.items():
+            where, sent_as = (*path, "send", name), placement.name or name
+            if (placement.place == "path") != (name in self._in_path):
+                raise ConfigError(f"a parameter has `in: path` exactly when the path holds {{{name}}}.", where)
+            if placement.place == "body" and not isinstance(template, dict | None):
+                raise ConfigError("the body is one value, so it has no field for this.", where)
+            if placement.place in owners and owners[placement.place].setdefault(sent_as.casefold(), name) != name:
+                raise ConfigError(f'the {placement.place} already has "{sent_as}". Give this another `name`.', where)
+        for name in self._listed - self._placed.keys():
+            if (owner := owners[self._rest_place].setdefault(name.casefold(), name)) == "" or owner in self._send:
+                problem = f'the {self._rest_place} already has "{name}". Remove this, or rename it with `send`.'
+                raise ConfigError(problem, (*path, "params", "properties", name))
+        return owners
+
+    def _make_pager(self, path: KeyPath) -> Pager | None:
+        if (settings := self.settings.paginate) is None:
+            return None
+        if self.effect != "read":
+            raise ConfigError("only a read has pages. Remove this, or set `effect: read`.", path)
+        place = settings.place or ("query" if settings.by == "link" else self._rest_place)
+        if place == "body" and not isinstance(self.settings.body, dict | None):
+            raise ConfigError("the body is one value, so it has no field for the page. Set `in: query`.", path)
+        listed = self.schema.get("properties", {})
+        pager = Pager(settings, place, taken=self._owners[place], arguments=listed, path=path)
+        self._owners[place] |= {name.casefold(): "" for name in pager.own_names}
+        if "properties" not in self.schema:  # listing a first property must not close the schema
+            self.schema = {"additionalProperties": True, **self.schema}
+        self.schema = {**self.schema, "properties": {**listed, pager.argument: pager.SCHEMA}}
+        return pager
+
+    def _schema(self, path: KeyPath) -> dict[str, Any]:
+        schema, has_template = self.settings.params, self.settings.body is not None
+        if schema is None:
+            segments = set(self._in_path) - self._send.keys()
+            properties = {name: {"type": ["string", "number"]} if name in segments else {} for name in self._placed}
+            return {
+                "properties": properties,
+                "required": list(self._required),
+                "additionalProperties": not has_template,
+            }
+        listed, required = schema.get("properties"), schema.get("required", [])
+        if not isinstance(listed, dict) or not isinstance(required, list):
+            return schema
+        for name in self._placed:
+            if name not in listed:
+                raise ConfigError(f"{{{name}}} is used, but is not among the properties. {suggest(name, listed)}", path)
+        for name in listed:
+            if has_template and name not in self._placed:
+                raise ConfigError(f'"{name}" would never be sent. Put "{{{name}}}" in the body or the path.', path)
+        missing = [name for name in self._required if name not in required]
+        return {**schema, "required": [*required, *missing]} if missing else schema
+
+
+def _stem(name: str) -> str:
+    """Many systems ignore a name's case, and read `scope[]` as `scope`."""
+    return name.partition("[")[0].casefold()
+
+
+def _header_value(name: str, value: Any, placement: Placement) -> str:
+    if not is_header_value(text := as_one_text(name, value, placement, str)):
+        raise ValueError(f"{name} goes into a header, so it cannot hold a line break or another control character")
+    return text

@@ -1,0 +1,116 @@
+"""The keys of a connector of `type: http`."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, field
+
+from seamreach.core.config import Section
+from seamreach.core.errors import ConfigError, suggest
+from seamreach.reach.settings import ActionSettings, ConnectorSettings, Count, Positive
+
+METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
+FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
+_FIELD_STYLES = ("form", "spaceDelimited", "pipeDelimited", "deepObject", "json")
+STYLES = {
+    "path": ("simple", "label", "matrix", "json"),
+    "header": ("simple", "json"),
+    "query": _FIELD_STYLES,
+    "body": _FIELD_STYLES,
+}
+
+
+class Placement(Section, frozen=True, kw_only=True):
+    """Where one parameter goes, and how it is spelled there."""
+
+    place: Literal["path", "query", "header", "body"] = field(name="in")
+    name: str | None = None
+    style: str | None = None
+    explode: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.style not in (None, *STYLES[self.place]):
+            styles = ", ".join(STYLES[self.place])
+            raise ConfigError(f'"{self.style}" is not a style for the {self.place}. Use one of: {styles}.', ("style",))
+
+    @property
+    def explodes(self) -> bool:
+        return (self.style or STYLES[self.place][0]) == "form" if self.explode is None else self.explode
+
+
+class PageSettings(Section, frozen=True, kw_only=True):
+    by: Literal["cursor", "page", "offset", "link", "none"]
+    items: str = ""
+    param: list[str] = field(default_factory=list)
+    place: Literal["query", "body"] | None = field(name="in", default=None)
+    next: str | None = None
+    more: str | None = None
+    first_page: Count = 1
+
+    def __post_init__(self) -> None:
+        if self.by == "cursor" and self.next is None:
+            raise ConfigError('"next" is missing. Name the field of the answer that holds the next cursor.')
+        if self.by != "link" and len(self.param) > 1:
+            raise ConfigError("give one name.", ("param",))
+
+
+class SuccessSettings(Section, frozen=True):
+    field: str
+    equals: list[Any]
+    message: str | None = None
+
+
+class HttpActionSettings(ActionSettings, frozen=True, kw_only=True):
+    method: str = "GET"
+    path: str
+    body: Any = None
+    content_type: str = "application/json"
+    """Of the body. An empty one sends no body."""
+    send: dict[str, Placement] = field(default_factory=dict)
+    headers: dict[str, str] = field(default_factory=dict)
+    encode_slashes: bool = False
+    paginate: PageSettings | None = None
+    success: SuccessSettings | None = None
+    select: list[str] = field(default_factory=list)
+
+    @property
+    def has_body(self) -> bool:
+        return bool(self.content_type) and self.method.upper() not in ("GET", "HEAD")
+
+    def __post_init__(self) -> None:
+        method = self.method.upper()
+        if method not in METHODS:
+            raise ConfigError(f'"{self.method}" is not an HTTP method. {suggest(method, METHODS)}', ("method",))
+        if "://" in self.path.partition("?")[0] or "#" in self.path:
+            raise ConfigError("give only what follows base_url, such as /contacts/{id}, with no #.", ("path",))
+        in_body = [("send", name) for name, placement in self.send.items() if placement.place == "body"]
+        in_body += [("paginate", "in")] if self.paginate and self.paginate.place == "body" else []
+        if not self.has_body and (self.body is not None or in_body):
+            fix = "Set `method: POST`" if self.content_type else "Set a content_type"
+            problem = f"this {method} request has no body. {fix}, or remove this."
+            raise ConfigError(problem, in_body[0] if in_body else ("body",))
+        if not re.fullmatch(r"([\w.+-]+/[\w.+-]+(;[ -~]*)?)?", self.content_type, re.ASCII):
+            raise ConfigError(f"write a media type, such as application/json or {FORM}.", ("content_type",))
+
+
+class InstanceSettings(Section, frozen=True):
+    url: str
+    weight: Annotated[float, Meta(ge=0)] = 1.0
+
+
+class HttpSettings(ConnectorSettings, frozen=True, kw_only=True):
+    base_url: list[str | InstanceSettings]
+    idempotency_header: str = "Idempotency-Key"
+    """Carries a key with every call that is not a read. An empty name sends none."""
+    redirect_origins: list[str] = field(default_factory=list)
+    headers: dict[str, str] = field(default_factory=dict)
+    success: SuccessSettings | None = None
+    max_response_bytes: Positive = 16_000_000
+    """How much is read of an answer that may be cut down to `max_result_bytes`."""
+    actions: dict[str, HttpActionSettings] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.base_url:
+            raise ConfigError("give a URL, or a list of them.", ("base_url",))
+        if not re.fullmatch(r"[\w-]*", self.idempotency_header, re.ASCII):
+            raise ConfigError("a header's name has only letters, digits and hyphens.", ("idempotency_header",))

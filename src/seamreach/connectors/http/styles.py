@@ -1,0 +1,83 @@
+"""Spells a value as OpenAPI's styles do, and a body as its content type does."""
+
+from collections.abc import Callable, Iterable, Iterator
+from secrets import token_hex
+from typing import Any
+from urllib.parse import quote
+
+from seamreach.connectors.http.settings import Placement
+from seamreach.connectors.http.templates import as_text
+
+Pair = tuple[str, str]
+Escape = Callable[[str], str]
+_DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|"}
+
+
+def escaped(text: str) -> str:
+    return quote(text, safe="")
+
+
+def as_pairs(name: str, value: Any, placement: Placement | None, escape: Escape = escaped) -> list[Pair]:
+    """The fields of a query or a form. Their values are escaped, and their names are not."""
+    if value is None:
+        return []
+    if placement is None:
+        members = value if isinstance(value, list) else [value]
+        return [(name, escape(as_text(member))) for member in members if member is not None]
+    if placement.style == "json":
+        return [(name, escape(_as_json(value)))]
+    if placement.style == "deepObject":
+        return [(key, escape(text)) for key, text in _bracketed(name, value)]
+    if not isinstance(value, dict | list):
+        return [(name, escape(as_text(value)))]
+    if placement.explodes:
+        named = value.items() if isinstance(value, dict) else [(name, value)]
+        return [pair for key, member in named for pair in as_pairs(key, member, None, escape)]
+    delimiter = escape(_DELIMITERS[placement.style]) if placement.style in _DELIMITERS else ","
+    return [(name, delimiter.join(_members(value, False, escape)))] if value else []
+
+
+def as_one_text(name: str, value: Any, placement: Placement, escape: Escape = escaped) -> str:
+    """A path's segment, or a header's value."""
+    if placement.style == "json":
+        return escape(_as_json(value))
+    members, explodes = _members(value, placement.explodes, escape), placement.explodes
+    if placement.style == "label":
+        return "." + ("." if explodes else ",").join(members)
+    if placement.style == "matrix":
+        start = ";" if explodes and isinstance(value, dict) else f";{escape(name)}="
+        return start + (start if explodes else ",").join(members)
+    return ",".join(members)
+
+
+def urlencoded(pairs: Iterable[Pair]) -> str:
+    return "&".join(f"{escaped(name)}={text}" for name, text in pairs)
+
+
+def multipart(pairs: Iterable[Pair]) -> tuple[bytes, str]:
+    """The body, and the content type that names its boundary."""
+    boundary, unsafe = token_hex(16), str.maketrans({'"': "%22", "\r": "%0D", "\n": "%0A", "\\": "%5C"})
+    parts = [
+        f'--{boundary}\r\nContent-Disposition: form-data; name="{name.translate(unsafe)}"\r\n\r\n{text}\r\n'
+        for name, text in pairs
+    ]
+    return f"{''.join(parts)}--{boundary}--\r\n".encode(), f"multipart/form-data; boundary={boundary}"
+
+
+def _as_json(value: Any) -> str:
+    return as_text([value])[1:-1]
+
+
+def _members(value: Any, explodes: bool, escape: Escape) -> list[str]:
+    if isinstance(value, dict):
+        joint = "=" if explodes else ","
+        return [f"{escape(key)}{joint}{escape(as_text(each))}" for key, each in value.items() if each is not None]
+    return [escape(as_text(each)) for each in (value if isinstance(value, list) else [value]) if each is not None]
+
+
+def _bracketed(name: str, value: Any) -> Iterator[Pair]:
+    if isinstance(value, dict | list):
+        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _bracketed(f"{name}[{key}]", member)
+    elif value is not None:
+        yield name, as_text(value)

@@ -1,0 +1,120 @@
+"""Carries the SDK's streamable HTTP on the gateway's own client, as one identity, and notes how each call fared."""
+
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx2
+from mcp.client.streamable_http import streamable_http_client
+from yarl import URL
+
+from seamreach.core.net import READ_ERRORS, HttpClient, NetworkError, Response, interrupted, retry_after_ms
+from seamreach.core.secrets import SecretError
+from seamreach.reach.identities.identity import Identity
+from seamreach.reach.resources import Resources
+
+CONNECT_TIMEOUT_S = 10.0
+LINGER_S = 0.05
+"""The SDK closes an event stream at its answer. If the stream then ends, its connection serves again."""
+_FRAMING = {"host", "connection", "content-length", "accept-encoding", "content-encoding"}  # our client does that
+
+ReadHeaders = Callable[[], Awaitable[dict[str, str]]]
+
+
+@dataclass(slots=True)
+class Exchange:
+    """What the SDK does not tell about a request."""
+
+    headers: dict[str, str] = field(default_factory=dict)
+    handshake: bool = False
+    """It spans several requests, and the last one counts."""
+    is_read: bool = False
+    connect_timeout_s: float = CONNECT_TIMEOUT_S
+    status: int | None = None
+    retry_after_ms: int | None = None
+    unsent: bool = False
+    renewed: bool = False
+    """The credential was refused, and there is now another."""
+
+
+EXCHANGE: ContextVar[Exchange] = ContextVar("exchange")
+"""The SDK sends each request in a copy of its caller's context."""
+
+
+@asynccontextmanager
+async def http_transport(
+    url: URL, identity: Identity | None, headers: ReadHeaders, resources: Resources, *, max_message_bytes: int
+) -> AsyncIterator[Any]:
+    transport = _Transport(identity, headers, resources, max_message_bytes)
+    async with (
+        httpx2.AsyncClient(transport=transport, headers={"User-Agent": "seamreach"}) as client,
+        streamable_http_client(
+            str(url), http_client=client, max_sse_event_size=max_message_bytes, keep_open_on_network_error=True
+        ) as streams,
+    ):
+        yield streams
+
+
+@dataclass
+class _Transport(httpx2.AsyncBaseTransport):
+    """What it raises is a `RequestError`, which fails one request and not the session."""
+
+    identity: Identity | None
+    read_headers: ReadHeaders
+    resources: Resources
+    max_bytes: int
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        exchange = EXCHANGE.get(None)
+        # Whatever follows a call's own answer, such as resuming its stream, says nothing about whether it ran.
+        if not (exchange and request.method == "POST" and (exchange.handshake or exchange.status in (None, 307, 308))):
+            exchange = Exchange()
+        client = self.resources.http if exchange.is_read else self.resources.write_http
+        url, body = URL(str(request.url), encoded=True), await request.aread() or None
+        credential: dict[str, str] = {}
+        try:
+            given = exchange.headers | await self.read_headers()
+            if self.identity:
+                url = await self.identity.authorize(request.method, url, credential, body)
+            headers = {name: value for name, value in request.headers.items() if name not in _FRAMING}
+            headers |= {name.lower(): value for name, value in (given | credential).items()}
+            response = await client.send(
+                request.method, url, headers=headers, body=body, connect_timeout_s=exchange.connect_timeout_s
+            )
+        except SecretError as error:
+            exchange.unsent = True
+            raise httpx2.RequestError(f"its credential is not available: {error}") from None
+        except NetworkError as error:
+            exchange.unsent = not error.sent
+            raise httpx2.RequestError(str(error)) from None
+        exchange.status, exchange.retry_after_ms = response.status, retry_after_ms(response.headers)
+        if response.status == 401 and self.identity:
+            response.close()
+            exchange.renewed = await self.identity.renew(credential)
+            return httpx2.Response(401)
+        max_bytes = math.inf if response.content_type == "text/event-stream" else self.max_bytes  # the SDK caps events
+        kept = [pair for pair in response.headers.items() if pair[0].lower() not in _FRAMING and pair[1].isascii()]
+        return httpx2.Response(response.status, headers=kept, stream=_Body(response, client, max_bytes))
+
+
+@dataclass
+class _Body(httpx2.AsyncByteStream):
+    response: Response
+    client: HttpClient
+    max_bytes: float
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        try:
+            while piece := await self.response.content.readany():
+                if (size := size + len(piece)) > self.max_bytes:
+                    raise httpx2.ReadError(f"its answer is over {self.max_bytes} bytes")
+                yield piece
+        except READ_ERRORS as error:
+            raise httpx2.ReadError(str(interrupted(error, self.response.url))) from None
+
+    async def aclose(self) -> None:
+        self.client.close_soon(self.response, LINGER_S)

@@ -1,0 +1,168 @@
+"""Publishes a call's parameters as JSON. It succeeds only once the broker has routed and confirmed the message."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+import aio_pika
+import aiormq
+import msgspec
+from yarl import URL
+
+from seamreach.connectors.logins import own_identity, require_logins
+from seamreach.connectors.rabbitmq.channels import Channels
+from seamreach.core.errors import ConfigError
+from seamreach.core.secrets import SecretError
+from seamreach.reach.connector import BaseConnector, Context, Declarations
+from seamreach.reach.errors import ReachError
+from seamreach.reach.identities.identity import Identity
+from seamreach.reach.resources import Resources
+from seamreach.reach.settings import ActionSettings, ConnectorSettings, Positive
+
+MAX_KEY_BYTES = 255
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_WORD = re.compile(r"[\w-]+")
+_NOT_OPENED = re.compile(r"Connection\.OpenOk.*Connection\.Close")  # aiormq drops the broker's own words for this
+
+
+class RabbitActionSettings(ActionSettings, frozen=True, kw_only=True):
+    exchange: str = ""
+    routing_key: str = ""
+
+    def __post_init__(self) -> None:
+        if not self.exchange and not self.routing_key:
+            raise ConfigError("give an `exchange`, or a queue's name as `routing_key`.")
+        if self.effect == "read":
+            raise ConfigError("publishing is no read. Use write, or idempotent if consumers drop repeats.", ("effect",))
+
+
+class RabbitSettings(ConnectorSettings, frozen=True, kw_only=True):
+    url: str
+    max_concurrency: Positive = 32  # each call has a connection to itself
+    max_message_bytes: Positive = 1_000_000
+    actions: dict[str, RabbitActionSettings] = msgspec.field(default_factory=dict)
+
+
+class RabbitConnector(BaseConnector):
+    Settings = RabbitSettings
+    settings: RabbitSettings
+
+    def __init__(self, name: str, settings: RabbitSettings, resources: Resources) -> None:
+        super().__init__(name, settings, resources)
+        require_logins(self)
+        self._secret_url = resources.secrets.resolve(settings.url, (*self.path, "url"))
+        self._channels = Channels()
+
+    def own_secrets(self) -> dict[str, Callable[[], Awaitable[object]]]:
+        return {"url": self._url}
+
+    def declare_actions(self) -> Declarations:
+        return self.settings.actions
+
+    def validate_params(self, action: str, params: dict[str, Any]) -> None:
+        self._routing_key(action, params)
+        if (size := len(msgspec.json.encode(params))) > self.settings.max_message_bytes:
+            raise ValueError(f"the message takes {size} bytes, and may take {self.settings.max_message_bytes}")
+
+    async def invoke(self, action: str, params: dict[str, Any], context: Context) -> Any:
+        context.may_have_run = False
+        exchange, key = self.settings.actions[action].exchange, self._routing_key(action, params)
+        message = _message(action, params, context)
+        async with self._channel(context.identity) as channel:
+            target = await channel.get_exchange(exchange, ensure=False) if exchange else channel.default_exchange
+            context.may_have_run = True
+            try:
+                confirmation = await target.publish(message, key, mandatory=True)
+            except aiormq.PublishError:
+                context.may_have_run = False
+                problem = f'No queue on {self.name} takes the routing key "{key}", so the message was not kept.'
+                raise ReachError("upstream_rejected", f"{problem} An operator can bind a queue.") from None
+            except aiormq.DeliveryError:
+                # Behind an exchange, other queues may have taken what one refused.
+                context.may_have_run = bool(exchange)
+                code = "upstream_failed" if exchange else "upstream_rejected"
+                problem = f"A queue on {self.name} refused the message. It may be full."
+                raise ReachError(code, problem, retryable=True) from None
+            except (
+                aiormq.ChannelAccessRefused,
+                aiormq.ChannelNotFoundEntity,
+                aiormq.ChannelPreconditionFailed,
+            ) as error:
+                context.may_have_run = False
+                code = "upstream_failed" if isinstance(error, aiormq.ChannelAccessRefused) else "upstream_rejected"
+                raise ReachError(code, f"{self.name} refused the message: {error}") from None
+            if not isinstance(confirmation, aiormq.spec.Basic.Ack):
+                raise ReachError("upstream_failed", f"{self.name} did not confirm the message.")
+        return {"confirmed": True, "message_id": message.message_id}
+
+    async def probe(self, instance: str) -> None:
+        try:
+            async with self._channel(own_identity(self)) as channel:
+                await channel.set_qos(prefetch_count=0)  # a round trip that needs no permission
+        except ReachError as error:
+            if error.retryable:  # one identity's bad password must not shut the broker for the others
+                raise
+
+    async def close(self) -> None:
+        await self._channels.aclose()
+
+    @asynccontextmanager
+    async def _channel(self, identity: Identity | None) -> AsyncIterator[aio_pika.abc.AbstractChannel]:
+        try:
+            url = await self._url()
+            if identity:
+                user, password = await identity.login()
+                url = url.with_user(user).with_password(password)
+            async with self._channels.borrow(url, identity=identity.name if identity else None) as channel:
+                yield channel
+        except (aiormq.AuthenticationError, aiormq.ProbableAuthenticationError, SecretError) as error:
+            problem = f"The gateway cannot sign in to {self.name}: {error}"
+            raise ReachError("upstream_failed", f"{problem} An operator must fix its identity.") from None
+        except (aiormq.AMQPError, aiormq.ChannelInvalidStateError, OSError) as error:
+            if _NOT_OPENED.search(str(error)):
+                problem = f"{self.name} has no such virtual host, or none that this login may use."
+                raise ReachError("upstream_failed", f"{problem} An operator must check the path of its url.") from None
+            problem = f"The connection to {self.name} failed: {str(error) or type(error).__name__}"
+            raise ReachError("upstream_failed", problem, retryable=True) from None
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            # The driver also cancels what waits on a connection that it gives up.
+            raise ReachError("upstream_failed", f"The connection to {self.name} broke.", retryable=True) from None
+
+    async def _url(self) -> URL:
+        try:
+            url = URL(await self._secret_url.read())
+        except ValueError:
+            url = URL()
+        if url.scheme not in ("amqp", "amqps") or not url.host:
+            raise SecretError("expected a URL such as amqps://mq.example.com/vhost, with any password percent-encoded.")
+        self.resources.secrets.redactor.add(url.password or "", owner=(*self.path, "url"))
+        return url
+
+    def _routing_key(self, action: str, params: dict[str, Any]) -> str:
+        def fill(placeholder: re.Match[str]) -> str:
+            value = params.get(placeholder[1])
+            if type(value) not in (str, int) or not _WORD.fullmatch(str(value)):
+                raise ValueError(f"{placeholder[1]} goes in the routing key: give one word of letters, digits, _ or -")
+            return str(value)
+
+        key = _PLACEHOLDER.sub(fill, self.settings.actions[action].routing_key)
+        if len(key.encode()) > MAX_KEY_BYTES:
+            raise ValueError(f"the routing key would be over {MAX_KEY_BYTES} bytes")
+        return key
+
+
+def _message(action: str, params: dict[str, Any], context: Context) -> aio_pika.Message:
+    return aio_pika.Message(
+        msgspec.json.encode(params),
+        content_type="application/json",
+        delivery_mode=aio_pika.DeliveryMode.PERSISTENT,
+        message_id=context.idempotency_key,
+        timestamp=datetime.now(UTC),
+        type=action,
+        headers=dict(context.headers()),
+    )

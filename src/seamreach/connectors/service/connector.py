@@ -1,0 +1,190 @@
+"""Stands in the gateway for a connector service: takes its heartbeats, and hands calls to its instances."""
+
+import hmac
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any
+
+import msgspec
+from yarl import URL
+
+from seamreach.connectors.service import declarations, history
+from seamreach.connectors.service.principals import Packer
+from seamreach.connectors.service.protocol import Answer, Heartbeat, Registration, Request, callback_token
+from seamreach.connectors.service.registry import Registry
+from seamreach.connectors.service.settings import ServiceSettings
+from seamreach.core.errors import ConfigError, SeamreachError
+from seamreach.core.net import NetworkError
+from seamreach.core.secrets import SecretError
+from seamreach.reach.connector import OVERSIZED, BaseConnector, Context, Declarations
+from seamreach.reach.discovery import Discovery
+from seamreach.reach.envelope import Failure
+from seamreach.reach.errors import ReachError
+from seamreach.reach.health.reports import HealthReport
+from seamreach.reach.health.system import System
+from seamreach.reach.health.systems import Systems
+from seamreach.reach.replay.recorder import Recorder
+from seamreach.reach.resources import Resources
+
+ENVELOPE_BYTES = 64_000
+_NOT_TAKEN = {
+    400: "could not read the call",
+    401: "does not accept the gateway's key",
+    413: "takes no call of this size",
+    421: "is shutting down",
+}
+"""An instance answers with these before its connector sees the call."""
+_decode_answer = msgspec.json.Decoder(Answer).decode
+
+
+class ServiceConnector(BaseConnector):
+    Settings = ServiceSettings
+    settings: ServiceSettings
+
+    def __init__(self, name: str, settings: ServiceSettings, resources: Resources) -> None:
+        super().__init__(name, settings, resources)
+        self.prefix = (settings.prefix or name).rstrip(".*") + "."
+        for action in settings.actions:
+            if not action.startswith(self.prefix):
+                problem = f'this service may only have actions that start with "{self.prefix}". Correct the name.'
+                raise ConfigError(problem, (*self.path, "actions", action))
+        self._key = resources.secrets.resolve(settings.key, (*self.path, "key"))
+        self._packer = Packer(self)
+        self._registry = resources.shared(Registry)
+        self._live = self._registry.live[name]
+        self._merged = partial(declarations.merge, prefix=self.prefix, configured=settings.actions)
+        self._remembered: Declarations | None = None
+
+    def declare_actions(self) -> Declarations:
+        return {}
+
+    def own_secrets(self) -> Mapping[str, Callable[[], Awaitable[object]]]:
+        return {"key": self._key.read}
+
+    async def discover(self) -> Declarations:
+        self._registry.followers.add(self)
+        await self._registry.loaded()
+        if not self._live and self._remembered is None:
+            past = await history.latest(self.resources.store, self.name, count=1)
+            self._remembered = self._merged(entry.instance for entry in past)
+        if self._live:
+            self._remembered = self._merged(self._live.values())
+        if system := self._system:
+            system.adopt(self)
+        return self._remembered or {}
+
+    def instances(self) -> Mapping[str, float]:
+        return {instance.name: instance.weight for instance in self._live.values()}
+
+    async def accepts(self, key: bytes) -> bool:
+        try:
+            return hmac.compare_digest(key, (await self._key.read()).encode())
+        except SecretError:
+            return False
+
+    async def hear(self, beat: Heartbeat) -> None:
+        """Raises `ReachError` to refuse it."""
+        instance = beat.instance
+        if beat.leaving:
+            await self._registry.remove(self.name, instance)
+            return
+        if is_news := self._live.get(instance.id) != instance:
+            declarations.check(instance, connector=self.name, prefix=self.prefix)
+        await self._registry.renew(self.name, instance, beat.health, ttl_s=self.settings.expiry_ms / 1000)
+        if is_news and self._system:
+            await self.resources.shared(Discovery).refresh(self)
+
+    def instances_changed(self) -> None:
+        if system := self._system:
+            system.adopt(self)
+            self._registry.spawn(self.resources.shared(Discovery).refresh(self))
+
+    def reported(self, instance: str, report: HealthReport) -> None:
+        if (system := self._system) and (known := system.instances.get(instance)):
+            known.report, problem = report, report.problem(self.settings.health)
+            if problem or known.report_problem:  # a good report must not count a failed probe again
+                known.report_problem = problem and self.resources.secrets.redactor.redact(problem)
+                system.judge(known)
+
+    async def probe(self, instance: str) -> HealthReport | None:
+        if (target := self._named(instance)) is None:
+            return None
+        response, body, _ = await self.resources.http.fetch(
+            "GET", URL(target.address) / "health", headers=await self._headers(target), limit=ENVELOPE_BYTES
+        )
+        if response.status != 200:
+            raise SeamreachError(f"HTTP {response.status}")
+        return msgspec.json.decode(body, type=HealthReport)
+
+    async def invoke(self, action: str, params: dict[str, Any], context: Context) -> Any:
+        context.may_have_run = False
+        target = self._target(action, context.instance)
+        context.instance = target.name
+        try:
+            answer = await self._hand_over(target, action, params, context)
+        except NetworkError as error:
+            context.may_have_run = error.sent
+            advice = "" if error.sent else " Nothing was sent."
+            raise ReachError("upstream_failed", f"{self.name} failed: {error}.{advice}", retryable=True) from error
+        except SecretError as error:
+            raise ReachError("upstream_failed", f"The credential for {self.name} is not available: {error}") from error
+        context.may_have_run, context.upstream_status = answer.may_have_run, answer.upstream_status
+        if answer.error:
+            raise Failure(None, False, answer.error).as_error()
+        return OVERSIZED if answer.oversized else answer.data
+
+    def close(self) -> None:
+        self._registry.followers.discard(self)
+
+    @property
+    def _system(self) -> System | None:
+        """None once a later config has replaced this connector."""
+        system = self.resources.shared(Systems).by_name.get(self.name)
+        return system if system and system.connector is self else None
+
+    def _named(self, name: str) -> Registration | None:
+        return self._live.get(name.rpartition("#")[2])
+
+    def _target(self, action: str, chosen: str) -> Registration:
+        """The chosen instance, unless it has just gone, or is of a version that lacks the action."""
+        if (target := self._named(chosen)) and action in target.actions:
+            return target
+        system = self.resources.shared(Systems).of(self)
+        able = {instance.name: instance for instance in self._live.values() if action in instance.actions}
+        other = system.choose(avoiding=[each for name, each in system.instances.items() if name not in able])
+        if other and other.name in able:
+            return able[other.name]
+        message = f"No instance of {self.name} that offers {action} is in service. Nothing was sent."
+        raise ReachError("degraded", message, retryable=True)
+
+    async def _headers(self, target: Registration) -> dict[str, str]:
+        token = callback_token(await self._key.read(), target.id)
+        return {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+
+    async def _hand_over(self, target: Registration, action: str, params: dict[str, Any], context: Context) -> Answer:
+        headers, principal = await self._headers(target), await self._packer.pack(action, context)
+        request = Request(
+            action=action,
+            params=params,
+            request_id=context.request_id,
+            trace_id=context.trace_id,
+            user_stamp=context.user_stamp,
+            remaining_ms=context.remaining_s * 1000,
+            principal=principal,
+            masked=self.resources.shared(Recorder).sensitive_in(action),
+        )
+        is_read = target.actions[action].get("effect") == "read"
+        client = self.resources.http if is_read else self.resources.write_http
+        # Connecting gives up well before the deadline, which proves that nothing left and leaves time for another.
+        connect_s = max(0.01, round(context.remaining_s / 3, 1))
+        url, body = URL(target.address) / "invoke", msgspec.json.encode(request)
+        context.may_have_run = True
+        limit = self.settings.max_result_bytes + ENVELOPE_BYTES
+        response, content, whole = await client.fetch(
+            "POST", url, headers=headers, body=body, limit=limit, connect_timeout_s=connect_s
+        )
+        if why := _NOT_TAKEN.get(response.status):
+            raise NetworkError(f"{target.address} {why}", sent=False)
+        if response.status != 200:
+            raise NetworkError(f"{target.address} answered HTTP {response.status}", sent=True)
+        return _decode_answer(content) if whole else Answer(oversized=True)

@@ -1,0 +1,99 @@
+"""The live registrations of every connector service, kept on the board. It outlives a change of config."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any, Protocol
+
+import msgspec
+
+from seamreach.connectors.service import history
+from seamreach.connectors.service.protocol import Registration
+from seamreach.core.store import StoreError
+from seamreach.reach.health.reports import HealthReport
+from seamreach.reach.resources import Resources
+
+# A report changes with every heartbeat, so it is kept apart from the long list of actions.
+INSTANCES, REPORTS = "services/", "service-reports/"
+STORE_WAIT_S = 1.0
+
+_logger = logging.getLogger("seamreach.reach")
+
+
+class Follower(Protocol):
+    name: str
+
+    def instances_changed(self) -> None: ...
+
+    def reported(self, instance: str, report: HealthReport) -> None: ...
+
+
+class Registry:
+    def __init__(self, resources: Resources) -> None:
+        self.live: defaultdict[str, dict[str, Registration]] = defaultdict(dict)
+        """For each connector, its instances by id."""
+        self.followers: set[Follower] = set()
+        self._board, self._store = resources.board, resources.store
+        self._is_following = False
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def loaded(self) -> None:
+        if not self._is_following:
+            self._is_following = True
+            self._board.follow(INSTANCES, self._hear_instance)
+            self._board.follow(REPORTS, self._hear_report)
+        await self._board.loaded()
+
+    async def renew(self, connector: str, instance: Registration, report: HealthReport, *, ttl_s: float) -> None:
+        """Raises `StoreError` rather than admit an instance with no record of it."""
+        key = f"{connector}/{instance.id}"
+        if self.live[connector].get(instance.id) != instance:
+            await self._store.transact(history.noting(connector, "registered", instance))
+        self._board.put(INSTANCES + key, msgspec.json.encode(instance).decode(), ttl_s=ttl_s)
+        self._board.put(REPORTS + key, msgspec.json.encode([time.time(), report]).decode(), ttl_s=ttl_s)
+        with suppress(StoreError, TimeoutError):  # the board sends it when it can
+            async with asyncio.timeout(STORE_WAIT_S):
+                await self._board.flush()
+
+    async def remove(self, connector: str, instance: Registration) -> None:
+        """Raises `StoreError` if the other nodes cannot be told."""
+        with suppress(StoreError):
+            await self._store.transact(history.noting(connector, "left", instance))
+        for prefix in (INSTANCES, REPORTS):
+            self._board.put(f"{prefix}{connector}/{instance.id}", None)
+        await self._board.flush()
+
+    def spawn(self, work: Coroutine[Any, Any, Any]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    async def aclose(self) -> None:
+        self.followers.clear()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _hear_instance(self, key: str, value: str | None) -> None:
+        connector, _, instance_id = key.removeprefix(INSTANCES).rpartition("/")
+        if value is not None:
+            self.live[connector][instance_id] = msgspec.json.decode(value, type=Registration)
+        elif gone := self.live[connector].pop(instance_id, None):
+            self.spawn(self._note_expiry(connector, gone))
+        for follower in self.followers:
+            if follower.name == connector:
+                follower.instances_changed()
+
+    def _hear_report(self, key: str, value: str | None) -> None:
+        connector, _, instance_id = key.removeprefix(REPORTS).rpartition("/")
+        if value is not None and (instance := self.live[connector].get(instance_id)):
+            _, report = msgspec.json.decode(value, type=tuple[float, HealthReport])
+            for follower in self.followers:
+                if follower.name == connector:
+                    follower.reported(instance.name, report)
+
+    async def _note_expiry(self, connector: str, instance: Registration) -> None:
+        try:
+            await self._store.transact(history.noting(connector, "expired", instance))
+        except StoreError as error:
+            _logger.warning("the end of %s of connector %s was not recorded: %s", instance.name, connector, error)

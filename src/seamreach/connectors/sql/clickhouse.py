@@ -1,0 +1,199 @@
+"""Runs statements on ClickHouse over HTTP, which takes one statement a request, and reads the rows line by line."""
+
+import math
+import re
+from collections.abc import AsyncIterator, Callable, Mapping
+from decimal import Decimal
+from typing import Any
+from uuid import uuid4
+
+import aiohttp
+import clickhouse_connect
+import msgspec
+from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
+
+from seamreach.connectors.sql.driver import failed, rejected
+from seamreach.connectors.sql.servers import MARGIN_S, Login, Server
+from seamreach.connectors.sql.statement import Statement
+from seamreach.connectors.sql.table import Table
+from seamreach.connectors.sql.values import as_parameter
+from seamreach.reach.connector import BaseConnector, Context
+from seamreach.reach.errors import ReachError
+from seamreach.reach.identities.identity import Identity
+
+# The Native format names no columns when there are no rows, and is decoded in blocks of any size.
+_FORMAT = "JSONCompactEachRowWithNamesAndTypes"
+_READING = {
+    "output_format_json_quote_64bit_integers": 0,
+    "output_format_json_quote_decimals": 1,
+    "output_format_json_quote_denormals": 1,
+    "output_format_decimal_trailing_zeros": 1,
+    "date_time_output_format": "iso",
+    "http_write_exception_in_output_format": 0,
+    "cancel_http_readonly_queries_on_client_close": 1,
+}
+_REPORT_AS_ROW = re.compile(rb'\["Code: \d+\. DB::Exception')  # where that setting could not be switched off
+_AT_OUR_FORMAT = re.compile(rf"Syntax error: failed at position \d+ \((?:FORMAT|{_FORMAT})\)")
+_PASSING = {159, 202, 209, 210, 242, 252, 394, 999}  # a timeout, too busy, a replica or the network, cancelled
+_BROKEN = {192, 193, 194, 195, 516}  # the login
+_TURNED_AWAY = _BROKEN | {202}
+_NOT_UNDERSTOOD = {16, 20, 36, 42, 43, 46, 47, 48, 57, 60, 62, 81, 164, 456, 457, 497}  # names, syntax or rights
+_BAD_VALUES = {6, 26, 27, 38, 41, 53, 70, 72, 349, 376, 469, 691}  # they do not parse, or break a constraint
+_NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+_TYPES = {bool: "Bool", int: "Int64", float: "Float64", str: "String"}
+_CONVERTERS: dict[str, Callable[[Any], Any]] = {
+    "U?Int(?:64|128|256)": int,
+    "Float": float,
+    "Decimal": Decimal,
+    "DateTime": lambda text: text.replace(" ", "T").replace("Z", "+00:00"),
+}
+
+
+class ClickHouseDriver(Server):
+    def __init__(self, url: str, connector: BaseConnector) -> None:
+        super().__init__(url, connector)
+        self._clients: dict[Login, Any] = {}
+
+    async def run(
+        self, statement: Statement, values: Mapping[str, Any], table: Table, context: Context, *, read_only: bool
+    ) -> None:
+        context.may_have_run = False
+        bound = {name: _typed(value) for name, value in values.items() if value is not None}
+        text = statement.render(lambda name, _: f"{{{name}:{bound[name][0]}}}" if name in bound else "NULL")
+        parameters = {name: value for name, (_, value) in bound.items()}
+        query_id, running = str(uuid4()), False
+        client: Any = None
+        try:
+            client = await self._client(await self.login(context.identity))
+            settings = {**_settings(client, context, read_only=read_only), "query_id": query_id}
+            running = context.may_have_run = True
+            if read_only:
+                async with await client.raw_stream(text, parameters, settings, _FORMAT) as stream:
+                    await self._read(stream, table, exact="output_format_json_quote_decimals" in settings)
+            else:
+                summary = await client.command(text, parameters, settings=settings)
+                table.rows_affected = getattr(summary, "written_rows", 0)
+            running = table.truncated
+        except (ClickHouseError, aiohttp.ClientError) as error:
+            code, unsent = _code(str(error)), isinstance(error.__cause__, _NOT_CONNECTED)
+            running = running and not unsent and isinstance(error, OperationalError | aiohttp.ClientError)
+            if unsent or code in _TURNED_AWAY:
+                context.may_have_run = False
+            if unsent:
+                raise self.broke(error) from error
+            in_part = not read_only and context.may_have_run and code not in _whole_refusals(statement)
+            raise self._explain(str(error), is_failure=in_part or client is None) from error
+        finally:
+            if running:
+                await self.stop(client.command(f"KILL QUERY WHERE query_id = '{query_id}' SYNC"))
+
+    async def probe(self, identity: Identity | None) -> None:
+        await (await self._client(await self.login(identity))).command("SELECT 1")
+
+    async def aclose(self) -> None:
+        await super().aclose()
+        while self._clients:
+            await self._clients.popitem()[1].close()
+
+    async def _client(self, login: Login) -> Any:
+        if login not in self._clients:
+            client = await clickhouse_connect.get_async_client(
+                host=self.url.host, port=self.url.port or (8443 if self.tls else 8123), secure=bool(self.tls),
+                ca_cert=self.authority, database=self.url.name or None, username=login[0] or "default",
+                password=login[1] or "", compress=False, query_retries=0, autogenerate_session_id=False,
+                send_receive_timeout=24 * 3600, keepalive_timeout=2.0, connector_limit=0, connector_limit_per_host=0,
+            )  # fmt: skip
+            if self._clients.setdefault(login, client) is not client:
+                await client.close()
+        return self._clients[login]
+
+    async def _read(self, stream: AsyncIterator[bytes], table: Table, *, exact: bool) -> None:
+        header: list[list[str]] = []
+        converters: list[tuple[int, Callable[[Any], Any]]] = []
+        decode = msgspec.json.Decoder(list, float_hook=None if exact else Decimal).decode
+        async for lines in _lines(stream):
+            while lines and len(header) < 2:
+                header.append(self._rows(lines[:1], decode, None)[0])
+                del lines[0]
+                if len(header) == 2:
+                    table.start(header[0])
+                    converters = [(at, convert) for at, kind in enumerate(header[1]) if (convert := _converter(kind))]
+            if not exact and lines and _REPORT_AS_ROW.match(lines[-1]):
+                raise self._explain(lines[-1].decode(errors="replace"))
+            start = 0
+            while batch := lines[start : start + table.batch_rows]:
+                start += len(batch)
+                rows = self._rows(batch, decode, len(header[0]), rest=lines)
+                for at, convert in converters:
+                    for row in rows:
+                        row[at] = None if row[at] is None else convert(row[at])
+                if not await table.add(rows):
+                    return
+
+    def _rows(
+        self, lines: list[bytes], decode: Callable[[str], Any], width: int | None, *, rest: list[bytes] | None = None
+    ) -> list[list[Any]]:
+        """Once the status has gone out, the server can only report a failure in place of a row."""
+        try:
+            rows = [decode(line.decode(errors="replace")) for line in lines]
+            if width is None or all(len(row) == width for row in rows):
+                return rows
+        except msgspec.DecodeError:
+            pass
+        report = re.search(rb"Code: \d+\. DB::Exception.*", b"\n".join((rest or lines)[-4:]))
+        raise self._explain(report[0].decode(errors="replace") if report else "its answer was cut short")
+
+    def _explain(self, message: str, *, is_failure: bool = False) -> ReachError:
+        """`is_failure` where the login failed, or a part was written: whatever the code, that is no refusal."""
+        code = _code(message)
+        reason = re.sub(r" \(for url .*", "", message.partition("DB::Exception: ")[2] or message)
+        if _AT_OUR_FORMAT.search(reason):
+            reason = "it is unfinished, or has a FORMAT clause. Leave that out: the gateway chooses the format"
+        if code is None or code in _PASSING | _BROKEN or is_failure:
+            return failed(self.name, reason, retryable=code is None or code in _PASSING)
+        return rejected(self.name, reason)
+
+
+def _code(message: str) -> int | None:
+    found = re.search(r"[Cc]ode:? (\d+)", message)
+    return int(found[1]) if found else None
+
+
+def _whole_refusals(statement: Statement) -> set[int]:
+    """There are no transactions, so any other error may leave the blocks that were written before it."""
+    selects = re.search(r"\bselect\b", statement.text, re.IGNORECASE)
+    return _NOT_UNDERSTOOD if selects else _NOT_UNDERSTOOD | _BAD_VALUES
+
+
+def _settings(client: Any, context: Context, *, read_only: bool) -> dict[str, Any]:
+    """A user whose profile is already read-only may not be allowed to change any of these."""
+    known = client.server_settings
+    wanted = {"max_execution_time": math.ceil(context.remaining_s + MARGIN_S), **(_READING if read_only else {})}
+    settings = {name: value for name, value in wanted.items() if name in known and not known[name].readonly}
+    return {**settings, "readonly": 1} if read_only and known["readonly"].value == "0" else settings
+
+
+def _typed(value: Any) -> tuple[str, Any]:
+    if isinstance(value, list):
+        kinds = {_TYPES.get(type(item)) for item in value} or {"String"}
+        if len(kinds) == 1 and None not in kinds:
+            return f"Array({kinds.pop()})", value
+    value = as_parameter(value)
+    return "Int256" if type(value) is int and abs(value) >= 2**63 else _TYPES[type(value)], value
+
+
+def _converter(kind: str) -> Callable[[Any], Any] | None:
+    wrappers = r"(?:Nullable\(|LowCardinality\()*"
+    return next((convert for start, convert in _CONVERTERS.items() if re.match(wrappers + start, kind)), None)
+
+
+async def _lines(stream: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:
+    unfinished = bytearray()
+    async for piece in stream:
+        whole, newline, rest = piece.rpartition(b"\n")
+        if newline:
+            yield [line for line in (bytes(unfinished) + whole).split(b"\n") if line.strip()]
+            unfinished.clear()
+        unfinished += rest
+    if unfinished:
+        yield [bytes(unfinished)]

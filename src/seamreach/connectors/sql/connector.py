@@ -1,0 +1,179 @@
+"""Runs the statements that the config names, and agents' own queries. Parameters are never written into the SQL."""
+
+import asyncio
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from seamreach.connectors.sql.dialects import dialect_of
+from seamreach.connectors.sql.driver import Driver, open_driver
+from seamreach.connectors.sql.export import ExportTable
+from seamreach.connectors.sql.settings import SqlActionSettings, SqlSettings
+from seamreach.connectors.sql.statement import Statement, refusal
+from seamreach.connectors.sql.table import Table
+from seamreach.core.errors import ConfigError, KeyPath, SeamreachError, import_extra, suggest
+from seamreach.reach.connector import BaseConnector, Context, Declarations
+from seamreach.reach.errors import ReachError
+from seamreach.reach.exports.files import Exports
+from seamreach.reach.exports.formats import FORMATS
+from seamreach.reach.identities.identity import Identity
+from seamreach.reach.policy.rules import rules_for
+from seamreach.reach.policy.sensitive import SensitiveFields
+
+MAX_ROWS = 1_000
+MAX_EXPORT_ROWS = 10_000_000
+MAX_QUERY_LENGTH = 100_000
+EXPORT_TIMEOUT_MS = 600_000
+EXPORTS_AT_ONCE = 4  # fewer than a driver has connections, so that other calls always find one
+
+
+class SqlConnector(BaseConnector):
+    Settings = SqlSettings
+    settings: SqlSettings
+    _driver: Driver | None = None
+
+    async def declare_actions(self) -> Declarations:
+        await self._load_driver()
+        self._statements: dict[str, Statement] = {}
+        self._exporting = asyncio.Semaphore(EXPORTS_AT_ONCE)
+        return {action: self._declare(action, declared) for action, declared in self.settings.actions.items()}
+
+    async def invoke(self, action: str, params: dict[str, Any], context: Context) -> Any:
+        assert self._driver is not None
+        declared, policy = self.settings.actions[action], rules_for(context.caller, action)
+        sections = [self.settings.sensitive, declared.sensitive, *(each.sensitive for each in policy.policies)]
+        sensitive = SensitiveFields(
+            refuse=(name for section in sections for name in section.refuse),
+            mask=(name for section in sections for name in section.mask),
+        )
+        read_only = declared.always_reads or declared.effect == "read"
+        context.may_have_run = False
+        masked: set[int] = set()
+        if declared.free_query:
+            statement = await self._free(params["sql"], declared, sensitive, context)
+        else:
+            statement = self._statements[action]
+            if sensitive and statement.gives_rows and sensitive.named_in(statement.text):
+                masked = _guard().masked_positions(statement, sensitive)
+        values = {name: params.get(name) for name in statement.names}
+        run = partial(self._driver.run, statement, values, context=context, read_only=read_only)
+        answer_bytes = self.settings.max_result_bytes
+        if not declared.export:
+            max_rows = declared.max_rows or MAX_ROWS
+            table = Table(max_rows=max_rows, max_bytes=answer_bytes, sensitive=sensitive, masked=masked)
+            table.wrote = not read_only
+            await run(table)
+            return table.as_result()
+        form = params.get("format", declared.export) if declared.free_query else declared.export
+        creating = self.resources.shared(Exports).create(
+            context.caller, action, format=form, keep_s=declared.keep_ms / 1000
+        )
+        async with self._exporting, creating as draft:
+            table = ExportTable(
+                draft, format=form, redact=self.resources.secrets.redactor.redact, sensitive=sensitive, masked=masked,
+                max_rows=declared.max_rows or MAX_EXPORT_ROWS, max_bytes=declared.max_export_bytes,
+                allowed_bytes=policy.max_result_bytes, answer_bytes=answer_bytes,
+            )  # fmt: skip
+            await run(table)
+        return table.as_result()
+
+    async def probe(self, instance: str) -> None:
+        """One login that works is enough: another's wrong password says nothing about the database."""
+        assert self._driver is not None
+        identities: list[Identity | None] = [*self.identities.values()]
+        *others, last = identities or [None]
+        for identity in others:
+            try:
+                return await self._driver.probe(identity)
+            except Exception:
+                continue
+        return await self._driver.probe(last)
+
+    async def close(self) -> None:
+        if self._driver is not None:
+            await self._driver.aclose()
+
+    async def _free(
+        self, sql: str, declared: SqlActionSettings, sensitive: SensitiveFields, context: Context
+    ) -> Statement:
+        try:
+            statement = Statement(sql, self._dialect)
+        except ValueError as error:
+            raise ReachError("invalid_params", f"The query cannot be run: {error}") from None
+        statement.check_free()
+        tables = [rule for rule in (self.settings.tables, declared.tables) if rule]
+        if not tables and not sensitive:
+            return statement
+
+        async def ask(question: Statement, values: Mapping[str, Any]) -> Table:
+            assert self._driver is not None
+            table = Table(max_rows=MAX_EXPORT_ROWS, max_bytes=2**24)
+            await self._driver.run(question, values, table, context, read_only=True)
+            context.may_have_run = False
+            return table
+
+        checked: Statement = await _guard().hold_to_rules(statement, tables, sensitive, ask)
+        return checked
+
+    async def _load_driver(self) -> None:
+        url, place = self.settings.url, (*self.path, "url")
+        url = url if dialect_of(url) else await self.resources.secrets.require(url, place)
+        if (dialect := dialect_of(url)) is None:
+            schemes = "sqlite://, postgresql://, mysql:// or clickhouse://"
+            raise ConfigError(f"expected a URL that starts with {schemes}, such as sqlite:///warehouse.db.", place)
+        self._dialect, self._driver = dialect, open_driver(dialect, url, self)
+
+    def _declare(self, action: str, declared: SqlActionSettings) -> SqlActionSettings:
+        place = (*self.path, "actions", action)
+        if declared.query is None:
+            sections = (self.settings, declared)
+            if any(each.tables or each.sensitive.mask or each.sensitive.refuse for each in sections):
+                import_extra("sqlglot", extra="sql")
+            declared = self._declare_free(declared)
+        else:
+            try:
+                statement = self._statements[action] = Statement(declared.query, self._dialect, binds=True)
+            except ValueError as error:
+                raise ConfigError(str(error), (*place, "query")) from None
+            declared = replace(declared, params=_schema(statement.names, declared, (*place, "params")))
+        if declared.export and not (declared.timeout_ms or self.settings.timeout_ms):
+            declared = replace(declared, timeout_ms=min(EXPORT_TIMEOUT_MS, self.settings.max_timeout_ms or 2**31))
+        return replace(declared, effect="read") if declared.always_reads else declared
+
+    def _declare_free(self, declared: SqlActionSettings) -> SqlActionSettings:
+        about = f"One read-only statement, in the SQL of {self._dialect.name}."
+        properties: dict[str, Any] = {"sql": {"type": "string", "maxLength": MAX_QUERY_LENGTH, "description": about}}
+        if declared.export:
+            properties["format"] = {"enum": list(FORMATS), "default": declared.export}
+        description = "Exports the rows of a SQL query to a file." if declared.export else "Runs a SQL query."
+        # A declaration holds the schema that the config may not give, so it is no longer marked as free.
+        return replace(
+            declared, free_query=False, query="", tables=None, effect="read",
+            description=declared.description or description, params={"properties": properties, "required": ["sql"]},
+        )  # fmt: skip
+
+
+def _guard() -> Any:
+    try:
+        import_extra("sqlglot", extra="sql")
+    except SeamreachError as error:
+        raise refusal("config", f"This agent's rules cannot be checked. Tell an operator: {error}") from None
+    from seamreach.connectors.sql import guard
+
+    return guard
+
+
+def _schema(names: list[str], declared: SqlActionSettings, place: KeyPath) -> dict[str, Any]:
+    if declared.params is None:
+        scalar = {"type": ["string", "number", "boolean", "null"]}
+        return {"properties": dict.fromkeys(names, scalar), "required": names}
+    if isinstance(listed := declared.params.get("properties"), dict):
+        for name in names:
+            if name not in listed:
+                raise ConfigError(f":{name} is used, but is not among the properties. {suggest(name, listed)}", place)
+        for name in listed:
+            if name not in names:
+                raise ConfigError(f'"{name}" would have no effect. Use it in the query as :{name}.', place)
+    return declared.params

@@ -1,0 +1,148 @@
+"""Runs statements on MySQL and MariaDB. Each goes through PREPARE, so the server admits one, and binds its values."""
+
+import socket
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from typing import Any
+
+import asyncmy
+from asyncmy.cursors import SSCursor
+from asyncmy.errors import MySQLError
+
+from seamreach.connectors.sql.driver import failed, rejected
+from seamreach.connectors.sql.pools import PooledServer
+from seamreach.connectors.sql.servers import Login
+from seamreach.connectors.sql.statement import Statement
+from seamreach.connectors.sql.table import Table
+from seamreach.connectors.sql.values import as_parameter
+from seamreach.reach.connector import BaseConnector, Context
+
+RECEIVE_BYTES = 128 * 1024
+# The server must end strings and names where `Statement` does.
+_QUOTING_MODES = {"ANSI_QUOTES", "NO_BACKSLASH_ESCAPES", "ANSI", "DB2", "MAXDB", "MSSQL", "ORACLE", "POSTGRESQL"}
+_PASSING = {1040, 1053, 1203, 1205, 1213, 1226, 1317, 1927, 1969, 3024}  # too busy, a lock, a shutdown, interrupted
+_NOT_ALL_UNDONE = 1196
+_UNDONE_WHOLE = ("insert", "update", "delete", "replace")  # a procedure, or DDL, can commit by itself
+
+
+class MysqlDriver(PooledServer[Any]):
+    def __init__(self, url: str, connector: BaseConnector) -> None:
+        super().__init__(url, connector)
+        self._spent: set[Any] = set()
+        """Connections with rows unread, or in whose session an agent's own query may have left variables or locks."""
+
+    async def run(
+        self, statement: Statement, values: Mapping[str, Any], table: Table, context: Context, *, read_only: bool
+    ) -> None:
+        context.may_have_run, connection = False, None
+        variables = {name: f"@seamreach_{number}" for number, name in enumerate(statement.names)}
+        using: list[str] = []
+
+        def placeholder(name: str, _: str) -> str:
+            using.append(variables[name])
+            return "?"
+
+        try:
+            async with self.transaction(context, read_only=read_only) as connection:
+                await connection.query(f"PREPARE seamreach FROM {connection.escape(statement.render(placeholder))}")
+                if variables:
+                    pairs = (f"{variables[name]} = {connection.escape(as_parameter(values[name]))}" for name in values)
+                    await connection.query(f"SET {', '.join(pairs)}")
+                if read_only and ("@" in statement.text or "_lock" in statement.text.lower()):
+                    self._spent.add(connection)
+                context.may_have_run = True  # MyISAM, and DDL, do not wait for a commit
+                cursor = connection.cursor(SSCursor)
+                try:
+                    await cursor.execute("EXECUTE seamreach" + (f" USING {', '.join(using)}" if using else ""))
+                    await _read(cursor, table, read_only=read_only)
+                except MySQLError as error:
+                    if not read_only and self.is_answer(error):
+                        await self._undo(connection, error)
+                        context.may_have_run = statement.verb not in _UNDONE_WHOLE
+                    raise
+                if read_only and table.truncated:
+                    self._spent.add(connection)
+        except MySQLError as error:
+            if not self.is_answer(error):
+                raise self.broke(error) from error
+            code, reason = error.args[0], error.args[-1]
+            if code in _PASSING or connection is None:  # the login was refused, and not the statement
+                raise failed(self.name, reason, retryable=code in _PASSING) from error
+            raise rejected(self.name, reason) from error
+        except OSError as error:
+            raise self.broke(error) from error
+
+    async def connect(self, login: Login) -> Any:
+        connection = await self._open(login)
+        try:
+            # asyncmy parses all that has arrived at once, and the kernel would let many megabytes arrive.
+            link = connection._transport.get_extra_info("socket")
+            link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BYTES)
+            cursor = connection.cursor()
+            await cursor.execute("SELECT @@sql_mode")
+            modes = [mode for mode in (await cursor.fetchone())[0].split(",") if mode not in _QUOTING_MODES]
+            await cursor.execute("SET sql_mode = %s", [",".join(modes)])
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    async def begin(self, connection: Any, *, read_only: bool, limit_s: float) -> None:
+        mariadb = "mariadb" in connection.get_server_info().lower()
+        limit = f"max_statement_time = {limit_s:.3f}" if mariadb else f"max_execution_time = {int(limit_s * 1000)}"
+        # For the session, because DDL ends the transaction that it is sent in.
+        mode = "READ ONLY" if read_only else "READ WRITE"
+        cursor = connection.cursor()
+        await cursor.execute(f"SET {limit}; SET SESSION TRANSACTION {mode}; START TRANSACTION")
+        while await cursor.nextset():
+            pass
+
+    async def end(self, connection: Any, *, commit: bool) -> bool:
+        if connection in self._spent:
+            return False
+        await (connection.commit() if commit else connection.rollback())
+        return True
+
+    def is_answer(self, error: Exception) -> bool:
+        code = error.args[0] if isinstance(error, MySQLError) else None
+        return isinstance(code, int) and code >= 1000 and not 2000 <= code < 3000  # those are the client's own
+
+    async def abort(self, connection: Any, login: Login) -> None:
+        self._spent.discard(connection)
+        thread = connection.thread_id()
+        connection.close()
+        with closing(await self._open(login)) as other, suppress(MySQLError):  # it may have ended by itself
+            await other.query(f"KILL {int(thread)}")
+
+    async def close(self, connection: Any) -> None:
+        await connection.ensure_closed()
+
+    def drop(self, connection: Any) -> None:
+        connection.close()
+
+    async def _undo(self, connection: Any, error: MySQLError) -> None:
+        await connection.rollback()
+        if any(code == _NOT_ALL_UNDONE for _, code, _ in await connection.show_warnings()):
+            kept = "A table without transactions keeps what the statement changed before that"
+            raise failed(self.name, f"{str(error.args[-1])[:500]}. {kept}", retryable=False) from error
+
+    async def _open(self, login: Login) -> Any:
+        return await asyncmy.connect(
+            host=self.url.host, port=self.url.port or 3306, database=self.url.name or None,
+            user=login[0], password=login[1] or "", ssl=self.tls, autocommit=True,
+        )  # fmt: skip
+
+
+async def _read(cursor: Any, table: Table, *, read_only: bool) -> None:
+    table.start([column[0] for column in cursor.description or ()])
+    count, transport = 0, cursor.connection._transport
+    while cursor.description and (rows := await cursor.fetchmany(1000 if table.truncated else table.batch_rows)):
+        count += len(rows)
+        # asyncmy has no flow control, and would buffer all that the server sends while the rows are dealt with.
+        transport.pause_reading()
+        more = await table.add(rows)
+        transport.resume_reading()
+        if read_only and not more:
+            return
+    if not read_only:
+        table.rows_affected = count if cursor.description else cursor.rowcount

@@ -1,0 +1,50 @@
+"""The keys of a connector of `type: sql`."""
+
+from typing import Annotated
+
+from msgspec import Meta, field
+
+from seamreach.core.config import Section
+from seamreach.core.errors import ConfigError
+from seamreach.governance.access.policies import SensitiveSettings
+from seamreach.reach.exports.formats import FormatName
+from seamreach.reach.settings import ActionSettings, ConnectorSettings, Positive
+
+
+class TableSettings(Section, frozen=True, kw_only=True):
+    allow: list[str] = field(default_factory=lambda: ["*"])
+    deny: list[str] = field(default_factory=list)
+
+
+class SqlActionSettings(ActionSettings, frozen=True, kw_only=True):
+    query: str | None = None
+    free_query: bool = False
+    max_rows: Positive | None = None
+    tables: TableSettings | None = None
+    sensitive: SensitiveSettings = field(default_factory=SensitiveSettings)
+    export: FormatName | None = None
+    max_export_bytes: Annotated[int, Meta(gt=0)] = 2_000_000_000
+    keep_ms: Positive = 3_600_000
+
+    def __post_init__(self) -> None:
+        if self.free_query == (self.query is not None):
+            raise ConfigError("give either `query`, the statement to run, or `free_query: true`.")
+        if self.always_reads and self.effect not in (None, "read"):
+            raise ConfigError("a free query or an export only reads. Remove `effect`.", ("effect",))
+        if self.free_query and self.params is not None:
+            raise ConfigError("a free query takes `sql`. Remove `params`.", ("params",))
+        if self.tables and not self.free_query:
+            raise ConfigError("only a free query chooses its tables. Remove `tables`.", ("tables",))
+        if self.export and self.cache_ms and self.cache_ms >= self.keep_ms:
+            raise ConfigError("the cache would outlast the export. Make it shorter than `keep_ms`.", ("cache_ms",))
+
+    @property
+    def always_reads(self) -> bool:
+        return self.free_query or self.export is not None
+
+
+class SqlSettings(ConnectorSettings, frozen=True, kw_only=True):
+    url: str
+    tables: TableSettings | None = None
+    sensitive: SensitiveSettings = field(default_factory=SensitiveSettings)
+    actions: dict[str, SqlActionSettings] = field(default_factory=dict)

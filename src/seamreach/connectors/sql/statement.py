@@ -1,0 +1,101 @@
+"""One SQL statement, read just far enough to find its end and its parameters. It needs no parser."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cache
+
+from seamreach.connectors.sql.dialects import CLICKHOUSE, MYSQL, POSTGRES, SQLITE, Dialect
+from seamreach.reach.errors import ReachError
+
+_READS = {"select", "with", "values", "table", "from", "show", "describe", "desc", "explain", "exists", "pragma"}
+_TOTALS = re.compile(r"\bwith totals\b(?! as\b| \()", re.IGNORECASE)  # and not a CTE of that name
+_NESTING = re.compile(r"/\*|\*/")
+
+
+class Statement:
+    """Raises `ValueError` unless `text` is exactly one statement. With `binds`, each `:name` is a parameter."""
+
+    def __init__(self, text: str, dialect: Dialect, *, binds: bool = False) -> None:
+        self.dialect = dialect
+        tokens = list(_tokens(text, dialect))
+        self._comments = [token[0] for token in tokens if token.lastgroup == "comment"]
+        code = [token for token in tokens if token.lastgroup != "comment"]
+        while code and code[-1][0] == ";":
+            code.pop()
+        if not code or any(token[0] == ";" for token in code):
+            raise ValueError("give exactly one SQL statement.")
+        if "\0" in text:
+            raise ValueError("a statement cannot hold a NUL character.")
+        if any(token[0] in "'\"" for token in code):
+            raise ValueError("a quote is never closed.")
+        if dialect is CLICKHOUSE and _TOTALS.search(
+            " ".join(token[0] for token in code if token.lastgroup != "quoted")
+        ):
+            raise ValueError("the row that WITH TOTALS adds would be lost. Write WITH ROLLUP.")
+        self._code = code
+        self.verb = next((token[0].lower() for token in code if token[0] != "("), "")
+        self.gives_rows = self.verb in _READS or any(token[0].lower() == "returning" for token in code)
+        self.text = text[: code[-1].end()]
+        self._parameters = [token for token in code if binds and token.lastgroup == "parameter"]
+        self.names = list(dict.fromkeys(token[0][1:] for token in self._parameters))
+        foreign = {SQLITE: r"\?|[@$]\w*", MYSQL: r"\?", POSTGRES: r"\$\d+"}.get(dialect)
+        if binds and foreign and any(re.fullmatch(foreign, token[0]) for token in code):
+            raise ValueError("write each parameter as :name.")
+
+    def render(self, placeholder: Callable[[str, str], str]) -> str:
+        """The text in the driver's own style. `placeholder` gets each parameter's name, and the text after it."""
+        pieces, position = [], 0
+        for token in self._parameters:
+            pieces += [self.text[position : token.start()], placeholder(token[0][1:], self.text[token.end() :])]
+            position = token.end()
+        return "".join(pieces) + self.text[position:]
+
+    def check_free(self) -> None:
+        """The database holds a free query to reading. This refuses the little that a read-only session still allows."""
+        if self.verb not in _READS:
+            raise refusal("read_only", "A free query may only read. Send one SELECT statement.")
+        if self.dialect is MYSQL and any(re.match(r"/\*M?!", comment, re.IGNORECASE) for comment in self._comments):
+            raise refusal("read_only", "MySQL runs what is in a /*! */ comment. Write the query without it.")
+        has_effect = re.compile(self.dialect.effects, re.IGNORECASE).fullmatch
+        for token in self._code:
+            word = token[0].strip('"`[]') if self.dialect in (POSTGRES, SQLITE) else token[0]
+            if has_effect(word):
+                raise refusal("read_only", f"A free query may only read tables, so it cannot use {word}.")
+            if self.dialect is POSTGRES and self.text[token.start() : token.start() + 3].lower() == 'u&"':
+                raise refusal("read_only", 'Write each name as it is, without U&"…" escapes.')
+
+
+def refusal(rule: str, message: str) -> ReachError:
+    return ReachError("policy_violation", message, details={"rule": rule})
+
+
+@cache
+def _pattern(dialect: Dialect) -> re.Pattern[str]:
+    kinds = {
+        "comment": dialect.comment,
+        "quoted": dialect.quoted,
+        "parameter": r"(?<![:\w]):[^\W\d]\w*",  # and not a cast, or the end of a slice
+        "word": r"[\w$\x80-\U0010ffff]+",
+        "sign": r"\S",
+    }
+    return re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in kinds.items()), re.DOTALL)
+
+
+def _tokens(text: str, dialect: Dialect) -> Iterator[re.Match[str]]:
+    position, search = 0, _pattern(dialect).search
+    while token := search(text, position):
+        yield token
+        position = token.end()
+        if token[0].startswith("/*") and dialect not in (SQLITE, MYSQL):
+            position = _end_of_nested_comment(text, token.start())
+        elif token[0] in "'\"":
+            return
+
+
+def _end_of_nested_comment(text: str, start: int) -> int:
+    depth = 0
+    for mark in _NESTING.finditer(text, start):
+        depth += 1 if mark[0] == "/*" else -1
+        if not depth:
+            return mark.end()
+    return len(text)

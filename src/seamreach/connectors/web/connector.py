@@ -1,0 +1,141 @@
+"""Reads feeds and pages at addresses that agents choose, and gives them in parts that a model can take."""
+
+from importlib.util import find_spec
+from ipaddress import ip_network
+from typing import Any, ClassVar
+
+import msgspec
+from aiohttp.abc import AbstractResolver
+
+from seamreach.connectors.ready_made import adjusted
+from seamreach.connectors.web.download import download, web_url
+from seamreach.connectors.web.workers import Workers
+from seamreach.core.errors import ConfigError, import_extra
+from seamreach.core.net import AddressGuard, HttpClient
+from seamreach.governance.limits.settings import BreakerSettings
+from seamreach.reach.connector import BaseConnector, Context, Declarations
+from seamreach.reach.resources import Resources
+from seamreach.reach.settings import ActionSettings, ConnectorSettings, Positive
+
+DEFAULT_ITEMS = 20
+MAX_FIELD_BYTES = 2_000
+_FEEDS = "application/atom+xml, application/rss+xml, application/xml;q=0.9, */*;q=0.5"
+_PAGES = "text/html, application/xhtml+xml, text/plain;q=0.9, */*;q=0.5"
+_WHERE = {
+    "url": {"type": "string", "maxLength": 8_000},
+    "offset": {"type": "integer", "minimum": 0, "description": "To go on: the last result's next_offset."},
+}
+
+
+class WebSettings(ConnectorSettings, frozen=True, kw_only=True):
+    max_concurrency: Positive = 32
+    # A few dead sites say nothing about the rest of the web.
+    breaker: BreakerSettings = msgspec.field(
+        default_factory=lambda: BreakerSettings(min_calls=2**31, consecutive_failures=2**31)
+    )
+    allow_private: list[str] = msgspec.field(default_factory=list)
+    max_download_bytes: Positive = 10_000_000
+    max_text_bytes: Positive = 60_000
+    actions: dict[str, ActionSettings] = msgspec.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.identities:
+            raise ConfigError("agents choose the sites, so any could get it. Use `type: http`.", ("identities",))
+        try:
+            if self.health.path:
+                web_url(self.health.path)
+        except ValueError:
+            raise ConfigError("give the whole URL of a page to fetch.", ("health", "path")) from None
+        for position, network in enumerate(self.allow_private):
+            try:
+                ip_network(network)
+            except ValueError:
+                problem = f'"{network}" is not an address or a network, such as 10.1.2.3 or 10.1.0.0/16.'
+                raise ConfigError(problem, ("allow_private", position)) from None
+
+
+class WebConnector(BaseConnector):
+    Settings = WebSettings
+    settings: WebSettings
+    resolver: ClassVar[AbstractResolver | None] = None
+    """A subclass may replace the system's DNS."""
+
+    def __init__(self, name: str, settings: WebSettings, resources: Resources) -> None:
+        super().__init__(name, settings, resources)
+        for module in ("feedparser", "trafilatura"):
+            if not find_spec(module):  # only the workers load them
+                import_extra(module, extra="web")
+        guard = AddressGuard(map(ip_network, settings.allow_private))
+        self._client = HttpClient(keepalive_s=4.0, resolver=self.resolver, guard=guard)
+        self._feed = f"{name}.feed.read"
+        self._max_bytes = min(settings.max_text_bytes, settings.max_result_bytes // 2)
+
+    def declare_actions(self) -> Declarations:
+        limit = {"type": "integer", "minimum": 1, "description": f"The most items to give: {DEFAULT_ITEMS} by default."}
+        feed = ActionSettings(
+            description="List the items of an RSS or Atom feed.",
+            params={"properties": _WHERE | {"limit": limit}, "required": ["url"]},
+            effect="read",
+        )
+        page = ActionSettings(
+            description="Read a web page as text.", params={"properties": _WHERE, "required": ["url"]}, effect="read"
+        )
+        return adjusted({self._feed: feed, f"{self.name}.page.read": page}, self.settings.actions, self.path)
+
+    def validate_params(self, action: str, params: dict[str, Any]) -> None:
+        web_url(params["url"])
+
+    async def invoke(self, action: str, params: dict[str, Any], context: Context) -> Any:
+        context.may_have_run = False
+        is_feed, offset = action == self._feed, int(params.get("offset", 0))
+        document = await download(
+            self._client, web_url(params["url"]), context=context,
+            accept=_FEEDS if is_feed else _PAGES, max_bytes=self.settings.max_download_bytes,
+        )  # fmt: skip
+        parsed = await self.resources.shared(Workers).parse("feed" if is_feed else "page", document)
+        key = "items" if is_feed else "text"
+        whole = parsed[key]
+        if is_feed:
+            part: Any = self._items(whole[offset : offset + int(params.get("limit", DEFAULT_ITEMS))])
+        else:
+            part = _within(whole[offset:], max(4, self._max_bytes))
+        more = offset + len(part) < len(whole)
+        return {
+            "url": document.url,
+            "title": _short(parsed["title"]),
+            key: part,
+            "truncated": more,
+            "next_offset": offset + len(part) if more else None,
+        }
+
+    @property
+    def has_probe(self) -> bool:
+        return bool(self.settings.health.path)
+
+    async def probe(self, instance: str) -> None:
+        url = web_url(self.settings.health.path or "")
+        await download(self._client, url, accept=_PAGES, max_bytes=self.settings.max_download_bytes)
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    def _items(self, items: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """As many whole items as fit, and at least one."""
+        kept: list[dict[str, Any]] = []
+        room = self._max_bytes
+        for item in items:
+            item |= {key: _short(item[key]) for key in ("title", "author", "summary") if item[key]}
+            room -= len(msgspec.json.encode(item))
+            if kept and room < 0:
+                break
+            kept.append(item)
+        return kept
+
+
+def _within(text: str, max_bytes: int) -> str:
+    return text[:max_bytes].encode()[:max_bytes].decode(errors="ignore")
+
+
+def _short(text: str) -> str:
+    kept = _within(text, MAX_FIELD_BYTES)
+    return text if kept == text else f"{kept}…"

@@ -1,0 +1,78 @@
+"""The config as plain data: its sources overlaid in order, with the file and line behind every key."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from seamreach.core.errors import ConfigError, KeyPath
+
+Layer = Mapping[str, Any] | str | os.PathLike[str]
+ConfigSource = Layer | Sequence[Layer] | None
+
+
+@dataclass
+class Document:
+    data: dict[str, Any] = field(default_factory=dict)
+    files: list[Path] = field(default_factory=list)
+    line_finders: list[Callable[[], dict[KeyPath, int]]] = field(default_factory=list, repr=False, compare=False)
+    """One for each file."""
+
+    @cached_property
+    def places(self) -> dict[KeyPath, str]:
+        """Only an error needs these, so they are worked out then."""
+        sources = zip(self.files, self.line_finders, strict=True)
+        return {keys: f"{file}:{line}" for file, find in sources for keys, line in find().items()}
+
+    @property
+    def folder(self) -> Path:
+        """Where relative paths start: beside the first file, or else in the working directory."""
+        return self.files[0].absolute().parent if self.files else Path.cwd()
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Adds the file and line to any `ConfigError` raised inside."""
+        try:
+            yield
+        except ConfigError as error:
+            enclosing = (error.path[:length] for length in range(len(error.path), -1, -1))
+            error.place = error.place or next((self.places[path] for path in enclosing if path in self.places), None)
+            raise
+
+
+def layers_of(source: ConfigSource) -> list[Layer]:
+    return [source] if isinstance(source, Mapping | str | os.PathLike) else list(source or [])
+
+
+def load(source: ConfigSource) -> Document:
+    """Reads a mapping, a file, or a list of either. Later ones win: maps merge, and lists replace."""
+    document = Document()
+    for layer in layers_of(source):
+        if isinstance(layer, Mapping):
+            document.data = overlay(document.data, layer)
+            continue
+        from seamreach.core.config.yaml_file import read_yaml
+
+        path = Path(layer).expanduser()
+        data, find_lines = read_yaml(path, is_config=True)
+        if not isinstance(data, dict | None):
+            raise ConfigError(f"{path} must hold sections such as `providers:`, but it holds a {type(data).__name__}.")
+        document.files.append(path)
+        document.data = overlay(document.data, data or {})
+        document.line_finders.append(find_lines)
+    return document
+
+
+def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of `base` with `top` laid over it."""
+    merged = dict(base)
+    for key, value in top.items():
+        below = merged.get(key)
+        if isinstance(value, Mapping):
+            merged[key] = overlay(below if isinstance(below, Mapping) else {}, value)
+        elif value is not None or not isinstance(below, Mapping):  # an empty heading adds nothing to a map
+            merged[key] = value
+    return merged

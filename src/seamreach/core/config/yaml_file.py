@@ -1,0 +1,86 @@
+"""Reads one YAML 1.2 file into JSON-like data, or says what is wrong with it and where."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from yaml import CBaseLoader, YAMLError
+
+from seamreach.core.config.yaml_values import MISSPACED, ODD_SPACE_FIX, Builder, Refusal
+from seamreach.core.errors import ConfigError, KeyPath
+
+Lines = dict[KeyPath, int]
+
+_SPACING = re.compile(f" *(?:- +)*{MISSPACED.pattern}")
+_FENCE = re.compile("```|~~~")
+
+
+def read_yaml(path: Path, *, is_config: bool = False) -> tuple[Any, Callable[[], Lines]]:
+    """The data, and a function that works out the line of each key and list item as the file was then."""
+    try:
+        source = path.read_bytes()
+    except FileNotFoundError:
+        raise ConfigError(f"{path} does not exist. Check the path, or write one with `seamreach init`.") from None
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
+    return _parse(path, source, None, is_config=is_config), partial(_lines, path, source)
+
+
+def _lines(path: Path, source: bytes) -> Lines:
+    _parse(path, source, lines := Lines(), is_config=False)
+    return lines
+
+
+def _parse(path: Path, source: bytes, lines: Lines | None, *, is_config: bool) -> Any:
+    builder = partial(Builder, lines=lines, is_config=is_config)
+    try:
+        try:
+            data = builder(CBaseLoader(source).get_event).document()
+        except YAMLError:
+            data = _parse_slowly(path, source, builder)
+    except Refusal as refusal:
+        raise ConfigError(f"{path}:{refusal.line}: {refusal}") from None
+    except ValueError as error:
+        raise ConfigError(f"{path} cannot be read: {error}.") from None
+    if isinstance(data, str) and (damage := _paste_damage(path, source)):
+        raise ConfigError(damage)
+    return data
+
+
+def _parse_slowly(path: Path, source: bytes, builder: Callable[..., Builder]) -> Any:
+    """libyaml refuses a little that YAML 1.2 allows, such as a dot in an anchor, so ruamel has the last word."""
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import MarkedYAMLError
+    from ruamel.yaml.reader import ReaderError
+
+    try:
+        return builder(YAML(typ="safe", pure=True).parse(source).__next__).document()
+    except ReaderError as error:
+        raise ConfigError(f"{path} is not UTF-8 text (see position {error.position}). Save it as UTF-8.") from None
+    except MarkedYAMLError as error:
+        # The library's own text quotes the line, which may hold a secret.
+        mark = error.problem_mark or error.context_mark
+        line = mark.line + 1 if mark else 1
+        message = _paste_damage(path, source, line) or f"{path}:{line}: {_describe(str(error.problem), error.context)}"
+        raise ConfigError(message) from None
+
+
+def _describe(problem: str, context: str | None) -> str:
+    if "'\\t'" in problem:
+        return "this line is indented with a tab. YAML takes only spaces."
+    if "alias" in f"{context} {problem}":
+        return f'{problem}. Put a pattern that starts with * in quotes: "*".'
+    return f"not valid YAML: {problem}. Check the indentation, brackets and quotes up to this line."
+
+
+def _paste_damage(path: Path, source: bytes, near: int = 1) -> str | None:
+    """A parser notices these a line or two late, and speaks of something else."""
+    lines = source.decode("utf-8-sig", errors="replace").split("\n")
+    for number, text in list(enumerate(lines, 1))[max(near - 3, 0) : near + 1]:
+        if _FENCE.match(text):
+            return f"{path}:{number}: this line is a Markdown code fence. Remove it, and any other."
+        if _SPACING.match(text):
+            return f"{path}:{number}: {ODD_SPACE_FIX}"
+    return None

@@ -1,0 +1,116 @@
+"""A secret is `env://NAME`, `file://path`, `vault://mount/path#field` or a literal, and is read when it is used."""
+
+import os
+import re
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from seamreach.core.errors import ConfigError, KeyPath
+from seamreach.core.secrets.redaction import Redactor
+from seamreach.core.secrets.secret import Secret, SecretError
+from seamreach.core.secrets.settings import VaultSettings
+
+if TYPE_CHECKING:
+    from seamreach.core.secrets.vault import Vault
+
+FILE_REREAD_S = 1.0
+# How other tools write a reference. Taken as a value, it would be a key that anyone could guess.
+_MISWRITTEN = re.compile(r"\$\{[^{}]+\}|\A(?:\$[A-Z_][A-Z0-9_]*\Z|(?i:env:|os\.environ/|file:|vault:)\S+\Z)")
+_FORMS = "env://NAME, file://path, vault://mount/path#field"
+
+
+def is_reference(text: str) -> bool:
+    return text.startswith(("env://", "file://", "vault://"))
+
+
+class _Literal(Secret):
+    def __init__(self, value: str, redactor: Redactor) -> None:
+        super().__init__("the config", redactor)
+        self._value = self._owner = value
+
+    async def _fetch(self) -> str:
+        return self._value
+
+
+class _Variable(Secret):
+    def __init__(self, name: str, redactor: Redactor) -> None:
+        super().__init__(f"env://{name}", redactor)
+        self._name = name
+
+    async def _fetch(self) -> str:
+        if value := os.environ.get(self._name, "").strip():
+            return value
+        raise SecretError(f"the environment variable {self._name} is not set. Set it with: export {self._name}=…")
+
+
+class _File(Secret):
+    def __init__(self, path: Path, redactor: Redactor) -> None:
+        super().__init__(f"file://{path}", redactor)
+        self._path = path
+        self._value = ""
+        self._stale_at = 0.0
+
+    def doubt(self) -> None:
+        self._stale_at = 0.0
+
+    async def _fetch(self) -> str:
+        if time.monotonic() >= self._stale_at:
+            self._value = self._read_file()
+            self._stale_at = time.monotonic() + FILE_REREAD_S
+        return self._value
+
+    def _read_file(self) -> str:
+        try:
+            value = self._path.read_text(encoding="utf-8-sig").strip()
+        except OSError as error:
+            raise SecretError(f"{self._path} cannot be read: {error.strerror}. Put the secret there.") from None
+        except UnicodeDecodeError:
+            raise SecretError(f"{self._path} is not UTF-8 text. Save it as UTF-8.") from None
+        if not value:
+            raise SecretError(f"{self._path} is empty. Put the secret there.")
+        return value
+
+
+class Secrets:
+    """Turns references into secrets. It outlives a config reload, so that old values stay redacted."""
+
+    def __init__(self, folder: Path, *, vault: VaultSettings | None = None) -> None:
+        self._folder = folder
+        self._vault_settings = vault or VaultSettings()
+        self._vault: Vault | None = None
+        self.redactor = Redactor()
+        self.referenced: dict[str, KeyPath] = {}
+        """Each reference that has been resolved, and the first place that holds it."""
+
+    def resolve(self, reference: str, path: KeyPath = ()) -> Secret:
+        """`path` is where the config holds the reference."""
+        if not is_reference(reference):
+            if _MISWRITTEN.search(reference):
+                raise ConfigError(f"this looks like a reference, but would be the secret itself. Write {_FORMS}.", path)
+            return _Literal(reference, self.redactor)
+        scheme, _, rest = reference.partition("://")
+        if not rest:
+            raise ConfigError(f"write a secret as {_FORMS} or its value.", path)
+        self.referenced.setdefault(reference, path)
+        if scheme == "env":
+            return _Variable(rest, self.redactor)
+        if scheme == "file":
+            return _File(self._folder / Path(rest).expanduser(), self.redactor)
+        if self._vault is None:
+            from seamreach.core.secrets.vault import Vault
+
+            self._vault = Vault(self._vault_settings, folder=self._folder, resolve=self.resolve, redactor=self.redactor)
+        return self._vault.secret(rest, path)
+
+    async def require(self, reference: str, path: KeyPath) -> str:
+        """Its value now. One that cannot be read is a mistake at `path`."""
+        try:
+            return await self.resolve(reference, path).read()
+        except SecretError as error:
+            raise ConfigError(str(error), path) from None
+
+    def close(self) -> None:
+        """Stops renewing the Vault token."""
+        if self._vault:
+            self._vault.close()

@@ -1,0 +1,32 @@
+"""What every kind of secret has in common."""
+
+from seamreach.core.errors import SeamreachError
+from seamreach.core.secrets.redaction import Redactor
+
+
+class SecretError(SeamreachError):
+    """A secret's value cannot be had right now."""
+
+
+class Secret:
+    """One secret. Every value that it gives out is known to the redactor first."""
+
+    def __init__(self, source: str, redactor: Redactor) -> None:
+        self.source = source
+        """Where the value comes from, in words that are safe to show."""
+        self._redactor = redactor
+        self._owner = source
+
+    async def read(self) -> str:
+        value = await self._fetch()
+        self._redactor.add(value, owner=self._owner)
+        return value
+
+    def doubt(self) -> None:
+        """The value was refused, so the next `read` should look at the source again."""
+
+    async def _fetch(self) -> str:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"<Secret from {self.source}>"

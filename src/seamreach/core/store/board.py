@@ -1,0 +1,170 @@
+"""The live table that all workers and nodes share: who is up, what is registered, what is down.
+
+Reading it is a look-up in memory. Writing takes effect here at once, and reaches the others within a second. While
+the others cannot be reached, the table stays as it last was, and what was written is sent when they can.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from math import inf
+from time import monotonic
+from typing import NamedTuple
+
+from seamreach.core.store.interface import StoreError
+
+RETRY_S = 0.5
+CLOSING_S = 2.0
+RECOVERY_S = 3.0
+"""After an outage, entries that seem to have expired are kept this long, for their writers to send them again."""
+
+Listener = Callable[[str, str | None], None]
+"""Takes a key, and its new value or None."""
+
+_logger = logging.getLogger("seamreach.board")
+
+
+class Entry(NamedTuple):
+    value: str | None
+    ttl_s: float | None
+    expires_at: float
+
+
+class Board:
+    """It does nothing until it is first written or followed. A subclass implements `_send` and `_receive`."""
+
+    def __init__(self) -> None:
+        self.problem: str | None = None
+        """Why the others cannot be reached, while that lasts."""
+        self._values: dict[str, str] = {}
+        self._listeners: list[tuple[str, Listener]] = []
+        self._own: dict[str, Entry] = {}
+        self._unsent: dict[str, Entry] = {}
+        self._sent_since_read: set[str] = set()
+        """A read that began before these were sent may not have them."""
+        self._written = asyncio.Event()
+        self._loaded = asyncio.Event()
+        self._keep_until = 0.0
+        self._has_kept = self._cannot_send = False
+        self._tasks: list[asyncio.Task[None]] = []
+
+    def get(self, key: str) -> str | None:
+        return self._values.get(key)
+
+    def under(self, prefix: str) -> dict[str, str]:
+        return {key: value for key, value in self._values.items() if key.startswith(prefix)}
+
+    def follow(self, prefix: str, listener: Listener) -> Callable[[], None]:
+        """`listener` hears of what is there now, and then of each change. Returns the way to stop."""
+        self._listeners.append(pair := (prefix, listener))
+        for key, value in self.under(prefix).items():
+            listener(key, value)
+        self._start()
+        return lambda: self._listeners.remove(pair)
+
+    def put(self, key: str, value: str | None, *, ttl_s: float | None = None) -> None:
+        """None removes the key. Putting the same value again only renews it."""
+        entry = self._unsent[key] = Entry(value, ttl_s, inf if ttl_s is None else monotonic() + ttl_s)
+        self._own.pop(key, None)
+        if value is not None and ttl_s is not None:
+            self._own[key] = entry
+        self._set(key, value)
+        self._written.set()
+        self._start()
+
+    async def loaded(self) -> None:
+        """Returns once the table has been read, or has proved out of reach."""
+        self._start()
+        await self._loaded.wait()
+
+    async def flush(self) -> None:
+        """Returns once the others can see what has been written here. Raises `StoreError`."""
+        for key, entry in list(self._unsent.items()):
+            if entry.expires_at > monotonic():
+                await self._send(key, entry)
+                self._sent_since_read.add(key)
+            if self._unsent.get(key) is entry:
+                del self._unsent[key]
+
+    async def aclose(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*(task for task in self._tasks if not task.done()), return_exceptions=True)
+        with suppress(StoreError, TimeoutError):
+            async with asyncio.timeout(CLOSING_S):
+                await self.flush()
+
+    async def _send(self, key: str, entry: Entry) -> None:
+        raise NotImplementedError
+
+    async def _receive(self) -> None:
+        """Reads the table for `_replace`, and may go on to `_hear` changes. It is called again whenever it ends."""
+        raise NotImplementedError
+
+    def _replace(self, values: dict[str, str]) -> None:
+        if self.problem is not None and not self._cannot_send:
+            _logger.warning("the shared table is back")
+            self.problem, self._keep_until = None, monotonic() + RECOVERY_S
+            self._unsent = self._own | self._unsent
+            self._written.set()
+        self._has_kept = False
+        for key in (self._values.keys() | values.keys()) - self._sent_since_read:
+            self._hear(key, values.get(key))
+        self._loaded.set()
+
+    def _hear(self, key: str, value: str | None) -> None:
+        if value is None and monotonic() < self._keep_until:
+            self._has_kept = True
+        elif key not in self._unsent:
+            self._set(key, value)
+
+    @property
+    def _must_read_again(self) -> bool:
+        return bool(self.problem and not self._cannot_send) or (self._has_kept and monotonic() >= self._keep_until)
+
+    def _note(self, error: StoreError) -> None:
+        if self.problem is None:
+            _logger.warning("the shared table is out of reach, so its last state stays in use: %s", error)
+        self.problem, self._keep_until = str(error), inf
+
+    def _set(self, key: str, value: str | None) -> None:
+        if self._values.get(key) == value:
+            return
+        if value is None:
+            del self._values[key]
+            self._own.pop(key, None)
+        else:
+            self._values[key] = value
+        for prefix, listener in list(self._listeners):
+            if key.startswith(prefix):
+                try:
+                    listener(key, value)
+                except Exception:
+                    _logger.exception("the entry %s cannot be used", key)
+
+    def _start(self) -> None:
+        if not self._tasks:
+            self._tasks = [asyncio.create_task(work()) for work in (self._keep_sending, self._keep_receiving)]
+
+    async def _keep_sending(self) -> None:
+        while await self._written.wait():
+            self._written.clear()
+            try:
+                await self.flush()
+                self._cannot_send = False
+            except StoreError as error:
+                self._cannot_send = True
+                self._note(error)
+                self._written.set()
+                await asyncio.sleep(RETRY_S)
+
+    async def _keep_receiving(self) -> None:
+        while True:
+            self._sent_since_read.clear()
+            try:
+                await self._receive()
+            except StoreError as error:
+                self._note(error)
+                self._loaded.set()
+                await asyncio.sleep(RETRY_S)

@@ -1,0 +1,37 @@
+"""Verified TLS to PostgreSQL, for the store and the SQL connector. asyncpg would accept any certificate, or none."""
+
+import os
+import re
+import ssl
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from seamreach.core.config.hosts import is_local
+
+_PORT = re.compile(r":\d*\Z")
+
+
+def needs_verifying(url: str) -> bool:
+    """Whether any of its servers may be on another machine, and nobody has chosen an `sslmode`."""
+    if _option(url, "sslmode"):
+        return False
+    hosts = unquote(urlsplit(url).netloc.rpartition("@")[2]) or _option(url, "host")
+    if not hosts:
+        return bool(_option(url, "service"))  # its hosts are in another file
+    return not all(is_local(_PORT.sub("", host).strip("[]")) for host in hosts.split(","))
+
+
+def verifying(url: str, *, ca_file: str | None = None) -> ssl.SSLContext:
+    """Given a context, asyncpg ignores the URL's certificates. So this has them. Raises `OSError`."""
+    roots = ca_file or _option(url, "sslrootcert")
+    context = ssl.create_default_context(cafile=None if roots == "system" else roots)
+    if revoked := _option(url, "sslcrl"):
+        context.load_verify_locations(revoked)
+        context.verify_flags |= ssl.VERIFY_CRL_CHECK_CHAIN
+    if certificate := _option(url, "sslcert"):
+        context.load_cert_chain(certificate, _option(url, "sslkey"), _option(url, "sslpassword") or "")
+    return context
+
+
+def _option(url: str, name: str) -> str | None:
+    """As libpq finds it: in the URL, or else in the environment."""
+    return dict(parse_qsl(urlsplit(url).query)).get(name) or os.environ.get(f"PG{name.upper()}") or None

@@ -1,0 +1,144 @@
+"""Finds out whose a credential is. Keys are looked up by their digest, so timing says nothing about them."""
+
+import time
+from functools import lru_cache, partial
+from hashlib import sha256
+from typing import cast
+
+from seamreach.core.errors import ConfigError, KeyPath, SeamreachError, suggest
+from seamreach.core.net import HttpClient
+from seamreach.core.secrets import Secret, Secrets
+from seamreach.core.secrets.redaction import KEY_PREFIX
+from seamreach.core.store import Store
+from seamreach.governance.access.callers import Caller, build_caller
+from seamreach.governance.access.errors import CredentialError, UnverifiableError
+from seamreach.governance.access.keyring import Holder, Keyring
+from seamreach.governance.access.keys import KeyInfo, KeyStore
+from seamreach.governance.access.oidc import KEYS_FRESH_S, OidcProvider, Subject, claimed_issuer
+from seamreach.governance.access.operators import Level, Operator
+from seamreach.governance.access.settings import DEFAULT_TENANT, KEY_CALLER, AccessSettings, AgentSettings
+from seamreach.governance.access.signatures import SignatureChecker
+
+MAX_REMEMBERED = 4096
+"""Of the tokens that have been checked, and of the callers that are not in the config."""
+
+
+class Directory:
+    def __init__(self, settings: AccessSettings, *, secrets: Secrets, store: Store, http: HttpClient) -> None:
+        self.callers = {
+            name: build_caller(name, agent, settings.roles, place=f"agents.{name}")
+            for name, agent in settings.agents.items()
+        }
+        self.stored = KeyStore(store)
+        signing = {name: agent.signing for name, agent in settings.agents.items() if agent.signing}
+        self.signatures = SignatureChecker(signing, secrets, store)
+        self._settings = settings
+        self._keyring = Keyring(self._configured_keys(secrets), self.stored, self._holder_of)
+        self.providers = _providers(settings, http)
+        self._tokens: dict[bytes, tuple[Subject, float]] = {}
+        self._with_roles = lru_cache(MAX_REMEMBERED)(partial(_with_roles, settings))
+
+    async def load(self, *, strict: bool) -> None:
+        """With `strict`, every key must be readable now. The store is not touched."""
+        await self._keyring.load(strict=strict)
+        await self.signatures.load(strict=strict)
+
+    def agent(self, name: str) -> Caller:
+        if name not in self.callers:
+            raise SeamreachError(
+                f'there is no agent "{name}" under `agents` in the config. {suggest(name, self.callers)}'
+            )
+        return self.callers[name]
+
+    async def authenticate(self, key: bytes, *, as_operator: bool = False) -> Holder:
+        """`key` is a key or a token. A token can be both an agent's and an operator's, so say which is wanted."""
+        keyring, digest = self._keyring, sha256(key).digest()
+        if time.monotonic() >= keyring.stale_at:
+            await keyring.refresh()
+        if holder := keyring.holders.get(digest):
+            return holder
+        if key.startswith(KEY_PREFIX.encode()):
+            return await self._stored_key(digest)
+        if not self.providers or key.count(b".") != 2:
+            raise CredentialError(
+                "The key is not known. Use one from the gateway's config, or `seamreach keys create`."
+            )
+        subject = await self._subject(key, digest)
+        if as_operator and subject.level:
+            return Operator(subject.name, subject.level)
+        caller = self._with_roles(subject.name, subject.tenant, subject.roles)
+        caller.redactor.add(key.rpartition(b".")[2].decode(), owner="token")  # the rest is no use without it
+        return caller
+
+    async def catch_up(self) -> None:
+        """Takes in a change to the stored keys now, and not within the second."""
+        await self._keyring.catch_up()
+
+    async def _stored_key(self, digest: bytes) -> Holder:
+        keyring = self._keyring
+        if digest not in keyring.stored:  # it may have been made a moment ago
+            await keyring.catch_up()
+        if holder := keyring.holders.get(digest):
+            return holder
+        if key := keyring.stored.get(digest):
+            fate = (
+                f"is {key.state}"
+                if key.state != "active"
+                else f"is for {key.kind} {key.holder}, which has gone or moved"
+            )
+            raise CredentialError(f'The key "{key.name}" {fate}. Ask an operator for another.')
+        if keyring.store_failed:
+            raise UnverifiableError("The gateway cannot read its stored keys. Try again shortly.")
+        raise CredentialError("The key is not known. Check that it was made for this gateway, and copied whole.")
+
+    async def _subject(self, token: bytes, digest: bytes) -> Subject:
+        if (known := self._tokens.get(digest)) and time.time() < known[1]:
+            return known[0]
+        if (provider := self.providers.get(claimed_issuer(token))) is None:
+            raise CredentialError("The token's issuer is not among those under `oidc` in the gateway's config.")
+        subject = await provider.verify(token)
+        if len(self._tokens) >= MAX_REMEMBERED:
+            del self._tokens[next(iter(self._tokens))]
+        self._tokens[digest] = subject, min(subject.expires_at, time.time() + KEYS_FRESH_S)
+        return subject
+
+    def _configured_keys(self, secrets: Secrets) -> dict[KeyPath, tuple[Secret, Holder]]:
+        named: list[tuple[KeyPath, str | None, Holder]] = [
+            (("admin", "key"), self._settings.admin.key, Operator("admin", "admin")),
+            *(
+                (("agents", name, "key"), agent.key, self.callers[name])
+                for name, agent in self._settings.agents.items()
+            ),
+        ]
+        return {path: (secrets.resolve(key, path), holder) for path, key, holder in named if key is not None}
+
+    def _holder_of(self, key: KeyInfo) -> Holder | None:
+        if key.kind == "operator":
+            return Operator(KEY_CALLER + key.name, cast(Level, key.holder))
+        if key.kind == "agent":  # a key does not follow its agent's name into another tenant
+            caller = self.callers.get(key.holder)
+            return caller if caller and caller.tenant == key.tenant else None
+        if key.holder not in self._settings.roles:
+            return None
+        return self._with_roles(KEY_CALLER + key.name, key.tenant or DEFAULT_TENANT, (key.holder,))
+
+
+def _with_roles(settings: AccessSettings, name: str, tenant: str, roles: tuple[str, ...]) -> Caller:
+    """Where the roles name different identities for a connector, the first wins."""
+    identities = {key: value for role in reversed(roles) for key, value in settings.roles[role].identities.items()}
+    agent = AgentSettings(tenant=tenant, roles=list(roles), identities=identities)
+    return build_caller(name, agent, settings.roles, place=f"roles.{roles[0] if roles else '<a role of its groups>'}")
+
+
+def _providers(settings: AccessSettings, http: HttpClient) -> dict[str, OidcProvider]:
+    providers: dict[str, OidcProvider] = {}
+    for name, provider in settings.oidc.items():
+        if provider.issuer in providers:
+            raise ConfigError("another provider has this issuer. List both audiences there.", ("oidc", name, "issuer"))
+        for group, roles in provider.roles.items():
+            for role in roles:
+                if role not in settings.roles:
+                    hint = suggest(role, settings.roles)
+                    raise ConfigError(f'there is no role "{role}". {hint}', ("oidc", name, "roles", group))
+        providers[provider.issuer] = OidcProvider(name, provider, http)
+    return providers

@@ -1,0 +1,179 @@
+"""Writes records in batches, behind the calls that made them, and finds them again. No record is dropped."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from secrets import randbelow, token_hex
+
+import msgspec
+
+from seamreach.core.store import Row, Statement, Store, StoreError, Transaction
+from seamreach.core.store.statements import insert
+from seamreach.core.traces import split_trace
+from seamreach.governance.audit.activity import Fact, count, fact_of
+from seamreach.governance.audit.records import Record
+from seamreach.governance.audit.redaction import redact_json
+
+FRESH_S = 0.02
+BATCH_S = 0.08
+RETRY_S = 1.0
+MAX_BACKLOG_CHARS = 16_000_000
+MAX_PARAMS_CHARS = 16_000
+MAX_FRESH = 64
+MAX_BATCH = 2_048
+MAX_FOUND = 1_000
+SHARDS = 8
+
+_COLUMNS = ("ended_at", "request_id", "trace_id", "kind", "tenant", "agent", "action", "outcome", "record")
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Record).decode
+_logger = logging.getLogger("seamreach.audit")
+
+
+class AuditLog:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.observers: list[Callable[[Record], None]] = []
+        """Each is shown every record, redacted, soon after its call, and must neither wait nor raise."""
+        self._fresh: list[tuple[Record, str, Callable[[str], str]]] = []
+        self._pending: list[tuple[Row, Fact | None]] = []
+        self._batch: list[tuple[Row, Fact | None]] = []
+        self._shard = randbelow(SHARDS)
+        self._batches = 0
+        self._name = token_hex(8)
+        self._flushing = asyncio.Lock()
+        self._backlog_chars = 0
+        self._writer: asyncio.Task[None] | None = None
+
+    @property
+    def behind(self) -> bool:
+        """While this holds, a call must `catch_up` before it starts."""
+        return self._backlog_chars > MAX_BACKLOG_CHARS
+
+    def add(self, record: Record, redact: Callable[[str], str]) -> None:
+        """Never waits, so a call that is being cancelled can still leave its record."""
+        written = _encode(record).decode()
+        self._fresh.append((record, written, redact))
+        self._backlog_chars += len(written)
+        if len(self._fresh) >= MAX_FRESH or len(written) > MAX_PARAMS_CHARS:
+            self.publish()
+        elif len(self._fresh) == 1:  # observers do not wait for the store, which may be down
+            asyncio.get_running_loop().call_later(FRESH_S, self.publish)
+        if self._writer is None or self._writer.done():
+            self._writer = asyncio.create_task(self._write_behind())
+
+    def publish(self) -> None:
+        """Redacts the latest records, and shows them to the observers. Many at once cost far less than each alone."""
+        fresh, self._fresh = self._fresh, []
+        for record, written, redact in fresh:
+            text = redact_json(written, redact)
+            if text is not written or len(text) > MAX_PARAMS_CHARS:
+                record = _shortened(_decode(text))  # only after redaction, as a cut could leave half of a secret
+                text = _encode(record).decode()
+                self._backlog_chars += len(text) - len(written)
+            row = _row(record, text)
+            self._pending.append((row, None if record.operator else fact_of(record, row[0])))
+            for observe in self.observers:
+                observe(record)
+
+    async def catch_up(self) -> None:
+        while self.behind:
+            await self.flush()
+
+    async def flush(self) -> None:
+        """Returns once every record so far is stored. On `StoreError` they are kept for the next try."""
+        if not self._backlog_chars:
+            return
+        self.publish()
+        async with self._flushing:
+            waiting = len(self._batch) + len(self._pending)
+            while waiting > 0:
+                if not self._batch:  # or else it is sent again as it was, since it may have been stored
+                    self._batch, self._pending = self._pending[:MAX_BATCH], self._pending[MAX_BATCH:]
+                    self._batches += 1
+                await self._store.transact(_store_once(self._name, self._batches, self._batch, self._shard))
+                self._backlog_chars -= sum(len(row[-1]) for row, _ in self._batch)
+                waiting -= len(self._batch)
+                self._batch = []
+
+    async def by_request(self, request_id: str) -> list[Record]:
+        return await self._find("request_id = $1", request_id)
+
+    async def by_trace(self, trace_id: str) -> list[Record]:
+        return await self._find("trace_id = $1", split_trace(trace_id)[0] or "")
+
+    async def by_request_or_trace(self, identifier: str) -> list[Record]:
+        return await self.by_request(identifier) or await self.by_trace(identifier)
+
+    async def by_caller(self, request_id: str, *, tenant: str, agent: str) -> list[Record]:
+        own = "request_id = $1 AND tenant = $2 AND agent = $3 AND kind <> 'operator'"
+        return await self._find(own, request_id, tenant, agent)
+
+    async def aclose(self) -> None:
+        if self._writer is not None and not self._writer.done():
+            self._writer.cancel()
+            await asyncio.wait([self._writer])
+        await self.flush()
+
+    async def _find(self, condition: str, *values: str) -> list[Record]:
+        """The latest `MAX_FOUND` matches, oldest first."""
+        if any("\0" in value for value in values):
+            return []
+        with suppress(StoreError):  # what is stored can still be read
+            await self.flush()
+        sql = f"SELECT record FROM calls WHERE {condition} ORDER BY ended_at DESC LIMIT {MAX_FOUND}"
+        found = [_decode(text) for (text,) in reversed(await self._store.fetch(sql, values))]
+        return sorted(found, key=lambda record: record.started_at)
+
+    async def _write_behind(self) -> None:
+        try:
+            while self._backlog_chars:
+                await asyncio.sleep(BATCH_S)
+                if not await self._try_flush():
+                    await asyncio.sleep(RETRY_S)
+        except asyncio.CancelledError:  # the event loop may be ending, with nobody left to close the log
+            await self._try_flush()
+            raise
+
+    async def _try_flush(self) -> bool:
+        try:
+            await self.flush()
+        except StoreError as error:
+            _logger.error("%d audit records are waiting: %s", len(self._batch) + len(self._pending), error)
+            return False
+        return True
+
+
+def insertion(record: Record) -> Statement:
+    """For a record that must be stored in one transaction with the change that it tells of. It is not redacted."""
+    marks = ", ".join(f"${number}" for number in range(1, len(_COLUMNS) + 1))
+    row = _row(record, _encode(_shortened(record)).decode())
+    return f"INSERT INTO calls ({', '.join(_COLUMNS)}) VALUES ({marks})", row
+
+
+def _store_once(writer: str, batch: int, entries: list[tuple[Row, Fact | None]], shard: int) -> Transaction[None]:
+    is_new = yield (
+        "INSERT INTO call_batches (writer, batch, written_at) VALUES ($1, $2, $3) ON CONFLICT (writer) DO UPDATE SET "
+        "batch = $2, written_at = $3 WHERE call_batches.batch < $2 RETURNING 1",
+        (writer, batch, time.time()),
+    )
+    if is_new:
+        yield from insert("calls", _COLUMNS, [row for row, _ in entries])
+        yield from count([fact for _, fact in entries if fact], shard)
+
+
+def _row(record: Record, text: str) -> Row:
+    # A caller chooses this name, and PostgreSQL would refuse the whole batch over one NUL.
+    action = record.action and record.action.replace("\0", "")
+    ended_at = record.started_at.timestamp() + record.duration_ms / 1000
+    return (ended_at, record.request_id, record.trace_id, record.kind, record.tenant, record.agent, action,
+            record.outcome, text)  # fmt: skip
+
+
+def _shortened(record: Record) -> Record:
+    params = _encode(record.params).decode()
+    if len(params) > MAX_PARAMS_CHARS:
+        record.params = {"truncated": True, "characters": len(params), "start": params[:MAX_PARAMS_CHARS]}
+    return record

@@ -1,0 +1,92 @@
+"""What is kept about a call. Each `at_ms` counts from the call's start."""
+
+import time
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import UNSET, Struct, UnsetType, field
+
+from seamreach.core.ids import random_hex
+
+
+class Decision(Struct, omit_defaults=True, gc=False):
+    stage: str
+    verdict: str
+    at_ms: float
+    detail: str | None = None
+
+
+class Attempt(Struct, omit_defaults=True, gc=False):
+    target: str
+    """The connector, or the provider and model."""
+    at_ms: float
+    duration_ms: float
+    outcome: str
+    upstream_status: int | None = None
+
+
+class ModelUse(Struct, kw_only=True, gc=False):
+    """What a model call adds to its record."""
+
+    answered_by: str | None = None
+    finish: str | None = None
+    task: str | None = None
+    session: str | None = None
+    first_output_ms: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    cost_usd: float | None = None
+    estimated: bool = False
+    """The provider reported no final usage, so the counts and the cost are our estimate."""
+    notices: list[str] = field(default_factory=list)
+
+
+class McpRequest(Struct, gc=False):
+    """What a call over MCP adds to its record, for its span. It is gathered only while spans are exported."""
+
+    version: str
+    id: str
+    client: str | None
+    """Its address. One on stdin has none."""
+    traceparent: str | None
+    """The HTTP request's own, where the call names another."""
+
+
+class Record(Struct, kw_only=True):
+    request_id: str
+    trace_id: str | None = None
+    parent_span: str | None = None
+    """The caller's own span, from its `traceparent`."""
+    kind: Literal["action", "model", "operator"] = "action"
+    via: str
+    """The entry point, such as `http` or `local`."""
+    started_at: datetime
+    duration_ms: float = 0.0
+    agent: str | None = None
+    tenant: str | None = None
+    operator: str | None = None
+    """Who decided about the call, in a record of kind `operator`."""
+    user_stamp: str | None = None
+    action: str | None = None
+    """The action, or the model, that was asked for."""
+    system: str | None = None
+    """The connector that serves the action."""
+    price_usd: float | None = None
+    params: Any = None
+    identity: str | None = None
+    decisions: list[Decision] = field(default_factory=list)
+    attempts: list[Attempt] = field(default_factory=list)
+    model: ModelUse | UnsetType = UNSET
+    mcp: McpRequest | UnsetType = UNSET
+    upstream_status: int | None = None
+    outcome: str = "ok"
+    """`ok`, `cancelled`, `dry_run`, the error's code, or an operator's verdict."""
+    message: str | None = None
+
+
+def new_request_id() -> str:
+    # It starts with the time, so that the index on it grows at one end.
+    return f"ar_{time.time_ns() // 1_000_000:011x}{random_hex(8)}"

@@ -1,0 +1,80 @@
+"""Lists records, the latest to end first."""
+
+import math
+import time
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from seamreach.core.store import Store
+from seamreach.governance.audit.outcomes import codes_of
+from seamreach.governance.audit.records import Record
+
+Text = Annotated[str, Meta(max_length=256, pattern=r"\A[^\x00]*\Z")]
+Moment = Annotated[float, Meta(ge=0, le=1e11)]
+
+SCANNED = 4_000
+"""A search on several fields reads no more than this for one page, which may then be short."""
+
+
+class Query(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    request_id: Text | None = None
+    trace_id: Text | None = None
+    agent: Text | None = None
+    action: Text | None = None
+    outcome: Text | None = None
+    """A code, a blame, or `problems`: every call that did not succeed, apart from dry runs."""
+    kind: Literal["action", "model", "operator"] | None = None
+    before: Moment | None = None
+    """The `next` of an earlier page."""
+    after: Moment | None = None
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 50
+
+
+class Found(Struct):
+    records: list[Record]
+    now: float
+    next: float | None = None
+
+
+def _listed(codes: list[str]) -> str:
+    return f"({', '.join(map(repr, codes))})"
+
+
+_CALLS = "outcome <> 'ok' AND kind <> 'operator' AND outcome"  # an operator's verdict is no call's outcome
+_BROAD = {
+    "ok": "outcome = 'ok'",
+    "problems": f"{_CALLS} <> 'dry_run'",
+    "mistake": f"{_CALLS} IN {_listed(codes_of('mistake'))}",
+    "held": f"{_CALLS} IN {_listed(codes_of('held'))}",
+    "failed": f"{_CALLS} NOT IN {_listed(codes_of('mistake', 'held'))}",
+}
+_PARTIAL = {"outcome": "outcome <> 'ok' AND "}  # only with this does SQLite see that the index applies
+_decode = msgspec.json.Decoder(Record).decode
+
+
+async def search(store: Store, query: Query) -> Found:
+    now, before = time.time(), query.before or 1e11
+    # Each field but the last has an index. The first that is given leads, and bounds what the others must read.
+    fields = ("request_id", "trace_id", "outcome", "action", "agent", "kind")
+    given = {name: value for name in fields if (value := getattr(query, name))}
+    broad = _BROAD.get(given.get("outcome", ""))
+    if broad:
+        del given["outcome"]
+    tests = [f"{_PARTIAL.get(name, '')}{name} = ${number}" for number, name in enumerate(given, 3)]
+    leads = bool(given) and next(iter(given)) != "kind"
+    span, values = "ended_at < $1 AND ended_at > $2", [before, query.after or 0.0, *given.values()]
+    if query.kind == "operator":  # they are few, and have an index of their own
+        span += " AND kind = 'operator'"
+    edge = None
+    if broad or len(given) > leads:
+        window = f"FROM calls WHERE {' AND '.join([span, *tests[:leads]])} ORDER BY ended_at DESC"
+        if rows := await store.fetch(f"SELECT ended_at {window} LIMIT 1 OFFSET {SCANNED}", values[: 2 + leads]):
+            edge = rows[0][0]
+            values[1] = math.nextafter(edge, 0)
+    where = " AND ".join([span, *tests, *filter(None, [broad])])
+    rows = await store.fetch(
+        f"SELECT ended_at, record FROM calls WHERE {where} ORDER BY ended_at DESC LIMIT {query.limit}", values
+    )
+    return Found([_decode(text) for _, text in rows], now, rows[-1][0] if len(rows) == query.limit else edge)

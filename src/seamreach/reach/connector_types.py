@@ -1,0 +1,39 @@
+"""The connector types. Built-in ones are named as outside ones are, and imported only when a config uses them."""
+
+from seamreach.core.errors import ConfigError, KeyPath, import_named, suggest
+from seamreach.reach.connector import BaseConnector
+
+ENTRY_POINT_GROUP = "seamreach.connectors"
+BUILT_IN = {
+    "http": "seamreach.connectors.http.connector:HttpConnector",
+    "sql": "seamreach.connectors.sql.connector:SqlConnector",
+    "rabbitmq": "seamreach.connectors.rabbitmq.connector:RabbitConnector",
+    **dict.fromkeys(["mail", "smtp"], "seamreach.connectors.mail.connector:MailConnector"),
+    **dict.fromkeys(["wecom", "feishu", "dingtalk", "slack"], "seamreach.connectors.chat.connector:ChatConnector"),
+    "service": "seamreach.connectors.service.connector:ServiceConnector",
+    "snapshots": "seamreach.connectors.snapshots:SnapshotConnector",
+    "web": "seamreach.connectors.web.connector:WebConnector",
+    "grpc": "seamreach.connectors.grpc.connector:GrpcConnector",
+    "mcp": "seamreach.connectors.mcp.connector:McpConnector",
+}
+
+
+def connector_type(name: object, path: KeyPath) -> type[BaseConnector]:
+    """Finds a type by its registered name, or as `module:Class`."""
+    if not isinstance(name, str):
+        raise ConfigError(f'"type" must name a kind of connector. {suggest("", _registered())}', path)
+    target = name if ":" in name else BUILT_IN.get(name) or _registered().get(name)
+    if target is None:
+        raise ConfigError(f'there is no connector type "{name}". {suggest(name, _registered())}', path)
+    found = import_named(target, path)
+    if not (isinstance(found, type) and issubclass(found, BaseConnector)):
+        raise ConfigError(f"{target} must be a subclass of seamreach.BaseConnector.", path)
+    if found.__abstractmethods__:
+        raise ConfigError(f"{target} must define {' and '.join(sorted(found.__abstractmethods__))}.", path)
+    return found
+
+
+def _registered() -> dict[str, str]:
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry.value for entry in entry_points(group=ENTRY_POINT_GROUP)} | BUILT_IN

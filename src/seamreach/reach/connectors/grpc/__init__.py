@@ -1,5 +1,0 @@
-"""Unary gRPC methods as actions."""
-
-from seamreach.errors import import_extra
-
-import_extra("grpc_reflection", extra="grpc")  # it needs both of the others

@@ -1,5 +1,0 @@
-"""What must outlast the process, behind one interface for every database."""
-
-from seamreach.store.interface import Alone, CommitInDoubt, Row, Statement, Store, StoreError, Transaction
-
-__all__ = ["Alone", "CommitInDoubt", "Row", "Statement", "Store", "StoreError", "Transaction"]
