@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import msgspec
 
+from seamreach.core import exact_json
 from seamreach.core.store import StoreError
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.audit import redact_json
@@ -39,7 +40,7 @@ async def recorded(chain: Handler, caller: Caller | None, call: Call, resources:
         error.message = redact(error.message)
         error.args = error.code, error.message
         if error.details:
-            error.details = msgspec.json.decode(redact_json(msgspec.json.encode(error.details).decode(), redact))
+            error.details = exact_json.decode(redact_json(exact_json.encode(error.details).decode(), redact))
         record.outcome, record.message = error.code, error.message
         if call.context.dry_run and caller is not None and error.code != "internal":
             return _dry_run_report(call, error)
@@ -76,7 +77,7 @@ def _dry_run_report(call: Call, refusal: ReachError | None) -> msgspec.Raw:
         "decisions": call.record.decisions,
         "error": refusal and problem_of(refusal),
     }
-    return msgspec.Raw(msgspec.json.encode(report))
+    return msgspec.Raw(exact_json.encode(report))
 
 
 def _mask_record(caller: Caller, call: Call, redact: Callable[[str], str]) -> None:
@@ -85,7 +86,7 @@ def _mask_record(caller: Caller, call: Call, redact: Callable[[str], str]) -> No
     known = not any(decision.stage == "lookup" for decision in record.decisions)
     sensitive = (rules_for(caller, call.envelope.action) if known else Rules(caller.policies)).sensitive
     if sensitive:
-        record.params, found = sensitive.hide(msgspec.json.decode(record.params))
+        record.params, found = sensitive.hide(exact_json.decode(record.params))
         record.message = record.message and scrub(redact(record.message), found)
 
 
