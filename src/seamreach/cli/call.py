@@ -78,10 +78,12 @@ def call(
 async def _read_params(words: list[str], reach: "Reach", action: str) -> dict[str, Any]:
     import msgspec
 
+    from seamreach.core import exact_json
+
     # `"$(cat params.json)"` brings along the file's byte-order mark.
     if len(words) == 1 and (text := words[0].removeprefix("\ufeff").lstrip()).startswith("{"):
         try:
-            return msgspec.json.decode(text, type=dict[str, Any])
+            return exact_json.decoder(dict[str, Any])(text)
         except (msgspec.DecodeError, UnicodeError) as error:
             raise SeamreachError(f"the parameters are not valid JSON: {error}. Or write them as key=value.") from None
     params: dict[str, Any] = {}
@@ -95,7 +97,7 @@ async def _read_params(words: list[str], reach: "Reach", action: str) -> dict[st
         for name, text in params.items():
             if _takes_json(schema.get("properties", {}).get(name), text, schema.get("$defs", {})):
                 with suppress(msgspec.DecodeError, UnicodeError):
-                    params[name] = msgspec.json.decode(text)
+                    params[name] = exact_json.decode(text)
     return params
 
 

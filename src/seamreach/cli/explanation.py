@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from seamreach.cli.terminal import print_json, say
+from seamreach.core import exact_json
 from seamreach.core.errors import SeamreachError
 from seamreach.llm.explain import Explanation
 from seamreach.runtime.seam import Seam
@@ -32,7 +33,7 @@ def _show(target: Explanation) -> None:
         (f"key: from {target.credential}" if target.credential else "key: none is set", "dim"),
         (f"refused: {target.refusal}", "red")
         if target.refusal
-        else (msgspec.json.format(msgspec.json.encode(target.body)).decode(), ""),
+        else (msgspec.json.format(exact_json.encode(target.body)).decode(), ""),
         *((f"note: {notice}", "yellow") for notice in target.notices),
     ]
     for text, style in lines:

@@ -108,5 +108,7 @@ def _print_differences(verdict: "Verdict") -> None:
 def _shown(value: Any) -> str:
     import msgspec
 
-    text = "(absent)" if value is msgspec.UNSET else msgspec.json.encode(value).decode()
+    from seamreach.core import exact_json
+
+    text = "(absent)" if value is msgspec.UNSET else exact_json.encode(value).decode()
     return text if len(text) <= MAX_SHOWN else f"{text[:MAX_SHOWN]}…"

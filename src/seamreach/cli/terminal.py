@@ -12,6 +12,8 @@ from rich.segment import Segments
 from rich.table import Column, Table
 from rich.text import Text
 
+from seamreach.core import exact_json
+
 T = TypeVar("T")
 
 # Control characters other than tab and newline, and the marks that reorder a line.
@@ -51,7 +53,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Iterable[object]], *, ri
 
 def print_json(value: Any, *, indent: bool = True) -> None:
     """One JSON value: indented for a terminal, and on one line for a pipe."""
-    text = msgspec.json.encode(value).decode()
+    text = exact_json.encode(value).decode()
     if indent and out.is_terminal:
         text = msgspec.json.format(text)
     sys.stdout.flush()

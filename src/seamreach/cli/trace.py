@@ -66,9 +66,8 @@ def colour_of(record: "Record") -> str:
 
 
 def _facts(record: "Record") -> Iterator[tuple[str, str]]:
-    import msgspec
-
     from seamreach.cli.answers import describe_usage
+    from seamreach.core import exact_json
     from seamreach.governance.audit import ModelUse
     from seamreach.llm.chunks import Usage
 
@@ -82,7 +81,7 @@ def _facts(record: "Record") -> Iterator[tuple[str, str]]:
     if record.user_stamp:
         yield "stamp", record.user_stamp
     if record.params:
-        params = msgspec.json.encode(record.params).decode()
+        params = exact_json.encode(record.params).decode()
         yield "params", params if len(params) <= MAX_SHOWN_PARAMS else f"{params[:MAX_SHOWN_PARAMS]}…"
     if record.decisions:
         yield (

@@ -4,9 +4,9 @@ from collections import defaultdict, deque
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec import field
 
+from seamreach.core import exact_json
 from seamreach.core.config import Patterns
 from seamreach.core.errors import ConfigError, SeamreachError
 from seamreach.reach.connector import BaseConnector, Context, Declarations
@@ -72,6 +72,4 @@ class SnapshotConnector(BaseConnector):
     def _key(self, action: str, call: Context | Snapshot, params: dict[str, Any]) -> bytes:
         identity = call.identity if isinstance(call, Snapshot) else call.identity and call.identity.name
         kept = {name: value for name, value in params.items() if name not in self._ignored}
-        return msgspec.json.encode(
-            [action, call.tenant, identity if self.settings.identities else None, kept], order="sorted"
-        )
+        return exact_json.encode_sorted([action, call.tenant, identity if self.settings.identities else None, kept])

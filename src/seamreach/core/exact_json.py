@@ -11,6 +11,7 @@ T = TypeVar("T")
 
 # A number such as 1e-999999999 is short to send, and costs gigabytes to whatever expands it.
 MAX_EXPONENT = 400
+MAX_DIGITS = 4_300  # as for Python's integers
 
 
 class ExactFloat(float):
@@ -31,7 +32,9 @@ class ExactFloat(float):
         return self._text
 
     def __eq__(self, other: object) -> bool:
-        return Decimal(self._text) == other if isinstance(other, Decimal) else super().__eq__(other)
+        if isinstance(other, Decimal | ExactFloat):
+            return Decimal(self._text) == Decimal(str(other))
+        return super().__eq__(other)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -48,7 +51,7 @@ def read_number(text: str) -> float:
     if repr(number) == text:
         return number
     try:
-        exact = Decimal(text)
+        exact = Decimal(text) if len(text) <= MAX_DIGITS else None
     except ArithmeticError:
         exact = None
     if exact is None or not math.isfinite(number) or abs(exact.adjusted()) > MAX_EXPONENT:
@@ -73,6 +76,32 @@ decode: Callable[[bytes | str | msgspec.Raw], Any] = msgspec.json.Decoder(float_
 encode = msgspec.json.Encoder(enc_hook=write_number).encode
 """For values that came from `decode`. Use `encode_checked` for values that a program made."""
 encode_sorted = msgspec.json.Encoder(enc_hook=write_number, order="sorted").encode
+
+
+_encode_input = msgspec.json.Encoder(enc_hook=write_number, decimal_format="number").encode
+
+
+def encode_input(value: object) -> bytes:
+    """Writes the parameters that a program gives. A `Decimal` is a number here, where in a result it is a string."""
+    return encode_checked(value, _encode_input)
+
+
+def holds_exact(value: object) -> bool:
+    """Whether a value that came from `decode` holds an `ExactFloat`, which other libraries would round."""
+    try:
+        msgspec.json.encode(value)
+    except TypeError:
+        return True
+    return False
+
+
+def with_decimals(value: Any) -> Any:
+    """A copy of a JSON value, with a `Decimal` in place of each `ExactFloat`."""
+    return msgspec.to_builtins(value, builtin_types=(Decimal,), enc_hook=_as_decimal)
+
+
+def _as_decimal(value: object) -> Decimal:
+    return Decimal(bytes(write_number(value)).decode())
 
 
 def encode_checked(value: object, encoder: Callable[[Any], bytes] = encode) -> bytes:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct, field
 
+from seamreach.core import exact_json
 from seamreach.core.errors import suggest
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.audit import new_request_id
@@ -50,7 +51,7 @@ class Batch(Struct, forbid_unknown_fields=True):
     context: CallContext | None = None
 
 
-_decode = msgspec.json.Decoder(Batch).decode
+_decode = exact_json.decoder(Batch)
 _EXAMPLE = '{"calls": [{"id": "a", "action": "crm.contact.read", "params": {"id": "C-1"}}]}'
 
 
@@ -106,7 +107,7 @@ class _Run:
                 await pipeline.refuse(caller, Call(envelope, via=self._via), error)
             # A batch that names one write twice means it twice.
             await pipeline.deliver(
-                each for each in self._calls if each.undelivered and _asked(each.envelope) == _asked(envelope)
+                each for each in self._calls if each.undelivered and _is_same(each.envelope, envelope)
             )
             call = Call(envelope, via=self._via)
             call.undelivered = []  # a caller that leaves before the last step gets none of the results
@@ -126,7 +127,7 @@ class _Run:
             if isinstance(outcome, Failure):
                 raise ReachError("skipped", f'It was not sent, because "{name}" ended in {outcome.error.code}.')
             if name not in self._data:
-                self._data[name] = msgspec.json.decode(outcome.data)
+                self._data[name] = exact_json.decode(outcome.data)
         if context.deadline_ms == 0:
             raise ReachError("deadline_exceeded", "The batch's deadline passed before this was sent.", retryable=True)
 
@@ -134,7 +135,7 @@ class _Run:
             nonlocal size
             if context.dry_run:
                 raise ReachError("skipped", "A dry run has no result to take this call's parameters from.")
-            size += len(value := msgspec.json.encode(_pointed_at(self._data, reference)))
+            size += len(value := exact_json.encode(_pointed_at(self._data, reference)))
             if size > MAX_BYTES:
                 raise ReachError("too_large", f"The parameters come to over {MAX_BYTES:,} bytes. Refer to less.")
             return msgspec.Raw(value)
@@ -143,8 +144,9 @@ class _Run:
         return decode_envelope(encode_envelope(msgspec.structs.replace(envelope, params=params)))
 
 
-def _asked(envelope: Envelope) -> tuple[str, Any]:
-    return envelope.action, envelope.params
+def _is_same(one: Envelope, other: Envelope) -> bool:
+    encode = exact_json.encode_sorted
+    return (one.action, one.params) == (other.action, other.params) and encode(one.params) == encode(other.params)
 
 
 def _graph(steps: list[Step]) -> dict[str, list[str]]:

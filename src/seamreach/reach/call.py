@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from seamreach.core import exact_json
 from seamreach.core.traces import split_trace
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.audit import Decision, Record, new_request_id
@@ -19,7 +20,6 @@ from seamreach.reach.resources import Resources
 Fault = Literal["system", "timeout"]
 
 _NO_CONTEXT = CallContext()
-_encode = msgspec.json.Encoder().encode
 
 
 class Call:
@@ -70,7 +70,7 @@ class Call:
             started_at=datetime.now(UTC),
             user_stamp=context.user_stamp,
             action=envelope.action or None,
-            params=msgspec.Raw(_encode(self.params)),  # as they arrived: a connector may change its own
+            params=msgspec.Raw(exact_json.encode(self.params)),  # as they arrived: a connector may change its own
         )
 
     def elapsed_ms(self) -> float:

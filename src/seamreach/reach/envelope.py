@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
+from seamreach.core import exact_json
 from seamreach.governance.access.settings import Effect
 from seamreach.reach.errors import ReachError
 
@@ -88,13 +89,13 @@ class ActionList(Struct):
     actions: list[ActionInfo]
 
 
-_decode = msgspec.json.Decoder(Envelope).decode
+_decode = exact_json.decoder(Envelope)
 _EXAMPLE = '{"action": "crm.contact.read", "params": {"id": "C-1"}}'
 
 
 def encode_envelope(envelope: Envelope | dict[str, Any]) -> bytes:
     try:
-        return msgspec.json.encode(envelope)
+        return exact_json.encode_input(envelope)
     except (TypeError, ValueError, RecursionError) as error:
         raise ReachError("invalid_request", f"The parameters must be JSON values: {error}.") from None
 

@@ -9,6 +9,7 @@ from urllib.parse import quote
 import msgspec
 from yarl import URL
 
+from seamreach.core import exact_json
 from seamreach.core.errors import SeamreachError
 from seamreach.core.net import HttpClient, NetworkError, Response, base_url, is_header_value, read_at_most
 from seamreach.governance.audit import Record, new_request_id
@@ -108,8 +109,8 @@ class RemoteGateway:
             response.close()
         try:
             if response.status == 200:
-                return msgspec.json.decode(content, type=kind)
-            failure = msgspec.json.decode(content, type=Failure)
+                return exact_json.decoder(kind)(content)
+            failure = exact_json.decoder(Failure)(content)
         except (msgspec.DecodeError, UnicodeDecodeError):
             reason = f"{self._url} answered HTTP {response.status}, but not as a seamreach gateway does"
             raise _no_answer(reason, may_have_run=may_run and not 300 <= response.status < 500) from None

@@ -7,8 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import msgspec
-
+from seamreach.core import exact_json
 from seamreach.core.secrets import Secrets
 from seamreach.core.secrets.logs import scrubbing_logs
 from seamreach.core.secrets.settings import VaultSettings
@@ -44,7 +43,7 @@ class Sandbox:
         envelope = decode_envelope(
             encode_envelope(Envelope(action, dict(params or {}), context=CallContext(**context)))
         )
-        return msgspec.json.decode(await self.pipeline.run(caller, Call(envelope, via="local")))
+        return exact_json.decode(await self.pipeline.run(caller, Call(envelope, via="local")))
 
 
 def trusted_caller(name: str, *, tenant: str = DEFAULT_TENANT, identities: Mapping[str, str] | None = None) -> Caller:

@@ -6,8 +6,7 @@ from contextlib import aclosing
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
+from seamreach.core import exact_json
 from seamreach.core.config import ConfigSource
 from seamreach.llm.models import Equipment, Models
 from seamreach.llm.request import ChatRequest
@@ -56,12 +55,12 @@ class LocalGateway:
             envelope = decode_envelope(body := encode_envelope(envelope))  # the same values and limits as over HTTP
         except ReachError as error:
             await snapshot.pipeline.refuse(caller, Call(salvage_envelope(body), via="local"), error)
-        return msgspec.json.decode(await snapshot.pipeline.run(caller, Call(envelope, via="local")))
+        return exact_json.decode(await snapshot.pipeline.run(caller, Call(envelope, via="local")))
 
     async def batch(self, body: bytes) -> BatchAnswer:
         snapshot = (await self.open()).snapshot
         answer = await run_batch(body, snapshot.pipeline, snapshot.directory.agent(self._agent), via="local")
-        return msgspec.json.decode(msgspec.json.encode(answer), type=BatchAnswer)
+        return exact_json.decoder(BatchAnswer)(exact_json.encode(answer))
 
     async def actions(self) -> list[ActionInfo]:
         snapshot = (await self.open()).snapshot

@@ -3,18 +3,17 @@
 import math
 from collections.abc import Mapping
 
-import msgspec
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from seamreach.core.exact_json import encode
 from seamreach.core.traces import valid_traceparent
 from seamreach.governance.access.callers import Caller
 from seamreach.reach.envelope import Failure
 from seamreach.reach.errors import HTTP_STATUS, ReachError
 from seamreach.server.capacity import NoRoomError, Seat
 
-encode = msgspec.json.Encoder().encode
 _JSON = (b"content-type", b"application/json")
 _HEADERS = "seamreach.headers"
 SEAT = "seamreach.seat"

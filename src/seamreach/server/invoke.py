@@ -4,6 +4,7 @@ import msgspec
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
+from seamreach.core.exact_json import encode
 from seamreach.governance.access.callers import Caller
 from seamreach.reach.batch import run_batch
 from seamreach.reach.call import Call
@@ -11,7 +12,7 @@ from seamreach.reach.envelope import MAX_BYTES, Label, Success, decode_envelope,
 from seamreach.reach.errors import ReachError
 from seamreach.reach.pipeline import Pipeline
 from seamreach.runtime.gateway import Gateway
-from seamreach.server.asgi import encode, error_response, headers_of, send_json, traceparent_in
+from seamreach.server.asgi import error_response, headers_of, send_json, traceparent_in
 from seamreach.server.departure import Departure
 from seamreach.server.intake import caller_and_body
 

@@ -1,6 +1,7 @@
 """Turns file descriptors into unary methods, which convert between JSON and messages."""
 
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from functools import cached_property
 from graphlib import TopologicalSorter
 from importlib import import_module
@@ -32,8 +33,8 @@ class Method:
         message = message_factory.GetMessageClass(kind)()
         value: Any = params.get("value") if is_boxed(kind) else params
         try:
-            return json_format.ParseDict(value, message, descriptor_pool=self._pool).SerializeToString()
-        except (json_format.ParseError, TypeError) as error:
+            return json_format.ParseDict(_with_integers(value), message, descriptor_pool=self._pool).SerializeToString()
+        except (json_format.ParseError, TypeError, OverflowError) as error:
             raise ValueError(str(error)) from None
 
     def decode(self, answer: bytes) -> Any:
@@ -47,6 +48,17 @@ class Method:
             )
         except (json_format.Error, DecodeError, TypeError) as error:
             raise ValueError(str(error)) from None
+
+
+def _with_integers(value: Any) -> Any:
+    """Makes each whole number an `int`. Protobuf would read 9007199254740993.0 through a float, also for an int64."""
+    if isinstance(value, dict):
+        return {key: _with_integers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_integers(item) for item in value]
+    if isinstance(value, float) and value and (exact := Decimal(str(value))) == int(exact):
+        return int(exact)
+    return value
 
 
 def unary_methods(protos: Iterable[FileDescriptorProto]) -> dict[str, Method]:

@@ -14,6 +14,7 @@ from yarl import URL
 
 from seamreach.connectors.logins import own_identity, require_logins
 from seamreach.connectors.rabbitmq.channels import Channels
+from seamreach.core import exact_json
 from seamreach.core.errors import ConfigError
 from seamreach.core.secrets import SecretError
 from seamreach.reach.connector import BaseConnector, Context, Declarations
@@ -64,7 +65,7 @@ class RabbitConnector(BaseConnector):
 
     def validate_params(self, action: str, params: dict[str, Any]) -> None:
         self._routing_key(action, params)
-        if (size := len(msgspec.json.encode(params))) > self.settings.max_message_bytes:
+        if (size := len(exact_json.encode(params))) > self.settings.max_message_bytes:
             raise ValueError(f"the message takes {size} bytes, and may take {self.settings.max_message_bytes}")
 
     async def invoke(self, action: str, params: dict[str, Any], context: Context) -> Any:
@@ -158,7 +159,7 @@ class RabbitConnector(BaseConnector):
 
 def _message(action: str, params: dict[str, Any], context: Context) -> aio_pika.Message:
     return aio_pika.Message(
-        msgspec.json.encode(params),
+        exact_json.encode(params),
         content_type="application/json",
         delivery_mode=aio_pika.DeliveryMode.PERSISTENT,
         message_id=context.idempotency_key,

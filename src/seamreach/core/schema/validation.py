@@ -7,6 +7,7 @@ from typing import Any
 import jsonschema_rs
 
 from seamreach.core.errors import SeamreachError
+from seamreach.core.exact_json import with_decimals
 
 MAX_PROBLEMS = 5
 MAX_PROBLEM_LENGTH = 300
@@ -20,19 +21,20 @@ class Validator:
     def __init__(self, schema: Mapping[str, Any]) -> None:
         try:
             # Offline, so that a `$ref` never fetches a URL or reads a file.
-            self._compiled = jsonschema_rs.validator_for(dict(schema), offline=True)
+            self._compiled = jsonschema_rs.validator_for(with_decimals(dict(schema)), offline=True)
         except jsonschema_rs.ValidationError as error:
             raise SchemaError(f"not a valid JSON Schema: {_describe(error)}") from None
-        except (ValueError, jsonschema_rs.ReferencingError) as error:
+        except (TypeError, ValueError, jsonschema_rs.ReferencingError) as error:
             raise SchemaError(f"not a valid JSON Schema: {error}") from None
 
     def problems(self, value: Any) -> list[str]:
         """What is wrong with `value`: nothing, if it is valid."""
         try:
+            value = with_decimals(value)
             if self._compiled.is_valid(value):
                 return []
             return [_describe(error) for error in islice(self._compiled.iter_errors(value), MAX_PROBLEMS)]
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             return [f"not a JSON value: {error}"]
 
 

@@ -7,8 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from secrets import randbelow, token_hex
 
-import msgspec
-
+from seamreach.core import exact_json
 from seamreach.core.store import Row, Statement, Store, StoreError, Transaction
 from seamreach.core.store.statements import insert
 from seamreach.core.traces import split_trace
@@ -27,8 +26,7 @@ MAX_FOUND = 1_000
 SHARDS = 8
 
 _COLUMNS = ("ended_at", "request_id", "trace_id", "kind", "tenant", "agent", "action", "outcome", "record")
-_encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(Record).decode
+_decode = exact_json.decoder(Record)
 _logger = logging.getLogger("seamreach.audit")
 
 
@@ -54,7 +52,7 @@ class AuditLog:
 
     def add(self, record: Record, redact: Callable[[str], str]) -> None:
         """Never waits, so a call that is being cancelled can still leave its record."""
-        written = _encode(record).decode()
+        written = exact_json.encode(record).decode()
         self._fresh.append((record, written, redact))
         self._backlog_chars += len(written)
         if len(self._fresh) >= MAX_FRESH or len(written) > MAX_PARAMS_CHARS:
@@ -71,7 +69,7 @@ class AuditLog:
             text = redact_json(written, redact)
             if text is not written or len(text) > MAX_PARAMS_CHARS:
                 record = _shortened(_decode(text))  # only after redaction, as a cut could leave half of a secret
-                text = _encode(record).decode()
+                text = exact_json.encode(record).decode()
                 self._backlog_chars += len(text) - len(written)
             row = _row(record, text)
             self._pending.append((row, None if record.operator else fact_of(record, row[0])))
@@ -149,7 +147,7 @@ class AuditLog:
 def insertion(record: Record) -> Statement:
     """For a record that must be stored in one transaction with the change that it tells of. It is not redacted."""
     marks = ", ".join(f"${number}" for number in range(1, len(_COLUMNS) + 1))
-    row = _row(record, _encode(_shortened(record)).decode())
+    row = _row(record, exact_json.encode(_shortened(record)).decode())
     return f"INSERT INTO calls ({', '.join(_COLUMNS)}) VALUES ({marks})", row
 
 
@@ -173,7 +171,7 @@ def _row(record: Record, text: str) -> Row:
 
 
 def _shortened(record: Record) -> Record:
-    params = _encode(record.params).decode()
+    params = exact_json.encode(record.params).decode()
     if len(params) > MAX_PARAMS_CHARS:
         record.params = {"truncated": True, "characters": len(params), "start": params[:MAX_PARAMS_CHARS]}
     return record

@@ -4,9 +4,9 @@ import math
 import time
 from typing import Annotated, Literal
 
-import msgspec
 from msgspec import Meta, Struct
 
+from seamreach.core import exact_json
 from seamreach.core.store import Store
 from seamreach.governance.audit.outcomes import codes_of
 from seamreach.governance.audit.records import Record
@@ -51,7 +51,7 @@ _BROAD = {
     "failed": f"{_CALLS} NOT IN {_listed(codes_of('mistake', 'held'))}",
 }
 _PARTIAL = {"outcome": "outcome <> 'ok' AND "}  # only with this does SQLite see that the index applies
-_decode = msgspec.json.Decoder(Record).decode
+_decode = exact_json.decoder(Record)
 
 
 async def search(store: Store, query: Query) -> Found:

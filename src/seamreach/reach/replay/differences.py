@@ -1,6 +1,7 @@
 """Where two JSON values differ."""
 
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 from msgspec import UNSET, Struct
@@ -38,6 +39,7 @@ def differences(recorded: Any, now: Any, *, ignoring: Patterns, path: str = "") 
 def _is_same(recorded: Any, now: Any) -> bool:
     if isinstance(recorded, str) and isinstance(now, str) and REDACTED in recorded:
         return now in Patterns([recorded.replace(REDACTED, "*")])
+    recorded, now = (Decimal(str(each)) if isinstance(each, float) else each for each in (recorded, now))
     return bool(recorded == now) and isinstance(recorded, bool) == isinstance(now, bool)
 
 

@@ -15,6 +15,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from seamreach.core import exact_json
 from seamreach.core.config import Patterns
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.access.policies import PolicySettings
@@ -24,7 +25,7 @@ from seamreach.reach.catalog import Action
 from seamreach.reach.errors import ReachError
 from seamreach.reach.policy.redaction import redaction
 from seamreach.reach.policy.rules import rules_for
-from seamreach.reach.policy.sensitive import SensitiveFields, decode_exactly, scrub
+from seamreach.reach.policy.sensitive import SensitiveFields, scrub
 from seamreach.reach.replay.snapshots import VERSION, Declared, Refusal, Snapshot
 from seamreach.reach.resources import Resources
 from seamreach.reach.settings import RecordSettings
@@ -34,7 +35,6 @@ MAX_WAITING_BYTES = 32_000_000
 # An outage says nothing of what a connector should answer.
 ANSWERS = ("upstream_rejected", "invalid_params")
 
-_encode = msgspec.json.Encoder().encode
 _logger = logging.getLogger("seamreach.reach")
 
 
@@ -132,7 +132,9 @@ class Recorder:
             declared = Declared(version=VERSION, action=info.name, description=info.description, params=info.params)
             news = [] if self._declared.get((folder, info.name)) == declared else [declared]
             with suppress(RecursionError, msgspec.DecodeError):  # what cannot be searched is not written
-                texts = (redact_json(_encode(line).decode(), redact) for line in (*news, _snapshot(each, redact)))
+                texts = (
+                    redact_json(exact_json.encode(line).decode(), redact) for line in (*news, _snapshot(each, redact))
+                )
                 line = "".join(f"{text}\n" for text in texts).encode()
                 if (room := room - len(line)) < 0:
                     self._warn(f"{folder} has reached record.max_bytes, so recording waits until files are removed")
@@ -158,13 +160,13 @@ def _snapshot(waiting: _Waiting, redact: Callable[[str], str]) -> Snapshot:
     action, caller = exchange.action, exchange.caller
     masked = sorted({*waiting.settings.mask, *exchange.masked, *_sensitive(rules_for(caller, action.name).policies)})
     sensitive = SensitiveFields(mask=masked)
-    params, sent = sensitive.hide(decode_exactly(exchange.params))
+    params, sent = sensitive.hide(exact_json.decode(exchange.params))
     result, error = None, None
     if isinstance(outcome, Refusal):
         message = "" if sensitive.named_in(outcome.message) else scrub(redact(outcome.message), sent)
         error = Refusal(outcome.code, message)
     else:
-        result = sensitive.hide(decode_exactly(outcome))[0]
+        result = sensitive.hide(exact_json.decode(outcome))[0]
     return Snapshot(
         version=VERSION,
         connector=action.connector.name,

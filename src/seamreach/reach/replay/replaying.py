@@ -6,9 +6,9 @@ from functools import cache
 from itertools import islice
 from typing import Any, Literal
 
-import msgspec
 from msgspec import Struct, field
 
+from seamreach.core import exact_json
 from seamreach.core.config import Patterns
 from seamreach.core.config.document import overlay
 from seamreach.core.secrets import REDACTED
@@ -67,7 +67,7 @@ class Replayer:
         action = self._sandbox.catalog.actions.get(snapshot.action)
         if not self._writes and action and {snapshot.effect, action.effect} != {"read"}:
             return "it is not a read, and --writes was not given"
-        params = msgspec.json.encode(snapshot.params).decode()
+        params = exact_json.encode(snapshot.params).decode()
         if action and (MASKED in params or REDACTED in params):
             return "a parameter was masked when it was recorded"
         return None

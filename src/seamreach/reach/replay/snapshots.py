@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
+from seamreach.core import exact_json
 from seamreach.core.errors import SeamreachError
 from seamreach.governance.access.settings import DEFAULT_TENANT, Effect
 from seamreach.reach.policy.sensitive import SensitiveFields
@@ -58,7 +59,7 @@ class Snapshot(_Line, kw_only=True, tag="call"):
         return SensitiveFields(mask=self.masked)
 
 
-_decode = msgspec.json.Decoder(Declared | Snapshot).decode
+_decode = msgspec.json.Decoder(Declared | Snapshot, float_hook=exact_json.read_number).decode
 _decode_version = msgspec.json.Decoder(_Versioned).decode
 
 

@@ -3,12 +3,9 @@
 from hashlib import sha256
 from typing import Any
 
-import msgspec
-
+from seamreach.core import exact_json
 from seamreach.reach.cache import ResultCache
 from seamreach.reach.call import Call, Handler, Route
-
-_canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 def stage(route: Route, rest: Handler) -> Handler:
@@ -21,7 +18,8 @@ def stage(route: Route, rest: Handler) -> Handler:
     owner = object()
 
     async def read(call: Call) -> Any:
-        key = owner, cache.writes[connector], call.context.user_stamp, sha256(_canonical(call.params)).digest()
+        params = sha256(exact_json.encode_sorted(call.params)).digest()
+        key = owner, cache.writes[connector], call.context.user_stamp, params
         if (result := cache.get(key)) is not None:
             call.decide("cache", "hit")
             return result

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from seamreach.core import exact_json
 from seamreach.reach.call import Call, Handler, Route
 from seamreach.reach.errors import ReachError
 from seamreach.reach.replay.recorder import Exchange, Recorder, settings_for
@@ -13,7 +14,7 @@ def stage(route: Route, rest: Handler) -> Handler:
     recorder = route.resources.shared(Recorder)
 
     async def record(call: Call) -> msgspec.Raw:
-        params, stamp = msgspec.json.encode(call.params), call.context.user_stamp
+        params, stamp = exact_json.encode(call.params), call.context.user_stamp
         exchange = Exchange(route.action, route.caller, call.record.identity, call.request_id, stamp, params)
         try:
             data: msgspec.Raw = await rest(call)

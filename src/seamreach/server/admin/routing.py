@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from seamreach.core import exact_json
 from seamreach.governance.access.operators import Level, Operator
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
@@ -42,7 +43,7 @@ class Asked:
 
     async def body(self, kind: type[T], *, advice: str = "") -> T:
         try:
-            return msgspec.json.decode(await read_body(self.request.receive, MAX_BODY_BYTES) or b"{}", type=kind)
+            return exact_json.decoder(kind)(await read_body(self.request.receive, MAX_BODY_BYTES) or b"{}")
         except (ValueError, RecursionError) as error:
             raise ReachError(
                 "invalid_request", f"The request is not valid: {str(error)[:300]}. {advice}".strip()

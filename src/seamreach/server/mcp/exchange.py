@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import UNSET, Raw
 
+from seamreach.core.exact_json import encode
 from seamreach.core.traces import valid_traceparent
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.audit import McpRequest
@@ -16,7 +17,7 @@ from seamreach.reach.call import Call
 from seamreach.reach.envelope import MAX_BYTES, Envelope
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Snapshot
-from seamreach.server.asgi import encode, traceparent_in
+from seamreach.server.asgi import traceparent_in
 from seamreach.server.mcp import messages, tools
 from seamreach.server.mcp.messages import HANDSHAKE_VERSIONS, MODERN, Message, Meta, Params, RpcError
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType, field
 
+from seamreach.core import exact_json
 from seamreach.reach.envelope import CallContext, Label
 
 MODERN = "2026-07-28"
@@ -64,7 +65,7 @@ class RpcError(Exception):
 
 
 read_message = msgspec.json.Decoder(Message).decode
-read_params = msgspec.json.Decoder(Params).decode
+read_params = exact_json.decoder(Params)
 
 
 def is_answer(body: bytes) -> bool:
