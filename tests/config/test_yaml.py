@@ -1,5 +1,6 @@
 import io
 import sys
+from decimal import Decimal
 
 import pytest
 
@@ -18,8 +19,8 @@ def saved(tmp_path):
 
 
 def test_scalars_follow_yaml_1_2(saved):
-    text = "a: [no, on, 12:30, 2027-01-01, 010, 0o10, 0x10, 1_000, 1e3, -.5, -.inf, ~, True, '1', !!str 1]\n404: x"
-    values = ["no", "on", "12:30", "2027-01-01", 10, 8, 16, 1000, 1000.0, -0.5, float("-inf"), None, True, "1", "1"]
+    text = "a: [no, on, 12:30, 2027-01-01, 010, 0o10, 0x10, 1_000, 1e3, -.5, ~, True, '1', !!str 1]\n404: x"
+    values = ["no", "on", "12:30", "2027-01-01", 10, 8, 16, 1000, 1000.0, -0.5, None, True, "1", "1"]
     assert repr(load(saved(text)).data) == repr({"a": values, "404": "x"})
 
 
@@ -78,3 +79,16 @@ def test_an_imported_config_reads_back_the_same_whatever_the_encoding_of_stdout(
     monkeypatch.setattr(sys, "stdout", stdout := io.TextIOWrapper(io.BytesIO(), encoding="cp1252"))
     write_config(data, output=None)
     assert repr(load(saved(stdout.buffer.getvalue().decode())).data) == repr(data)
+
+
+def test_a_number_keeps_every_digit(saved):
+    data = load(
+        [saved("a: [99999999999999.99, +.123_456_789_012_345_678_9]"), {"b": Decimal("1.00000000000000001")}]
+    ).data
+    assert repr(data) == "{'a': [99999999999999.99, 0.1234567890123456789], 'b': 1.00000000000000001}"
+
+
+@pytest.mark.parametrize("number", [".nan", "-.inf", "1e999", "1e-999"])
+def test_a_number_that_json_cannot_hold_is_refused_with_its_line(saved, number):
+    with pytest.raises(ConfigError, match=r":2: a\.b: this number is NaN, infinite or out of range"):
+        load(saved(f"a:\n  b: {number}"))

@@ -106,8 +106,10 @@ def _facts(record: "Record") -> Iterator[tuple[str, str]]:
 
 
 async def _from_gateway(identifier: str, url: str, key: str | None) -> list["Record"]:
+    from seamreach.governance.audit.log import together
+
     async with remote_gateway(url, key) as gateway:
-        return await gateway.records("calls", identifier) or await gateway.records("traces", identifier)
+        return together(await gateway.records("calls", identifier), await gateway.records("traces", identifier))
 
 
 async def _from_store(identifier: str, config: list[Path] | None, data: Path | None) -> list["Record"]:

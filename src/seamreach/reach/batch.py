@@ -68,7 +68,7 @@ async def run_batch(
     try:
         run = _Run(body, via=via, trace=trace, default_id=default_id)
     except ReachError as error:
-        await pipeline.refuse(caller, Call(salvage_envelope(body), via=via), error)
+        await pipeline.refuse(caller, Call(salvage_envelope(body, default_id), via=via, trace=trace), error)
     return await run.run(pipeline, caller)
 
 

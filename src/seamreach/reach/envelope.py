@@ -37,11 +37,6 @@ class Envelope(Struct, forbid_unknown_fields=True, omit_defaults=True):
     context: CallContext | None = None
 
 
-class _Heading(Struct):
-    action: Label = ""
-    request_id: Label | None = None
-
-
 class Problem(Struct):
     code: str
     message: str
@@ -90,6 +85,7 @@ class ActionList(Struct):
 
 
 _decode = exact_json.decoder(Envelope)
+_decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _EXAMPLE = '{"action": "crm.contact.read", "params": {"id": "C-1"}}'
 
 
@@ -122,13 +118,21 @@ def decode_request(
     return request
 
 
-def salvage_envelope(body: bytes) -> Envelope:
+def salvage_envelope(body: bytes, default_id: str | None = None) -> Envelope:
     """What can be read from a refused request, so that its answer and its record carry the caller's own id."""
+    return Envelope(salvage_label(body, "action") or "", request_id=salvage_label(body, "request_id") or default_id)
+
+
+def salvage_label(body: bytes, *path: str) -> str | None:
+    """The name or id at `path` in a refused request, whatever is wrong with its other fields."""
     try:
-        heading = msgspec.json.decode(body, type=_Heading)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return Envelope("")
-    return Envelope(heading.action, request_id=heading.request_id)
+        value = msgspec.Raw(body)
+        for name in path:
+            value = _decode_members(value)[name]
+        label: str = msgspec.json.decode(value, type=Label)
+    except (ValueError, KeyError, RecursionError):
+        return None
+    return label
 
 
 def _params_of(envelope: Envelope) -> list[Any]:

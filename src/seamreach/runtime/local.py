@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -50,10 +50,12 @@ class LocalGateway:
     async def invoke(self, envelope: Envelope) -> Any:
         snapshot = (await self.open()).snapshot
         caller = snapshot.directory.agent(self._agent)
-        body = b""
         try:
-            envelope = decode_envelope(body := encode_envelope(envelope))  # the same values and limits as over HTTP
+            envelope = decode_envelope(encode_envelope(envelope))  # the same values and limits as over HTTP
         except ReachError as error:
+            body = b""
+            with suppress(ReachError):
+                body = encode_envelope({"action": envelope.action, "request_id": envelope.request_id})
             await snapshot.pipeline.refuse(caller, Call(salvage_envelope(body), via="local"), error)
         return exact_json.decode(await snapshot.pipeline.run(caller, Call(envelope, via="local")))
 

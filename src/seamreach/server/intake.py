@@ -1,11 +1,13 @@
 """How every route that carries calls begins: who is calling, and the body, if there is room for it."""
 
+from collections.abc import Callable
+
 from starlette.types import Receive, Scope
 
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.audit import ModelUse
 from seamreach.reach.call import Call
-from seamreach.reach.envelope import salvage_envelope
+from seamreach.reach.envelope import Envelope, salvage_envelope
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.asgi import SEAT, read_body
@@ -17,7 +19,14 @@ MAX_STRANGER_BYTES = 16_000
 
 
 async def caller_and_body(
-    gateway: Gateway, scope: Scope, receive: Receive, *, limit: int, via: str, for_model: bool = False
+    gateway: Gateway,
+    scope: Scope,
+    receive: Receive,
+    *,
+    limit: int,
+    via: str,
+    for_model: bool = False,
+    salvage: Callable[[bytes], Envelope] = salvage_envelope,
 ) -> tuple[Caller, bytes]:
     """The body may be just past `limit`. A request with no valid credential or no room is recorded, and raises.
 
@@ -42,7 +51,7 @@ async def caller_and_body(
             body = await read_body(receive, MAX_STRANGER_BYTES)
         elif isinstance(error, NoRoomError):
             body = body or error.body_start
-        call = Call(salvage_envelope(body[:MAX_STRANGER_BYTES]), via=via)
+        call = Call(salvage(body[:MAX_STRANGER_BYTES]), via=via)
         if for_model:
             call.record.kind, call.record.model = "model", ModelUse()
         await snapshot.pipeline.refuse(caller if error.code == "overloaded" else None, call, error)

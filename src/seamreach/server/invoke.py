@@ -52,7 +52,7 @@ class Invoke:
             envelope.request_id = envelope.request_id or default_id
             call = Call(envelope, via="http", trace=trace)
         except ReachError as error:
-            await pipeline.refuse(caller, Call(salvage_envelope(body), via="http"), error)
+            await pipeline.refuse(caller, Call(salvage_envelope(body, default_id), via="http", trace=trace), error)
         call.watch_caller = departure.watch
         return Success(call.request_id, True, await pipeline.run(caller, call))
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from seamreach.connectors.details import as_detail
 from seamreach.connectors.logins import own_identity
 from seamreach.connectors.mcp.http import EXCHANGE, Exchange
+from seamreach.connectors.mcp.numbers import exact_meta
 from seamreach.connectors.mcp.pool import Pool, Pools
 from seamreach.connectors.mcp.results import as_error, as_result, is_stale, never_ran
 from seamreach.connectors.mcp.server import Server
@@ -86,9 +87,10 @@ class McpConnector(BaseConnector):
         context.may_have_run = False
 
         # `Client.call_tool` would send some calls again by itself.
-        def call(session: Session) -> Awaitable[Any]:
-            tool, meta = self._tools[action], _meta(context)
-            return session.client.session.call_tool(tool, params, meta=meta, allow_input_required=True)
+        async def call(session: Session) -> Any:
+            tool, meta = self._tools[action], _meta(context) | exact_meta(params)
+            result = await session.client.session.call_tool(tool, params, meta=meta, allow_input_required=True)
+            return EXCHANGE.get().exact(result)
 
         is_read = action in self.settings.actions and self.settings.actions[action].effect == "read"
         result = await self._send(call, context.identity, context, is_read=is_read)

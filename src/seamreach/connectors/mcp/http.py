@@ -5,14 +5,17 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
+from pydantic import BaseModel
 from yarl import URL
 
+from seamreach.connectors.mcp.numbers import exact_result, with_exact_arguments
 from seamreach.core.net import READ_ERRORS, HttpClient, NetworkError, Response, interrupted, retry_after_ms
 from seamreach.core.secrets import SecretError
+from seamreach.llm.wire.sse import SseFramer
 from seamreach.reach.identities.identity import Identity
 from seamreach.reach.resources import Resources
 
@@ -21,6 +24,7 @@ LINGER_S = 0.05
 """The SDK closes an event stream at its answer. If the stream then ends, its connection serves again."""
 _FRAMING = {"host", "connection", "content-length", "accept-encoding", "content-encoding"}  # our client does that
 
+Model = TypeVar("Model", bound=BaseModel)
 ReadHeaders = Callable[[], Awaitable[dict[str, str]]]
 
 
@@ -38,6 +42,14 @@ class Exchange:
     unsent: bool = False
     renewed: bool = False
     """The credential was refused, and there is now another."""
+    latest: list[bytes] = field(default_factory=list)
+    """The messages that the server sent last. The SDK stops reading at the answer, so that is among them."""
+
+    def exact(self, result: Model) -> Model:
+        """The result that the SDK has just given, with every digit that the server sent."""
+        found = next(filter(None, map(exact_result, self.latest)), None)
+        self.latest = []
+        return type(result).model_validate(found, by_name=False) if found else result
 
 
 EXCHANGE: ContextVar[Exchange] = ContextVar("exchange")
@@ -68,12 +80,12 @@ class _Transport(httpx2.AsyncBaseTransport):
     max_bytes: int
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        exchange = EXCHANGE.get(None)
+        exchange = asking = EXCHANGE.get(None)
         # Whatever follows a call's own answer, such as resuming its stream, says nothing about whether it ran.
         if not (exchange and request.method == "POST" and (exchange.handshake or exchange.status in (None, 307, 308))):
             exchange = Exchange()
         client = self.resources.http if exchange.is_read else self.resources.write_http
-        url, body = URL(str(request.url), encoded=True), await request.aread() or None
+        url, body = URL(str(request.url), encoded=True), with_exact_arguments(await request.aread()) or None
         credential: dict[str, str] = {}
         try:
             given = exchange.headers | await self.read_headers()
@@ -97,7 +109,8 @@ class _Transport(httpx2.AsyncBaseTransport):
             return httpx2.Response(401)
         max_bytes = math.inf if response.content_type == "text/event-stream" else self.max_bytes  # the SDK caps events
         kept = [pair for pair in response.headers.items() if pair[0].lower() not in _FRAMING and pair[1].isascii()]
-        return httpx2.Response(response.status, headers=kept, stream=_Body(response, client, max_bytes))
+        stream = _Body(response, client, max_bytes, asking if asking and not asking.handshake else Exchange())
+        return httpx2.Response(response.status, headers=kept, stream=stream)
 
 
 @dataclass
@@ -105,14 +118,22 @@ class _Body(httpx2.AsyncByteStream):
     response: Response
     client: HttpClient
     max_bytes: float
+    exchange: Exchange
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
+        size, pieces = 0, []
+        framer = SseFramer() if self.response.content_type == "text/event-stream" else None
         try:
             while piece := await self.response.content.readany():
                 if (size := size + len(piece)) > self.max_bytes:
                     raise httpx2.ReadError(f"its answer is over {self.max_bytes} bytes")
+                if framer:
+                    self.exchange.latest = framer.feed(piece) or self.exchange.latest
+                else:
+                    pieces.append(piece)
                 yield piece
+            if not framer:
+                self.exchange.latest = [b"".join(pieces)]
         except READ_ERRORS as error:
             raise httpx2.ReadError(str(interrupted(error, self.response.url))) from None
 

@@ -1,6 +1,5 @@
 """Reads what a tool call ended with, as a result or an error, and says whether the tool can have run."""
 
-import json
 from typing import Any
 
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
@@ -9,6 +8,7 @@ from mcp_types import HEADER_MISMATCH, INVALID_PARAMS, METHOD_NOT_FOUND, UNSUPPO
 from seamreach.connectors.details import Redact, as_detail
 from seamreach.connectors.mcp.http import Exchange
 from seamreach.connectors.mcp.session import describe
+from seamreach.core import exact_json
 from seamreach.governance.audit import redact_json
 from seamreach.reach.errors import ReachError
 
@@ -17,7 +17,7 @@ _SERVER_INFO = "io.modelcontextprotocol/serverInfo"
 
 
 def as_result(system: str, result: CallToolResult, redact: Redact) -> dict[str, Any]:
-    data = result.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"result_type", "is_error"})
+    data = result.model_dump(by_alias=True, exclude_none=True, exclude={"result_type", "is_error"})
     data.get("_meta", {}).pop(_SERVER_INFO, None)
     if not data.get("_meta"):
         data.pop("_meta", None)
@@ -27,8 +27,8 @@ def as_result(system: str, result: CallToolResult, redact: Redact) -> dict[str, 
     if not result.is_error:
         return data
     text = "\n".join(block["text"] for block in data["content"] if block["type"] == "text")
-    structured = result.model_dump_json(by_alias=True, include={"structured_content"}, exclude_none=True)
-    details = json.loads(redact_json(structured, redact)) if len(structured) <= MAX_DETAIL_BYTES else {}
+    structured = exact_json.encode({key: data[key] for key in data.keys() & {"structuredContent"}}).decode()
+    details = exact_json.decode(redact_json(structured, redact)) if len(structured) <= MAX_DETAIL_BYTES else {}
     message = f"{system} reported an error: {as_detail(text, redact) or 'it gave no reason.'}"
     raise ReachError("upstream_rejected", message, details=details)
 

@@ -68,7 +68,7 @@ class Session:
         cursors: set[str] = set()
         cursor = None
         while True:
-            page = await self.client.list_tools(cursor=cursor)
+            page = EXCHANGE.get().exact(await self.client.list_tools(cursor=cursor))
             tools.update({tool.name: tool for tool in page.tools})
             if not (cursor := page.next_cursor):
                 return list(tools.values())

@@ -18,7 +18,9 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from mcp.client.stdio import StdioServerParameters, get_default_environment, stdio_client
 from mcp.os.posix.utilities import terminate_posix_process_tree
 from mcp.shared.message import SessionMessage
-from mcp_types import jsonrpc_message_adapter
+from mcp_types import JSONRPCResponse, jsonrpc_message_adapter
+
+from seamreach.connectors.mcp.numbers import exact_result, with_exact_arguments
 
 GRACE_S = 1.0
 """How long a server has to exit once its input closes, and again once it is told to terminate."""
@@ -81,6 +83,8 @@ class Child:
                     except ValueError:  # many servers print a banner
                         self._note(line)
                     else:
+                        if isinstance(message, JSONRPCResponse):
+                            message.result = exact_result(line) or message.result
                         await deliver.send(SessionMessage(message))
             except anyio.DelimiterNotFound:
                 log.warning("%s was stopped: it sent over %d bytes at once", self._command[0], self._max_message_bytes)
@@ -91,9 +95,8 @@ class Child:
         assert process.stdin
         try:
             async for item in collect:
-                await process.stdin.send(
-                    f"{item.message.model_dump_json(by_alias=True, exclude_unset=True)}\n".encode()
-                )
+                line = item.message.model_dump_json(by_alias=True, exclude_unset=True).encode()
+                await process.stdin.send(with_exact_arguments(line) + b"\n")
         except (*_CLOSED, RuntimeError):  # uvloop raises the last for a pipe that has closed
             self._on_end()
 

@@ -4,10 +4,12 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from seamreach.core import exact_json
 from seamreach.core.errors import ConfigError, KeyPath
 
 Layer = Mapping[str, Any] | str | os.PathLike[str]
@@ -63,7 +65,25 @@ def load(source: ConfigSource) -> Document:
         document.files.append(path)
         document.data = overlay(document.data, data or {})
         document.line_finders.append(find_lines)
+    with document.locating():
+        document.data = _with_json_numbers(document.data, ())
     return document
+
+
+def _with_json_numbers(value: Any, path: KeyPath) -> Any:
+    """Takes a `Decimal` as a number, and refuses what JSON would write as null."""
+    if isinstance(value, dict):
+        return {key: _with_json_numbers(item, (*path, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_json_numbers(item, (*path, position)) for position, item in enumerate(value)]
+    if not isinstance(value, float | Decimal):
+        return value
+    try:
+        return exact_json.decode(exact_json.encode_input(value))
+    except ValueError:
+        raise ConfigError(
+            "this number is NaN, infinite or out of range. If it is text, put it in quotes.", path
+        ) from None
 
 
 def overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:

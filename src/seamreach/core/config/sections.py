@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_
 import msgspec
 
 from seamreach.core.errors import ConfigError, KeyPath, suggest
+from seamreach.core.exact_json import ExactFloat
 
 T = TypeVar("T")
 
@@ -57,6 +58,9 @@ def _parse(data: Any, kind: Any, path: KeyPath) -> Any:
     if origin is Literal and isinstance(data, str) and data not in arguments:
         raise ConfigError(f'"{data}" is not a valid choice. {suggest(data, map(str, arguments))}', path)
     try:
+        if isinstance(data, ExactFloat):  # a bound on a parameter keeps its digits, and a price or a share needs none
+            rounded = msgspec.convert(float(data), shape)
+            return data if int in get_args(shape) else rounded
         return msgspec.convert(data, shape)
     except msgspec.ValidationError as error:
         raise ConfigError(_in_plain_words(str(error)), path) from None

@@ -1,10 +1,13 @@
 """Builds JSON-like data from a YAML parser's events, by YAML 1.2's rules: `no`, `12:30` and dates are text."""
 
+import math
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 from seamreach.core.errors import KeyPath
+from seamreach.core.exact_json import read_number
 
 MAX_VALUES = 2_000_000
 MAX_DEPTH = 100
@@ -167,7 +170,12 @@ def _bare_value(text: str) -> Any:
     digits = text.replace("_", "")
     if number["based"] or number["whole"]:
         return int(digits, 0 if number["based"] else 10)
-    return float(digits.replace(".", "") if number["named"] else digits)
+    if number["named"]:
+        return float(digits.replace(".", ""))
+    try:
+        return read_number(str(Decimal(digits)))  # Decimal respells +.5 as JSON has it
+    except (ValueError, ArithmeticError):
+        return math.nan  # a config refuses this, with its line
 
 
 def _unknown_tag(event: Any) -> Refusal:

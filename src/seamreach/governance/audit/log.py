@@ -14,6 +14,7 @@ from seamreach.core.traces import split_trace
 from seamreach.governance.audit.activity import Fact, count, fact_of
 from seamreach.governance.audit.records import Record
 from seamreach.governance.audit.redaction import redact_json
+from seamreach.governance.audit.search import fair_rows
 
 FRESH_S = 0.02
 BATCH_S = 0.08
@@ -103,7 +104,7 @@ class AuditLog:
         return await self._find("trace_id = $1", split_trace(trace_id)[0] or "")
 
     async def by_request_or_trace(self, identifier: str) -> list[Record]:
-        return await self.by_request(identifier) or await self.by_trace(identifier)
+        return together(await self.by_request(identifier), await self.by_trace(identifier))
 
     async def by_caller(self, request_id: str, *, tenant: str, agent: str) -> list[Record]:
         own = "request_id = $1 AND tenant = $2 AND agent = $3 AND kind <> 'operator'"
@@ -116,13 +117,12 @@ class AuditLog:
         await self.flush()
 
     async def _find(self, condition: str, *values: str) -> list[Record]:
-        """The latest `MAX_FOUND` matches, oldest first."""
+        """About `MAX_FOUND` matches at most, oldest first."""
         if any("\0" in value for value in values):
             return []
         with suppress(StoreError):  # what is stored can still be read
             await self.flush()
-        sql = f"SELECT record FROM calls WHERE {condition} ORDER BY ended_at DESC LIMIT {MAX_FOUND}"
-        found = [_decode(text) for (text,) in reversed(await self._store.fetch(sql, values))]
+        found = [_decode(text) for _, text in reversed(await fair_rows(self._store, condition, values, MAX_FOUND))]
         return sorted(found, key=lambda record: record.started_at)
 
     async def _write_behind(self) -> None:
@@ -142,6 +142,12 @@ class AuditLog:
             _logger.error("%d audit records are waiting: %s", len(self._batch) + len(self._pending), error)
             return False
         return True
+
+
+def together(of_request: list[Record], of_trace: list[Record]) -> list[Record]:
+    """What an id finds as a request id and as a trace id. Anybody can send a request under a trace's id."""
+    others = [record for record in of_trace if not of_request or record.request_id != of_request[0].request_id]
+    return sorted(of_request + others, key=lambda record: record.started_at)
 
 
 def insertion(record: Record) -> Statement:

@@ -2,12 +2,13 @@
 
 import math
 import time
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from seamreach.core import exact_json
-from seamreach.core.store import Store
+from seamreach.core.store import Row, Store
 from seamreach.governance.audit.outcomes import codes_of
 from seamreach.governance.audit.records import Record
 
@@ -30,6 +31,8 @@ class Query(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """The `next` of an earlier page."""
     after: Moment | None = None
     limit: Annotated[int, Meta(ge=1, le=1000)] = 50
+    each_caller: bool = False
+    """Adds the records of each caller that the others' have pushed off this page. It needs a request or trace id."""
 
 
 class Found(Struct):
@@ -77,4 +80,23 @@ async def search(store: Store, query: Query) -> Found:
     rows = await store.fetch(
         f"SELECT ended_at, record FROM calls WHERE {where} ORDER BY ended_at DESC LIMIT {query.limit}", values
     )
-    return Found([_decode(text) for _, text in rows], now, rows[-1][0] if len(rows) == query.limit else edge)
+    following = rows[-1][0] if len(rows) == query.limit else edge
+    if following and query.each_caller and (query.request_id or query.trace_id):
+        values[1] = query.after or 0.0
+        fair = await fair_rows(store, where, values, query.limit)
+        rows = [*rows, *(row for row in fair if row not in rows)]
+    return Found([_decode(text) for _, text in rows], now, following)
+
+
+async def fair_rows(store: Store, where: str, values: Sequence[Any], limit: int) -> list[Row]:
+    """The end and the text of about `limit` matching records, the latest first.
+
+    Anybody can send requests under an id. So where there are too many, each caller and outcome gets an equal share:
+    its first record, and then its latest ones.
+    """
+    turn = "row_number() OVER (PARTITION BY tenant, agent, kind, outcome ORDER BY ended_at {})"
+    ranked = f"SELECT ended_at, {turn.format('DESC')} AS back, {turn.format('ASC')} AS forth FROM calls WHERE {where}"
+    order = "CASE forth WHEN 1 THEN 0 ELSE back END, ended_at"
+    chosen = f"SELECT ended_at FROM ({ranked}) AS ranked ORDER BY {order} LIMIT {limit}"
+    sql = f"SELECT ended_at, record FROM calls WHERE {where} AND ended_at IN ({chosen}) ORDER BY ended_at DESC"
+    return await store.fetch(f"{sql} LIMIT {2 * limit}", values)

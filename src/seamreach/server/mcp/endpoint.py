@@ -1,5 +1,6 @@
 """`POST /mcp`: the caller's actions as MCP tools. It keeps no session, so any worker can answer any request."""
 
+from functools import partial
 from urllib.parse import quote, urlsplit
 
 from starlette.requests import ClientDisconnect, Request
@@ -8,15 +9,18 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from seamreach.core.config.hosts import LOCAL_HOSTS
+from seamreach.reach.call import Call
 from seamreach.reach.envelope import MAX_BYTES
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
-from seamreach.server.asgi import caller_headers, error_response, headers_of, json_response, send_json
+from seamreach.server.asgi import caller_headers, error_response, headers_of, json_response, read_body, send_json
 from seamreach.server.departure import Departure
-from seamreach.server.intake import caller_and_body
+from seamreach.server.intake import MAX_STRANGER_BYTES, caller_and_body
+from seamreach.server.mcp import tools
 from seamreach.server.mcp.exchange import Exchange
 
 _METADATA = "/.well-known/oauth-protected-resource/mcp"
+_FOREIGN_ORIGIN = "A web page on another origin may not call /mcp. Call it from a program."
 
 
 def metadata_route(gateway: Gateway) -> Route:
@@ -37,18 +41,20 @@ class Mcp:
         self._gateway = gateway
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = headers_of(scope)
+        gateway, headers = self._gateway, headers_of(scope)
+        salvage = partial(tools.salvage, gateway.snapshot)
         try:
             if b"origin" in headers and not _is_local(headers[b"origin"]):
-                raise ReachError("denied", "A web page on another origin may not call /mcp. Call it from a program.")
-            caller, body = await caller_and_body(self._gateway, scope, receive, limit=MAX_BYTES, via="mcp")
+                call = Call(salvage(await read_body(receive, MAX_STRANGER_BYTES)), via="mcp")
+                await gateway.snapshot.pipeline.refuse(None, call, ReachError("denied", _FOREIGN_ORIGIN))
+            caller, body = await caller_and_body(gateway, scope, receive, limit=MAX_BYTES, via="mcp", salvage=salvage)
             with Departure(receive) as departure:
-                exchange = Exchange(self._gateway.snapshot, caller, headers, departure, scope.get("client"))
+                exchange = Exchange(gateway.snapshot, caller, headers, departure, scope.get("client"))
                 status, answer = await exchange.answer(body)
         except ReachError as error:
             refusal = error_response(error)
-            if refusal.status_code == 401 and self._gateway.snapshot.config.access.oidc:
-                metadata = _own_url(self._gateway, Request(scope), _METADATA)
+            if refusal.status_code == 401 and gateway.snapshot.config.access.oidc:
+                metadata = _own_url(gateway, Request(scope), _METADATA)
                 refusal.headers["www-authenticate"] = f'Bearer resource_metadata="{metadata}"'
             await refusal(scope, receive, send)
         except ClientDisconnect:

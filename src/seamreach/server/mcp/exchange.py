@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import msgspec
-from msgspec import UNSET, Raw
+from msgspec import UNSET, Raw, UnsetType
 
 from seamreach.core.exact_json import encode
 from seamreach.core.traces import valid_traceparent
@@ -19,12 +19,22 @@ from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Snapshot
 from seamreach.server.asgi import traceparent_in
 from seamreach.server.mcp import messages, tools
-from seamreach.server.mcp.messages import HANDSHAKE_VERSIONS, MODERN, Message, Meta, Params, RpcError
+from seamreach.server.mcp.messages import (
+    HANDSHAKE_VERSIONS,
+    INVALID_REQUEST,
+    MODERN,
+    PARSE_ERROR,
+    Message,
+    Meta,
+    Params,
+    RpcError,
+)
 
 if TYPE_CHECKING:
     from seamreach.server.departure import Departure
 
 LIST_TTL_MS = 10_000
+MAX_MESSAGE_LENGTH = 1_000
 _CAPABILITIES: dict[str, Any] = {"tools": {}}
 _ACCEPTED = 202, b""
 _NO_META = Meta()
@@ -54,28 +64,46 @@ class Exchange:
     async def answer(self, body: bytes) -> tuple[int, bytes]:
         """The HTTP status and body."""
         if len(body) > MAX_BYTES:
-            raise ReachError("too_large", f"The request is over {MAX_BYTES:,} bytes. Send less in one call.")
+            problem = f"The request is over {MAX_BYTES:,} bytes. Send less in one call."
+            await self._record_refusal(body, ReachError("too_large", problem))
         try:
             message = messages.read_message(body)
         except msgspec.ValidationError as error:
             if self._version == "2025-03-26" and body.lstrip().startswith(b"["):  # the one revision with batches
                 return await self._answer_all(body)
-            return 400, RpcError(messages.INVALID_REQUEST, f"Not a JSON-RPC request: {error}.").encoded(UNSET)
+            return 400, await self._refuse(body, RpcError(INVALID_REQUEST, f"Not a JSON-RPC request: {error}."))
         except (ValueError, RecursionError) as error:
-            return 400, RpcError(messages.PARSE_ERROR, f"Not JSON that can be read: {error}.").encoded(UNSET)
+            return 400, await self._refuse(body, RpcError(PARSE_ERROR, f"Not JSON that can be read: {error}."))
         if message.id is UNSET or message.method is None:
-            return self._acknowledge(message, body)
+            return await self._acknowledge(message, body)
         try:
             return 200, encode({"jsonrpc": "2.0", "id": message.id, "result": await self._result(message)})
         except RpcError as error:
-            return _MODERN_STATUS.get(error.code, 400) if self._is_modern else 200, error.encoded(message.id)
+            status = _MODERN_STATUS.get(error.code, 400) if self._is_modern else 200
+            if message.method == "tools/call" and error.request_id is None:
+                return status, await self._refuse(body, error, message.id)
+            return status, error.encoded(message.id)
 
-    def _acknowledge(self, message: Message, body: bytes) -> tuple[int, bytes]:
+    async def _refuse(self, body: bytes, error: RpcError, rpc_id: str | int | UnsetType = UNSET) -> bytes:
+        """The answer to what is, or may be, a call that never reached the pipeline. It leaves a record all the same."""
+        try:
+            await self._record_refusal(body, ReachError("invalid_request", error.message[:MAX_MESSAGE_LENGTH]))
+        except ReachError as recorded:
+            error.request_id = recorded.request_id
+        return error.encoded(rpc_id)
+
+    async def _record_refusal(self, body: bytes, error: ReachError) -> NoReturn:
+        call = Call(tools.salvage(self._snapshot, body), via="mcp", trace=traceparent_in(self._headers))
+        await self._snapshot.pipeline.refuse(self._caller, call, error)
+
+    async def _acknowledge(self, message: Message, body: bytes) -> tuple[int, bytes]:
         """A notification or, in the revisions where a server may ask, a client's answer."""
+        if message.method == "tools/call":
+            return 400, await self._refuse(body, RpcError(INVALID_REQUEST, "A call needs an `id`. Nothing was sent."))
         if self._is_modern and self._version != MODERN:
             return 400, self._unsupported().encoded(message.id)
         if message.method is None and (self._is_modern or not messages.is_answer(body)):
-            return 400, RpcError(messages.INVALID_REQUEST, "A request needs a `method`.").encoded(message.id)
+            return 400, await self._refuse(body, RpcError(INVALID_REQUEST, "A request needs a `method`."), message.id)
         return _ACCEPTED
 
     async def _answer_all(self, body: bytes) -> tuple[int, bytes]:
@@ -84,7 +112,7 @@ class Exchange:
         except (ValueError, RecursionError):
             members = []
         if not 0 < len(members) <= MAX_STEPS or any(member.startswith(b"[") for member in members):
-            return 400, RpcError(messages.INVALID_REQUEST, f"A batch holds 1 to {MAX_STEPS} requests.").encoded(UNSET)
+            return 400, await self._refuse(body, RpcError(INVALID_REQUEST, f"A batch holds 1 to {MAX_STEPS} requests."))
         self._batch = []
         answers = [answer for _, answer in await asyncio.gather(*map(self.answer, members)) if answer]
         await self._snapshot.pipeline.deliver(self._batch)

@@ -53,15 +53,18 @@ class _Answer(Struct):
 
 
 class RpcError(Exception):
-    def __init__(self, code: int, message: str, data: Any = UNSET) -> None:
-        super().__init__(message)
-        self.code, self.message, self.data = code, message, data
+    """A JSON-RPC error. `request_id` names the record of the call, once there is one."""
 
-    def encoded(self, request_id: str | int | UnsetType) -> bytes:
-        error = {"code": self.code, "message": self.message, **({} if self.data is UNSET else {"data": self.data})}
-        return msgspec.json.encode(
-            {"jsonrpc": "2.0", "id": None if request_id is UNSET else request_id, "error": error}
-        )
+    def __init__(
+        self, code: int, message: str, data: dict[str, Any] | None = None, *, request_id: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.code, self.message, self.data, self.request_id = code, message, data or {}, request_id
+
+    def encoded(self, rpc_id: str | int | UnsetType) -> bytes:
+        data = self.data | {REQUEST_ID: self.request_id} if self.request_id else self.data
+        error = {"code": self.code, "message": self.message, **({"data": data} if data else {})}
+        return msgspec.json.encode({"jsonrpc": "2.0", "id": None if rpc_id is UNSET else rpc_id, "error": error})
 
 
 read_message = msgspec.json.Decoder(Message).decode

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from seamreach.governance.access.callers import Caller
-from seamreach.reach.envelope import ActionInfo, Failure, decode_request
+from seamreach.reach.envelope import ActionInfo, Envelope, Failure, decode_request, salvage_label
 from seamreach.reach.errors import JSON_RPC_CODE, ReachError
 from seamreach.reach.names import tool_name
 from seamreach.runtime.gateway import Snapshot
@@ -21,6 +21,13 @@ def read_params(raw: msgspec.Raw) -> Params:
         return decode_request(bytes(raw), messages.read_params, _arguments_of, example=_EXAMPLE)
     except ReachError as error:
         raise RpcError(INVALID_PARAMS, error.message) from None
+
+
+def salvage(snapshot: Snapshot, body: bytes) -> Envelope:
+    """What can be read from a refused call, so that its record names its action and its caller's own id."""
+    name = salvage_label(body, "params", "name") or ""
+    action = snapshot.catalog.tools.get(name)
+    return Envelope(action.name if action else name, request_id=salvage_label(body, "params", "_meta", REQUEST_ID))
 
 
 def listing(snapshot: Snapshot, caller: Caller, cursor: str | None) -> dict[str, Any]:
@@ -46,7 +53,7 @@ def refusal(error: ReachError, name: str) -> dict[str, Any]:
         near = " or ".join(map(tool_name, error.details.get("suggestions", ())))
         hint = f"Did you mean {near}?" if near else "List the tools again."
         message = f'There is no tool "{name}". {hint}' if error.code == "action_not_found" else error.message
-        raise RpcError(JSON_RPC_CODE[error.code], message, {REQUEST_ID: error.request_id}) from None
+        raise RpcError(JSON_RPC_CODE[error.code], message, request_id=error.request_id) from None
     text = str(error)
     if error.alternatives:
         text += f" Tools that may serve instead: {', '.join(map(tool_name, error.alternatives))}."

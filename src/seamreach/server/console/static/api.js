@@ -3,6 +3,7 @@
 const STORED_KEY = `seamreach key ${location.pathname}`;
 const LEVELS = ["viewer", "approver", "admin"];
 const TIMEOUT_MS = 20_000;
+const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
 
 export const session = { operator: null, blame: {} };
 
@@ -38,14 +39,26 @@ async function send(path, { key = storedKey(), ...options }) {
   }).catch(() => Promise.reject(new Error("The gateway does not answer.")));
   const text = await response.text();
   const isJson = response.headers.get("Content-Type")?.includes("json");
-  const answer = isJson ? JSON.parse(text, exactNumbers) : null;
+  const answer = isJson ? parse(text) : null;
   if (response.ok && isJson) return answer;
   const error = new Error(answer?.error?.message ?? `The gateway answered with HTTP ${response.status}.`);
   throw Object.assign(error, { status: response.status });
 }
 
-// An id past 2^53 in a call's parameters would otherwise be shown, and approved, as another number.
-function exactNumbers(name, value, context) {
-  const isRounded = typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER;
-  return isRounded && context?.source ? JSON.rawJSON(context.source) : value;
+// JSON.parse rounds numbers, and a person would then approve another amount than the one that is sent.
+// So each `params` becomes JSON text, written from a second reading in which every number is a marked string.
+function parse(text) {
+  if (!text.includes('"params":')) return JSON.parse(text);
+  const mark = crypto.getRandomValues(new Uint32Array(4)).join("");
+  const marked = text.replace(STRING_OR_NUMBER, (token) => (token[0] === '"' ? token : `"${mark}${token}"`));
+  const markedNumber = new RegExp(`"${mark}([^"]*)"`, "g");
+  function withText(value, exact) {
+    for (const [name, member] of Object.entries(value)) {
+      if (member === null) continue;
+      if (name === "params") value.params = JSON.stringify(exact.params, null, 2).replace(markedNumber, "$1");
+      else if (typeof member === "object") withText(member, exact[name]);
+    }
+    return value;
+  }
+  return withText(JSON.parse(text), JSON.parse(marked));
 }

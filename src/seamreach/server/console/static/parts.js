@@ -26,7 +26,7 @@ export const outcomeBadge = ({ kind, outcome }) => badge(kind === "operator" ? "
 export const heading = (title, ...beside) => h(".heading", h("h1", title), beside);
 export const card = (title, ...content) => h("section.card", h("h2", title), content);
 export const empty = (title, ...advice) => h(".card.empty", h("strong", title), h("p.muted", advice));
-export const json = (value) => h("pre", JSON.stringify(value, null, 2));
+export const json = (text) => h("pre", text ?? "null");
 
 export const meter = (share, tone) =>
   h("span.meter", { class: tone }, h("span", { style: { width: `${Math.min(100, share * 100)}%` } }));

@@ -10,9 +10,14 @@ export const title = "Calls";
 const FILTERS = { id: "Request or trace id", agent: "Agent", action: "Action or model" };
 
 export async function load({ id, agent, action, outcome, before }) {
-  const search = (by) => get("calls", { agent, action, outcome, before, ...by });
-  const found = await search({ request_id: id });
-  return id && !found.records.length && !found.next ? search({ trace_id: id }) : found;
+  const search = (by) => get("calls", { agent, action, outcome, before, each_caller: id && !before, ...by });
+  if (!id) return search({});
+  // Anybody can send a request under a trace's id, so both are looked up.
+  const [ofRequest, ofTrace] = await Promise.all([search({ request_id: id }), search({ trace_id: id })]);
+  const records = [...ofRequest.records, ...ofTrace.records.filter((record) => record.request_id !== id)];
+  const ended = (record) => Date.parse(record.started_at) + record.duration_ms;
+  const next = Math.max(ofRequest.next, ofTrace.next) || null;
+  return { records: records.sort((a, b) => ended(b) - ended(a)), next };
 }
 
 export function controls(params) {

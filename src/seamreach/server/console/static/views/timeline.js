@@ -22,8 +22,10 @@ const VERDICT_TONES = {
 
 const started = (record) => Date.parse(record.started_at);
 
-export const load = ({ request, trace, before }) =>
-  get("calls", { request_id: request, trace_id: trace, before, limit: trace ? MOST.trace : MOST.request });
+export function load({ request, trace, before }) {
+  const limit = trace ? MOST.trace : MOST.request;
+  return get("calls", { request_id: request, trace_id: trace, before, limit, each_caller: !before });
+}
 
 export function render({ records, next }, params) {
   if (!records.length) return empty("No record has this id", "A call gets its record when it ends.");
