@@ -21,7 +21,11 @@ class Worker:
     def __init__(self, folder):
         self.warnings = []
         self.store = SqliteStore(folder)
-        self.quotas = Quotas(self.store, on_warning=lambda text, fields: self.warnings.append(fields))
+        self.quotas = Quotas(self.store, on_warning=self.warn)
+
+    def warn(self, text, fields):
+        self.warnings.append(fields)
+        yield from ()
 
     def meter(self, *budgets, agent="support"):
         settings = [parse({"models": "*", "per": "day", **budget}, BudgetSettings) for budget in budgets]

@@ -1,15 +1,14 @@
 import asyncio
-import re
 import time
 
 import pytest
 
 from seamreach.core.store import CommitInDoubt
-from seamreach.reach.announcer import Announcer
 from seamreach.reach.upkeep import Upkeep
 from seamreach.reach.writes.ledger import write_state
 from seamreach.runtime.gateway import Gateway
 from tests.support.cli import seamreach
+from tests.support.clock import on_fake_clock
 from tests.support.downstream import HANG, RESET, Answer, downstream, until
 from tests.support.gateway import ADMIN_KEY, TOKEN, crm_config, running_gateway
 from tests.support.ports import free_port
@@ -114,6 +113,50 @@ async def test_a_write_outlives_its_caller_whose_next_try_gets_the_result(crm, t
         assert len(crm.requests) == 2
 
 
+async def settle_as_happened(served, crm):
+    crm.script(RESET)
+    await create(served, request_id="first", context={"deadline_ms": 1000})
+    await asyncio.sleep(10)
+    await decide(served, (await waiting(served))[0]["id"], "happened")
+
+
+async def hang_up(served, crm):
+    crm.script(Answer({"id": 7}, delay_s=1))
+    first = asyncio.create_task(create(served, request_id="first"))
+    await until(lambda: crm.requests)
+    first.cancel()
+
+
+@pytest.mark.parametrize("lose_result", [settle_as_happened, hang_up])
+@pytest.mark.parametrize("then", [{}, {"request_id": "late", "context": {"repeat": True}}])
+@on_fake_clock
+async def test_a_late_twin_of_a_write_whose_caller_was_never_told_is_refused_once(tmp_path, lose_result, then):
+    async with downstream() as crm:
+        async with running_gateway(crm_config(crm.url), tmp_path) as served:
+            await lose_result(served, crm)
+        await asyncio.sleep(86_400)
+        async with running_gateway(crm_config(crm.url), tmp_path) as served:
+            assert (await create(served, context={"dry_run": True}))["error"]["code"] == "request_conflict"
+            for _ in range(2):  # a retry of the refused call is the same call
+                error = (await served.invoke(CREATE, TICKET, request_id="late"))[1]["error"]
+                assert (error["code"], error["retryable"]) == ("request_conflict", False)
+                assert error["details"] == {"first_request_id": "first"}
+                assert "request first" in error["message"] and "context.repeat" in error["message"]
+            assert len(crm.requests) == 1
+            assert [await create(served, **then), await create(served)] == [{"ok": True}] * 2
+            assert len(crm.requests) == 3
+
+
+@pytest.mark.parametrize("asking_id", ["first", "twin"])
+@on_fake_clock
+async def test_a_settled_write_holds_nothing_back_for_long_once_its_caller_knows(tmp_path, asking_id):
+    async with downstream() as crm, running_gateway(crm_config(crm.url), tmp_path) as served:
+        await settle_as_happened(served, crm)
+        assert (await create(served, request_id=asking_id))["settled"]
+        await asyncio.sleep(301)
+        assert (await create(served), len(crm.requests)) == ({"ok": True}, 2)
+
+
 async def test_nothing_is_sent_without_a_stored_claim(crm, tmp_path):
     async with running_gateway(crm_config(crm.url), tmp_path) as served:
         full = "CREATE TRIGGER no_room BEFORE INSERT ON writes BEGIN SELECT RAISE(ABORT, 'full'); END"
@@ -156,15 +199,6 @@ async def test_the_command_decides_and_the_webhook_announces_once(crm, tmp_path)
             status, answer = await served.invoke(CREATE, TICKET)
             assert status == 403 and "use chat" in answer["error"]["message"]
         assert len(hook.requests) == 2
-
-
-async def test_a_webhook_that_refuses_inside_a_200_has_not_been_told(tmp_path, caplog):
-    async with downstream() as hook, Gateway({"notify": {"webhook": hook.url}}, data=tmp_path) as gateway:
-        hook.script(Answer(b"ok"), Answer({"code": 200}), Answer({"errcode": 40008}), Answer({"code": 19002}))
-        for event in ("first", "second", "third", "fourth"):
-            gateway.resources.shared(Announcer).announce(event, "Something happened.")
-        await until(lambda: "19002" in caplog.text)
-    assert re.findall(r"did not get (\w+)", caplog.text) == ["third", "fourth"]
 
 
 async def test_retention_goes_on_after_a_file_that_it_cannot_remove(tmp_path, monkeypatch, caplog):

@@ -141,9 +141,8 @@ async def _every_item(options: _Options) -> list["Item"]:
 
 
 def _print_item(item: "Item") -> None:
-    import msgspec
-
     from seamreach.cli.terminal import harmless, out, say
+    from seamreach.core import exact_json
 
     wants = "needs approval" if item.kind == "approval" else "outcome unknown"
     say(f"{item.id}  {item.action}  {wants}", "bold")
@@ -151,7 +150,7 @@ def _print_item(item: "Item") -> None:
         "caller": f"{item.agent} of tenant {item.tenant}",
         "request": f"{item.request_id}, at {item.since:%Y-%m-%d %H:%M:%S} UTC",
         "stamp": item.user_stamp,
-        "params": msgspec.json.encode(item.params).decode(),  # whole: a person must see all that they approve
+        "params": exact_json.encode(item.params).decode(),  # whole: a person must see all that they approve
         "error": item.message,
     }
     for label, text in facts.items():

@@ -1,8 +1,12 @@
-"""Tells people, by webhook, what needs them. Delivery runs behind the calls, and its URL is a secret."""
+"""Tells people, by webhook, what needs them. The webhook's URL is a secret.
+
+An announcement is stored in one transaction with the fact that it tells of, and stays there until some process has
+delivered it. So a crash can make it arrive twice, and cannot lose it.
+"""
 
 import asyncio
 import logging
-from collections import deque
+import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -11,28 +15,43 @@ import msgspec
 from yarl import URL
 
 from seamreach.core.errors import ConfigError
+from seamreach.core.ids import random_hex
 from seamreach.core.net import NetworkError, base_url, retry_after_ms
 from seamreach.core.secrets import Secret, SecretError, Secrets
+from seamreach.core.store import StoreError, Transaction
+from seamreach.core.store.statements import one
 from seamreach.governance.audit import redact_json
 from seamreach.governance.limits.backoff import backoff_s
 from seamreach.reach.resources import Resources
 from seamreach.reach.writes.settings import NotifySettings
 
-MAX_WAITING = 1_000
-ATTEMPTS = 6
+POLL_S = 0.5
 ATTEMPT_S = 10.0
-BACKOFF_S = 0.5
-MAX_BACKOFF_S = 60.0
+LEASE_S = ATTEMPT_S + 5.0
+"""For this long, other processes leave an announcement to the one that took it."""
+MAX_BACKOFF_S = 10.0
+MAX_RETRY_AFTER_S = 60.0
 CLOSING_S = 2.0
 MAX_ANSWER_BYTES = 4_000
 
 _PATH = ("notify", "webhook")
+# The least tried comes first, so one that the webhook keeps refusing holds up no other.
+_NEXT = "SELECT id, event, body, attempts FROM announcements WHERE due_at <= $1 ORDER BY attempts, made_at LIMIT 1"
+_LEASE = "UPDATE announcements SET due_at = $3, attempts = attempts + 1 WHERE id = $1 AND attempts = $2 RETURNING id"
 _logger = logging.getLogger("seamreach.notify")
 
 
 class _Answer(msgspec.Struct):
     errcode: int = 0
     code: int = 0
+
+
+class _Undelivered(Exception):
+    """Why the webhook did not take an announcement, in words that never hold its URL."""
+
+    def __init__(self, reason: str, retry_after_s: float = 0.0) -> None:
+        super().__init__(reason)
+        self.retry_after_s = retry_after_s
 
 
 async def check_webhook(settings: NotifySettings, secrets: Secrets, *, strict: bool) -> None:
@@ -46,74 +65,91 @@ async def check_webhook(settings: NotifySettings, secrets: Secrets, *, strict: b
 
 
 class Announcer:
+    """Stores announcements, and delivers those of every process that shares the store."""
+
     def __init__(self, resources: Resources) -> None:
         self._resources = resources
         self._webhook: Secret | None = None
-        self._waiting: deque[dict[str, Any]] = deque(maxlen=MAX_WAITING)
         self._sender: asyncio.Task[None] | None = None
+        self._closing = asyncio.Event()
+        self._has_announced = False
+        self._failures = 0
 
     def apply(self, settings: NotifySettings) -> None:
         reference = settings.webhook
         self._webhook = self._resources.secrets.resolve(reference, _PATH) if reference else None
+        if self._webhook and self._sender is None:
+            self._sender = asyncio.create_task(self._keep_delivering())
 
-    def announce(self, event: str, text: str, **fields: Any) -> None:
-        """Never waits and never raises. Slack shows `text`, so keep callers' own words out of it."""
+    def announce(self, event: str, text: str, **fields: Any) -> Transaction[None]:
+        """A step of the transaction that stores the fact. Slack shows `text`, so keep callers' own words out of it."""
         if self._webhook is None:
             return
-        if len(self._waiting) == MAX_WAITING:
-            _logger.warning("the webhook is behind, so its oldest announcement was dropped")
-        self._waiting.append({"event": event, "text": text, "at": datetime.now(UTC), **fields})
-        if self._sender is None or self._sender.done():
-            self._sender = asyncio.create_task(self._send_waiting())
+        self._has_announced, now = True, time.time()
+        message = {"event": event, "text": text, "at": datetime.fromtimestamp(now, UTC), **fields}
+        body = redact_json(msgspec.json.encode(message, enc_hook=str).decode(), self._resources.secrets.redactor.redact)
+        yield (
+            "INSERT INTO announcements (id, event, body, made_at, due_at) VALUES ($1, $2, $3, $4, 0)",
+            (random_hex(12), event, body, now),
+        )
 
     async def aclose(self) -> None:
-        if self._sender is not None and not self._sender.done():
+        self._closing.set()
+        if self._sender is not None:
             await asyncio.wait([self._sender], timeout=CLOSING_S)
-            if self._sender.cancel():
-                _logger.warning("%d announcements were not delivered before closing", len(self._waiting) + 1)
-                await asyncio.wait([self._sender])
+            self._sender.cancel()
+            await asyncio.wait([self._sender])
 
-    async def _send_waiting(self) -> None:
-        while self._waiting and (webhook := self._webhook):
-            message = self._waiting.popleft()
-            if problem := await self._deliver(webhook, message):
-                _logger.error("the webhook from %s did not get %s: %s", webhook.source, message["event"], problem)
+    async def _keep_delivering(self) -> None:
+        pause_s, is_last = POLL_S, False
+        while not is_last:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._closing.wait(), pause_s)
+            # A command that makes one call may be the only process there is, so it delivers as it closes.
+            if (is_last := self._closing.is_set()) and not self._has_announced:
+                return
+            with suppress(StoreError):  # the announcements stay, and upkeep logs the outage
+                pause_s = await self._deliver_due()
 
-    async def _deliver(self, webhook: Secret, message: dict[str, Any]) -> str | None:
-        """Gives the reason for a failure, in words that never hold the URL."""
-        text = msgspec.json.encode(message, enc_hook=str).decode()
-        body = redact_json(text, self._resources.secrets.redactor.redact).encode()
-        headers = {"Content-Type": "application/json"}
-        for attempt in range(1, ATTEMPTS + 1):
-            wait_s = backoff_s(attempt, base_s=BACKOFF_S, cap_s=MAX_BACKOFF_S)
+    async def _deliver_due(self) -> float:
+        """Delivers until none is due or one fails. Gives the time to wait before the next round."""
+        store = self._resources.store
+        while (webhook := self._webhook) and (due := await store.fetch(_NEXT, (time.time(),))):
+            [(identifier, event, body, attempts)] = due
+            if not await store.transact(one(_LEASE, (identifier, attempts, time.time() + LEASE_S))):
+                continue
             try:
-                async with asyncio.timeout(ATTEMPT_S):
-                    url = URL(await webhook.read())
-                    response, answer, _ = await self._resources.write_http.fetch(
-                        "POST", url, headers=headers, body=body, limit=MAX_ANSWER_BYTES
-                    )
-            except SecretError as error:
-                problem = str(error)
-            except (NetworkError, TimeoutError):
-                problem = "it cannot be reached, or did not answer"
-            except Exception:
-                return "its URL is not valid"
-            else:
-                if response.status < 300:
-                    return _refusal_in(answer)
-                problem = f"it answered HTTP {response.status}"
-                if response.status < 500 and response.status not in (408, 429):
-                    break
-                wait_s = max(wait_s, min(MAX_BACKOFF_S, (retry_after_ms(response.headers) or 0) / 1000))
-            if attempt < ATTEMPTS:
-                await asyncio.sleep(wait_s)
-        return problem
+                await self._post(webhook, body.encode())
+            except _Undelivered as problem:
+                self._failures += 1
+                if attempts.bit_count() <= 1:  # ever more seldom, as an outage may last for days
+                    _logger.error("the webhook from %s did not get %s yet: %s", webhook.source, event, problem)
+                wait_s = max(problem.retry_after_s, backoff_s(self._failures, base_s=POLL_S, cap_s=MAX_BACKOFF_S))
+                postpone = "UPDATE announcements SET due_at = $2 WHERE id = $1"
+                await store.transact(one(postpone, (identifier, time.time() + wait_s)))
+                return wait_s
+            self._failures = 0
+            await store.transact(one("DELETE FROM announcements WHERE id = $1", (identifier,)))
+        return POLL_S
 
-
-def _refusal_in(body: bytes) -> str | None:
-    """WeCom, DingTalk and Feishu take only a body of their own, and refuse any other with HTTP 200."""
-    with suppress(ValueError, msgspec.DecodeError, RecursionError):
-        answer = msgspec.json.decode(body, type=_Answer)
-        if (code := answer.errcode or answer.code) not in (0, 200):
-            return f"it answered with the error code {code}. It must accept JSON with `event` and `text`"
-    return None
+    async def _post(self, webhook: Secret, body: bytes) -> None:
+        headers = {"Content-Type": "application/json"}
+        try:
+            async with asyncio.timeout(ATTEMPT_S):
+                response, answer, _ = await self._resources.write_http.fetch(
+                    "POST", URL(await webhook.read()), headers=headers, body=body, limit=MAX_ANSWER_BYTES
+                )
+        except SecretError as error:
+            raise _Undelivered(str(error)) from None
+        except (NetworkError, TimeoutError):
+            raise _Undelivered("it cannot be reached, or did not answer") from None
+        except Exception:
+            raise _Undelivered("its URL is not valid") from None
+        if response.status >= 300:
+            asked_s = (retry_after_ms(response.headers) or 0) / 1000
+            raise _Undelivered(f"it answered HTTP {response.status}", min(asked_s, MAX_RETRY_AFTER_S))
+        # WeCom, DingTalk and Feishu take only a body of their own, and refuse any other with HTTP 200.
+        with suppress(ValueError, msgspec.DecodeError, RecursionError):
+            codes = msgspec.json.decode(answer, type=_Answer)
+            if (code := codes.errcode or codes.code) not in (0, 200):
+                raise _Undelivered(f"it answered with the code {code}. It must accept JSON with `event` and `text`")

@@ -12,7 +12,7 @@ from seamreach.governance.audit.activity import DAY, forget
 from seamreach.reach.announcer import Announcer
 from seamreach.reach.exports.files import Exports
 from seamreach.reach.resources import Resources
-from seamreach.reach.writes.inbox import Inbox, announce_unknown
+from seamreach.reach.writes.inbox import Inbox
 from seamreach.reach.writes.settings import RetentionSettings
 
 SWEEP_S = 1.0
@@ -34,8 +34,7 @@ class Upkeep:
         self._tasks = self._tasks or [asyncio.create_task(_repeat(*job)) for job in jobs]
 
     async def sweep(self) -> None:
-        for identifier, intent in await Inbox(self._resources.store).collect_abandoned():
-            announce_unknown(self._resources.shared(Announcer), identifier, intent)
+        await Inbox(self._resources.store).collect_abandoned(self._resources.shared(Announcer))
 
     async def expire(self) -> None:
         store, settings, now = self._resources.store, self._settings, time.time()
@@ -45,6 +44,7 @@ class Upkeep:
         await history.expire(store, before=records_from)
         await prune(store, "writes", "ended_at", before=now - settings.writes_days * DAY)  # unknown ones have no end
         await prune(store, "call_batches", "written_at", before=now - 30 * DAY)
+        await prune(store, "announcements", "made_at", before=records_from)
         await prune(store, "approvals", "expires_at", before=now - DAY)
         await self._resources.shared(Exports).expire()
 

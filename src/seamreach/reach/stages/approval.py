@@ -4,7 +4,7 @@ import asyncio
 from datetime import UTC, datetime
 from typing import Any
 
-from seamreach.core.store import StoreError
+from seamreach.core.store import StoreError, Transaction
 from seamreach.reach.announcer import Announcer
 from seamreach.reach.call import Call, Handler, Route
 from seamreach.reach.errors import ReachError
@@ -92,8 +92,20 @@ async def refusal(route: Route, call: Call, key: Key, approval: Approval | None 
 
 
 async def _ask(route: Route, call: Call, key: Key) -> Approval | ReachError:
+    action, intent, announcer = route.action.name, describe(route, call), route.resources.shared(Announcer)
+
+    def ask_and_announce() -> Transaction[Approval | None]:
+        approval, is_new = yield from approvals.ask(key, intent)
+        if approval and is_new:
+            yield from announcer.announce(
+                "approval_required",
+                f"{key.agent} asks to call {action}. See `seamreach pending`, under {approval.id}.",
+                id=approval.id, tenant=key.tenant, agent=key.agent, action=action, request_id=key.request_id,
+            )  # fmt: skip
+        return approval
+
     try:
-        approval, is_new = await route.resources.store.transact(approvals.ask(key, describe(route, call)))
+        approval = await route.resources.store.transact(ask_and_announce())
     except StoreError as error:
         return unavailable(error)
     if approval is None:
@@ -101,11 +113,4 @@ async def _ask(route: Route, call: Call, key: Key) -> Approval | ReachError:
             f"This agent has {approvals.MAX_WAITING:,} calls waiting for approval. Ask again once some are decided."
         )
         return ReachError("rate_limited", message, retryable=True, retry_after_ms=60_000)
-    if is_new:
-        action = route.action.name
-        route.resources.shared(Announcer).announce(
-            "approval_required",
-            f"{key.agent} asks to call {action}. See `seamreach pending`, under {approval.id}.",
-            id=approval.id, tenant=key.tenant, agent=key.agent, action=action, request_id=key.request_id,
-        )  # fmt: skip
     return approval

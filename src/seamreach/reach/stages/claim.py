@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from seamreach.core import exact_json
 from seamreach.core.ids import random_hex
 from seamreach.core.store import CommitInDoubt, StoreError
 from seamreach.governance.audit import redact_json
@@ -112,7 +113,9 @@ class _Write:
             error.details["pending_id"] = claim.id
         elif error.retryable:
             error.message += " To try again, use a new request id."
-        stored = redact_json(msgspec.json.encode(problem_of(error)).decode(), redaction(route.caller, route.resources))
-        await self._ledger.record(partial(claims.doubt if unknown else claims.fail, claim, stored))
+        stored = redact_json(exact_json.encode(problem_of(error)).decode(), redaction(route.caller, route.resources))
         if unknown:
-            announce_unknown(route.resources.shared(Announcer), claim.id, claim.intent)
+            announcement = partial(announce_unknown, route.resources.shared(Announcer), claim.id, claim.intent)
+            await self._ledger.record(lambda: claims.doubt(claim, stored, announcement()))
+        else:
+            await self._ledger.record(partial(claims.fail, claim, stored))

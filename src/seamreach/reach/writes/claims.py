@@ -1,15 +1,16 @@
 """The ledger's table. Any number of processes share it, so each step is a unique insert or a compare-and-set.
 
 A write is `running`, and then `ok`, `failed` or `unknown`. Until `busy_until`, the process that claimed it may still
-be sending it or, once it is `ok`, handing the result to its caller.
+be sending it or, once it is `ok`, handing the result to its caller. A write holds identical ones back until it
+has failed, or its agent has been told that it succeeded.
 """
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from seamreach.core.store import Alone, Row, Transaction
+from seamreach.core.store import Alone, Transaction
 from seamreach.reach.writes import approvals
 from seamreach.reach.writes.intent import Key
 
@@ -17,6 +18,7 @@ GRACE_S = 5.0
 """After its deadline, for a write to be settled by its own process."""
 HANDOVER_S = 2.0
 HOLD_S = 300.0
+"""For this long, a result that its caller never got is the answer to an identical call."""
 
 State = Literal["running", "unknown", "ok", "failed"]
 
@@ -33,11 +35,14 @@ class Write(NamedTuple):
     busy_until: float
     ended_at: float | None
     settled_by: str | None
+    hold: str | None
+    told_to: str | None
+    is_exact: int
 
     def state_at(self, now: float) -> State:
         return "unknown" if self.state == "running" and now > self.busy_until else self.state
 
-    def holds_at(self, now: float) -> bool:
+    def is_recent_at(self, now: float) -> bool:
         return self.ended_at is None or now < self.ended_at + HOLD_S
 
 
@@ -67,19 +72,20 @@ RELATED = f"{SELECT} AND request_id = $4 UNION ALL {_ALL} WHERE {_HOLDING}"
 _OWN = "tenant = $1 AND agent = $2 AND request_id = $3 AND id = $4"
 _INSERT = (
     "INSERT INTO writes (tenant, agent, fingerprint, request_id, id, hold, action, intent, claimed_at, busy_until,"
-    " state) SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 'running' WHERE {} ON CONFLICT DO NOTHING RETURNING id"
+    " state, is_exact) SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 'running', 1 WHERE {}"
+    " ON CONFLICT DO NOTHING RETURNING id"
 )
 _CLAIM_AGAIN = _INSERT.format("TRUE")
 _CLAIM = _INSERT.format(f"NOT EXISTS (SELECT 1 FROM writes WHERE {_HOLDING})")
 
 
-def obstacle(rows: Iterable[Row], key: Key, *, repeat: bool) -> Write | None:
-    """Among the rows of `RELATED`, the write that this one must not be sent after."""
-    now, writes = time.time(), [Write(*row) for row in rows]
+def obstacle(writes: Sequence[Write], key: Key, *, repeat: bool) -> Write | None:
+    """Among the writes that `RELATED` finds, the one that this call must not be sent after."""
+    now = time.time()
     same_id = [write for write in writes if write.request_id == key.request_id]
     if same_id or repeat:
         return next(iter(same_id), None)
-    holding = [write for write in writes if write.holds_at(now)]
+    holding = [write for write in writes if write.is_recent_at(now) or write.told_to in (None, key.request_id)]
     return min(holding, key=lambda write: write.ended_at is not None, default=None)
 
 
@@ -88,9 +94,10 @@ def take(claim: Claim) -> Transaction[Write | None]:
     key, hold = claim.key, claim.id if claim.repeat else ""
     values = (*key, claim.id, hold, claim.action, claim.intent, time.time(), claim.deadline + GRACE_S)
     while not (yield _CLAIM_AGAIN if claim.repeat else _CLAIM, values):
-        if earlier := obstacle((yield RELATED, key), key, repeat=claim.repeat):
+        if earlier := obstacle([Write(*row) for row in (yield RELATED, key)], key, repeat=claim.repeat):
             return earlier
-        yield f"UPDATE writes SET hold = NULL WHERE {_HOLDING} AND ended_at <= $4", (*key[:3], time.time() - HOLD_S)
+        over = "ended_at <= $4 AND told_to IS NOT NULL"
+        yield f"UPDATE writes SET hold = NULL WHERE {_HOLDING} AND {over}", (*key[:3], time.time() - HOLD_S)
     if claim.needs_approval:
         claim.approval = yield from approvals.use(key)
         if claim.approval is None:
@@ -128,11 +135,11 @@ def fail(claim: Claim, problem: str) -> Transaction[None]:
     yield f"UPDATE writes SET {changes} WHERE {_OWN} AND ended_at IS NULL", (*_own(claim), problem, time.time())
 
 
-def doubt(claim: Claim, problem: str) -> Transaction[None]:
-    yield (
-        f"UPDATE writes SET state = 'unknown', outcome = $5 WHERE {_OWN} AND ended_at IS NULL",
-        (*_own(claim), problem),
-    )
+def doubt(claim: Claim, problem: str, announcement: Transaction[None]) -> Transaction[None]:
+    """A write that was already found abandoned has been announced."""
+    if (yield f"UPDATE writes SET state = 'unknown' WHERE {_OWN} AND state = 'running' RETURNING id", _own(claim)):
+        yield from announcement
+    yield f"UPDATE writes SET outcome = $5 WHERE {_OWN} AND ended_at IS NULL", (*_own(claim), problem)
 
 
 def hand_over(undelivered: Sequence[Claim]) -> Transaction[None]:
@@ -152,9 +159,15 @@ def adopt(key: Key, first: Write) -> Transaction[None]:
     """Ties a new request id to the result of an identical write, so that it is not sent once the hold has ended."""
     yield (
         "INSERT INTO writes (tenant, agent, fingerprint, request_id, id, action, outcome, claimed_at, busy_until,"
-        " ended_at, state) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8, $8, 'ok') ON CONFLICT DO NOTHING",
+        " ended_at, state, is_exact) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8, $8, 'ok', 1) ON CONFLICT DO NOTHING",
         (*key, first.id, first.action, first.outcome, time.time()),
     )
+
+
+def tell(key: Key, first: Write) -> Transaction[None]:
+    """Notes that the call with `key` was told of `first`, whose hold may now end."""
+    values = key.tenant, key.agent, first.request_id, first.id, key.request_id
+    yield Alone(f"UPDATE writes SET told_to = $5 WHERE {_OWN} AND told_to IS NULL", values)
 
 
 def _own(claim: Claim) -> tuple[str, ...]:

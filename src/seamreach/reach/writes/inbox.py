@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from seamreach.core import exact_json
 from seamreach.core.store import Row, Store, Transaction
 from seamreach.governance.audit import Decision, Record, insertion
 from seamreach.reach.announcer import Announcer
@@ -26,7 +27,7 @@ _APPROVALS = "FROM approvals WHERE state = 'waiting' AND expires_at > $1"
 _UNKNOWN = "FROM writes WHERE ended_at IS NULL AND (state = 'unknown' OR busy_until < $1)"
 _APPROVAL_COLUMNS = "id, 'approval' AS kind, intent, asked_at AS since, expires_at AS until, NULL AS outcome"
 _UNKNOWN_COLUMNS = "id, 'unknown' AS kind, intent, claimed_at AS since, busy_until AS until, outcome"
-_decode_intent = msgspec.json.Decoder(Intent).decode
+_decode_intent = exact_json.decoder(Intent)
 
 
 class Item(Intent, kw_only=True):
@@ -74,17 +75,16 @@ class Inbox:
         change = _decide_approval if ruling.verdict in DECIDED_S else _settle_write
         return await self._store.transact(_recorded(change, identifier, ruling, operator, via))
 
-    async def collect_abandoned(self) -> list[Row]:
-        """Marks the writes that a crash left running as unknown, and gives the id and intent of each, once."""
+    async def collect_abandoned(self, announcer: Announcer) -> None:
+        """Marks the writes that a crash left running as unknown, and announces each once."""
         overdue = "ended_at IS NULL AND state = 'running' AND busy_until < $1"
-        if not await self._store.fetch(f"SELECT 1 FROM writes WHERE {overdue} LIMIT 1", (time.time(),)):
-            return []
-        return await self._store.transact(_abandon(overdue))
+        if await self._store.fetch(f"SELECT 1 FROM writes WHERE {overdue} LIMIT 1", (time.time(),)):
+            await self._store.transact(_abandon(overdue, announcer))
 
 
-def announce_unknown(announcer: Announcer, identifier: str, intent: str) -> None:
+def announce_unknown(announcer: Announcer, identifier: str, intent: str) -> Transaction[None]:
     call = _decode_intent(intent)
-    announcer.announce(
+    yield from announcer.announce(
         "outcome_unknown",
         f"A call by {call.agent} to {call.action} may or may not have taken effect. "
         f"See `seamreach pending`, under {identifier}.",
@@ -152,7 +152,7 @@ def _settle_write(identifier: str, ruling: Ruling, operator: str) -> Transaction
     raise ReachError("not_found", message)
 
 
-def _abandon(overdue: str) -> Transaction[list[Row]]:
+def _abandon(overdue: str, announcer: Announcer) -> Transaction[None]:
     rows = yield f"UPDATE writes SET state = 'unknown' WHERE {overdue} RETURNING id, intent, claimed_at", (time.time(),)
     for identifier, text, claimed_at in rows:  # the call's own record was lost with its process
         intent = _decode_intent(text)
@@ -162,7 +162,7 @@ def _abandon(overdue: str) -> Transaction[list[Row]]:
                     decisions=[Decision("claim", "abandoned", 0.0, identifier)], outcome=problem.code,
                     message=problem.message)
         )  # fmt: skip
-    return [row[:2] for row in rows]
+        yield from announce_unknown(announcer, identifier, text)
 
 
 def _record(intent: Intent, **fields: Any) -> Record:

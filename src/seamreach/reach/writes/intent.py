@@ -1,17 +1,23 @@
 """What a call asks for: as a hash that tells identical calls apart from others, and as a person is shown it."""
 
+from decimal import MAX_PREC, Context, Decimal
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 import msgspec
 
+from seamreach.core import exact_json
 from seamreach.governance.audit import redact_json
 from seamreach.reach.call import Call, Route
 from seamreach.reach.policy.redaction import redaction
 from seamreach.reach.policy.rules import rules_for
 
-_encode = msgspec.json.Encoder().encode
-_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+_UNROUNDED = Context(prec=MAX_PREC)
+_encode_plain = msgspec.json.Encoder(order="sorted").encode
+_encode_rounded = msgspec.json.Encoder(order="sorted", enc_hook=float).encode
+_encode_exact = msgspec.json.Encoder(
+    order="sorted", enc_hook=lambda number: Decimal(str(number)).normalize(_UNROUNDED), decimal_format="number"
+).encode
 
 
 class Key(NamedTuple):
@@ -21,6 +27,11 @@ class Key(NamedTuple):
     agent: str
     fingerprint: str
     request_id: str
+
+    @property
+    def rounded_fingerprint(self) -> str:
+        """The call's fingerprint in a version that rounded numbers to floats. It is empty if that was the same."""
+        return self.fingerprint.partition(":")[2]
 
 
 class Intent(msgspec.Struct, kw_only=True):
@@ -35,7 +46,7 @@ class Intent(msgspec.Struct, kw_only=True):
 
 def key_of(route: Route, call: Call) -> Key:
     if call.fingerprint is None:
-        call.fingerprint = sha256(_encode_sorted((route.action.name, call.params, call.context.user_stamp))).hexdigest()
+        call.fingerprint = _fingerprint((route.action.name, call.params, call.context.user_stamp))
     return Key(route.caller.tenant, route.caller.name, call.fingerprint, call.request_id)
 
 
@@ -51,4 +62,12 @@ def describe(route: Route, call: Call) -> str:
         action=action,
         params=rules_for(caller, action).sensitive.hide(call.params)[0],
     )
-    return redact_json(_encode(intent).decode(), redaction(caller, route.resources))
+    return redact_json(exact_json.encode(intent).decode(), redaction(caller, route.resources))
+
+
+def _fingerprint(asked: object) -> str:
+    """Stored writes and approvals are found by this hash, so it must never change."""
+    try:
+        return sha256(_encode_plain(asked)).hexdigest()
+    except TypeError:  # a number has more digits than a float holds
+        return ":".join(sha256(encode(asked)).hexdigest() for encode in (_encode_exact, _encode_rounded))

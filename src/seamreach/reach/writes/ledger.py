@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from seamreach.core import exact_json
 from seamreach.core.store import StoreError, Transaction
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.limits.backoff import backoff_s
@@ -29,6 +30,8 @@ POLL_S = 0.005
 MAX_RETRY_AFTER_MS = 500
 RETRIES = 8
 
+_REPEAT = "Only if you mean to do it twice, call again with context.repeat set to true."
+_decode_problem = exact_json.decoder(Problem)
 _logger = logging.getLogger("seamreach.reach")
 
 
@@ -77,7 +80,7 @@ class Ledger:
         """The stored result, if the call repeats a write. Raises the stored error, or why it must not be sent."""
         try:
             while True:
-                write = claims.obstacle(await self._store.fetch(claims.RELATED, key), key, repeat=call.context.repeat)
+                write = claims.obstacle(await self._related(key), key, repeat=call.context.repeat)
                 if write is None:
                     return None
                 if (answer := await self.answer(write, key, call)) is not None:
@@ -88,16 +91,24 @@ class Ledger:
     async def answer(self, write: Write, key: Key, call: Call) -> msgspec.Raw | None:
         """Answers a call that `write` is in the way of. None means look again."""
         if write.request_id == key.request_id:
-            return _answer_repeat(write, key, call)
+            result = _answer_repeat(write, key, call)
+            await self._tell(write, key, call)
+            return result
         if write.state != "ok":
             call.decide("duplicate", "held", f"identical to {write.request_id}")
             raise _held(write)
-        if time.time() < write.busy_until:  # it is about to be known whether the first caller got its result
+        if (now := time.time()) < write.busy_until:  # it is about to be known whether the first caller got its result
             await asyncio.sleep(POLL_S)
             return None
+        untold = f"identical to {write.request_id}, whose caller never got the result"
+        if not write.is_recent_at(now):  # this may be a late retry or the next day's job, and only the caller knows
+            call.decide("duplicate", "refused", untold)
+            await self._tell(write, key, call)
+            raise _done_before(write)
         if not call.context.dry_run:
             await self._store.transact(claims.adopt(key, write))
-        call.decide("duplicate", "replayed", f"identical to {write.request_id}, whose caller never got the result")
+        call.decide("duplicate", "replayed", untold)
+        await self._tell(write, key, call)
         return msgspec.Raw(write.outcome or "null")
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -134,6 +145,18 @@ class Ledger:
             await asyncio.wait(self._tasks)
         for task in self._retrying:
             task.cancel()  # its write will be found unsettled, and go to a person
+
+    async def _related(self, key: Key) -> list[Write]:
+        writes = [Write(*row) for row in await self._store.fetch(claims.RELATED, key)]
+        if rounded := key.rounded_fingerprint:
+            for row in await self._store.fetch(claims.RELATED, key._replace(fingerprint=rounded)):
+                if (write := Write(*row)).fingerprint == rounded and not write.is_exact:
+                    writes.insert(0, write._replace(fingerprint=key.fingerprint))
+        return writes
+
+    async def _tell(self, write: Write, key: Key, call: Call) -> None:
+        if write.hold is not None and write.told_to is None and not call.context.dry_run:
+            await self.record(lambda: claims.tell(key, write))
 
     async def _release(self) -> None:
         answered, self._answered = self._answered, []
@@ -182,7 +205,7 @@ def _answer_repeat(write: Write, key: Key, call: Call) -> msgspec.Raw:
 
 def _error_of(write: Write) -> ReachError:
     if write.outcome:
-        stored = msgspec.json.decode(write.outcome, type=Problem)
+        stored = _decode_problem(write.outcome)
         stored.retryable, stored.retry_after_ms = False, None  # this id will never be sent again
         return ReachError(**msgspec.structs.asdict(stored))
     now = time.time()
@@ -203,7 +226,17 @@ def _held(write: Write) -> ReachError:
         code, fate = "outcome_unknown", "may or may not have taken effect, and waits for a person to settle it"
     return ReachError(
         code,
-        f"An identical call to {write.action} (request {write.request_id}) {fate}. This one was not sent. "
-        "Only if you mean to do it twice, call again with context.repeat set to true.",
+        f"An identical call to {write.action} (request {write.request_id}) {fate}. This one was not sent. {_REPEAT}",
+        details={"first_request_id": write.request_id},
+    )
+
+
+def _done_before(write: Write) -> ReachError:
+    when = f"{datetime.fromtimestamp(write.claimed_at, UTC):%Y-%m-%d %H:%M} UTC"
+    fate = f"was settled as having happened, under {write.id}" if write.settled_by else "succeeded"
+    return ReachError(
+        "request_conflict",
+        f"An identical call to {write.action} (request {write.request_id}, at {when}) {fate}, and its caller was "
+        f"never told. This one was not sent. {_REPEAT}",
         details={"first_request_id": write.request_id},
     )

@@ -1,13 +1,12 @@
 """One worker's slice of one counter. Calls draw on it in memory, and wait for the store only when it runs out."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from secrets import token_hex
 from time import monotonic, time
 
 from seamreach.core.store import Store, StoreError
-from seamreach.governance.limits.quotas.counters import RECALL_WAIT_S, Counter, Request, Standing
+from seamreach.governance.limits.quotas.counters import RECALL_WAIT_S, Counter, Request, Standing, Warn
 from seamreach.governance.limits.quotas.refusals import BudgetExhausted, refusal
 
 SLICE_S = 1.0
@@ -18,7 +17,7 @@ REFUSAL_STANDS_S = 0.25
 
 
 class Account:
-    def __init__(self, counter: Counter, store: Store, on_warning: Callable[[Counter, int], None]) -> None:
+    def __init__(self, counter: Counter, store: Store, on_warning: Warn) -> None:
         self.counter = counter
         self.lease = token_hex(8)
         self.idle = 0
@@ -106,13 +105,11 @@ class Account:
         )  # fmt: skip
         self.idle = 0
         try:
-            standing = await self._store.transact(self.counter.exchange(request, time()))
+            standing = await self._store.transact(self.counter.exchange(request, time(), self._on_warning))
         except StoreError:
             # It may have been committed all the same. So a debt is still owed, and a slice is not used again.
             self.idle += min(0, request.returned)
             raise
         self.idle += standing.granted
         self.is_leased = bool(standing.granted or request.held)
-        if standing.warn_of is not None:
-            self._on_warning(self.counter, standing.warn_of)
         return standing

@@ -5,6 +5,7 @@ the worker itself ever gives a slice back. So a crash forfeits one, and nothing 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from hashlib import sha256
 
@@ -45,8 +46,10 @@ class Standing:
     granted: int = 0
     held_elsewhere: int = 0
     awaits_recall: bool = False
-    warn_of: int | None = None
-    """What has been spent, in the one answer of a period that passes the warning mark."""
+
+
+Warn = Callable[["Counter", int], Transaction[None]]
+"""Takes a counter and what it has spent, in the one transaction of a period that passes the warning mark."""
 
 
 class Counter:
@@ -72,7 +75,7 @@ class Counter:
         rows = await store.fetch("SELECT debited, drawn, refilled_at FROM quotas WHERE counter = $1", (self._key,))
         return self._refilled(rows[0] if rows else (), now)
 
-    def exchange(self, request: Request, now: float) -> Transaction[Standing]:
+    def exchange(self, request: Request, now: float, warn: Warn) -> Transaction[Standing]:
         """Takes back what the worker returns, and grants its next slice."""
         # The idle update locks the row, which puts the workers in line.
         [(*row, warned)] = yield (
@@ -96,7 +99,8 @@ class Counter:
         yield from self._update_leases(request, standing, held, now)
         spent = standing.debited - spare - held - standing.held_elsewhere
         if not warned and spent >= mark > 0:
-            warned, standing.warn_of = 1, spent
+            warned = 1
+            yield from warn(self, spent)
         yield (
             "UPDATE quotas SET debited = $2, drawn = $3, refilled_at = $4, warned = $5 WHERE counter = $1",
             (self._key, standing.debited, standing.drawn, standing.refilled_at, warned),

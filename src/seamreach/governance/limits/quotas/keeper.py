@@ -1,14 +1,13 @@
 """Looks after a worker's accounts: it answers recalls, gives back what lies idle, and forgets what is not in use."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from time import time
 
 from seamreach.core.store import Store, StoreError
 from seamreach.governance.limits.quotas.account import Account
 from seamreach.governance.limits.quotas.budgets import Budget
-from seamreach.governance.limits.quotas.counters import Counter, forget_past_periods, recalled_leases
+from seamreach.governance.limits.quotas.counters import Counter, Warn, forget_past_periods, recalled_leases
 
 ROUND_S = 0.2
 IDLE_S = 5.0
@@ -22,7 +21,7 @@ PURGE_S = 3600.0
 class Keeper:
     """Its task runs only while there are accounts."""
 
-    def __init__(self, store: Store, on_warning: Callable[[Counter, int], None]) -> None:
+    def __init__(self, store: Store, on_warning: Warn) -> None:
         self._store = store
         self._on_warning = on_warning
         self._current: dict[tuple[Budget, str], Account] = {}

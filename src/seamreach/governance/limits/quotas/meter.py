@@ -6,7 +6,7 @@ from time import monotonic, time
 from typing import Any
 
 from seamreach.core.config import Patterns
-from seamreach.core.store import Store
+from seamreach.core.store import Store, Transaction
 from seamreach.governance.limits.quotas.account import Account
 from seamreach.governance.limits.quotas.budgets import UNITS_PER_USD, Budget, budgets_of
 from seamreach.governance.limits.quotas.counters import Counter
@@ -88,9 +88,9 @@ class Meter:
 
 
 class Quotas:
-    """One for each process and store. `on_warning(text, fields)` hears once a period, on one worker, of 80% spent."""
+    """One for each process and store. `on_warning(text, fields)` joins the transaction that passes 80% of a budget."""
 
-    def __init__(self, store: Store, *, on_warning: Callable[[str, dict[str, Any]], None] | None = None) -> None:
+    def __init__(self, store: Store, *, on_warning: Callable[[str, dict[str, Any]], Transaction[None]]) -> None:
         self._keeper = Keeper(store, self._warn)
         self._on_warning = on_warning
 
@@ -118,12 +118,11 @@ class Quotas:
         """Gives back every idle slice. Close the store after this."""
         await self._keeper.aclose()
 
-    def _warn(self, counter: Counter, spent: int) -> None:
-        if self._on_warning:
-            budget = counter.budget
-            whose = {"agent": budget.scope.agent, "tenant": budget.scope.tenant, "user": counter.user or None}
-            text = f"{spent * 100 // budget.limit}% of {budget} is spent."
-            self._on_warning(text, whose | facts(counter, spent))
+    def _warn(self, counter: Counter, spent: int) -> Transaction[None]:
+        budget = counter.budget
+        whose = {"agent": budget.scope.agent, "tenant": budget.scope.tenant, "user": counter.user or None}
+        text = f"{spent * 100 // budget.limit}% of {budget} is spent."
+        return self._on_warning(text, whose | facts(counter, spent))
 
 
 def _cost(budget: Budget, usd: float | None) -> int:
