@@ -4,14 +4,13 @@ import gzip
 import socket
 import tracemalloc
 from ipaddress import ip_network
+from types import SimpleNamespace
 
 import psutil
 import pytest
 from aiohttp import web
-from aiohttp.abc import AbstractResolver
 from yarl import URL
 
-from seamreach.connectors.web.connector import WebConnector
 from seamreach.core.net import AddressGuard
 from tests.support.downstream import Answer, downstream
 from tests.support.gateway import refusal
@@ -25,24 +24,18 @@ ITEM = """<item><title>标题 {n} &amp; co</title><link>/story/{n}</link><guid i
 &lt;script&gt;x()&lt;/script&gt;</description></item>"""
 
 
-class Names(AbstractResolver):
-    """Every name leads to `address`, which is always on loopback."""
-
-    address = "127.0.0.1"
-
-    async def resolve(self, host, port=0, family=socket.AF_INET):
-        return [
-            {"hostname": host, "host": self.address, "port": port, "family": socket.AF_INET, "proto": 0, "flags": 0}
-        ]
-
-    async def close(self):
-        pass
-
-
 @pytest.fixture(autouse=True)
 def names(monkeypatch):
-    monkeypatch.setattr(WebConnector, "resolver", Names())
-    return WebConnector.resolver
+    """Every name leads to `names.address`, which is always on loopback."""
+    names, look_up = SimpleNamespace(address="127.0.0.1"), socket.getaddrinfo
+
+    def getaddrinfo(host, port, family=0, type=0, proto=0, flags=0):
+        if flags & socket.AI_NUMERICHOST:
+            return look_up(host, port, family, type, proto, flags)
+        return look_up(names.address, port, family, type, proto, socket.AI_NUMERICHOST)
+
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
+    return names
 
 
 @pytest.fixture

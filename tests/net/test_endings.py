@@ -23,12 +23,14 @@ async def http():
         yield client
 
 
-@pytest.fixture(scope="module")
-def tls():
+@pytest.fixture(scope="module", params=["direct", "fallback"])
+def tls(request):
+    """aiofastnet calls OpenSSL directly, or through `ssl` in a Python that has it built in, such as uv's."""
     authority = trustme.CA()
     server, client = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     authority.issue_cert("127.0.0.1").configure_cert(server)
     authority.configure_trust(client)
+    client._aiofastnet_force_fallback_ssl = request.param == "fallback"
     return server, client
 
 
@@ -72,8 +74,7 @@ async def test_an_answer_that_came_unasked_is_not_given_to_the_next_request(http
     async with Wire([*whole(b"first"), go, *whole(b"unasked", 408)], whole(b"second")) as wire:
         await http.fetch("GET", URL(wire.url), headers={}, limit=9)
         go.set()
-        [pool] = http._pools.values()
-        await until(lambda: any(len(protocol) for idle in pool.connector._conns.values() for protocol, _ in idle))
+        await until(lambda: wire.closed)
         assert (await http.fetch("GET", URL(wire.url), headers={}, limit=9))[1] == b"second"
 
 
@@ -88,8 +89,10 @@ async def test_closing_the_client_wakes_its_readers(http):
         response.close()
 
 
-def test_a_slow_reader_on_uvloop_gets_all_that_came_before_the_socket_ended(tls):
-    body = LONG[:600_000]  # a little more than is read before a pause
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+@pytest.mark.parametrize("size", [9, 270_000, 600_000])  # reading pauses after 256 KiB
+def test_a_slow_reader_gets_all_that_came_before_the_socket_ended(tls, run, size):
+    body = LONG[:size]
 
     def answer():
         with tls[0].wrap_socket(listener.accept()[0], server_side=True) as connection:  # it closes with no TLS alert
@@ -107,4 +110,4 @@ def test_a_slow_reader_on_uvloop_gets_all_that_came_before_the_socket_ended(tls)
             return len(read)
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        assert uvloop.run(ask()) == len(body)
+        assert run(ask()) == len(body)

@@ -64,6 +64,21 @@ async def test_a_line_break_in_a_header_is_never_sent(http, headers):
         assert wire.requests == []
 
 
+@pytest.mark.parametrize(
+    "method, path, headers", [("GET /admin", "/", {}), ("GET", "/a HTTP/1.1", {}), ("GET", "/", {"X-Admin: 1": ""})]
+)
+async def test_no_part_of_a_request_can_pass_for_another(http, method, path, headers):
+    async with Wire(whole(b"")) as wire:
+        with pytest.raises(ValueError, match="control character"):
+            await http.send(method, URL(wire.url + path, encoded=True), headers=headers)
+
+
+async def test_only_the_body_decides_the_framing(http):
+    async with Wire(whole(b"")) as wire:
+        await get(http, wire, "POST", headers={"content-length": "1", "Transfer-Encoding": "chunked"}, body=b"four")
+    assert wire.requests[0].endswith(b"Content-Length: 4\r\n\r\nfour") and b"chunked" not in wire.requests[0]
+
+
 @pytest.mark.parametrize("method", ["GET", "PUT", "DELETE", "POST"])
 @pytest.mark.parametrize("ending", [CLOSE, RESET])
 async def test_a_request_that_dies_on_a_reused_connection_is_not_sent_again(http, method, ending):

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from yarl import URL
 
 from seamreach.connectors.mcp.numbers import exact_result, with_exact_arguments
-from seamreach.core.net import READ_ERRORS, HttpClient, NetworkError, Response, interrupted, retry_after_ms
+from seamreach.core.net import HttpClient, NetworkError, Response, retry_after_ms
 from seamreach.core.secrets import SecretError
 from seamreach.llm.wire.sse import SseFramer
 from seamreach.reach.identities.identity import Identity
@@ -123,19 +123,18 @@ class _Body(httpx2.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size, pieces = 0, []
         framer = SseFramer() if self.response.content_type == "text/event-stream" else None
-        try:
-            while piece := await self.response.content.readany():
-                if (size := size + len(piece)) > self.max_bytes:
-                    raise httpx2.ReadError(f"its answer is over {self.max_bytes} bytes")
-                if framer:
-                    self.exchange.latest = framer.feed(piece) or self.exchange.latest
-                else:
-                    pieces.append(piece)
-                yield piece
-            if not framer:
-                self.exchange.latest = [b"".join(pieces)]
-        except READ_ERRORS as error:
-            raise httpx2.ReadError(str(interrupted(error, self.response.url))) from None
+        while piece := await self.response.read_next():
+            if (size := size + len(piece)) > self.max_bytes:
+                raise httpx2.ReadError(f"its answer is over {self.max_bytes} bytes")
+            if framer:
+                self.exchange.latest = framer.feed(piece) or self.exchange.latest
+            else:
+                pieces.append(piece)
+            yield piece
+        if self.response.error:
+            raise httpx2.ReadError(str(self.response.error))
+        if not framer:
+            self.exchange.latest = [b"".join(pieces)]
 
     async def aclose(self) -> None:
         self.client.close_soon(self.response, LINGER_S)

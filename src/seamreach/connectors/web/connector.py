@@ -2,10 +2,9 @@
 
 from importlib.util import find_spec
 from ipaddress import ip_network
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
-from aiohttp.abc import AbstractResolver
 
 from seamreach.connectors.ready_made import adjusted
 from seamreach.connectors.web.download import download, web_url
@@ -57,8 +56,6 @@ class WebSettings(ConnectorSettings, frozen=True, kw_only=True):
 class WebConnector(BaseConnector):
     Settings = WebSettings
     settings: WebSettings
-    resolver: ClassVar[AbstractResolver | None] = None
-    """A subclass may replace the system's DNS."""
 
     def __init__(self, name: str, settings: WebSettings, resources: Resources) -> None:
         super().__init__(name, settings, resources)
@@ -66,7 +63,7 @@ class WebConnector(BaseConnector):
             if not find_spec(module):  # only the workers load them
                 import_extra(module, extra="web")
         guard = AddressGuard(map(ip_network, settings.allow_private))
-        self._client = HttpClient(keepalive_s=4.0, resolver=self.resolver, guard=guard)
+        self._client = HttpClient(keepalive_s=4.0, guard=guard)
         self._feed = f"{name}.feed.read"
         self._max_bytes = min(settings.max_text_bytes, settings.max_result_bytes // 2)
 

@@ -1,11 +1,9 @@
-"""Keeps a client on the public internet, by judging the address of each socket just before it connects."""
+"""Keeps a client on the public internet, by judging each address just before a socket connects to it."""
 
-import errno
-import socket
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 
-from aiohttp import AddrInfoType
+from seamreach.core.net.transport import NetworkError
 
 _GLOBAL_UNICAST = IPv6Network("2000::/3")
 _NAT64 = IPv6Network("64:ff9b::/96")
@@ -13,9 +11,8 @@ _NAT64 = IPv6Network("64:ff9b::/96")
 _ALSO_INTERNAL = (IPv4Network("192.0.0.0/24"), IPv4Network("168.63.129.16/32"))
 
 
-class AddressRefused(PermissionError):
-    def __init__(self) -> None:
-        super().__init__(errno.EACCES, "its address is private, local or reserved")
+class GuardError(NetworkError):
+    """The client's `AddressGuard` refused every address of the host."""
 
 
 class AddressGuard:
@@ -30,13 +27,6 @@ class AddressGuard:
         except ValueError:
             return False
         return _is_public(address) or any(address in network for network in self._allowed)
-
-    def open_socket(self, target: AddrInfoType) -> socket.socket:
-        """Literals, cached names and fresh DNS answers all pass here, so nothing can change after the check."""
-        family, kind, protocol, _, address = target
-        if not self.permits(str(address[0])):
-            raise AddressRefused
-        return socket.socket(family, kind, protocol)
 
 
 def _destination(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:

@@ -1,54 +1,34 @@
-"""A pooled HTTP client that sends each request once: no silent resend, no cookies, no redirects.
-
-It uses aiohttp's connector with no `ClientSession`, which is where those three live. So a failure to connect is known
-to have sent nothing.
-"""
+"""The built-in `Transport`: a pooled HTTP/1.1 client with no silent resend, no cookies and no redirects."""
 
 import asyncio
 import ssl
 from collections.abc import AsyncGenerator, Mapping
-from functools import lru_cache, partial
-from typing import NamedTuple
-from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
-from weakref import WeakSet
 
-import aiohttp
-from aiohttp.abc import AbstractResolver
 from yarl import URL
 
-from seamreach.core.net.addresses import AddressGuard
-from seamreach.core.net.exchange import Response, exchange
-from seamreach.core.net.failures import READ_ERRORS, interrupted, not_connected
-from seamreach.core.net.handler import MendedHandler
+from seamreach.core.net.addresses import AddressGuard, GuardError
+from seamreach.core.net.compression import ACCEPT_ENCODING, decompressed
+from seamreach.core.net.dialing import Destination, Dialer, EnvironmentProxies, basic_credentials
+from seamreach.core.net.http1 import request_head
+from seamreach.core.net.pool import Pool
+from seamreach.core.net.transport import NetworkError, Response, read_at_most
 
-MAX_ORIGINS = 1024
-
-_OriginKey = tuple[str, str, ssl.SSLContext | None]
-
-
-class _Pool(NamedTuple):
-    connector: aiohttp.TCPConnector
-    origins: dict[_OriginKey, aiohttp.ClientRequest]
-    """For each, a request that is never sent. It says how to connect, and holds the headers that all have."""
-    lingering: WeakSet[Response]
-    lifetime: AsyncGenerator[object, None]
+MAX_DESTINATIONS = 1024
 
 
 class HttpClient:
-    """Opens its pool on first use, in whichever event loop is running. The pool closes when that loop ends.
+    """Sends HTTP requests. It opens a pool in each event loop that uses it, which closes when that loop ends.
 
     A connection is reused for `keepalive_s` after its last request. `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`
-    are read once, here. A client with a `guard` ignores them, as a proxy would choose the address itself.
+    are read once, here. A client with a `guard` uses no proxy, as a proxy would choose the address itself.
     """
 
-    def __init__(
-        self, *, keepalive_s: float = 15.0, resolver: AbstractResolver | None = None, guard: AddressGuard | None = None
-    ) -> None:
+    def __init__(self, *, keepalive_s: float = 15.0, guard: AddressGuard | None = None) -> None:
         self._keepalive_s = keepalive_s
-        self._resolver = resolver
-        self._open_socket = guard.open_socket if guard else None
-        self._proxies = {} if guard else getproxies_environment()
-        self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
+        self._guard = guard
+        self._proxies = None if guard else EnvironmentProxies()
+        self._destinations: dict[tuple[str, str, ssl.SSLContext | None, URL | None], Destination] = {}
+        self._loops: dict[asyncio.AbstractEventLoop, tuple[Dialer, AsyncGenerator[None, None]]] = {}
 
     async def send(
         self,
@@ -59,23 +39,27 @@ class HttpClient:
         body: bytes | None = None,
         connect_timeout_s: float | None = None,
         tls: ssl.SSLContext | None = None,
+        proxy: URL | None = None,
     ) -> Response:
-        """Returns once the headers are in, or raises `NetworkError`. The caller must `close()` the response.
-
-        A response that was read to its end has already given its connection back, so closing it costs nothing.
-        """
-        pool = self._pools.get(asyncio.get_running_loop()) or await self._open_pool()
-        try:
-            origin = pool.origins.get(key := (url.scheme, url.raw_authority, tls)) or self._add_origin(pool, key)
-            connection = await pool.connector.connect(origin, [], _connect_timeout(connect_timeout_s))
-        except READ_ERRORS as error:
-            raise not_connected(error, url) from error
+        """See `Transport.send`. Raises `ValueError`, with nothing sent, for a header that could end its line."""
+        dialer, _ = self._loops.get(asyncio.get_running_loop()) or await self._open_pool()
+        if not (destination := self._destinations.get(key := (url.scheme, url.raw_authority, tls, proxy))):
+            if len(self._destinations) >= MAX_DESTINATIONS:
+                self._destinations.clear()
+            destination = self._destinations[key] = self._destination(url, tls, proxy)
         target = url.raw_path_qs
-        if origin.proxy and url.scheme == "http":
-            target = f"{url.origin()}{target}"
-        sent = origin.headers.copy()
-        sent.update(headers)
-        return await exchange(connection, method, url, target, sent, body)
+        if destination.proxy and url.scheme == "http":
+            target = f"{destination.origin}{target}"
+        connection = dialer.pool.take(destination) or await dialer.connect(destination, connect_timeout_s)
+        try:
+            response = connection.request(
+                method, url, request_head(method, target, destination.headers, headers, body), body
+            )
+        except BaseException:
+            connection.close()
+            raise
+        await response.wait_for_headers()
+        return decompressed(response)
 
     async def fetch(
         self,
@@ -86,83 +70,67 @@ class HttpClient:
         limit: int,
         body: bytes | None = None,
         connect_timeout_s: float | None = None,
+        tls: ssl.SSLContext | None = None,
+        proxy: URL | None = None,
     ) -> tuple[Response, bytes, bool]:
         """`send` and `read_at_most` in one. The response comes closed."""
-        response = await self.send(method, url, headers=headers, body=body, connect_timeout_s=connect_timeout_s)
+        response = await self.send(
+            method, url, headers=headers, body=body, connect_timeout_s=connect_timeout_s, tls=tls, proxy=proxy
+        )
         try:
             return response, *await read_at_most(response, limit)
         finally:
             response.close()
 
     def close_soon(self, response: Response, seconds: float) -> None:
-        """For a body whose last bytes may trail what was wanted. If they come, its connection is reused."""
-        loop = asyncio.get_running_loop()
-        if not response.content.is_eof() and (pool := self._pools.get(loop)):
-            pool.lingering.add(response)
-            loop.call_later(seconds, response.close)
-        else:
-            response.close()
+        response.close_soon(seconds)
 
     async def aclose(self) -> None:
-        if pool := self._pools.pop(asyncio.get_running_loop(), None):
-            await pool.lifetime.aclose()
+        """Closes this event loop's connections. A later request opens new ones."""
+        if opened := self._loops.pop(asyncio.get_running_loop(), None):
+            await opened[1].aclose()
 
-    async def _open_pool(self) -> _Pool:
-        connector = aiohttp.TCPConnector(
-            limit=0, keepalive_timeout=self._keepalive_s, resolver=self._resolver, socket_factory=self._open_socket
-        )
-        loop, lingering = asyncio.get_running_loop(), WeakSet[Response]()
-        connector._factory = partial(MendedHandler, loop=loop)  # type: ignore[assignment]
-        for other in list(self._pools):  # in place, as loops in other threads may be adding theirs
+    async def _open_pool(self) -> tuple[Dialer, AsyncGenerator[None, None]]:
+        for other in list(self._loops):  # in place, as loops in other threads may be adding theirs
             if other.is_closed():
-                self._pools.pop(other, None)
-        pool = self._pools[loop] = _Pool(connector, {}, lingering, _closing_with_the_loop(connector, lingering))
-        await anext(pool.lifetime)
-        return pool
+                self._loops.pop(other, None)
+        pool = Pool(self._keepalive_s)
+        opened = self._loops[pool.loop] = Dialer(pool, self._guard), _closing_with_the_loop(pool)
+        await anext(opened[1])
+        return opened
 
-    def _add_origin(self, pool: _Pool, key: _OriginKey) -> aiohttp.ClientRequest:
-        scheme, authority, tls = key
-        if scheme not in ("http", "https"):
-            raise aiohttp.InvalidURL(scheme)
-        if len(pool.origins) >= MAX_ORIGINS:
-            pool.origins.clear()
-        url, loop = URL.build(scheme=scheme, authority=authority, encoded=True), asyncio.get_running_loop()
-        pool.origins[key] = aiohttp.ClientRequest(
-            "GET", url, headers={"User-Agent": "seamreach"}, loop=loop, proxy=self._proxy_for(url), ssl=tls or True
-        )
-        return pool.origins[key]
+    def _destination(self, url: URL, tls: ssl.SSLContext | None, proxy: URL | None) -> Destination:
+        if not _is_http(url):
+            raise NetworkError("the address is not an http:// or https:// URL with a host", sent=False)
+        if self._proxies:
+            proxy = proxy or self._proxies.proxy_for(url)
+        elif proxy:
+            raise GuardError(f"{url.origin()} is refused: its address cannot be checked through a proxy", sent=False)
+        if proxy and not _is_http(proxy):
+            raise NetworkError("the proxy's address is not an http:// or https:// URL with a host", sent=False)
+        headers = {
+            "Host": url.host_port_subcomponent or "",
+            "User-Agent": "seamreach",
+            "Accept": "*/*",
+            "Accept-Encoding": ACCEPT_ENCODING,
+            **basic_credentials("Authorization", url),
+        }
+        if proxy and url.scheme == "http":  # inside a tunnel, the header would reach the server
+            headers |= basic_credentials("Proxy-Authorization", proxy)
+        return Destination(url.origin(), tls, proxy, headers)
 
-    def _proxy_for(self, url: URL) -> URL | None:
-        proxy: str | None = self._proxies.get(url.scheme)
-        if not proxy or proxy_bypass_environment(f"{url.host}:{url.port}", self._proxies):
-            return None
-        return URL(proxy if "://" in proxy else f"http://{proxy}")
 
-
-async def read_at_most(response: Response, limit: int) -> tuple[bytes, bool]:
-    """Returns up to `limit` bytes of the body, and whether they are all of it. Raises `NetworkError`."""
-    content, pieces, size = response.content, [], 0
+def _is_http(url: URL) -> bool:
     try:
-        while size <= limit and not content.at_eof():
-            pieces.append(piece := await content.readany())
-            size += len(piece)
-    except READ_ERRORS as error:
-        raise interrupted(error, response.url) from error
-    return b"".join(pieces)[:limit], size <= limit
+        return url.scheme in ("http", "https") and bool(url.raw_host and url.port)
+    except ValueError:  # a URL that was built as already encoded is checked only now
+        return False
 
 
-async def _closing_with_the_loop(
-    connector: aiohttp.TCPConnector, lingering: WeakSet[Response]
-) -> AsyncGenerator[object, None]:
+async def _closing_with_the_loop(pool: Pool) -> AsyncGenerator[None, None]:
     # A loop closes its async generators when it ends, and when they are collected: nothing else gets that notice.
-    async with connector:
-        try:
-            yield None
-        finally:
-            for response in list(lingering):
-                response.close()
-
-
-@lru_cache(maxsize=64)
-def _connect_timeout(seconds: float | None) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(total=None, connect=seconds)
+    try:
+        yield
+    finally:
+        pool.close()
+        await asyncio.sleep(0)  # the sockets close on the loop's next turn

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from seamreach.core.errors import ConfigError, SeamreachError
-from seamreach.core.net import READ_ERRORS, HttpClient, Response, base_url, read_at_most
+from seamreach.core.net import HttpClient, Response, base_url, read_at_most
 from seamreach.core.store.board import Board, Entry
 from seamreach.core.store.interface import ReadSecret, StoreError
 from seamreach.core.store.settings import EtcdSettings
@@ -74,12 +74,12 @@ class EtcdBoard(Board):
             while monotonic() < until and not self._must_read_again:
                 try:
                     async with asyncio.timeout(0.5):
-                        data = await response.content.readany()
+                        data = await response.read_next()
                 except TimeoutError:
                     continue
                 *lines, unread = (unread + data).split(b"\n")
                 if not data:
-                    raise StoreError("etcd ended the watch")
+                    raise response.error or StoreError("etcd ended the watch")
                 if not all(self._read_events(msgspec.json.decode(line)) for line in lines if line.strip()):
                     return
 
@@ -128,7 +128,7 @@ class EtcdBoard(Board):
                 response.close()
         except StoreError:
             raise
-        except (SeamreachError, ValueError, KeyError, *READ_ERRORS) as error:
+        except (SeamreachError, ValueError, KeyError, TimeoutError) as error:
             self._token = None  # it may have expired
             if url is self._urls[0]:
                 self._urls.append(self._urls.pop(0))

@@ -9,7 +9,7 @@ from tempfile import NamedTemporaryFile
 from typing import Any
 
 from seamreach.core.errors import SeamreachError
-from seamreach.core.net import READ_ERRORS, Response
+from seamreach.core.net import NetworkError, Response
 from seamreach.reach.errors import ReachError
 
 
@@ -23,9 +23,11 @@ def export_id(export: str | Mapping[str, Any]) -> str:
 
 async def pieces_of(response: Response, *, silence_s: float) -> AsyncIterator[bytes]:
     try:
-        while piece := await asyncio.wait_for(response.content.readany(), silence_s):
+        while piece := await asyncio.wait_for(response.read_next(), silence_s):
             yield piece
-    except READ_ERRORS as error:  # a timeout is one
+        if response.error:
+            raise response.error
+    except (NetworkError, TimeoutError) as error:
         raise ReachError("degraded", "The download was cut short. Fetch it again.", retryable=True) from error
 
 

@@ -1,0 +1,171 @@
+"""Opens a connection to a server: the choice of proxy, DNS, the address guard, TCP, a tunnel and TLS."""
+
+import asyncio
+import os
+import socket
+import ssl
+from base64 import b64encode
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from ipaddress import ip_address, ip_network
+
+import aiofastnet
+from aiohappyeyeballs import AddrInfoType, start_connection
+from yarl import URL
+
+from seamreach.core.net.addresses import AddressGuard, GuardError
+from seamreach.core.net.http1 import request_head
+from seamreach.core.net.pool import Connection, Pool
+from seamreach.core.net.tls import client_tls
+from seamreach.core.net.transport import NetworkError
+
+DNS_CACHE_S = 10.0
+NEXT_ADDRESS_S = 0.25
+"""How long one of a host's addresses is tried alone, before the next is tried beside it (RFC 8305)."""
+
+
+@dataclass(frozen=True, eq=False)
+class Destination:
+    """A server and the way to it. Only requests to the same destination share connections."""
+
+    origin: URL
+    tls: ssl.SSLContext | None
+    proxy: URL | None
+    headers: dict[str, str]
+    """The headers that each request has unless it gives its own."""
+
+
+class EnvironmentProxies:
+    """`HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`, as they were when this was made. Lower-case names come first."""
+
+    def __init__(self) -> None:
+        self._variables = {
+            kind: os.environ.get(f"{kind}_proxy", os.environ.get(f"{kind.upper()}_PROXY", ""))
+            for kind in ("http", "https", "no")
+        }
+
+    def proxy_for(self, url: URL) -> URL | None:
+        proxy, exempt = self._variables[url.scheme], self._variables["no"].lower().replace(",", " ").split()
+        if not proxy or any(_covers(entry, url) for entry in exempt):
+            return None
+        try:
+            return URL(proxy if "://" in proxy else f"http://{proxy}")
+        except ValueError:
+            raise NetworkError(f"{url.scheme.upper()}_PROXY is not a URL", sent=False) from None
+
+
+def _covers(entry: str, url: URL) -> bool:
+    """An entry of `NO_PROXY` is `*`, an address, a CIDR block, or a domain with its subdomains and perhaps a port."""
+    with suppress(ValueError):
+        return ip_address(url.host or "") in ip_network(entry.strip("[]"), strict=False)
+    names = (url.host, url.raw_host, f"{url.host_subcomponent}:{url.port}")
+    return entry == "*" or any(f".{name}".endswith(f".{entry.lstrip('*.')}") for name in names)
+
+
+def basic_credentials(header: str, url: URL) -> dict[str, str]:
+    """The user name and password of `url` as a header, if it has them."""
+    if not (url.user or url.password):
+        return {}
+    return {header: "Basic " + b64encode(f"{url.user or ''}:{url.password or ''}".encode()).decode()}
+
+
+class Dialer:
+    """Opens the connections of one pool. A failure here is known to have sent nothing of the request."""
+
+    def __init__(self, pool: Pool, guard: AddressGuard | None) -> None:
+        self.pool = pool
+        self._guard = guard
+        self._lookups: dict[tuple[str, int | None], asyncio.Task[Sequence[AddrInfoType]]] = {}
+
+    async def connect(self, destination: Destination, timeout_s: float | None) -> Connection:
+        origin = destination.origin
+        try:
+            async with asyncio.timeout(timeout_s):
+                if destination.proxy and origin.scheme == "https":
+                    connection = await self._tunnel(destination.proxy, destination)
+                else:
+                    connection = await self._open(destination.proxy or origin, destination)
+        except TimeoutError as error:
+            raise NetworkError(f"connecting to {origin} timed out", sent=False, timed_out=True) from error
+        except (OSError, ValueError) as error:
+            way = " through the proxy" if destination.proxy else ""
+            raise NetworkError(f"cannot connect to {origin}{way}: {_reason(error)}", sent=False) from error
+        if self.pool.is_closed or connection.transport.is_closing():
+            connection.close()
+            raise NetworkError(f"cannot connect to {origin}: the connection closed while it was set up", sent=False)
+        connection.key = destination
+        return connection
+
+    async def _open(self, server: URL, destination: Destination) -> Connection:
+        pool = self.pool
+        tls = (destination.tls or _system_tls()) if server.scheme == "https" else None
+        addresses = await self._resolve(server.raw_host or "", server.port)
+        if guard := self._guard:  # the socket connects to these very addresses, so nothing changes after the check
+            addresses = [address for address in addresses if guard.permits(str(address[4][0]))]
+            if not addresses:
+                raise GuardError(f"{server} is refused: its address is private, local or reserved", sent=False)
+        connection, name = Connection(pool), _certified_name(server) if tls else None
+        opened = await start_connection(addresses, happy_eyeballs_delay=NEXT_ADDRESS_S)
+        await aiofastnet.create_connection(pool.loop, lambda: connection, sock=opened, ssl=tls, server_hostname=name)
+        return connection
+
+    async def _tunnel(self, proxy: URL, destination: Destination) -> Connection:
+        origin, connection = destination.origin, await self._open(proxy, destination)
+        try:
+            target = f"{origin.host_subcomponent}:{origin.port}"
+            head = request_head("CONNECT", target, {"Host": target}, basic_credentials("Proxy-Authorization", proxy))
+            response = connection.request("CONNECT", origin, head)
+            with suppress(NetworkError):
+                await response.wait_for_headers()
+            if not 200 <= response.status < 300 or connection.transport.is_closing():
+                answer = f"HTTP {response.status}" if response.status else "it gave no answer"
+                raise NetworkError(f"the proxy refused to connect to {origin} ({answer})", sent=False)
+            tls, name = destination.tls or _system_tls(), _certified_name(origin)
+            connection.transport = await aiofastnet.start_tls(
+                self.pool.loop, connection.transport, connection, tls, server_hostname=name
+            )
+        except BaseException:
+            connection.close()
+            self.pool.connections.discard(connection)  # a failed handshake does not tell the connection
+            raise
+        return connection
+
+    async def _resolve(self, host: str, port: int | None) -> Sequence[AddrInfoType]:
+        """A burst of new connections to one host shares one lookup, as each would wait for a thread."""
+        with suppress(socket.gaierror):
+            return socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
+        loop, key = self.pool.loop, (host, port)
+
+        def forget(lookup: asyncio.Task[Sequence[AddrInfoType]]) -> None:
+            has_failed = lookup.cancelled() or lookup.exception()
+            loop.call_later(0 if has_failed else DNS_CACHE_S, self._lookups.pop, key)
+
+        if key not in self._lookups:
+            asking = loop.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_ADDRCONFIG)
+            self._lookups[key] = loop.create_task(asking)
+            self._lookups[key].add_done_callback(forget)
+        return await asyncio.shield(self._lookups[key])
+
+
+@cache
+def _system_tls() -> ssl.SSLContext:
+    context = client_tls()
+    context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
+def _certified_name(url: URL) -> str:
+    return (url.raw_host or "").rstrip(".")
+
+
+def _reason(error: OSError | ValueError) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        reason = getattr(error, "verify_message", "it failed verification")
+        return f"its certificate is not trusted ({reason}). For a private CA, set SSL_CERT_FILE"
+    if isinstance(error, ssl.SSLError):
+        return "the TLS handshake failed; the server may speak plain http://"
+    if isinstance(error, socket.gaierror | ValueError):  # the second is for a name that DNS or TLS cannot hold
+        return "the host name does not resolve"
+    return os.strerror(error.errno).lower() if error.errno and error.errno > 0 else "no connection"

@@ -1,0 +1,178 @@
+"""The open connections of one event loop. Each carries one request at a time, and waits in the pool between them."""
+
+import asyncio
+from collections.abc import Hashable
+from time import monotonic
+
+from yarl import URL
+
+from seamreach.core.net.http1 import ResponseParser, has_no_length
+from seamreach.core.net.transport import NetworkError, Response
+
+MAX_UNREAD_BYTES = 256 * 1024
+"""A socket is not read while its response holds more than this for a slow reader."""
+
+
+class Pool:
+    """Keeps each idle connection for `keepalive_s`, under a key that says where it leads."""
+
+    def __init__(self, keepalive_s: float) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.connections: set[Connection] = set()
+        self.is_closed = False
+        self._keepalive_s = keepalive_s
+        self._idle: dict[Hashable, list[tuple[float, Connection]]] = {}
+        """Each connection comes after the time when it expires, and the newest is last."""
+        self._sweep: asyncio.TimerHandle | None = None
+
+    def take(self, key: Hashable) -> "Connection | None":
+        idle = self._idle.get(key)
+        while idle:
+            expires, connection = idle.pop()
+            if monotonic() < expires and not connection.transport.is_closing():
+                return connection
+            connection.close()
+        return None
+
+    def put(self, key: Hashable, connection: "Connection") -> None:
+        self._idle.setdefault(key, []).append((monotonic() + self._keepalive_s, connection))
+        if self._sweep is None:
+            self._sweep = self.loop.call_later(self._keepalive_s, self._close_expired)
+
+    def close(self) -> None:
+        self.is_closed = True
+        if self._sweep:
+            self._sweep.cancel()
+        for connection in list(self.connections):
+            connection.close()
+
+    def _close_expired(self) -> None:
+        now, before, self._idle = monotonic(), self._idle, {}
+        for key, idle in before.items():
+            for expires, connection in idle:
+                if now < expires:
+                    self._idle.setdefault(key, []).append((expires, connection))
+                else:
+                    connection.close()
+        self._sweep = self.loop.call_later(self._keepalive_s, self._close_expired) if self._idle else None
+
+
+class Connection(asyncio.Protocol):
+    """One socket to a server. It returns to the pool after a whole response, and closes after any other."""
+
+    transport: asyncio.Transport
+
+    def __init__(self, pool: Pool) -> None:
+        self.key: Hashable | None = None
+        """Where the pool keeps it. It has none until it is set up, which may take a request to a proxy."""
+        self._pool = pool
+        self._parser = ResponseParser()
+        self._response: StreamedResponse | None = None
+
+    def request(self, method: str, url: URL, head: bytes, body: bytes | None = None) -> "StreamedResponse":
+        """Writes a request. From here on, the server may have seen it."""
+        response = self._response = StreamedResponse(url, self, self._pool.loop)
+        self._parser.expect(response, method)
+        self.transport.writelines((head, body) if body else (head,))
+        return response
+
+    def close(self, problem: str | None = None) -> None:
+        """Ends the connection at once. A response that is still arriving fails, with what the server did wrong."""
+        if response := self._response:
+            self._response, origin = None, response.url.origin()
+            broke = f"the connection to {origin} broke before the answer was complete"
+            response.end(NetworkError(f"{origin} sent {problem}" if problem else broke, sent=True))
+        self.transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = transport  # type: ignore[assignment]  # aiofastnet's transports are not asyncio's subclasses
+        self._pool.connections.add(self)
+
+    def data_received(self, data: bytes) -> None:
+        response, parser = self._response, self._parser
+        if response is None:  # an answer that came unasked would pass for that of the next request
+            return self.close()
+        response.feed(parser.feed(data))
+        if parser.is_complete:
+            self._response = None
+            response.end()
+            if self.key is None and not parser.problem:
+                return None
+            # Bytes that are still to be written mean that the server answered without hearing the request out.
+            if parser.keeps_alive and not parser.problem and not self.transport.get_write_buffer_size():
+                return self._pool.put(self.key, self)
+            return self.close()
+        return self.close(parser.problem) if parser.problem else None
+
+    def eof_received(self) -> None:
+        if (response := self._response) and response.status and has_no_length(response):
+            self._response, response.ended_by_close = None, True
+            response.end()
+        self.close()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._pool.connections.discard(self)
+        if exc is None:  # many servers end TLS without announcing it, and then this is the only notice
+            self.eof_received()
+        else:
+            self.close()
+
+
+class StreamedResponse(Response):
+    """A response that its connection fills in as bytes arrive. Its status is 0 until the headers are in."""
+
+    def __init__(self, url: URL, connection: Connection, loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__(url, 0)
+        self._connection: Connection | None = connection
+        self._loop = loop
+        self._pieces: list[bytes] = []
+        self._size = 0
+        self._waiter: asyncio.Future[None] | None = None
+
+    async def wait_for_headers(self) -> None:
+        try:
+            while self._connection and not self.status:
+                self._waiter = self._loop.create_future()
+                await self._waiter
+        except BaseException:
+            self.close()
+            raise
+        if self.error and not self.status:
+            raise self.error
+
+    async def read_next(self) -> bytes:
+        pieces = self._pieces
+        while not pieces and self._connection:
+            self._waiter = self._loop.create_future()
+            await self._waiter
+        data = b"".join(pieces)
+        pieces.clear()
+        self._size = 0
+        if len(data) > MAX_UNREAD_BYTES and self._connection:
+            self._connection.transport.resume_reading()
+        return data
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+    def close_soon(self, seconds: float) -> None:
+        if self._connection:
+            self._loop.call_later(seconds, self.close)
+
+    def feed(self, data: bytes) -> None:
+        """Takes more of the body, or nothing if only headers have arrived."""
+        if data:
+            self._pieces.append(data)
+            self._size += len(data)
+            if self._size > MAX_UNREAD_BYTES and self._connection:
+                self._connection.transport.pause_reading()
+        if (waiter := self._waiter) and not waiter.done():
+            waiter.set_result(None)
+
+    def end(self, error: NetworkError | None = None) -> None:
+        """Lets go of the connection. What has arrived can still be read."""
+        if self._size > MAX_UNREAD_BYTES and self._connection and not error:
+            self._connection.transport.resume_reading()
+        self._connection, self.error = None, error
+        self.feed(b"")
