@@ -111,6 +111,7 @@ def settle(
 
 def _decide(identifier: str, verdict: "Verdict", note: str | None, options: _Options) -> None:
     from seamreach.cli.terminal import print_json, run, say
+    from seamreach.governance.access.operators import Operator
     from seamreach.reach.writes.inbox import MAX_NOTE, Ruling
     from seamreach.runtime.operations.changes import Author
 
@@ -119,7 +120,7 @@ def _decide(identifier: str, verdict: "Verdict", note: str | None, options: _Opt
             if isinstance(inbox, _RemoteInbox):
                 return await inbox.decide(identifier, Ruling(verdict, note))
             author = Author.local()
-            return await inbox.decide(identifier, Ruling(verdict, note), operator=author.name, via=author.via)
+            return await inbox.decide(identifier, Ruling(verdict, note), Operator(author.name, "admin"), via=author.via)
 
     if note and len(note) > MAX_NOTE:
         raise SeamreachError(f"a note may hold {MAX_NOTE:,} characters. Shorten it.")

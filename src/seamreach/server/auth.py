@@ -21,7 +21,7 @@ async def require_agent(scope: Scope, snapshot: Snapshot, body: bytes = b"") -> 
     """`body` matters only if the request `is_signed`. Call this once for a request: a signature works only once."""
     directory = snapshot.directory
     try:
-        if key := _key(scope):
+        if key := key_in(scope):
             caller = await directory.authenticate(key)
         elif is_signed(scope):
             root = snapshot.config.runtime.server.public_root
@@ -38,7 +38,7 @@ async def require_agent(scope: Scope, snapshot: Snapshot, body: bytes = b"") -> 
 
 
 async def require_operator(scope: Scope, directory: Directory, at_least: Level = "viewer") -> Operator:
-    if not (key := _key(scope)):
+    if not (key := key_in(scope)):
         raise ReachError("unauthenticated", _NO_KEY)
     try:
         operator = await directory.authenticate(key, as_operator=True)
@@ -56,7 +56,7 @@ def is_signed(scope: Scope) -> bool:
     return b"signature-input" in headers_of(scope)
 
 
-def _key(scope: Scope) -> bytes:
+def key_in(scope: Scope) -> bytes:
     headers = headers_of(scope)
     if (authorization := headers.get(b"authorization", b""))[:7].lower() == b"bearer ":
         return authorization[7:].strip()

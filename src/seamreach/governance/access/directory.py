@@ -15,8 +15,8 @@ from seamreach.governance.access.errors import CredentialError, UnverifiableErro
 from seamreach.governance.access.keyring import Holder, Keyring
 from seamreach.governance.access.keys import KeyInfo, KeyStore
 from seamreach.governance.access.oidc import KEYS_FRESH_S, OidcProvider, Subject, claimed_issuer
-from seamreach.governance.access.operators import Level, Operator
-from seamreach.governance.access.settings import DEFAULT_TENANT, KEY_CALLER, AccessSettings, AgentSettings
+from seamreach.governance.access.operators import KEY_CALLER, Level, Operator
+from seamreach.governance.access.settings import DEFAULT_TENANT, AccessSettings, AgentSettings
 from seamreach.governance.access.signatures import SignatureChecker
 
 MAX_REMEMBERED = 4096
@@ -65,7 +65,7 @@ class Directory:
             )
         subject = await self._subject(key, digest)
         if as_operator and subject.level:
-            return Operator(subject.name, subject.level)
+            return Operator(subject.name, subject.level, subject.aliases)
         caller = self._with_roles(subject.name, subject.tenant, subject.roles)
         caller.redactor.add(key.rpartition(b".")[2].decode(), owner="token")  # the rest is no use without it
         return caller

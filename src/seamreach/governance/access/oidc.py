@@ -15,8 +15,8 @@ from seamreach.core.errors import ConfigError, KeyPath, SeamreachError, import_e
 from seamreach.core.net import HttpClient, NetworkError, base_url
 from seamreach.core.secrets.flight import Flight
 from seamreach.governance.access.errors import CredentialError, UnverifiableError
-from seamreach.governance.access.operators import LEVELS, Level
-from seamreach.governance.access.settings import OIDC_CALLER, OidcSettings
+from seamreach.governance.access.operators import LEVELS, OIDC_CALLER, Level
+from seamreach.governance.access.settings import OidcSettings
 
 KEYS_FRESH_S = 300.0
 # Anyone can send a token with a made-up key id.
@@ -26,6 +26,7 @@ PATIENCE_S = 0.5
 CLOCK_SKEW_S = 30
 MAX_DOCUMENT_BYTES = 1_000_000
 
+_NAME_CLAIMS = ("email", "preferred_username", "upn")
 _logger = logging.getLogger("seamreach.access")
 
 
@@ -37,6 +38,7 @@ class Subject:
     """In the order of the config."""
     level: Level | None
     expires_at: float
+    aliases: tuple[str, ...]
 
 
 class _Discovery(msgspec.Struct):
@@ -115,6 +117,7 @@ class OidcProvider:
             tuple(dict.fromkeys(roles)),
             max(levels, key=LEVELS.index, default=None),
             float(claims["exp"]),
+            tuple(claims[name] for name in _NAME_CLAIMS if isinstance(claims.get(name), str)),
         )
 
     async def _key(self, key_id: str | None, algorithm: str) -> Any:

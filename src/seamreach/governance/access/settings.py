@@ -7,7 +7,7 @@ from msgspec import field
 from seamreach.core.config import Section
 from seamreach.core.errors import ConfigError
 from seamreach.core.secrets.settings import VaultSettings
-from seamreach.governance.access.operators import Level
+from seamreach.governance.access.operators import RESERVED_PREFIXES, Level
 from seamreach.governance.access.policies import PolicySettings
 from seamreach.governance.limits.settings import BudgetSettings
 
@@ -16,9 +16,6 @@ Effect = Literal["read", "idempotent", "write"]
 TokenAlgorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
 
 DEFAULT_TENANT = "default"
-KEY_CALLER, OIDC_CALLER = "key:", "oidc:"
-RESERVED_PREFIXES = (KEY_CALLER, OIDC_CALLER)
-"""These start the names of callers that are not in the config, and no others."""
 
 
 class AdminSettings(Section, frozen=True):

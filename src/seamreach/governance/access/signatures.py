@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import lru_cache
 from hashlib import sha256
+from hmac import compare_digest
 from secrets import token_urlsafe
 from types import ModuleType
 from typing import Any
@@ -105,6 +107,15 @@ class SignatureChecker:
         if not await self._store.transact(_spend(f"{key_id} {signature.nonce}")):
             raise CredentialError("This signature has been used before. Sign each request afresh, with a new nonce.")
         return agent
+
+    async def agents_signing_with(self, key: bytes) -> set[str]:
+        """The agents whose shared secret is `key`. Whoever holds that key can call as them."""
+        agents = set()
+        for name, (secret, path) in self._keys.items():
+            with suppress(SeamreachError):  # nobody can call with a secret that cannot be read
+                if path[-1] == "secret" and compare_digest((await secret.read()).strip().encode(), key):
+                    agents.add(name)
+        return agents
 
     async def _key(self, agent: str) -> tuple[Any, Any]:
         secret, path = self._keys[agent]

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Container
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
@@ -10,6 +10,7 @@ import msgspec
 
 from seamreach.core import exact_json
 from seamreach.core.store import Row, Store, Transaction
+from seamreach.governance.access.operators import Operator
 from seamreach.governance.audit import Decision, Record, insertion
 from seamreach.reach.announcer import Announcer
 from seamreach.reach.envelope import Problem
@@ -70,10 +71,15 @@ class Inbox:
         sql = f"SELECT (SELECT count(*) {_APPROVALS}), (SELECT count(*) {_UNKNOWN})"
         return dict(zip(("approval", "unknown"), (await self._store.fetch(sql, (time.time(),)))[0], strict=True))
 
-    async def decide(self, identifier: str, ruling: Ruling, *, operator: str, via: str) -> Item:
-        """Of several operators who decide at once, one succeeds."""
-        change = _decide_approval if ruling.verdict in DECIDED_S else _settle_write
-        return await self._store.transact(_recorded(change, identifier, ruling, operator, via))
+    async def decide(
+        self, identifier: str, ruling: Ruling, operator: Operator, *, via: str, own_agents: Container[str] = ()
+    ) -> Item:
+        """Of several operators who decide at once, one succeeds. The operator's key can also call as `own_agents`."""
+        if ruling.verdict in DECIDED_S:
+            change = _decide_approval(identifier, ruling, operator, own_agents)
+        else:
+            change = _settle_write(identifier, ruling, operator.name)
+        return await self._store.transact(_recorded(change, ruling, operator.name, via))
 
     async def collect_abandoned(self, announcer: Announcer) -> None:
         """Marks the writes that a crash left running as unknown, and announces each once."""
@@ -92,10 +98,8 @@ def announce_unknown(announcer: Announcer, identifier: str, intent: str) -> Tran
     )  # fmt: skip
 
 
-def _recorded(
-    change: Callable[[str, Ruling, str], Transaction[Item]], identifier: str, ruling: Ruling, operator: str, via: str
-) -> Transaction[Item]:
-    item = yield from change(identifier, ruling, operator)
+def _recorded(change: Transaction[Item], ruling: Ruling, operator: str, via: str) -> Transaction[Item]:
+    item = yield from change
     decision = Decision("approval" if item.kind == "approval" else "settlement", ruling.verdict, 0.0, item.id)
     yield insertion(
         _record(item, kind="operator", operator=operator, via=via, started_at=datetime.now(UTC), decisions=[decision],
@@ -104,17 +108,23 @@ def _recorded(
     return item
 
 
-def _decide_approval(identifier: str, ruling: Ruling, operator: str) -> Transaction[Item]:
+def _decide_approval(
+    identifier: str, ruling: Ruling, operator: Operator, own_agents: Container[str]
+) -> Transaction[Item]:
     now = time.time()
-    rows = yield f"SELECT {_APPROVAL_COLUMNS} {_APPROVALS} AND id = $2", (now, identifier)
-    if rows and (
-        yield (
-            "UPDATE approvals SET state = $2, decided_by = $3, note = $4, expires_at = $5"
-            " WHERE id = $1 AND state = 'waiting' RETURNING id",
-            (identifier, ruling.verdict, operator, ruling.note, now + DECIDED_S[ruling.verdict]),
-        )
-    ):
-        return _item(rows[0])
+    for item in map(_item, (yield f"SELECT {_APPROVAL_COLUMNS} {_APPROVALS} AND id = $2", (now, identifier))):
+        is_own = item.agent in own_agents or operator.is_requester(item.agent, item.user_stamp)
+        if is_own and ruling.verdict == "approved":
+            message = f"This call was made by or for {operator.name}, who cannot also approve it. Ask another approver."
+            raise ReachError("denied", message)
+        if (
+            yield (
+                "UPDATE approvals SET state = $2, decided_by = $3, note = $4, expires_at = $5"
+                " WHERE id = $1 AND state = 'waiting' RETURNING id",
+                (identifier, ruling.verdict, operator.name, ruling.note, now + DECIDED_S[ruling.verdict]),
+            )
+        ):
+            return item
     decided = "SELECT state, decided_by FROM approvals WHERE id = $1 AND state <> 'waiting'"
     for state, decided_by in (yield decided, (identifier,)):
         verdict = "rejected" if state == "rejected" else "approved"

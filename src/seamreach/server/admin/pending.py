@@ -5,6 +5,7 @@ from starlette.routing import Route
 from seamreach.reach.writes.inbox import Inbox, Item, Page, Ruling
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.admin.routing import Asked, operator_route
+from seamreach.server.auth import key_in
 
 _ADVICE = 'Send {"verdict": …}, with approved, rejected, happened or not_happened.'
 
@@ -19,7 +20,8 @@ async def decide(asked: Asked) -> Item:
     """Approves or rejects a call, or settles an unknown outcome."""
     resources, ruling = asked.gateway.resources, await asked.body(Ruling, advice=_ADVICE)
     ruling.note = ruling.note and resources.secrets.redactor.redact(ruling.note).replace("\0", "")
-    return await Inbox(resources.store).decide(asked["id"], ruling, operator=asked.operator.name, via="http")
+    own_agents = await asked.gateway.snapshot.directory.signatures.agents_signing_with(key_in(asked.request.scope))
+    return await Inbox(resources.store).decide(asked["id"], ruling, asked.operator, via="http", own_agents=own_agents)
 
 
 def routes(gateway: Gateway) -> list[Route]:
