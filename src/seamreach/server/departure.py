@@ -1,6 +1,7 @@
 """Notices that a caller has hung up, which uvicorn does not pass on to a running handler."""
 
 import asyncio
+from weakref import WeakSet
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
@@ -9,6 +10,9 @@ from seamreach.core.alarms import TimeLimit
 
 # Watching takes a task, which most calls are too quick to need.
 UNWATCHED_S = 0.05
+
+writing_requests: WeakSet[asyncio.Task[None]] = WeakSet()
+"""The tasks of requests that may hold a write. Cancelling one would keep the write's outcome from its caller."""
 
 
 class Departure(TimeLimit):
@@ -30,10 +34,12 @@ class Departure(TimeLimit):
         TimeLimit.__exit__(self, kind, error, _)
 
     def watch(self) -> None:
-        """Starts watching now, for a call that must know of even an early departure."""
-        self._watcher = self._watcher or asyncio.create_task(self._wait())
+        """Starts watching now, for a request that may hold a write and so must know of even an early departure."""
+        writing_requests.add(self._task)
+        self.time_is_up()
 
-    time_is_up = watch
+    def time_is_up(self) -> None:
+        self._watcher = self._watcher or asyncio.create_task(self._wait())
 
     def ignore(self) -> None:
         """The block runs on without its caller. For a block that has not waited yet."""

@@ -6,25 +6,32 @@ import math
 import signal
 import socket
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 
 import uvicorn
 
+from seamreach.reach.writes.ledger import Ledger
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.app import create_app
 from seamreach.server.connection import Connection
+from seamreach.server.departure import writing_requests
 from seamreach.server.listening import BACKLOG, close_taking_queued, listen, url_of
 
 CLUSTER_NOTICE_MS = 2000
 LAST_ARRIVALS_S = 0.25
+LAST_ANSWERS_S = 3.0
 # Longer than clients and load balancers keep an idle connection, so that they close it and never race with us.
 KEEPALIVE_S = 75
 
+_logger = logging.getLogger("uvicorn.error")
+
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config) -> None:
+    def __init__(self, config: uvicorn.Config, ledger: Ledger, *, drain_s: int) -> None:
         super().__init__(config)
+        self._ledger = ledger
+        self._drain_s = drain_s
         self.listening: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     @contextmanager
@@ -36,13 +43,31 @@ class _Server(uvicorn.Server):
         self.listening.set_result(None)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        notice_s = self.config.timeout_lame_duck
+        steps = [super().shutdown(sockets)]
         # uvicorn closes a connection whose request it has not read yet, so the last ones get a moment to send it.
-        if sockets and (notice_s := self.config.timeout_lame_duck):
-            await asyncio.gather(
-                super().shutdown(sockets), self._stop_listening(sockets[0], notice_s - LAST_ARRIVALS_S)
-            )
-        else:
-            await super().shutdown(sockets)
+        if sockets and notice_s:
+            steps.append(self._stop_listening(sockets[0], notice_s - LAST_ARRIVALS_S))
+        try:
+            await asyncio.wait_for(asyncio.gather(*steps), notice_s + LAST_ARRIVALS_S + self._drain_s)
+        except TimeoutError:
+            await self._cut_requests()
+
+    async def _cut_requests(self) -> None:
+        """Ends what has outlasted the drain. A request with a write is answered once that write has ended."""
+        requests = self.server_state.tasks
+        _logger.error("Cancel %d running task(s), as the drain's time has ended", len(requests))
+        writing = requests.intersection(writing_requests)
+        for request in requests - writing:
+            request.cancel()
+        if writing:
+            await self._ledger.cut_off()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LAST_ANSWERS_S):
+                    while self.server_state.connections:  # noqa: ASYNC110  (uvicorn has no event for this)
+                        await asyncio.sleep(0.01)
+            for request in writing:
+                request.cancel()
 
     async def _stop_listening(self, listener: socket.socket, after_s: float) -> None:
         with listener.dup() as kept_open:
@@ -77,11 +102,10 @@ async def serving(
         timeout_lame_duck=math.ceil(
             (notice_ms if settings.drain_notice_ms is None else settings.drain_notice_ms) / 1000
         ),
-        timeout_graceful_shutdown=math.ceil(settings.drain_ms / 1000),
     )
     with listener or listen(host, port) as listener:
         url = url_of(listener)
-        server = _Server(config)
+        server = _Server(config, gateway.resources.shared(Ledger), drain_s=math.ceil(settings.drain_ms / 1000))
         running = asyncio.create_task(server.serve([listener]))
         try:
             await asyncio.wait([running, server.listening], return_when=asyncio.FIRST_COMPLETED)
@@ -98,17 +122,16 @@ async def serving(
 
 @contextmanager
 def _without_cancellation_tracebacks() -> Iterator[None]:
-    """uvicorn says how many calls it cuts at the end of the drain, and would then log each as a crash."""
+    """uvicorn would log each request that is cut at the end of the drain as a crash."""
 
     def is_news(record: logging.LogRecord) -> bool:
         return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
-    logger = logging.getLogger("uvicorn.error")
-    logger.addFilter(is_news)
+    _logger.addFilter(is_news)
     try:
         yield
     finally:
-        logger.removeFilter(is_news)
+        _logger.removeFilter(is_news)
 
 
 @contextmanager

@@ -41,6 +41,7 @@ def stage(route: Route, rest: Handler) -> Handler:
             call.context.repeat, needs_approval,
         )  # fmt: skip
         write = _Write(route, ledger, call, claim)
+        ledger.exempt(call)
         task = ledger.start(write.run(rest))
         departure = None
         while not task.done():

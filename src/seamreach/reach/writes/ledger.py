@@ -16,7 +16,7 @@ from seamreach.core import exact_json
 from seamreach.core.store import StoreError, Transaction
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.limits.backoff import backoff_s
-from seamreach.reach.call import Call
+from seamreach.reach.call import Call, Handler
 from seamreach.reach.envelope import Failure, Problem
 from seamreach.reach.errors import ReachError
 from seamreach.reach.resources import Resources
@@ -75,6 +75,8 @@ class Ledger:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._retrying: set[asyncio.Task[None]] = set()
         self._answered: list[Claim] = []
+        self._stoppable: dict[Call, asyncio.Task[Any]] = {}
+        self._is_cut_off = False
 
     async def earlier_answer(self, key: Key, call: Call) -> msgspec.Raw | None:
         """The stored result, if the call repeats a write. Raises the stored error, or why it must not be sent."""
@@ -140,11 +142,41 @@ class Ledger:
         for claim in undelivered:
             self.answered(claim)
 
+    async def until_cut_off(self, handler: Handler, call: Call) -> Any:
+        """Runs a call whose request may hold a write. `cut_off` ends it with an error, and leaves the request going."""
+        task = asyncio.current_task()
+        assert task is not None
+        if not self._is_cut_off:
+            self._stoppable[call], cancellations = task, task.cancelling()
+            try:
+                return await handler(call)
+            except asyncio.CancelledError:
+                if not (self._is_cut_off and call in self._stoppable) or task.uncancel() > cancellations:
+                    raise
+            finally:
+                self._stoppable.pop(call, None)
+        message = "The gateway is shutting down, and stopped this call. Send it again."
+        raise ReachError("overloaded", message, retryable=True)
+
+    def exempt(self, call: Call) -> None:
+        """The call is about to claim its write, so `cut_off` must leave it to end by itself."""
+        del self._stoppable[call]
+
+    async def cut_off(self) -> None:
+        """For the end of a drain: stops the calls in `until_cut_off`, and waits for the writes that were claimed."""
+        self._is_cut_off = True
+        for task in self._stoppable.values():
+            task.cancel()
+        await self._finish_tasks()
+
     async def aclose(self) -> None:
-        while self._tasks:
-            await asyncio.wait(self._tasks)
+        await self._finish_tasks()
         for task in self._retrying:
             task.cancel()  # its write will be found unsettled, and go to a person
+
+    async def _finish_tasks(self) -> None:
+        while self._tasks:
+            await asyncio.wait(self._tasks)
 
     async def _related(self, key: Key) -> list[Write]:
         writes = [Write(*row) for row in await self._store.fetch(claims.RELATED, key)]
