@@ -15,7 +15,7 @@ _OUTSIDE = re.compile(
 for name in list(os.environ):
     if _OUTSIDE.search(name):
         del os.environ[name]
-os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true", DO_NOT_TRACK="1")
+os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true", DO_NOT_TRACK="1")
 
 # The vendors' SDKs are millions of objects that live to the end. Looking through them again and again takes seconds.
 gc.set_threshold(20_000)

@@ -143,3 +143,35 @@ async def test_each_cut_buffered_attempt_is_billed_an_estimate(tmp_path, last, t
 async def test_extra_cannot_multiply_an_answer_in_either_spelling(tmp_path, field):
     async with metered(tmp_path, []) as (seam, _):
         assert await kind_of(seam.complete("hi", extra={"generation_config": {field: 8}})) == "denied"
+
+
+async def test_a_dollar_budget_reserves_at_the_dearest_price_of_the_route(tmp_path):
+    prices = {"cheap": {"price": {"input": 1, "output": 1}}, "dear": {"price": PRICE}}
+    async with ScriptedProvider(lambda request: Say("ok", usage=Usage(1, 1))) as provider:
+        config = {
+            "providers": {"p": provider.config() | {"models": prices}},
+            "models": {"route": ["p/cheap", "p/dear"]},
+            "agents": {"analyst": {"models": ["*"], "budgets": [{"models": "*", "usd": 0.5, "per": "month"}]}},
+        }
+        async with Seam(config, agent="analyst", data=tmp_path) as seam:
+            for request in ({"messages": "hi", "max_tokens": 1000}, {"messages": "word " * 1000, "max_tokens": 1}):
+                kinds = [await kind_of(seam.complete(model=model, **request)) for model in ("p/cheap", "route")]
+                assert kinds == ["stop", "budget"]
+
+
+@pytest.mark.parametrize("error", [KeyError, TimeoutError])
+async def test_a_policys_exception_is_recorded_as_its_own_with_the_attempt(tmp_path, error):
+    def policy(situation):
+        raise error
+
+    async def passing(request, next):
+        async for chunk in next(request):
+            yield chunk
+
+    async with ScriptedProvider([Fail("server")]) as provider:
+        config = {"providers": {"p": provider.config()}, "agents": {"a": {"models": ["*"]}}}
+        async with Seam(config, agent="a", data=tmp_path, policies=[policy], interceptors=[passing]) as seam:
+            with pytest.raises(error):
+                await seam.complete("hi", model="p/m")
+    [record] = await records(tmp_path)
+    assert (record.message, record.model.answered_by) == (f"a recovery policy raised {error.__name__}", "p/m")

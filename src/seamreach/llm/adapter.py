@@ -10,11 +10,13 @@ from seamreach.core.net import HttpClient, NetworkError, Response, is_header_val
 from seamreach.core.secrets import Redactor
 from seamreach.llm.chunks import Batch, Failure, Finish, ModelError, Usage
 from seamreach.llm.draft import Draft
+from seamreach.llm.messages import ReplayState
 from seamreach.llm.outbound import prepare
-from seamreach.llm.pricing import Charges
+from seamreach.llm.pricing import Charges, Pricing
+from seamreach.llm.progress import Attempt, Progress
 from seamreach.llm.providers import Target
 from seamreach.llm.request import ChatRequest
-from seamreach.llm.stream import Batches, Progress
+from seamreach.llm.stream import Batches
 from seamreach.llm.watchdog import Watchdog
 from seamreach.llm.wire.decoder import CUT, Decoder
 
@@ -39,13 +41,16 @@ class HttpAdapter:
             first_output_by = now() + settings.first_output_timeout_ms / 1000
             response = await self._send(draft, target, first_output_by, limit)
         except ModelError as error:
-            yield await self._sign_off([Finish("error", failure=error.failure)], request, draft, target)
+            yield self._complete_finish([Finish("error", failure=error.failure)], request, draft, target)
             return
 
-        decoder = progress.decoder = _decoder(draft, target, response)
+        decoder = _decoder(draft, target, response)
+        progress.attempt = Attempt(target.name, target.protocol.name, tuple(draft.notices))
+        progress.open_answer = _HttpAnswer(decoder, target.pricing)
         watchdog = Watchdog(first_output_by, idle_s, response.close, limit=limit)
         events, started = 0, False
         try:
+            await target.pricing.load()  # now, as an abort cannot wait for the price
             while True:
                 if data := await response.read_next():
                     batch = decoder.feed(data)
@@ -68,7 +73,8 @@ class HttpAdapter:
                 self._http.close_soon(response, AFTER_ANSWER_S)
             else:
                 response.close()
-        yield await self._sign_off(batch, request, draft, target, decoder.charges())
+        progress.is_cut = decoder.is_cut
+        yield self._complete_finish(batch, request, draft, target, decoder.charges())
 
     async def _send(self, draft: Draft, target: Target, deadline: float, limit: float) -> Response:
         provider = target.provider
@@ -92,7 +98,7 @@ class HttpAdapter:
         except TimeoutError:
             raise ModelError(_timeout(target, limit, started=False)) from None
 
-    async def _sign_off(
+    def _complete_finish(
         self, batch: Batch, request: ChatRequest, draft: Draft | None, target: Target, charges: Charges | None = None
     ) -> Batch:
         """Completes the last batch with what only the adapter knows."""
@@ -100,13 +106,30 @@ class HttpAdapter:
         assert isinstance(finish, Finish)
         finish.model, finish.notices = target.name, draft.notices if draft else []
         if len(batch) > 1 and isinstance(usage := batch[-2], Usage):
-            await target.pricing.load()
             usage.cost_usd = target.pricing.cost_usd(usage, charges)
         if finish.failure:
             from seamreach.llm.failures import explained
 
             finish.failure = explained(finish.failure, target, request.api_key, self.redactor)
         return batch
+
+
+class _HttpAnswer:
+    """The answer that a decoder is reading, as an `OpenAnswer`."""
+
+    __slots__ = ("_decoder", "_pricing")
+
+    def __init__(self, decoder: Decoder, pricing: Pricing) -> None:
+        self._decoder = decoder
+        self._pricing = pricing
+
+    def usage(self) -> Usage | None:
+        if usage := self._decoder.usage():
+            usage.cost_usd = self._pricing.cost_usd(usage, self._decoder.charges())
+        return usage
+
+    def replay_state(self) -> ReplayState | None:
+        return self._decoder.replay_state()
 
 
 async def wire_headers(draft: Draft, target: Target) -> dict[str, str]:

@@ -48,6 +48,20 @@ class ModelError(SeamreachError):
         return f"{self.failure.kind}: {self.failure.message}"
 
 
+_BLAME = "seamreach: raised by "
+
+
+def blame(error: Exception, source: str) -> None:
+    """Notes on an exception what raised it, such as "an interceptor". The first note stands."""
+    if culprit(error) is None:
+        error.add_note(_BLAME + source)
+
+
+def culprit(error: Exception) -> str | None:
+    """The source that `blame` noted."""
+    return next((note[len(_BLAME) :] for note in getattr(error, "__notes__", ()) if note.startswith(_BLAME)), None)
+
+
 class _Chunk(msgspec.Struct, tag_field="type"):
     pass
 

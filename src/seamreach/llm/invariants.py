@@ -4,12 +4,15 @@
 2. `block_end` carries the whole block, equal to its deltas joined.
 3. At most one `usage`, then exactly one `finish`. Only `error` and `abort` may leave a block open.
 4. A finish of `error` says what failed, and one of `tool_calls` follows a call.
+5. Models say `stop` for `tool_calls`, so a `stop` that follows a call is passed on as `tool_calls`.
 
 A chunk that breaks a rule is replaced by a finish of `error`, so a faulty source never looks like a finished one.
 """
 
 from operator import length_hint
 from typing import get_args
+
+from msgspec.structs import replace
 
 from seamreach.llm.chunks import (
     Batch,
@@ -23,7 +26,8 @@ from seamreach.llm.chunks import (
     StreamChunk,
     Usage,
 )
-from seamreach.llm.messages import ContentBlock, Opaque, Text, Thinking, ToolCall
+from seamreach.llm.messages import ContentBlock, Opaque, ReplayState, Text, Thinking, ToolCall
+from seamreach.llm.progress import Progress
 
 _REASONS = get_args(FinishReason)
 
@@ -31,7 +35,9 @@ _REASONS = get_args(FinishReason)
 class Checker:
     """Admits one stream's chunks in order, and keeps what they add up to."""
 
-    def __init__(self) -> None:
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._has_call = False
         self.usage: Usage | None = None
         self.finish: Finish | None = None
         self._starts: list[BlockStart] = []
@@ -46,7 +52,7 @@ class Checker:
                 deltas.append(chunk.delta)
                 return chunk
         problem = self._record(chunk)
-        return chunk if problem is None else self.broken(problem)
+        return self.finish or chunk if problem is None else self.broken(problem)
 
     def admit_all(self, batch: Batch) -> Batch:
         open_blocks, unread = self._deltas if self.usage is None else {}, iter(batch)
@@ -63,7 +69,7 @@ class Checker:
 
     def broken(self, problem: str) -> Finish:
         message = f"an adapter or interceptor broke the stream's rules: {problem}."
-        self.finish = Finish("error", failure=Failure("protocol", message))
+        self.finish = self._progress.finish("error", Failure("protocol", message))
         return self.finish
 
     def content(self) -> list[ContentBlock]:
@@ -102,6 +108,7 @@ class Checker:
             return f"block {start.index} started where block {len(self._starts)} was due"
         if start.kind == "tool_call" and not (start.id and start.name):
             return f"tool call {start.index} started without its id and name"
+        self._has_call |= start.kind == "tool_call"
         self._starts.append(start)
         self._deltas[start.index] = []
         return None
@@ -127,7 +134,11 @@ class Checker:
             return f'a finish of "{finish.reason}" left block {next(iter(self._deltas))} open'
         if finish.reason == "error" and finish.failure is None:
             return 'a finish of "error" named no failure'
-        if finish.reason == "tool_calls" and not any(start.kind == "tool_call" for start in self._starts):
+        if finish.reason == "tool_calls" and not self._has_call:
             return 'a finish of "tool_calls" followed no call'
+        if finish.reason == "stop" and self._has_call:
+            finish = replace(finish, reason="tool_calls")
+        if finish.replay_state is not None and type(finish.replay_state) is not ReplayState:
+            finish = replace(finish, replay_state=ReplayState.plain(finish.replay_state))
         self.finish = finish
         return None

@@ -6,13 +6,15 @@ from itertools import chain, repeat
 from mimetypes import guess_type
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import msgspec
 
 from seamreach.core.errors import SeamreachError
 
 Role = Literal["system", "user", "assistant", "tool"]
+UNKNOWN_ISSUER = "an own model@unknown"
+"""The issuer of a plain replay state, which does not say which model gave it."""
 
 
 class _Block(msgspec.Struct, tag_field="type", omit_defaults=True):
@@ -138,15 +140,32 @@ class ReplayState(msgspec.Struct, omit_defaults=True):
     turn: dict[str, Any] = {}
     """What belongs to the message as a whole."""
 
+    @classmethod
+    def of(cls, value: object) -> "ReplayState":
+        """Reads a stored state. Any other value is the plain state of a program's own model, and is wrapped."""
+        try:
+            return msgspec.convert(value, cls)
+        except msgspec.ValidationError:
+            return cls.plain(value)
+
+    @classmethod
+    def plain(cls, value: object) -> "ReplayState":
+        return cls(UNKNOWN_ISSUER, turn={"value": value})
+
 
 class Message(msgspec.Struct, omit_defaults=True):
     role: Role
     content: list[ContentBlock]
-    replay_state: ReplayState | None = None
+    if TYPE_CHECKING:
+        replay_state: ReplayState | None = None
+    else:  # a stored message may hold an own model's plain state here, which `__post_init__` wraps
+        replay_state: Any = None
 
     def __post_init__(self) -> None:
         if isinstance(self.content, str):
             self.content = [Text(self.content)]
+        if self.replay_state is not None and type(self.replay_state) is not ReplayState:
+            self.replay_state = ReplayState.of(self.replay_state)
 
     @classmethod
     def system(cls, text: str) -> Self:

@@ -1,5 +1,6 @@
 """Providers and their models, with preset, environment and config resolved once."""
 
+import configparser
 import os
 import ssl
 from collections.abc import Mapping
@@ -49,7 +50,7 @@ class Provider:
         self._path: KeyPath = ("providers", name)
         self.vendor = settings.vendor or (name if name in PRESETS else None)
         self.preset = preset = self._find_preset()
-        self.region = settings.region or _from_environment(preset.region_variables) or preset.region
+        self.region = settings.region or _usual_region(preset)
         self._project = settings.project or _from_environment(preset.project_variables)
         self._base_url = self._find_base_url()
         key = secrets.resolve(settings.api_key, (*self._path, "api_key")) if settings.api_key else None
@@ -143,7 +144,7 @@ class Provider:
 
         if kind == "google":
             return GoogleSigner(secrets.redactor)
-        region = self.region or _from_environment(PRESETS["bedrock"].region_variables) or "us-east-1"
+        region = self.region or _usual_region(PRESETS["bedrock"]) or ""
         return AwsSigner(region, secrets.redactor)
 
     def _load_ca(self, file: Path) -> ssl.SSLContext:
@@ -160,6 +161,25 @@ class Provider:
         }
         for path, fields in overrides.items():
             parse(fields, Dialect, (*self._path, *path))
+
+
+def _usual_region(preset: Preset) -> str | None:
+    """The region that the vendor's own SDK would choose. Prompts must not go to another in silence."""
+    region = _from_environment(preset.region_variables)
+    return region or (_aws_profile_region() if preset.signer == "aws" else None) or preset.region
+
+
+def _aws_profile_region() -> str | None:
+    profile = _from_environment(("AWS_PROFILE", "AWS_DEFAULT_PROFILE")) or "default"
+    # Unlike Path.expanduser, this does not raise for a user who has no home.
+    file = os.path.expanduser(_from_environment(("AWS_CONFIG_FILE",)) or "~/.aws/config")  # noqa: PTH111
+    config = configparser.RawConfigParser(strict=False)
+    try:
+        config.read(file, encoding="utf-8")
+    except (configparser.Error, UnicodeError):
+        raise ConfigError(f"{file} cannot be read for its region. Correct it, or set AWS_REGION.") from None
+    sections = (f"profile {profile}", profile)
+    return next((region for section in sections if (region := config.get(section, "region", fallback=None))), None)
 
 
 def _from_environment(names: tuple[str, ...]) -> str | None:

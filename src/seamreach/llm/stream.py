@@ -3,21 +3,19 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from contextlib import aclosing
-from dataclasses import dataclass, field
-from time import monotonic
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import Any, Protocol, Self
 
-from seamreach.llm.chunks import Batch, FailedAttempt, Failure, Finish, FinishReason, ModelError, StreamChunk, Usage
+from seamreach.llm.chunks import Batch, Failure, ModelError, StreamChunk, Usage
 from seamreach.llm.invariants import Checker
 from seamreach.llm.messages import Message
+from seamreach.llm.progress import Progress
 from seamreach.llm.reply import Reply
 from seamreach.llm.request import ChatRequest
 
-if TYPE_CHECKING:
-    from seamreach.llm.wire.decoder import Decoder
-
 Batches = AsyncGenerator[Batch, None]
 
+ABORT_GRACE_S = 1.0
+"""How long an interceptor has to take in the usage of an aborted answer. The provider's socket is closed at once."""
 _UNFINISHED = Failure("protocol", "an adapter or interceptor ended without a finish.")
 
 
@@ -25,49 +23,6 @@ class ChatModel(Protocol):
     """The one contract. Adapters, the router and `Seam` all satisfy it."""
 
     def stream(self, request: ChatRequest) -> AsyncIterator[StreamChunk]: ...
-
-
-@dataclass(slots=True)
-class Progress:
-    """What a request's attempts have come to so far: all that is left to report if the stream is cut short."""
-
-    model: str | None = None
-    attempts: int = 0
-    usage: Usage | None = None
-    failed_attempts: list[FailedAttempt] = field(default_factory=list)
-    moments: list[float] = field(default_factory=list)
-    """When each attempt began and ended, in turn."""
-    decoder: "Decoder | None" = None
-    """Of the answer that is being read. It knows the notices, and the replay state so far, ahead of the finish."""
-    inner: "Progress | None" = None
-    """Set by an interceptor's stream, which makes no attempts itself."""
-
-    @property
-    def innermost(self) -> "Progress":
-        return self if self.inner is None else self.inner.innermost
-
-    def begin(self, model: str) -> None:
-        self.model = model
-        self.attempts += 1
-        self.moments.append(monotonic())
-
-    def end(self, chunks: Batch) -> Finish:
-        """Takes an attempt's usage and finish off the end of its `chunks`."""
-        self.moments.append(monotonic())
-        self.decoder = None
-        finish = chunks.pop()
-        assert isinstance(finish, Finish)
-        if chunks and isinstance(usage := chunks[-1], Usage):
-            chunks.pop()
-            self.usage = usage if self.usage is None else self.usage + usage
-        if finish.failure:
-            self.failed_attempts.append(FailedAttempt(self.model or "", finish.failure))
-        return finish
-
-    def ending(self, reason: FinishReason, failure: Failure | None = None) -> Batch:
-        so_far = self.innermost
-        finish = Finish(reason, None, so_far.model, so_far.attempts, [], failure, None, so_far.failed_attempts)
-        return [finish] if so_far.usage is None else [so_far.usage, finish]
 
 
 class Stream:
@@ -99,7 +54,7 @@ class Stream:
         self._source = source
         self.output = output
         self.progress = progress
-        self._checker = Checker()
+        self._checker = Checker(progress)
         self._aborted = False
         self._waiting: asyncio.Task[Any] | None = None
         self._interrupted = False
@@ -108,7 +63,12 @@ class Stream:
 
     @property
     def usage(self) -> Usage | None:
-        return self._checker.usage or self.progress.innermost.usage
+        return self._checker.usage or self.progress.usage
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the finish has been delivered."""
+        return self._checker.finish is not None
 
     @property
     def unfinished_arguments(self) -> str:
@@ -118,8 +78,7 @@ class Stream:
     def reply(self) -> Reply:
         """What has been delivered, folded. Until a finish has been, its reason is `abort`."""
         checker = self._checker
-        finish = checker.finish or self.progress.ending("abort")[-1]
-        assert isinstance(finish, Finish)
+        finish = checker.finish or self.progress.finish("abort")
         message = Message("assistant", checker.content(), finish.replay_state)
         return Reply(message, self.usage, finish, self.output)
 
@@ -140,7 +99,13 @@ class Stream:
         self._aborted = True
         if self._waiting is None:
             self._closing = asyncio.create_task(self._source.aclose())
-        elif self._waiting is not asyncio.current_task():
+        elif self.progress.abort_from_inside():
+            asyncio.get_running_loop().call_later(ABORT_GRACE_S, self._interrupt)
+        else:
+            self._interrupt()
+
+    def _interrupt(self) -> None:
+        if self._waiting is not None and self._waiting is not asyncio.current_task():
             self._interrupted = self._waiting.cancel()
 
     async def aclose(self) -> None:
@@ -184,23 +149,28 @@ class Stream:
             while checker.finish is None:
                 task = self._waiting = asyncio.current_task(loop)
                 try:
-                    batch = self._ending("abort") if self._aborted else await anext(source)
+                    if self._aborted:
+                        batch = self._ending()
+                    else:
+                        batch = await anext(source)
+                        if self._aborted:
+                            batch = self._ending()
                 except StopAsyncIteration:
-                    batch = self._ending("error", _UNFINISHED)
+                    batch = self._ending(_UNFINISHED)
                 except ModelError as error:
-                    batch = self._ending("error", error.failure)
+                    batch = self._ending(error.failure)
                 except asyncio.CancelledError:
                     if not self._interrupted or task is None or task.uncancel():
                         raise
-                    batch = self._ending("abort")
+                    batch = self._ending()
                 finally:
                     self._waiting = None
                 yield checker.admit_all(batch) if checked else batch
         finally:
             await self._close_source()
 
-    def _ending(self, reason: FinishReason, failure: Failure | None = None) -> Batch:
-        ending = self.progress.ending(reason, failure)
+    def _ending(self, failure: Failure | None = None) -> Batch:
+        ending = self.progress.ending("abort") if self._aborted else self.progress.ending("error", failure)
         return ending if self._checker.usage is None else ending[-1:]
 
     async def _close_source(self) -> None:

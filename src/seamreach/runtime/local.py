@@ -9,8 +9,9 @@ from typing import Any
 from seamreach.core import exact_json
 from seamreach.core.config import ConfigSource
 from seamreach.llm.models import Equipment, Models
+from seamreach.llm.progress import Progress
 from seamreach.llm.request import ChatRequest
-from seamreach.llm.stream import Batches, Progress, Stream
+from seamreach.llm.stream import Batches, Stream
 from seamreach.reach.batch import run_batch
 from seamreach.reach.call import Call
 from seamreach.reach.envelope import (

@@ -1,11 +1,23 @@
 import asyncio
+import json
 import re
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seamreach import BlockDelta, BlockEnd, BlockStart, ConfigError, Finish, ModelError, OutputGuard, Seam, Text
+from seamreach import (
+    BlockDelta,
+    BlockEnd,
+    BlockStart,
+    ConfigError,
+    Finish,
+    ModelError,
+    OutputGuard,
+    Seam,
+    Text,
+    ToolCall,
+)
 from seamreach.testing import Call, Say, ScriptedProvider
 from tests.support.downstream import until
 from tests.support.models import FakeModel, failing
@@ -119,3 +131,56 @@ async def test_the_guard_covers_thinking_and_arguments(turn):
 def test_a_bad_one_in_the_config_is_refused_at_load(config):
     with pytest.raises(ConfigError, match=next(iter(config))):
         Seam(config)
+
+
+def calling(deltas):
+    async def answer(request, next):
+        yield BlockStart(0, "tool_call", "c1", "t")
+        for delta in deltas:
+            yield BlockDelta(0, delta)
+        yield BlockEnd(0, ToolCall("c1", "t", "".join(deltas)))
+        yield Finish("tool_calls")
+
+    return answer
+
+
+@st.composite
+def written_values(draw):
+    """A text, and JSON arguments that hold it, with any choice of escapes and split anywhere."""
+    words = draw(st.lists(st.sampled_from(["a", "b", "/", "\n", "\\", '"', "密", "🙂", "u0061", "n"]), max_size=8))
+    written = ""
+    for character in "".join(words):
+        units = character.encode("utf-16-be").hex(" ", 2).split()
+        plain = [json.dumps(character, ensure_ascii=False)[1:-1], "\\/" if character == "/" else ""]
+        escaped = ["".join(f"\\u{case(unit)}" for unit in units) for case in (str.lower, str.upper)]
+        written += draw(st.sampled_from([*filter(None, plain), *escaped]))
+    arguments = f'{{"v": "{written}"}}'
+    cuts = sorted(draw(st.sets(st.integers(1, len(arguments) - 1))))
+    return "".join(words), [arguments[i:j] for i, j in zip([0, *cuts], [*cuts, None], strict=True)]
+
+
+@settings(derandomize=True, max_examples=400, deadline=None, database=None)
+@given(written_values(), st.sampled_from(["ab", "a/", r"a\nb", r"\\n", "密🙂", r"\d{4}", r"^b\Z", r"\Aa", "🙂"]))
+def test_the_guard_searches_arguments_as_the_tool_would_receive_them(written, pattern):
+    text, deltas = written
+    reply = asyncio.run(seam_of(FakeModel(""), OutputGuard(pattern), calling(deltas)).complete("hi"))
+    released = "".join(call.arguments for call in reply.message.tool_calls)
+    if match := re.search(pattern, text):
+        assert reply.finish.reason == "content_filter"
+        assert len(released) <= 7 or text[: match.start()].startswith(json.loads(released + '"}')["v"])
+    else:
+        assert (reply.finish.reason, released) == ("tool_calls", "".join(deltas))
+
+
+async def test_the_guard_decodes_structured_output_too():
+    seam = seam_of(FakeModel(['{"a": "s\\u00', '65cret"}']), output_guard="secret")
+    assert (await seam.complete("hi", output={"type": "object"})).finish.reason == "content_filter"
+
+
+async def test_a_finish_that_the_checker_makes_names_the_model_and_its_attempts():
+    async def shout(request, next):
+        async for chunk in next(request):
+            yield BlockDelta(chunk.index, chunk.delta.upper()) if chunk.type == "block_delta" else chunk
+
+    finish = [chunk async for chunk in seam_of(FakeModel(failing("server"), "hello"), shout).stream("hi")][-1]
+    assert (finish.failure.kind, finish.model, finish.attempts, len(finish.failed_attempts)) == ("protocol", "m", 2, 1)

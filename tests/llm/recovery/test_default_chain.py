@@ -4,9 +4,8 @@ from typing import get_args
 
 import pytest
 
-from seamreach import DEFAULT_POLICIES, FallBack, GiveUp, Message, Retry, Seam, SeamreachError, Thinking
+from seamreach import DEFAULT_POLICIES, FallBack, GiveUp, Message, Retry, Seam, SeamreachError, Text, Thinking
 from seamreach.llm.chunks import FailureKind
-from seamreach.llm.messages import ReplayState
 from tests.support.clock import on_fake_clock
 from tests.support.models import FakeModel, failing
 
@@ -105,7 +104,7 @@ async def test_an_overflow_goes_only_to_a_larger_window():
 async def test_refused_signatures_are_dropped_once():
     refusal = failing("invalid_request", message="Invalid `signature` in `thinking` block")
     model = FakeModel(refusal)
-    history = [Message.user("hi"), Message("assistant", [Thinking("hm")], ReplayState("a", [{"signature": "s"}]))]
+    history = [Message.user("hi"), Message("assistant", [Thinking("hm"), Text("So")], {"signature": "s"})]
     await reply_of(seam_of(model), history)
     assert [request.messages[1].replay_state is None for request in model.requests] == [False, True]
 
@@ -119,8 +118,10 @@ async def test_the_providers_own_word_on_retrying_wins():
 @on_fake_clock
 async def test_output_is_never_repeated_and_buffering_recovers_from_mid_stream():
     turns = failing("network", after="Once upon"), "Once upon a time"
-    live = await reply_of(seam_of(FakeModel(*turns), FakeModel("other")))
-    assert (live.text, live.finish.reason, live.finish.attempts) == ("Once upon", "error", 1)
+    primary, fallback = FakeModel(*turns), FakeModel("other")
+    live = await reply_of(seam_of(primary, fallback))
+    assert (live.text, live.finish.failure.kind, live.finish.attempts) == ("Once upon", "network", 1)
+    assert (len(primary.requests), fallback.requests) == (1, [])
     buffered = await reply_of(seam_of(FakeModel(*turns)), buffered=True)
     assert (buffered.text, buffered.finish.attempts) == ("Once upon a time", 2)
     assert (buffered.usage.input_tokens, buffered.usage.cost_usd) == (20, 1.0)
@@ -148,7 +149,7 @@ async def test_a_target_that_is_down_is_skipped_until_it_is_back():
     seam = seam_of(primary, FakeModel("other"), backoff_ms=0)
     replies = [await reply_of(seam) for _ in range(100)]
     assert {reply.text for reply in replies} == {"other"}
-    assert (len(primary.requests), replies[-1].finish.attempts) == (15, 1)
+    assert (len(primary.requests), replies[-1].finish.attempts) == (3 * 3 + 2, 1)
     assert "a was skipped" in replies[-1].finish.notices[0]
     primary.turns = ["back"]
     await asyncio.sleep(2)
@@ -158,7 +159,7 @@ async def test_a_target_that_is_down_is_skipped_until_it_is_back():
 @on_fake_clock
 async def test_a_lone_target_that_is_down_still_gets_one_attempt():
     seam = seam_of(FakeModel(failing("server")), backoff_ms=0)
-    assert [(await reply_of(seam)).finish.attempts for _ in range(7)] == [4] * 5 + [1] * 2
+    assert [(await reply_of(seam)).finish.attempts for _ in range(7)] == [4] * 3 + [1] * 4
 
 
 @on_fake_clock
@@ -191,3 +192,23 @@ async def test_policies_can_be_added_and_reordered_but_never_exceed_the_attempts
 async def test_a_decision_that_cannot_be_carried_out_is_named(policy, words):
     with pytest.raises(SeamreachError, match=words):
         await seam_of(FakeModel(failing("server")), FakeModel("fine"), policies=[policy]).complete("hi")
+
+
+@pytest.mark.parametrize("fields", [{}, {"api_key": "a-callers-own-key"}])
+@on_fake_clock
+async def test_many_calls_to_a_dead_model_share_one_retry_budget(fields):
+    model = FakeModel(failing("overloaded"))
+    seam = seam_of(model)
+    replies = await asyncio.gather(*(reply_of(seam, **fields) for _ in range(200)))
+    assert len(model.requests) <= 225
+    assert ["a was not retried: its retry budget is spent"] in [reply.finish.notices for reply in replies]
+
+
+@on_fake_clock
+async def test_a_spent_retry_budget_still_allows_fallbacks_and_waits_that_were_asked_for():
+    for models in (
+        [FakeModel(failing("server")), FakeModel("fine")],
+        [FakeModel(*[failing("rate_limit", retry_after_ms=1000)] * 100, "fine")],
+    ):
+        seam = seam_of(*models)
+        assert {reply.text for reply in await asyncio.gather(*(reply_of(seam) for _ in range(100)))} == {"fine"}

@@ -192,3 +192,11 @@ async def test_a_requests_own_key_is_never_shown_or_sent_elsewhere(wire):
     assert [got.headers["authorization"] for got in wire.server.requests] == ["Bearer own-secret-key"]
     draft = prepared("groq/m", api_key="own-secret-key")[0]
     assert "own-secret" not in f"{request!r} {pretty_repr(request)} {draft!r} {raised.value!r} {raised.value}"
+
+
+@pytest.mark.parametrize(("profile", "region"), [("", "eu-west-1"), ("tokyo", "ap-northeast-1"), ("new", "us-east-1")])
+def test_bedrock_goes_to_the_region_of_the_aws_profile(tmp_path, monkeypatch, profile, region):
+    (tmp_path / "config").write_text("[default]\nregion = eu-west-1\n[profile tokyo]\nregion = ap-northeast-1\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_PROFILE", profile)
+    assert prepared("bedrock/m")[1].url.host == f"bedrock-runtime.{region}.amazonaws.com"

@@ -29,9 +29,10 @@ _PARTS = (Text, Image, Document)
 _read_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-def repair_history(draft: Draft) -> None:
+def repair_history(draft: Draft, *, is_own_model: bool = False) -> None:
+    """A program's own model has no known limits, so it gets call ids, tool names and media as they are."""
     request = draft.request
-    history = _History(draft)
+    history = _History(draft, is_own_model)
     messages = history.messages
     for message in request.messages:
         if type(message) is not Message:
@@ -65,7 +66,8 @@ def repair_history(draft: Draft) -> None:
 
 
 class _History:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: Draft, is_own_model: bool) -> None:
+        self._is_own_model = is_own_model
         self.messages: list[Message] = []
         self.system: list[str] = []
         self._draft = draft
@@ -123,7 +125,7 @@ class _History:
         usable = []
         for part in parts:
             if not isinstance(part, Text):
-                usable.append(self._fit_media(part))
+                usable.append(part if self._is_own_model else self._fit_media(part))
             elif part.text and not part.text.isspace():
                 usable.append(part)
         return usable
@@ -199,20 +201,26 @@ class _History:
         return state
 
     def _fit_call(self, call: ToolCall, own: bool) -> ToolCall:
-        draft, call_id, arguments = self._draft, call.id, call.arguments
+        draft, call_id = self._draft, call.id
+        if self._is_own_model:
+            return ToolCall(call_id, call.name, self._fit_arguments(call.arguments))
         # An issuer takes its own ids back, and its replay state may refer to them.
         if call_id in self._used_ids or not (own or accepts_call_id(call_id, draft.dialect)):
             draft.note("tool call ids were rewritten")
             call_id = derived_call_id(f"{call_id} {len(self._used_ids)}", draft.dialect)
         self._used_ids.add(call_id)
+        name = self._names.get(call.name) or self._names.setdefault(call.name, portable_name(call.name))
+        return ToolCall(call_id, name, self._fit_arguments(call.arguments))
+
+    def _fit_arguments(self, arguments: str) -> str:
         try:
             _read_object(arguments)
         except (msgspec.DecodeError, RecursionError):
-            if arguments.strip():
-                draft.note("tool arguments that are not a JSON object were sent inside one")
-            arguments = msgspec.json.encode({"invalid_json": arguments}).decode() if arguments.strip() else "{}"
-        name = self._names.get(call.name) or self._names.setdefault(call.name, portable_name(call.name))
-        return ToolCall(call_id, name, arguments)
+            if not arguments.strip():
+                return "{}"
+            self._draft.note("tool arguments that are not a JSON object were sent inside one")
+            return msgspec.json.encode({"invalid_json": arguments}).decode()
+        return arguments
 
 
 def _may_be_paused(message: Message) -> bool:

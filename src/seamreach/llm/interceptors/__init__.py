@@ -1,18 +1,24 @@
 """Interceptors run once for each request, before the router: `(request, next) -> stream`.
 
 One can tag or rewrite the request, answer in place of the model, or cut the stream. Whatever it yields is checked,
-and whatever it opened through `next` is closed when it ends.
+and whatever it opened through `next` is closed when it ends. When the answer is cut further out, by a guard, an
+`abort()` or a `break`, the interceptor still gets the usage so far and a finish of `abort`.
 """
 
+import asyncio
+import logging
 from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from inspect import isawaitable
 
+from msgspec.structs import replace
+
 from seamreach.core.errors import SeamreachError
-from seamreach.llm.chunks import ModelError, StreamChunk
+from seamreach.llm.chunks import Batch, Finish, ModelError, StreamChunk, Usage, blame
+from seamreach.llm.progress import Progress
 from seamreach.llm.request import ChatRequest
-from seamreach.llm.stream import Batches, Progress, Stream, batches_of
+from seamreach.llm.stream import ABORT_GRACE_S, Batches, Stream, batches_of
 
 Next = Callable[[ChatRequest], Stream]
 Answer = AsyncIterable[StreamChunk] | Awaitable[AsyncIterable[StreamChunk]]
@@ -27,35 +33,93 @@ def chained(interceptors: Sequence[Interceptor], innermost: Next) -> Next:
 
 
 def intercept(interceptor: Interceptor, inner: Next, request: ChatRequest) -> Stream:
-    progress, opened = Progress(), list[Stream]()
+    progress, opened = Progress(), _Opened()
+    progress.abort_inner = opened.abort
 
     def onward(changed: ChatRequest) -> Stream:
         if not isinstance(changed, ChatRequest):
             raise SeamreachError(f"an interceptor gave next a {type(changed).__name__}. Give it the ChatRequest.")
         opened.append(stream := inner(changed))
-        progress.inner = stream.progress
+        if opened.is_aborted:
+            stream.abort()
+        else:
+            progress.inner = stream.progress
         return stream
 
     try:
         answer = interceptor(request, onward)
     except ModelError as error:
         return Stream.failed(error.failure)
+    except Exception as error:
+        blame(error, "an interceptor")
+        raise
     if opened == [answer]:  # it only changed the request, and costs nothing from here on
         opened[0].output = opened[0].output or request.output
         return opened[0]
-    return Stream.from_batches(_checked(interceptor, answer, opened), output=request.output, progress=progress)
+    return Stream.from_batches(_run(interceptor, answer, opened, progress), output=request.output, progress=progress)
 
 
-async def _checked(interceptor: Interceptor, answer: Answer, opened: list[Stream]) -> Batches:
+class _Opened(list[Stream]):
+    """The streams that an interceptor has opened through `next`."""
+
+    is_aborted = False
+
+    def abort(self) -> bool:
+        """Aborts them all, but only if one has usage that the interceptor may not have seen."""
+        if not any(not stream.is_finished and stream.usage for stream in self):
+            return False
+        self.is_aborted = True
+        for stream in self:
+            stream.abort()
+        return True
+
+
+async def _run(interceptor: Interceptor, answer: Answer, opened: _Opened, progress: Progress) -> Batches:
     try:
         chunks = await answer if isawaitable(answer) else answer
         if not isinstance(chunks, AsyncIterable):
-            name = getattr(interceptor, "__name__", type(interceptor).__name__)
             returned = "None" if chunks is None else f"a {type(chunks).__name__}"
+            name = getattr(interceptor, "__name__", type(interceptor).__name__)
             raise SeamreachError(f"the interceptor {name} returned {returned}. Return next(request), or yield chunks.")
         async with aclosing(batches_of(chunks)) as batches:
-            async for batch in batches:
-                yield batch
+            has_usage, last = False, None
+            try:
+                async for batch in batches:
+                    if (last := type(batch[-1])) is Usage:
+                        has_usage = True
+                    elif last is Finish and opened and not opened[-1].is_finished:
+                        batch = _complete_cut(batch, progress, has_usage)
+                    yield batch
+            except GeneratorExit:
+                if last is not Finish and opened.abort():
+                    await _drain(batches)
+                raise
+    except Exception as error:
+        blame(error, "an interceptor")
+        if not opened.is_aborted:
+            raise
+        logging.getLogger("seamreach").exception("an interceptor failed on an aborted answer")
     finally:
         for stream in opened:
             await stream.aclose()
+
+
+def _complete_cut(batch: Batch, progress: Progress, has_usage: bool) -> Batch:
+    """An interceptor has ended the answer early. Its ending gains the usage and the attempts, which it never saw."""
+    *chunks, finish = batch
+    assert isinstance(finish, Finish)
+    if not (has_usage or (chunks and type(chunks[-1]) is Usage)) and (usage := progress.usage):
+        chunks.append(usage)
+    if finish.model is None:
+        known = progress.finish(finish.reason)
+        finish = replace(finish, model=known.model, attempts=known.attempts, failed_attempts=known.failed_attempts)
+    return [*chunks, finish]
+
+
+async def _drain(batches: Batches) -> None:
+    """Runs an interceptor that has lost its reader on to the finish, so that it sees the usage."""
+    with suppress(TimeoutError, ModelError):
+        async with asyncio.timeout(ABORT_GRACE_S):
+            async for batch in batches:
+                if type(batch[-1]) is Finish:
+                    break

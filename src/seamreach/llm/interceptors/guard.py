@@ -1,5 +1,6 @@
 """Cuts an answer before any part of a forbidden pattern is released, wherever the deltas fall."""
 
+import json
 import re
 from collections import deque
 from collections.abc import Iterable
@@ -12,18 +13,28 @@ from seamreach.core.errors import SeamreachError
 from seamreach.llm.chunks import Batch, BlockDelta, BlockEnd, BlockStart, Finish, StreamChunk, Usage
 from seamreach.llm.interceptors import Next
 from seamreach.llm.messages import Opaque, Text, Thinking, ToolCall
+from seamreach.llm.progress import Progress
 from seamreach.llm.request import ChatRequest
-from seamreach.llm.stream import Batches, Progress, Stream
+from seamreach.llm.stream import Batches, Stream
 
 LOOK_BEHIND = 256
 RESCAN_FREELY = 1024
 """Beyond this many held characters, they are searched again only once they have grown by a quarter."""
 
+_HEX, _HIGH = "[0-9a-fA-F]", r"\\u[dD][89abAB][0-9a-fA-F]{2}"
+# A quote, a surrogate pair, an escape that the end of the text may have cut, or a whole escape.
+_JSON_TOKEN = re.compile(
+    rf'"|{_HIGH}\\u[dD][c-fC-F]{_HEX}{{2}}|(?P<cut>(?=\\)(?:{_HIGH})?(?:\\(?:u{_HEX}{{0,3}})?)?\Z)'
+    rf'|\\u{_HEX}{{4}}|\\["\\/bfnrt]'
+)
+_ANCHOR = re.compile(r"(?<!\[)\^|\$|\\[AZz]|\(\?<?[=!]")
+
 
 class OutputGuard:
     """Watches text, thinking and tool arguments for regular expressions. A match ends in `content_filter`.
 
-    Text that could still become a match is held until it cannot. Everything else passes at once.
+    Text that could still become a match is held until it cannot. Everything else passes at once. Tool arguments
+    and structured output are JSON, and are searched with their escapes decoded, as a program would receive them.
     """
 
     def __init__(self, patterns: str | re.Pattern[str] | Iterable[str | re.Pattern[str]]) -> None:
@@ -31,10 +42,12 @@ class OutputGuard:
 
     def __call__(self, request: ChatRequest, next: Next) -> Stream:
         stream = next(request)
-        return Stream.from_batches(self._guarded(stream), progress=Progress(inner=stream.progress))
+        return Stream.from_batches(
+            self._guarded(stream, _Gate(self._patterns, request.output is not None)),
+            progress=Progress(inner=stream.progress),
+        )
 
-    async def _guarded(self, stream: Stream) -> Batches:
-        gate = _Gate(self._patterns)
+    async def _guarded(self, stream: Stream, gate: "_Gate") -> Batches:
         try:
             async with aclosing(stream.batches()) as batches:
                 async for batch in batches:
@@ -53,7 +66,7 @@ class _Forbidden(Exception):
 
 
 class _Scanner:
-    """One run of text. `cleared` counts the characters, not yet released, that can be part of no match."""
+    """Searches one run of text. `cleared` counts the characters, from its start, that can be part of no match."""
 
     def __init__(self, patterns: list[regex.Pattern[str]]) -> None:
         self.cleared = 0
@@ -82,14 +95,88 @@ class _Scanner:
         self._scan_at = self._held_length * 5 // 4 if self._held_length > RESCAN_FREELY else 0
 
 
+class _JsonScanner:
+    """Searches JSON text with its escapes decoded. `cleared` counts the characters as they were written.
+
+    With `each_string`, every string is searched as a text of its own, so that `^` and `$` match at its ends.
+    """
+
+    def __init__(self, patterns: list[regex.Pattern[str]], *, each_string: bool = False) -> None:
+        self._patterns = patterns
+        self._each_string = each_string
+        self._scanner = _Scanner(patterns)
+        self._cut_escape = ""
+        self._decoded = 0
+        """How many characters the scanner has been given."""
+        self._escapes: deque[tuple[int, int]] = deque()
+        """For each escape not yet cleared: where it ends in the decoded text, and how much longer it was written."""
+        self._skipped = 0
+        """How many of the cleared characters the scanner never saw."""
+
+    @property
+    def cleared(self) -> int:
+        while self._escapes and self._escapes[0][0] <= self._scanner.cleared:
+            self._skipped += self._escapes.popleft()[1]
+        return self._scanner.cleared + self._skipped
+
+    def add(self, text: str, *, last: bool = False) -> None:
+        text, self._cut_escape = self._cut_escape + text, ""
+        pieces, position = list[str](), 0
+        for token in _JSON_TOKEN.finditer(text):
+            written = token[0]
+            if (written == '"' and not self._each_string) or (token["cut"] and last):
+                continue
+            pieces.append(text[position : token.start()])
+            self._decoded += token.start() - position
+            position = token.end()
+            if token["cut"]:
+                self._cut_escape = written
+            elif written == '"':
+                self._scanner.add("".join(pieces), last=True)
+                self._skipped = self.cleared + 1
+                self._scanner, self._decoded, pieces = _Scanner(self._patterns), 0, []
+            else:
+                pieces.append(json.loads(f'"{written}"'))
+                self._decoded += 1
+                self._escapes.append((self._decoded, len(written) - 1))
+        self._decoded += len(text) - position
+        self._scanner.add("".join([*pieces, text[position:]]), last=last)
+
+
+class _Watch:
+    """The scanners of one run of text, and how much of the text has been released."""
+
+    def __init__(self, patterns: list[regex.Pattern[str]], *, as_text: bool = False, as_json: bool = False) -> None:
+        self._released = 0
+        self._scanners: list[_Scanner | _JsonScanner] = [_Scanner(patterns)] if as_text else []
+        if as_json:
+            self._scanners.append(_JsonScanner(patterns))
+            if anchored := [pattern for pattern in patterns if _ANCHOR.search(pattern.pattern)]:
+                self._scanners.append(_JsonScanner(anchored, each_string=True))
+
+    def add(self, text: str, *, last: bool = False) -> None:
+        for scanner in self._scanners:
+            scanner.add(text, last=last)
+
+    def release(self, delta: str) -> str:
+        """As much of the next delta as every scanner has cleared."""
+        for scanner in self._scanners:
+            delta = delta[: scanner.cleared - self._released]
+        self._released += len(delta)
+        return delta
+
+
 class _Gate:
     """Releases chunks in their order, each as soon as all its text is cleared."""
 
-    def __init__(self, patterns: list[regex.Pattern[str]]) -> None:
+    def __init__(self, patterns: list[regex.Pattern[str]], is_structured: bool) -> None:
         self._patterns = patterns
         # A reply joins its text blocks, so a pattern may span them. Each call's arguments stand alone.
-        self._shared = {kind: _Scanner(patterns) for kind in ("text", "thinking")}
-        self._scanners: dict[int, _Scanner] = {}
+        self._shared = {
+            "text": _Watch(patterns, as_text=True, as_json=is_structured),
+            "thinking": _Watch(patterns, as_text=True),
+        }
+        self._watches: dict[int, _Watch] = {}
         self._waiting: deque[StreamChunk] = deque()
         self._released: dict[int, tuple[BlockStart, list[str]]] = {}
 
@@ -108,17 +195,17 @@ class _Gate:
     def _scan(self, chunk: StreamChunk) -> None:
         self._waiting.append(chunk)
         if isinstance(chunk, BlockDelta):
-            self._scanners[chunk.index].add(chunk.delta)
+            self._watches[chunk.index].add(chunk.delta)
         elif isinstance(chunk, BlockStart):
-            self._scanners[chunk.index] = self._shared.get(chunk.kind) or _Scanner(self._patterns)
+            self._watches[chunk.index] = self._shared.get(chunk.kind) or _Watch(self._patterns, as_json=True)
         elif isinstance(chunk, BlockEnd):
             if isinstance(chunk.block, Opaque):
-                _Scanner(self._patterns).add(msgspec.json.encode(chunk.block.data).decode(), last=True)
+                _Watch(self._patterns, as_json=True).add(msgspec.json.encode(chunk.block.data).decode(), last=True)
             for source in chunk.block.sources if isinstance(chunk.block, Text) else ():
                 for text in filter(None, (source.url, source.title, source.quote)):
                     _Scanner(self._patterns).add(text, last=True)
             if not isinstance(chunk.block, Text):
-                self._scanners[chunk.index].add("", last=True)
+                self._watches[chunk.index].add("", last=True)
         elif isinstance(chunk, Finish) and chunk.reason not in ("error", "abort"):
             self._shared["text"].add("", last=True)
 
@@ -127,12 +214,10 @@ class _Gate:
         while self._waiting:
             chunk = self._waiting[0]
             if isinstance(chunk, BlockDelta):
-                scanner = self._scanners[chunk.index]
-                text, rest = chunk.delta[: scanner.cleared], chunk.delta[scanner.cleared :]
-                scanner.cleared -= len(text)
+                text = self._watches[chunk.index].release(chunk.delta)
                 self._released[chunk.index][1].append(text)
                 passed += [BlockDelta(chunk.index, text)] if text else []
-                if rest:
+                if rest := chunk.delta[len(text) :]:
                     self._waiting[0] = BlockDelta(chunk.index, rest)
                     break
             else:

@@ -13,16 +13,16 @@ from msgspec.structs import replace
 
 from seamreach.core.errors import SeamreachError
 from seamreach.llm.adapter import CLOCK_SLACK_S, HttpAdapter
-from seamreach.llm.chunks import Batch, Failure, Finish, ModelError
+from seamreach.llm.chunks import Batch, Failure, Finish, ModelError, blame
 from seamreach.llm.option import Option
 from seamreach.llm.own_models import attempt_own
+from seamreach.llm.progress import Progress, Withheld
 from seamreach.llm.providers import Target
 from seamreach.llm.recovery.health import Health
 from seamreach.llm.recovery.policies import Decision, FallBack, GiveUp, Policy, Retry, Situation
-from seamreach.llm.recovery.withheld import RecoveryProgress, Withheld
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.settings import RecoverySettings
-from seamreach.llm.stream import Batches, Progress
+from seamreach.llm.stream import Batches
 
 Route = Callable[[ChatRequest], Awaitable[list[Option]]]
 
@@ -36,7 +36,7 @@ class Recovery:
         self._adapter = adapter
         self._health = health
 
-    async def run(self, route: Route, request: ChatRequest, progress: RecoveryProgress) -> Batches:
+    async def run(self, route: Route, request: ChatRequest, progress: Progress) -> Batches:
         settings = self._settings
         deadline = monotonic() + _allowed_ms(request, settings) / 1000
         options, notices = await route(request), list[str]()
@@ -68,7 +68,7 @@ class Recovery:
                         output = []
                         # A target that is known to be down gets one attempt, and only for want of any other.
                         decision = await self._decide(
-                            finish.failure, option, options, progress, deadline, ticket is not None
+                            finish.failure, option, options, progress, deadline, notices, ticket is not None
                         )
                     if not isinstance(decision, Retry):
                         break
@@ -102,7 +102,7 @@ class Recovery:
     def _attempt(self, option: Option, deadline: float, progress: Progress) -> Batches:
         if isinstance(option.answerer, Target):
             return self._adapter.attempt(option.request, option.answerer, deadline - monotonic(), progress)
-        return attempt_own(option.answerer, option.request.replace(model=option.name), deadline, self._adapter.redactor)
+        return attempt_own(option.name, option.answerer, option.request, deadline, progress, self._adapter.redactor)
 
     async def _decide(
         self,
@@ -111,6 +111,7 @@ class Recovery:
         fallbacks: list[Option],
         progress: Progress,
         deadline: float,
+        notices: list[str],
         may_retry: bool,
     ) -> Decision:
         """The policies' decision, as far as the attempts and the deadline allow it."""
@@ -132,7 +133,9 @@ class Recovery:
             kept = sum(not self._health.of(fallback).is_down for fallback in fallbacks)
             has_room = left > (min(kept, 1) if decision.request else kept)
             if may_retry and has_room and monotonic() + decision.after_s < deadline:
-                return decision
+                if not _adds_load(decision, failure) or self._health.of(option).retries.take():
+                    return decision
+                notices.append(f"{option.name} was not retried: its retry budget is spent")
             decision = FallBack()
         if isinstance(decision, FallBack) and (rest := fallbacks if decision.to is None else decision.to):
             return FallBack(to=rest)
@@ -140,13 +143,13 @@ class Recovery:
 
     async def _ask_policies(self, situation: Situation) -> Decision:
         try:
-            async with asyncio.timeout(situation.remaining_s):
+            async with asyncio.timeout(situation.remaining_s) as limit:
                 for policy in self._policies:
-                    answer = policy(situation)
-                    if (decision := await answer if isawaitable(answer) else answer) is not None:
-                        return _checked(decision, situation)
+                    if (decision := await _ask(policy, situation)) is not None:
+                        return decision
         except TimeoutError:
-            pass
+            if not limit.expired():  # it is a policy's own
+                raise
         return GiveUp()
 
 
@@ -157,6 +160,21 @@ def _allowed_ms(request: ChatRequest, settings: RecoverySettings) -> int:
         fix = "Give a positive number, or leave it out to get recovery.deadline_ms."
         raise ModelError.of("invalid_request", f"a deadline_ms of {request.deadline_ms} leaves no time. {fix}")
     return request.deadline_ms
+
+
+def _adds_load(retry: Retry, failure: Failure) -> bool:
+    """Whether the retry budget pays for this retry. A mended request, and a wait that was asked for, are free."""
+    return retry.request is None and not (failure.kind == "rate_limit" and failure.retry_after_ms)
+
+
+async def _ask(policy: Policy, situation: Situation) -> Decision | None:
+    try:
+        answer = policy(situation)
+        decision = await answer if isawaitable(answer) else answer
+        return None if decision is None else _checked(decision, situation)
+    except Exception as error:
+        blame(error, "a recovery policy")
+        raise
 
 
 def _checked(decision: object, situation: Situation) -> Decision:
@@ -176,4 +194,4 @@ def _last_chunks(finish: Finish, progress: Progress, notices: list[str]) -> Batc
         # A fallback's complaint must not hide why it was needed.
         message = f"{finish.failure.message} It was a fallback, after {first.failure.kind}: {first.failure.message}"
         finish.failure = replace(finish.failure, message=message)
-    return [finish] if progress.usage is None else [progress.usage, finish]
+    return [finish] if progress.ended_usage is None else [progress.ended_usage, finish]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from seamreach.governance.limits.breaker import Breaker, Ticket
+from seamreach.governance.limits.retry_budget import RetryBudget
 from seamreach.governance.limits.settings import BreakerSettings
 from seamreach.llm.chunks import Failure
 from seamreach.llm.option import Option
@@ -16,8 +17,9 @@ MAX_REST_S = 600.0
 
 
 class TargetHealth:
-    def __init__(self, name: str, settings: BreakerSettings) -> None:
+    def __init__(self, name: str, settings: BreakerSettings, retries: RetryBudget) -> None:
         self.name = name
+        self.retries = retries
         self.breaker = Breaker(settings)
         self.resting_until = 0.0
         """For a target that is up, but has refused the credential or asked for a wait."""
@@ -34,9 +36,12 @@ class TargetHealth:
             self.resting_until = monotonic() + CREDENTIAL_REST_S
         elif failure.kind == "rate_limit" and failure.retry_after_ms:
             self.resting_until = monotonic() + min(MAX_REST_S, failure.retry_after_ms / 1000)
+        is_broken = failure is not None and (failure.kind in TRANSIENT or failure.kind == "protocol")
+        succeeded = True if failure is None else False if is_broken else None
+        if succeeded is not None:
+            self.retries.report(succeeded)
         if ticket is not None:
-            is_broken = failure is not None and (failure.kind in TRANSIENT or failure.kind == "protocol")
-            self.breaker.report(ticket, True if failure is None else False if is_broken else None)
+            self.breaker.report(ticket, succeeded)
 
     def abstain(self, ticket: Ticket | None) -> None:
         """For a request that was cancelled, and so says nothing about the target."""
@@ -57,14 +62,13 @@ class Health:
             health.breaker.settings, health.resting_until = settings, 0.0
 
     def of(self, option: Option) -> TargetHealth:
-        if option.request.api_key:  # what one caller's own key meets says nothing about anybody else's
-            return TargetHealth(option.name, self._settings)
         key = target.issuer if (target := option.target) else option.name
         health = self.targets.get(key)
         if health is None:
-            health = self.targets[key] = TargetHealth(option.name, self._settings)
+            health = self.targets[key] = TargetHealth(option.name, self._settings, RetryBudget())
             self.on_new(f"models/{key}", health.breaker)
             if len(self.targets) > MAX_TARGETS:
                 self.targets.popitem(last=False)
         self.targets.move_to_end(key)
-        return health
+        # What one caller's own key meets says nothing about anybody else's, but its retries load the same target.
+        return TargetHealth(option.name, self._settings, health.retries) if option.request.api_key else health

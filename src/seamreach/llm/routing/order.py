@@ -7,6 +7,7 @@ from hashlib import blake2b
 
 from seamreach.llm.messages import Message
 from seamreach.llm.option import Option
+from seamreach.llm.own_models import issuer_of
 from seamreach.llm.providers import Target
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.routing.names import Group, Leaf, leaves
@@ -57,4 +58,4 @@ def _last_issuer(request: ChatRequest) -> str | None:
 
 
 def _has_issuer(node: Group | Leaf, issuer: str) -> bool:
-    return any(isinstance(leaf.answerer, Target) and leaf.answerer.issuer == issuer for leaf in leaves(node))
+    return any((it.issuer if isinstance(it, Target) else issuer_of(name)) == issuer for name, it in leaves(node))

@@ -4,8 +4,8 @@ from seamreach.core.config import Patterns
 from seamreach.llm.chunks import ModelError
 from seamreach.llm.option import Option
 from seamreach.llm.outbound import scoped
+from seamreach.llm.progress import Progress
 from seamreach.llm.recovery.attempts import Recovery
-from seamreach.llm.recovery.withheld import RecoveryProgress
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.routing.names import Names, leaves
 from seamreach.llm.routing.order import options_of
@@ -31,7 +31,7 @@ class Router:
             self._rules.append((None, RuleSettings(model=settings.default)))
 
     def stream(self, request: ChatRequest) -> Stream:
-        progress = RecoveryProgress()
+        progress = Progress()
         source = self._recovery.run(self.route, request, progress)
         return Stream.from_batches(source, output=request.output, progress=progress)
 

@@ -45,6 +45,8 @@ class Decoder:
     FAILED_REASONS: ClassVar[Mapping[str, FailureKind]] = {}
     FRAMER: ClassVar[Callable[[], Framer]] = SseFramer
     stop_sequence: str | None = None
+    is_cut = False
+    """Whether one of our own stop sequences ended the answer before the provider did."""
 
     def __init__(self, draft: Draft, classify: Classify, *, max_event_bytes: int, max_response_bytes: int) -> None:
         self.draft = draft
@@ -213,7 +215,9 @@ class Decoder:
         if self._stops and batch:
             batch = self._stops.filter(batch)
             if self._stops.hit:  # the rest is not wanted, so the provider is not left to write it
-                self.done, self.raw_reason = True, None
+                self.is_cut, self.done, self.raw_reason = not self.done, True, None
+                if usage := self.usage():
+                    batch.insert(-1, usage)
         return batch
 
 

@@ -7,18 +7,17 @@ from itertools import zip_longest
 from seamreach.governance.audit import Attempt, ModelUse
 from seamreach.llm.chunks import BlockDelta, Finish, ModelError, Usage
 from seamreach.llm.estimate import block_tokens, estimate_tokens, text_tokens
-from seamreach.llm.pricing import Charges
+from seamreach.llm.progress import Progress
 from seamreach.llm.providers import Target
-from seamreach.llm.recovery.withheld import RecoveryProgress
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.routing.names import Names, leaves
-from seamreach.llm.stream import Progress, Stream
+from seamreach.llm.stream import Stream
 
 _LOCAL_REFUSALS = ("auth", "invalid_request", "not_found")
 
 
 def was_sent(finish: Finish) -> bool:
-    if finish.reason != "error" or not finish.failed_attempts:
+    if finish.reason != "error" or len(finish.failed_attempts) != finish.attempts:
         return finish.attempts > 0 or finish.reason not in ("error", "abort")
     return any(a.failure.status or a.failure.kind not in _LOCAL_REFUSALS for a in finish.failed_attempts)
 
@@ -26,11 +25,10 @@ def was_sent(finish: Finish) -> bool:
 def add_usage(use: ModelUse, stream: Stream, finish: Finish, request: ChatRequest, names: Names) -> None:
     """The provider's own counts. A provider bills a cut answer too, so where they are missing they are estimated."""
     usage, progress = stream.usage, stream.progress.innermost
-    is_whole = (
-        finish.reason not in ("error", "abort") and usage and None not in (usage.input_tokens, usage.output_tokens)
-    )
+    is_cut = finish.reason in ("error", "abort") or progress.is_cut or progress.open_answer is not None
+    is_whole = not is_cut and usage is not None and None not in (usage.input_tokens, usage.output_tokens)
     if not is_whole or progress.attempts > 1:
-        for more in _unreported(stream, finish, request, names, is_whole=bool(is_whole)):
+        for more in _unreported(stream, finish, request, names, is_whole=is_whole):
             usage, use.estimated = usage + more if usage else more, True
             if usage.cost_usd is None:
                 usage = _priced(usage, finish.model, names)
@@ -45,19 +43,15 @@ def _unreported(
 ) -> Iterator[Usage]:
     """What the stream's usage leaves out. A provider's counts often come only with its last event."""
     progress = stream.progress.innermost
-    withheld = progress.withheld if isinstance(progress, RecoveryProgress) else {}
 
     def beyond(known: Usage | None, written: int, model: str | None) -> Usage:
         known = known or Usage()
         read = 0 if known.input_tokens else estimate_tokens(request)
         return _priced(Usage(read, max(written - (known.output_tokens or 0), 0)), model, names)
 
-    # Of an attempt that was left in mid-answer. Only these counts tell how much of its prompt was cached.
-    early = progress.decoder.usage() if progress.decoder else None
-    if progress.decoder and early:
-        yield _priced(early, finish.model, names, progress.decoder.charges())
+    early = progress.open_answer.usage() if progress.open_answer else None
     is_last_counted = False
-    for number, attempt in withheld.items():
+    for number, attempt in progress.withheld.items():
         if written := text_tokens("".join([chunk.delta for chunk in attempt.output if isinstance(chunk, BlockDelta)])):
             is_last_counted = number == progress.attempts
             more = beyond(attempt.usage or (early if is_last_counted else None), written, attempt.model)
@@ -85,8 +79,8 @@ def milliseconds(seconds: float) -> float:
     return int(seconds * 1e6) / 1000
 
 
-def _priced(usage: Usage, model: str | None, names: Names, charges: Charges | None = None) -> Usage:
+def _priced(usage: Usage, model: str | None, names: Names) -> Usage:
     with suppress(ModelError):
         if isinstance(target := next(leaves(names.resolve(model or ""))).answerer, Target):
-            usage.cost_usd = target.pricing.cost_usd(usage, charges)
+            usage.cost_usd = target.pricing.cost_usd(usage)
     return usage

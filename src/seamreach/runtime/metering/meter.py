@@ -10,11 +10,12 @@ from seamreach.core.traces import split_trace
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.audit import Decision, ModelUse, Record, new_request_id
 from seamreach.governance.limits.quotas import Hold, Meter
-from seamreach.llm.chunks import Failure, Finish, ModelError
+from seamreach.llm.chunks import Failure, Finish, ModelError, culprit
 from seamreach.llm.models import Models
+from seamreach.llm.progress import Progress
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.routing.router import AUTO
-from seamreach.llm.stream import Batches, Progress, Stream
+from seamreach.llm.stream import Batches, Stream
 from seamreach.reach.controls import Controls, suspension
 from seamreach.reach.policy.redaction import redaction
 from seamreach.reach.resources import Resources
@@ -61,7 +62,7 @@ class ModelMeter:
         trace_id: str | None = None,
         remote: bool = False,
     ) -> MeteredCall:
-        """An interceptor's exception reaches the caller. A `remote` one gets a failure, and the log the traceback."""
+        """An interceptor's or policy's exception reaches the caller. A `remote` one gets a failure instead."""
         trace_id, parent_span = split_trace(trace_id or _label(request.trace_id))
         record = Record(
             request_id=request_id or new_request_id(),
@@ -88,11 +89,11 @@ class ModelMeter:
         stream: Stream | None = None
         is_closed = False
 
-        def close(finish: Finish) -> None:
+        def close(finish: Finish | None) -> None:
             nonlocal is_closed
             if not is_closed:
                 is_closed = True
-                self._close(record, caller, request, stream, finish, hold, started)
+                self._close(record, caller, request, stream, finish or progress.finish("abort"), hold, started)
 
         try:
             if audit.behind:
@@ -126,16 +127,15 @@ class ModelMeter:
             close(Finish("error", attempts=0, failure=error.failure))
             yield progress.ending("error", error.failure)
         except Exception as error:
-            failure = Failure("protocol", f"an interceptor raised {type(error).__name__}")
-            close(Finish("error", attempts=0, failure=failure))
+            failure = Failure("protocol", f"{culprit(error) or 'seamreach'} raised {type(error).__name__}")
+            close(progress.finish("error", failure))
             if not remote:
                 raise
-            _logger.exception("an interceptor failed in request %s", record.request_id)
+            _logger.exception("%s in request %s", failure.message, record.request_id)
             yield progress.ending("error", failure)
         finally:
             del call.batches  # or the two would keep each other, and the request, until a collection
-            so_far = progress.innermost
-            close(Finish("abort", model=so_far.model, attempts=so_far.attempts))
+            close(None)
 
     def _names(self, caller: Caller, request: ChatRequest) -> tuple[tuple[str, ...], bool]:
         return tuple(self._models.router.names_asked(request)), request.model in (None, AUTO)

@@ -7,14 +7,13 @@ from seamreach.core.store import StoreError
 from seamreach.governance.audit import new_request_id
 from seamreach.llm.chunks import Batch, Failure, Finish, Usage
 from seamreach.llm.wire.answering import Encoder, Incoming
-from seamreach.llm.wire.openai_responses.response import ResponsesDecoder
 from seamreach.runtime.gateway import Gateway
 from seamreach.runtime.metering.meter import MeteredCall
 from seamreach.server.departure import Departure
 from seamreach.server.models.admission import Refusal, admit, record_refusal
 from seamreach.server.models.answers import call_headers, failed, refused, send_answer
 from seamreach.server.models.keepalive import Headers, LiveResponse
-from seamreach.server.models.protocols import ClientProtocol
+from seamreach.server.models.protocols import RESPONSES, ClientProtocol
 from seamreach.server.models.reasoning.carrier import Carrier
 from seamreach.server.models.reasoning.shelf import Shelf
 
@@ -133,16 +132,17 @@ class _Call:
     def _texts_are_messages(self) -> bool:
         """In Responses, each text is a message with its own id, such as a remark before the final answer."""
         if self._finish is None:
-            return isinstance(self._metered.progress.innermost.decoder, ResponsesDecoder)
+            attempt = self._metered.progress.innermost.attempt
+            return attempt is not None and attempt.protocol == RESPONSES.name
         states = self._finish.replay_state.blocks if self._finish.replay_state else ()
         return any(state and "id" in state for state in states)
 
     def _model(self) -> str | None:
-        return self._finish.model if self._finish else self._metered.progress.innermost.model
+        return self._finish.model if self._finish else self._metered.progress.model
 
     def _headers(self) -> Headers:
-        decoder = self._metered.progress.innermost.decoder
-        notices = self._finish.notices if self._finish else decoder.draft.notices if decoder else ()
+        attempt = self._metered.progress.innermost.attempt
+        notices = self._finish.notices if self._finish else attempt.notices if attempt else ()
         return call_headers(self._scope, self._request_id, self._model(), notices)
 
     def _stream_headers(self) -> Headers:

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from copy import deepcopy
 
-from seamreach.llm.chunks import Finish, StreamChunk
+from seamreach.llm.chunks import BlockStart, Finish, StreamChunk
 from seamreach.llm.invariants import Checker
 from seamreach.llm.messages import Message, Text, ToolCall
+from seamreach.llm.own_models import storable
+from seamreach.llm.progress import Progress
 from seamreach.llm.request import ChatRequest, Tool
 
 
@@ -29,19 +31,36 @@ class Findings:
 
     def check_stream(self, case: str, chunks: Sequence[StreamChunk]) -> Finish | None:
         """The finish, if the chunks keep the stream's rules."""
-        checker = Checker()
+        checker = Checker(Progress())
         for chunk in chunks:
             if checker.finish is not None:
                 self.add(case, "it sent a chunk after the finish. Send exactly one finish, and then stop.")
                 return None
             admitted = checker.admit(chunk)
-            if admitted is not chunk and isinstance(admitted, Finish) and admitted.failure:
+            if (
+                isinstance(admitted, Finish)
+                and admitted.failure
+                and admitted.failure is not getattr(chunk, "failure", None)
+            ):
                 order = "Send each block's start, deltas and whole end, then at most one usage, then one finish."
                 self.add(case, f"{admitted.failure.message.partition(': ')[2]} {order}")
                 return None
         if checker.finish is None:
             self.add(case, "it ended without a finish. End every stream with one, of `error` if the source broke off.")
+        else:
+            self._check_content(case, [*chunks[:-1], checker.finish])
         return checker.finish
+
+    def _check_content(self, case: str, chunks: Sequence[StreamChunk]) -> None:
+        for chunk in chunks:
+            try:
+                if storable(chunk) != chunk:
+                    raise ValueError(f"its {chunk.type} changes when it is stored as JSON")
+            except ValueError as error:
+                self.add(case, f"{error}. Give each field its declared type, and replay state only JSON's own types.")
+        ids = [chunk.id for chunk in chunks if isinstance(chunk, BlockStart) and chunk.kind == "tool_call"]
+        if len(set(ids)) < len(ids):
+            self.add(case, "two tool calls of one answer have the same id. Give each its own.")
 
     def check_unchanged(self, case: str, request: ChatRequest, before: ChatRequest) -> None:
         if changed := [name for name in request.__struct_fields__ if getattr(request, name) != getattr(before, name)]:
