@@ -83,3 +83,17 @@ def test_tool_names_are_short_plain_and_distinct():
     names = {tool_name(name) for name in ("客户.读", "客户.写", "a" * 99 + "b", "a" * 99 + "c", "1.x")}
     assert len(names) == 5
     assert all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{,47}", name) for name in names)
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "value"),
+    [
+        ({"type": "service", "key": "key-0123456789"}, "path", "/health"),
+        ({"type": "sql", "url": "sqlite:///shop.db"}, "max_load", 0.5),
+        ({"type": "http", "base_url": "http://127.0.0.1:1"}, "max_latency_ms", 300),
+        ({"type": f"{__name__}:Mail"}, "failures", 1),
+    ],
+)
+async def test_a_health_key_that_would_have_no_effect_is_refused(section, key, value):
+    with pytest.raises(ConfigError, match=rf"connectors\.shop\.health\.{key}"):
+        await check_config({"connectors": {"shop": section | {"health": {key: value}}}})

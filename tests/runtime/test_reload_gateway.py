@@ -2,7 +2,10 @@ import asyncio
 import json
 import signal
 
-from seamreach import BaseConnector, Gateway, Reach
+import pytest
+
+from seamreach import BaseConnector, ConfigError, Gateway, Reach, Seam
+from seamreach.runtime.gateway import check_config
 from tests.support.clock import on_fake_clock
 from tests.support.downstream import Answer, downstream, until
 from tests.support.gateway import crm_config, gateway_process, refusal, running_gateway
@@ -38,6 +41,98 @@ async def test_a_running_call_finishes_on_its_config_and_counters_carry_over(tmp
             assert await running == "slow"
             assert (await refusal(served.reach.invoke("crm.contact.read", CONTACT))).code == "budget_exhausted"
     assert [request.target for request in system.requests] == ["/contacts/C-1", "/v2/C-1"]
+
+
+@pytest.mark.parametrize("is_removed", [False, True])
+async def test_a_retry_keeps_the_instances_and_settings_that_its_call_began_with(tmp_path, is_removed):
+    async with downstream() as old, downstream() as new:
+        config = crm_config(old.url, {"connectors": {"crm": {"backoff_ms": 1}}})
+        async with running_gateway(config, tmp_path) as served:
+            old.script(Answer(status=503, delay_s=0.3), Answer("old"))
+            running = asyncio.create_task(served.reach.invoke("crm.contact.read", CONTACT))
+            await until(lambda: old.requests)
+            config["connectors"]["crm"] = config["connectors"]["crm"] | {"base_url": new.url, "backoff_ms": 60_000}
+            config |= {"connectors": {}, "agents": {}} if is_removed else {}
+            await served.gateway.reload()
+            assert (await running, new.requests) == ("old", [])
+
+
+WHOLE = """\
+agents:
+  a:
+    allow: [crm.read, crm.pay]
+    policies:
+      - {actions: crm.pay, approval: true}
+    budgets:
+      - actions: crm.*
+        per: day
+        calls: 100
+"""
+
+
+@pytest.mark.parametrize(
+    ("edited", "waits"),
+    [
+        (WHOLE[: WHOLE.index("    policies")], True),
+        (WHOLE[:-2], True),
+        (WHOLE.replace("100", "500")[:-2], True),
+        (WHOLE.replace(", crm.pay]", "]"), True),
+        (WHOLE.replace(", approval: true", ""), True),
+        (WHOLE.replace("100", "10"), False),
+        (WHOLE.replace("[crm.read", "[crm.new, crm.read"), False),
+        (WHOLE + "  b: {}\n", False),
+    ],
+)
+@pytest.mark.parametrize("how", ["in place", "by rename", "with a reload"])
+@on_fake_clock
+async def test_an_edit_in_place_that_removes_something_waits_until_the_file_is_still(tmp_path, edited, waits, how):
+    files = [tmp_path / "base.yaml", tmp_path / "top.yaml"]
+    for file in files:  # the merged config keeps every key that the top file loses
+        file.write_text(WHOLE)
+    async with Gateway(files, data=tmp_path) as gateway:
+        (saved := tmp_path / "draft" if how == "by rename" else files[1]).write_text(edited)
+        saved.rename(files[1])
+        if how == "with a reload":
+            await gateway.reload(quietly=True)  # as SIGHUP does
+            assert gateway.source.version == 2
+        await asyncio.sleep(2.5)
+        assert (gateway.source.version == 1) == (waits and how == "in place")
+        await asyncio.sleep(1.5)
+        assert gateway.source.version > 1
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"providers": {"openai": {"api_key": "env://NOT_SET"}}},
+        {"providers": {"openai": {"api_key": "sk-0123456789", "headers": {"X-Team": "file://absent"}}}},
+        {"providers": {"openai": {}}},
+        {"agents": {"a": {"key": "env://NOT_SET"}}},
+        {"notify": {"webhook": "env://NOT_SET"}},
+        {"connectors": {"tools": {"type": "mcp", "command": "true", "env": {"TOKEN": "env://NOT_SET"}}}},
+    ],
+)
+async def test_a_reload_refuses_a_new_secret_that_cannot_be_read(tmp_path, edit):
+    config = {"providers": {"openai": {"api_key": "sk-0123456789"}}, "agents": {"a": {}}}
+    async with Gateway(config, data=tmp_path) as gateway, Seam(config, agent="a", data=tmp_path) as metered:
+        plain = Seam(config)
+        assert await metered.check() == []
+        config |= edit
+        for reloading in (gateway, metered, *([plain] if "providers" in edit else [])):
+            with pytest.raises(ConfigError, match=r"NOT_SET|absent|no API key"):
+                await reloading.reload()
+        assert await metered.check() == await plain.check() == []
+    if "providers" not in edit:
+        with pytest.raises(ConfigError, match="NOT_SET"):
+            await check_config(config)
+
+
+async def test_a_secret_that_was_missing_already_holds_up_no_edit():
+    config = {"providers": {"openai": {"api_key": "env://NOT_SET"}}}
+    async with Seam(config) as seam:
+        config["providers"] |= {"anthropic": {"api_key": "sk-0123456789"}}
+        await seam.reload()
+        assert len(await seam.check()) == 1
 
 
 async def test_a_local_reach_follows_its_file(tmp_path):

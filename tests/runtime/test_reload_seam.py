@@ -6,6 +6,7 @@ import pytest
 
 from seamreach import ConfigError, Seam
 from seamreach.testing import Say, ScriptedProvider
+from tests.support.clock import on_fake_clock
 from tests.support.models import FakeModel
 
 OWN = {"own": FakeModel("fine")}
@@ -52,7 +53,24 @@ async def test_an_edit_to_any_file_is_picked_up(tmp_path, save):
         await governs(seam, f"own/{version}")
 
 
-@pytest.mark.parametrize("broken", ["router: [", "ruter: {}", "router: {default: nowhere}", "", None])
+@on_fake_clock
+async def test_half_of_a_save_never_governs(tmp_path):
+    (file := tmp_path / "seamreach.yaml").write_text("router:\n  default: own/12\n")
+    seam = Seam(file, models=OWN)
+    file.write_text("router:\n  default: own/1")
+    for _ in range(10):
+        await asyncio.sleep(0.25)
+        assert (await seam.complete("hi")).finish.model == "own/12"
+    await asyncio.sleep(1)
+    replies = await asyncio.gather(seam.complete("hi"), seam.complete("hi"))
+    assert [reply.finish.model for reply in replies] == ["own/1", "own/1"]
+
+
+UNREADABLE_KEY = choosing(2) + "providers: {openai: {api_key: env://NOT_SET}}"
+
+
+@pytest.mark.parametrize("broken", ["router: [", "ruter: {}", "router: {default: nowhere}", UNREADABLE_KEY, "", None])
+@on_fake_clock
 async def test_a_bad_edit_leaves_the_last_good_config(tmp_path, caplog, broken):
     (file := tmp_path / "seamreach.yaml").write_text(choosing(1))
     seam = Seam(file, models=OWN)

@@ -5,8 +5,11 @@ from urllib.parse import quote
 
 import pytest
 
+from seamreach import BaseConnector, Gateway, ModelError, Reach, ReachError, Seam
 from seamreach.core.secrets import REDACTED, Redactor
 from seamreach.core.secrets.logs import scrubbing_logs
+from tests.support.downstream import Answer, downstream
+from tests.support.gateway import refusal
 
 SECRET = 'plänted/"+0123456789'
 
@@ -40,12 +43,51 @@ def test_any_librarys_log_lines_and_tracebacks_are_scrubbed(caplog):
             'bad login *, {"a": "\\n*"} hunter20 xhunter2',
         ),
         ("p@ss", "?pw=p%40ss&x=%20p%40ss", "?pw=*&x=%20*"),
-        ("admin", "the admin sent Bearer admin to db://me:admin@host", "the admin sent Bearer * to db://me:*@host"),
-        ("1234", 'order 1234, ?api_key=1234, password: "1234"', 'order 1234, ?api_key=*, password: "*"'),
-        ("x", "x Bearer x", "x Bearer x"),
+        ("admin", "the admin's administrator: db://me:admin@host", "the *'s administrator: db://me:*@host"),
+        ("12345678", "12345678, 13812345678, 0.12345678, 12345678.5", "*, 13812345678, 0.12345678, 12345678.5"),
+        ("x", "x, Bearer x, xy, 令牌x过期", "*, Bearer *, xy, 令牌*过期"),
     ],
 )
-def test_a_short_secret_is_removed_where_it_cannot_be_ordinary_text(secret, text, shown):
+def test_a_short_secret_is_removed_where_it_stands_alone(secret, text, shown):
     redactor = Redactor()
     redactor.add(secret)
     assert redactor.redact(text) == Redactor().redact(text, also=secret) == shown.replace("*", REDACTED)
+
+
+class Echo(BaseConnector):
+    def declare_actions(self):
+        return {f"{self.name}.{effect}": {"effect": effect} for effect in ("read", "write")}
+
+    def invoke(self, action, params, context):
+        logging.getLogger(self.name).warning("saw %s", params["text"])
+        if action.endswith("write"):
+            raise ReachError("upstream_rejected", f"no {params['text']}", details=params)
+        return params
+
+
+@pytest.mark.parametrize("secret", ["sesame", "postgres", "12345678", "7", "ok", "write"])
+async def test_a_weak_secret_leaves_only_what_concerns_its_own_connector(tmp_path, caplog, secret):
+    kind, params = f"{__name__}:Echo", {"text": f"<{secret}> x{secret}x"}
+    login = {"me": {"basic": {"username": secret}}}
+    config = {
+        "connectors": {"postgres": {"type": kind, "identities": login}, "crm": {"type": kind}},
+        "agents": {"a": {"allow": "*", "identities": {"postgres": "me"}}},
+    }
+    for name, text in (("postgres", f"<{REDACTED}> x{secret}x"), ("crm", params["text"])):
+        async with Reach.local(config, agent="a", data=tmp_path) as reach:
+            assert await reach.invoke(f"{name}.read", params) == {"text": text}
+            for _ in range(2):  # the second answer comes from the stored write
+                error = await refusal(reach.invoke(f"{name}.write", params, request_id=name))
+                assert (error.code, error.message, error.details["text"]) == ("upstream_rejected", f"no {text}", text)
+        assert {line.getMessage() for line in caplog.records if line.name == name} == {f"saw {text}"}
+        async with Gateway(config, data=tmp_path) as gateway:
+            record = (await gateway.records(name))[0]
+        assert (record.action, record.params, record.message) == (f"{name}.write", {"text": text}, f"no {text}")
+
+
+async def test_a_providers_weak_key_leaves_its_errors():
+    async with downstream() as system:
+        system.default = Answer({"error": {"message": "sesame is not a key"}}, status=400)
+        async with Seam({"providers": {"own": {"base_url": system.url, "api_key": "sesame"}}}) as seam:
+            with pytest.raises(ModelError, match=r"\[redacted\] is not a key"):
+                await seam.complete("hi", model="own/m")

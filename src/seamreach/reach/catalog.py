@@ -11,10 +11,11 @@ from seamreach.core.config import parse
 from seamreach.core.errors import ConfigError, suggest
 from seamreach.core.schema.validation import SchemaError, Validator, closed
 from seamreach.core.secrets import SecretError
+from seamreach.core.secrets.logs import logging_about
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.access.settings import AccessSettings, Effect
 from seamreach.reach.connector import BaseConnector, Declarations
-from seamreach.reach.connector_types import connector_type
+from seamreach.reach.connector_types import check_health, connector_type
 from seamreach.reach.envelope import ActionInfo
 from seamreach.reach.identities.identity import Identity
 from seamreach.reach.names import ACTION_NAME, tool_name
@@ -39,6 +40,10 @@ class Action:
     identities: Mapping[str, Identity]
     timeout_ms: int
     max_timeout_ms: int
+
+    @property
+    def resources(self) -> Resources:
+        return self.connector.resources
 
     def identity_for(self, caller: Caller) -> Identity | None:
         return self.identities.get(caller.identities.get(self.connector.name, ""))
@@ -85,8 +90,10 @@ class Catalog:
                 attached = _attach(name, section, resources)
             connector = self.connectors[name] = attached.connector
             self._attached[name] = replace(attached)  # the previous catalog may yet hear of a discovery
-            await _read_secrets(connector, strict=strict)
-            declarations = await _settled(connector.declare_actions())
+            check_health(connector, section.get("health") or {})
+            with logging_about(connector.path):
+                await _read_secrets(connector, strict=strict)
+                declarations = await _settled(connector.declare_actions())
             if not isinstance(declarations, Mapping):
                 problem = "declare_actions must return a map from each action's name to its settings."
                 raise ConfigError(problem, connector.path)
@@ -158,7 +165,7 @@ class Catalog:
 def _attach(name: str, section: Mapping[str, Any], resources: Resources) -> _Attached:
     path = ("connectors", name)
     kind = connector_type(section.get("type"), (*path, "type"))
-    return _Attached(section, kind(name, parse(section, kind.Settings, path), resources))
+    return _Attached(section, kind(name, parse(section, kind.Settings, path), resources.of(path)))
 
 
 async def _read_secrets(connector: BaseConnector, *, strict: bool) -> None:
@@ -173,7 +180,8 @@ async def _read_secrets(connector: BaseConnector, *, strict: bool) -> None:
 
 
 async def close(connector: BaseConnector) -> None:
-    await _settled(connector.close())
+    with logging_about(connector.path):
+        await _settled(connector.close())
 
 
 async def _settled(value: T | Awaitable[T]) -> T:

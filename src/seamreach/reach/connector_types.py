@@ -1,5 +1,8 @@
 """The connector types. Built-in ones are named as outside ones are, and imported only when a config uses them."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from seamreach.core.errors import ConfigError, KeyPath, import_named, suggest
 from seamreach.reach.connector import BaseConnector
 
@@ -16,6 +19,9 @@ BUILT_IN = {
     "grpc": "seamreach.connectors.grpc.connector:GrpcConnector",
     "mcp": "seamreach.connectors.mcp.connector:McpConnector",
 }
+_REPORT_LIMITS = ("max_load", "min_success_rate", "max_reported_latency_ms", "max_queue_length")
+_TYPES_THAT_READ = {"path": ("http", "web"), **dict.fromkeys(_REPORT_LIMITS, ("http", "service"))}
+"""The `health` keys that only some built-in types can apply."""
 
 
 def connector_type(name: object, path: KeyPath) -> type[BaseConnector]:
@@ -31,6 +37,19 @@ def connector_type(name: object, path: KeyPath) -> type[BaseConnector]:
     if found.__abstractmethods__:
         raise ConfigError(f"{target} must define {' and '.join(sorted(found.__abstractmethods__))}.", path)
     return found
+
+
+def check_health(connector: BaseConnector, written: Mapping[str, Any]) -> None:
+    """Refuses a key of the connector's `health` map that would have no effect."""
+    kind = connector.settings.type
+    for key in (key for key, value in written.items() if value is not None):
+        path = (*connector.path, "health", key)
+        if kind in BUILT_IN and kind not in _TYPES_THAT_READ.get(key, (kind,)):
+            types = " and ".join(_TYPES_THAT_READ[key])
+            raise ConfigError(f"a {kind} connector cannot apply this, as only {types} do. Remove it.", path)
+        if not connector.has_probe:
+            fix = "Give `health.path`" if kind in _TYPES_THAT_READ["path"] else "Give its class a `probe` method"
+            raise ConfigError(f"this connector is never probed, so this has no effect. {fix}, or remove this.", path)
 
 
 def _registered() -> dict[str, str]:

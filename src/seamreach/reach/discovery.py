@@ -4,6 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 
+from seamreach.core.secrets.logs import logging_about
 from seamreach.governance.limits.backoff import backoff_s
 from seamreach.reach.catalog import Catalog
 from seamreach.reach.connector import BaseConnector, called
@@ -21,7 +22,6 @@ class Discovery:
     def __init__(self, resources: Resources) -> None:
         self.problems: dict[str, str] = {}
         """For each connector whose actions could not be had, why."""
-        self._redact = resources.secrets.redactor.redact
         self._catalog = self._next = Catalog()
         self._following: dict[BaseConnector, asyncio.Task[None]] = {}
 
@@ -47,17 +47,18 @@ class Discovery:
         """Asks now, and returns whether that worked."""
         try:
             async with asyncio.timeout(TIMEOUT_S):
-                declarations = await called(connector.discover)
+                with logging_about(connector.path):
+                    declarations = await called(connector.discover)
             catalogs = {self._catalog, self._next}
             left_out = {problem for each in catalogs for problem in each.set_discovered(connector, declarations)}
         except Exception as error:
-            problem = self._redact(str(error) or type(error).__name__)[:500]
+            problem = connector.resources.secrets.redactor.redact(str(error) or type(error).__name__)[:500]
             if self.problems.get(connector.name) != problem:
                 _logger.warning("the actions of connector %s cannot be listed: %s", connector.name, problem)
             self.problems[connector.name] = problem
             return False
         for problem in sorted(left_out):
-            _logger.warning("an action was left out: %s", problem)
+            _logger.warning("an action was left out: %s", connector.resources.secrets.redactor.redact(problem))
         self.problems.pop(connector.name, None)
         return True
 

@@ -75,7 +75,8 @@ class Pipeline:
     def run(self, caller: Caller, call: Call) -> Awaitable[msgspec.Raw]:
         """Gives the result as JSON, or raises `ReachError`."""
         chain = self._chains.get((caller, call.envelope.action)) or self._compose(caller, call.envelope.action)
-        return audit.recorded(chain, caller, call, self._resources)
+        action = self._catalog.actions.get(call.envelope.action)
+        return audit.recorded(chain, caller, call, action.resources if action else self._resources)
 
     async def refuse(self, caller: Caller | None, call: Call, error: ReachError) -> NoReturn:
         """Records and raises the refusal of a request that never became a call: it was malformed, or had no key."""
@@ -108,7 +109,7 @@ class Pipeline:
         action = self._catalog.actions.get(name)
         if action is None:  # not kept, as callers can invent names without end
             return lookup.not_found(caller, self._catalog)
-        route = Route(caller, action, self._catalog, self._resources)
+        route = Route(caller, action, self._catalog, action.resources)
         chain = attempt.handler(route)
         for stage in reversed(STAGES):
             chain = stage(route, chain)

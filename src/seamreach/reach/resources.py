@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from seamreach.core.errors import KeyPath
 from seamreach.core.net import HttpClient
 from seamreach.core.secrets import Secrets
 from seamreach.core.store import Store
@@ -31,11 +32,16 @@ class Resources:
     http: HttpClient = field(default_factory=lambda: HttpClient(keepalive_s=4.0))  # many servers close at 5 s
     write_http: HttpClient = field(default_factory=lambda: HttpClient(keepalive_s=WRITE_KEEPALIVE_S))
     _shared: dict[Any, Any] = field(default_factory=dict)
+    _root: "Resources | None" = None
+
+    def of(self, system: KeyPath) -> "Resources":
+        """The same resources for one connector. Their redactor also removes that connector's weak secrets."""
+        return replace(self, secrets=self.secrets.of(system), _root=self._root or self)
 
     def shared(self, kind: Callable[["Resources"], T]) -> T:
         """The gateway's one instance of `kind`, made on first use. If it has `aclose`, it ends with the gateway."""
         if kind not in self._shared:
-            self._shared[kind] = kind(self)
+            self._shared[kind] = kind(self._root or self)
         instance: T = self._shared[kind]
         return instance
 

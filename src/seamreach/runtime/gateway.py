@@ -28,7 +28,7 @@ from seamreach.reach.upkeep import Upkeep
 from seamreach.runtime.config import Config, read_config
 from seamreach.runtime.membership import Membership
 from seamreach.runtime.metering.meter import ModelMeter
-from seamreach.runtime.reloading import FIXED_AT_START, Source
+from seamreach.runtime.reloading import FIXED_AT_START, Source, require_new_secrets
 from seamreach.runtime.storage import make_board, make_store
 
 if TYPE_CHECKING:
@@ -58,8 +58,8 @@ class Gateway:
     """`data` is the store's folder: by default `.seamreach`, beside the config. Config files are watched.
 
     With `strict`, every key and credential must be readable when a config is taken in. Without it, one that is
-    missing fails only the calls that need it. `shared` says that other processes serve from the same store, as
-    those of a cluster always do.
+    missing at the start fails only the calls that need it. `shared` says that other processes serve from the same
+    store, as those of a cluster always do.
     """
 
     snapshot: Snapshot
@@ -111,11 +111,8 @@ class Gateway:
         await self.aclose()
 
     async def reload(self, *, quietly: bool = False) -> None:
-        """A bad config leaves the last good one in force, and raises unless `quietly`."""
-        async with self._reloading:
-            with self.source.editing(quietly=quietly):
-                if config := await asyncio.to_thread(self.source.read_edit, quietly=quietly):
-                    await self._adopt(config)
+        """Reads the config now. A bad one leaves the last good one in force, and raises unless `quietly`."""
+        await self._reload(quietly=quietly, watched=False)
 
     async def records(self, identifier: str) -> list[Record]:
         """The records of a request id, or else of a trace id, oldest first."""
@@ -123,6 +120,13 @@ class Gateway:
 
     async def aclose(self) -> None:
         await self._closing.aclose()
+
+    async def _reload(self, *, quietly: bool, watched: bool) -> None:
+        async with self._reloading:
+            with self.source.editing(quietly=quietly):
+                in_force = self.snapshot.config
+                if config := await asyncio.to_thread(self.source.read_edit, in_force, quietly=quietly, watched=watched):
+                    await self._adopt(config)
 
     async def _adopt(self, config: Config) -> None:
         for section, now, then in (
@@ -137,6 +141,8 @@ class Gateway:
         old = self.snapshot.catalog
         snapshot = await _build_snapshot(config, self.resources, self.equipment, strict=self._strict, previous=old)
         try:
+            in_force = self.snapshot.config, self.snapshot.models
+            await require_new_secrets(self.resources.secrets, in_force=in_force, edited=(config, snapshot.models))
             await self.resources.shared(Discovery).prepare(snapshot.catalog)
         except BaseException:
             await snapshot.catalog.aclose(sparing=old)
@@ -153,6 +159,7 @@ class Gateway:
         shared, settings = self.resources.shared, snapshot.config.reach
         shared(Announcer).apply(settings.notify)
         shared(Upkeep).apply(settings.retention)
+        shared(Recorder).follow(snapshot.config.access)
         shared(Systems).apply(snapshot.catalog)
         self.equipment.health.apply(snapshot.config.seam.recovery.breaker)
         shared(Discovery).apply(snapshot.catalog)
@@ -166,7 +173,7 @@ class Gateway:
         while True:
             await asyncio.sleep(CHECK_EVERY_S + TIMER_SLACK_S)
             if self.source.watch.changed():
-                await self.reload(quietly=True)
+                await self._reload(quietly=True, watched=True)
 
     async def _end_background(self) -> None:
         await asyncio.sleep(0)  # a task that has not begun would skip its own clean-up
@@ -184,7 +191,7 @@ async def check_config(source: ConfigSource) -> Config:
         await snapshot.catalog.aclose()
         with config.document.locating():
             for reference, path in list(resources.secrets.referenced.items()):
-                if path[:1] == ("cluster",):
+                if path and path[0] != "providers":  # `Models.check` lists the problems of those
                     await resources.secrets.require(reference, path)
         if spans := await _open_spans(config, resources.secrets):
             await spans.aclose()
@@ -215,7 +222,8 @@ async def _build_snapshot(
     catalog = Catalog()
     try:
         with config.document.locating():
-            models = Models(config.seam, equipment, secrets=resources.secrets, folder=resources.folder)
+            secrets = resources.secrets.of(("providers",))
+            models = Models(config.seam, equipment, secrets=secrets, folder=resources.folder)
             await catalog.load(config.reach, resources, strict=strict, previous=previous)
             catalog.check_identities(config.access)
             check_policies(config.access, catalog)
@@ -226,7 +234,6 @@ async def _build_snapshot(
         await catalog.aclose(sparing=previous)
         raise
     meter = ModelMeter(models, resources, keep_prompts=config.reach.retention.prompts)
-    resources.shared(Recorder).follow(config.access)
     return Snapshot(config, directory, catalog, Pipeline(catalog, resources), models, meter)
 
 
@@ -236,4 +243,5 @@ async def _retire(connector: BaseConnector) -> None:
         while connector.calls_running:  # noqa: ASYNC110  (an event would cost every call)
             await asyncio.sleep(RETIRE_POLL_S)
     finally:
+        connector.resources.shared(Systems).forget(connector)
         await close(connector)

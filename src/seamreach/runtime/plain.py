@@ -1,51 +1,79 @@
 """The seam on its own, with no store. It looks for a config edit when a request comes, so nothing runs between."""
 
+from contextlib import aclosing
+
 from seamreach.core.config import ConfigSource
 from seamreach.core.errors import ConfigError
 from seamreach.core.secrets import Secrets
+from seamreach.core.secrets.flight import Flight
 from seamreach.llm.models import Equipment, Models
 from seamreach.llm.request import ChatRequest
-from seamreach.llm.stream import Stream
+from seamreach.llm.stream import Batches, Progress, Stream
 from seamreach.runtime.config import Config
-from seamreach.runtime.reloading import FIXED_AT_START, Source
+from seamreach.runtime.reloading import FIXED_AT_START, Source, require_new_secrets
 
 
 class PlainModels:
+    """The models of the config in force."""
+
     def __init__(self, config: ConfigSource, equipment: Equipment) -> None:
         self._source = Source(config)
         self._equipment = equipment
-        first = self._source.read()
+        self._config = first = self._source.read()
         self._secrets = Secrets(first.document.folder, vault=first.access.vault)
-        self._vault = first.access.vault
-        self._adopt(first)
+        self._models = self._build(first)
+        self._is_edited = False
+        self._following = Flight(self._follow_edit)
+        equipment.health.apply(first.seam.recovery.breaker)
 
     def stream(self, request: ChatRequest) -> Stream:
-        return self._current().stream(request)
+        if not self._has_edit():
+            return self._models.stream(request)
+        progress = Progress()
+
+        async def after_reload() -> Batches:
+            stream = (await self.models()).stream(request)
+            progress.inner = stream.progress
+            async with aclosing(stream.batches()) as batches:
+                async for batch in batches:
+                    yield batch
+
+        return Stream.from_batches(after_reload(), output=request.output, progress=progress)
 
     async def models(self) -> Models:
-        return self._current()
+        if self._has_edit():
+            await self._following.join()
+        return self._models
 
     async def reload(self) -> None:
-        self._reload(quietly=False)
+        if self._following.running:
+            await self._following.join()
+        await self._reload(watched=False)
 
     async def aclose(self) -> None:
         self._secrets.close()
         await self._equipment.http.aclose()
 
-    def _current(self) -> Models:
-        if self._source.watch.changed():
-            self._reload(quietly=True)
-        return self._models
+    def _has_edit(self) -> bool:
+        self._is_edited = self._is_edited or self._source.watch.changed()
+        return self._is_edited
 
-    def _reload(self, *, quietly: bool) -> None:
-        with self._source.editing(quietly=quietly):
-            if config := self._source.read_edit(quietly=quietly):
-                self._adopt(config)
+    async def _follow_edit(self) -> None:
+        await self._reload(watched=True)
+        self._is_edited = False
+
+    async def _reload(self, *, watched: bool) -> None:
+        with self._source.editing(quietly=watched):
+            if config := self._source.read_edit(self._config, quietly=watched, watched=watched):
+                models = self._build(config)
+                await require_new_secrets(self._secrets, in_force=(self._config, self._models), edited=(config, models))
+                self._config, self._models = config, models
+                self._equipment.health.apply(config.seam.recovery.breaker)
                 self._source.applied()
 
-    def _adopt(self, config: Config) -> None:
+    def _build(self, config: Config) -> Models:
         with config.document.locating():
-            if config.access.vault != self._vault:
+            if config.access.vault != self._config.access.vault:
                 raise ConfigError(FIXED_AT_START, ("vault",))
-            self._models = Models(config.seam, self._equipment, secrets=self._secrets, folder=config.document.folder)
-        self._equipment.health.apply(config.seam.recovery.breaker)
+            secrets = self._secrets.of(("providers",))
+            return Models(config.seam, self._equipment, secrets=secrets, folder=config.document.folder)

@@ -10,6 +10,8 @@ from seamreach.core.config import ConfigSource
 from seamreach.core.config.document import layers_of
 from seamreach.core.config.watch import Watch
 from seamreach.core.errors import ConfigError, SeamreachError
+from seamreach.core.secrets import Secrets
+from seamreach.llm.models import Models
 from seamreach.runtime.config import Config, read_config
 
 FIXED_AT_START = "this section is read only at the start. Restart to change it."
@@ -36,10 +38,10 @@ class Source:
             [at if isinstance(at, Mapping) else self._folder / Path(at).expanduser() for at in self._layers]
         )
 
-    def read_edit(self, *, quietly: bool) -> Config | None:
-        """Returns None if the watch will report the files again, because they changed while they were read."""
+    def read_edit(self, in_force: Config, *, quietly: bool, watched: bool) -> Config | None:
+        """An edit that the watch found may be half of a save. Then this returns None, and the watch finds it again."""
         config = self.read()
-        if quietly and not self.watch.is_as_known():
+        if watched and self.watch.holds_back(in_force.document.files, config.document.files):
             return None
         if quietly and self.files and not config.document.data:
             raise ConfigError(f"{self.files[0]} is empty, as if its writing was cut short. Save it again.")
@@ -61,3 +63,21 @@ class Source:
             )
             if not quietly:
                 raise
+
+
+async def require_new_secrets(
+    secrets: Secrets, *, in_force: tuple[Config, Models], edited: tuple[Config, Models]
+) -> None:
+    """Refuses an edit that names a secret which cannot be read, or that leaves a provider without a key.
+
+    A secret that the config in force lacks too does not hold up the edit.
+    """
+    (old, old_models), (new, new_models) = in_force, edited
+    known = set(old.document.texts())
+    with new.document.locating():
+        for path, text in new.document.texts():
+            if text in secrets.referenced and (path, text) not in known:
+                await secrets.require(text, path)
+    if problems := await new_models.check():
+        for problem in sorted(set(problems) - set(await old_models.check())):
+            raise ConfigError(problem)

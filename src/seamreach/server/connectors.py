@@ -1,6 +1,5 @@
 """The connector services' routes."""
 
-import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -8,6 +7,7 @@ from starlette.routing import Route
 from seamreach.connectors.service import history
 from seamreach.connectors.service.connector import ServiceConnector
 from seamreach.connectors.service.protocol import HEARTBEAT_PATH, MAX_HEARTBEAT_BYTES, Heartbeat, Receipt
+from seamreach.core import exact_json
 from seamreach.governance.access.errors import CredentialError, UnverifiableError
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
@@ -15,6 +15,8 @@ from seamreach.server.asgi import json_response, read_body
 from seamreach.server.auth import require_operator
 
 MAX_LISTED = 1000
+
+_decode_heartbeat = exact_json.decoder(Heartbeat)
 
 
 def routes(gateway: Gateway) -> list[Route]:
@@ -24,7 +26,7 @@ def routes(gateway: Gateway) -> list[Route]:
         if len(body := await read_body(request.receive, MAX_HEARTBEAT_BYTES)) > MAX_HEARTBEAT_BYTES:
             raise ReachError("too_large", f"A heartbeat may hold {MAX_HEARTBEAT_BYTES:,} bytes. Declare less.")
         try:
-            beat = msgspec.json.decode(body, type=Heartbeat)
+            beat = _decode_heartbeat(body)
         except (ValueError, RecursionError) as error:
             raise ReachError("invalid_request", f"The heartbeat is not valid: {str(error)[:300]}.") from None
         await connector.hear(beat)
@@ -32,7 +34,8 @@ def routes(gateway: Gateway) -> list[Route]:
         left_out = [
             name for name in beat.instance.actions if name not in offered or offered[name].connector is not connector
         ]
-        return json_response(Receipt(connector.name, connector.settings.expiry_ms, left_out))
+        settings = connector.settings
+        return json_response(Receipt(connector.name, settings.expiry_ms, left_out, settings.health.max_latency_ms))
 
     async def registrations(request: Request) -> Response:
         """When each instance of a connector service registered, left or expired."""

@@ -52,6 +52,11 @@ class NewShop(Shop):
         return super().declare_actions() | {"shop.new": {"effect": "read"}}
 
 
+class SlowShop(Shop):
+    async def probe(self, instance):
+        await asyncio.sleep(0.6)
+
+
 class Impostor(Shop):
     def declare_actions(self):
         return super().declare_actions() | {"shopping.read": {}}

@@ -9,6 +9,7 @@ from aiohttp.test_utils import TestServer
 
 from seamreach import Reach, ReachError
 from seamreach.connectors.service.protocol import HEARTBEAT_PATH, callback_token
+from seamreach.core.exact_json import ExactFloat
 from seamreach.reach.health.systems import Systems
 from seamreach.server.service.host import Host
 from seamreach.testing.connectors import hosted
@@ -150,6 +151,18 @@ async def test_killing_one_of_two_instances_fails_no_read_and_repeats_no_write(t
             return ("expired", "1.0") in await events(served)
 
         await until(has_expired)
+
+
+async def test_an_instance_with_a_slow_system_is_taken_out_and_numbers_keep_their_digits(tmp_path):
+    config = shop_config(health={"interval_ms": 50, "max_latency_ms": 500})
+    async with (
+        running_gateway(config, tmp_path) as served,
+        services(served.url, tmp_path, "Shop", "SlowShop") as [quick, _],
+    ):
+        await until(lambda: [each.ejected for each in instances(served.gateway)] in ([True, False], [False, True]))
+        for _ in range(4):
+            data = await served.reach.invoke("shop.read", {"echo": {"sum": ExactFloat("99999999999999.99")}})
+            assert (data["pid"], str(data["sum"])) == (quick.pid, "99999999999999.99")
 
 
 async def test_versions_share_calls_by_weight_action_and_health(tmp_path):

@@ -6,10 +6,11 @@ from typing import Annotated, Any
 import typer
 
 from seamreach.cli.options import import_from_here, without_console
-from seamreach.core.errors import SeamreachError
+from seamreach.core.errors import ConfigError, SeamreachError
 
 KEY_VARIABLE = "SEAMREACH_CONNECTOR_KEY"
 PROBE_EVERY_MS = 5000
+GATEWAY_KEYS = ("retries", "backoff_ms", "breaker", "rate", "max_concurrency", "max_queue", "max_timeout_ms")
 
 
 def run(
@@ -45,6 +46,7 @@ def run(
     from seamreach.core.config.document import overlay
     from seamreach.core.net import base_url, is_header_value
     from seamreach.core.secrets import Secrets
+    from seamreach.reach.connector import BaseConnector
     from seamreach.reach.connector_types import connector_type
     from seamreach.reach.sandbox import sandbox
     from seamreach.server.listening import listen, url_of
@@ -57,7 +59,13 @@ def run(
     kind, document = connector_type(target, ()), load(settings)
     name = kind.__name__.lower().removesuffix("connector") or "connector"
     document.places = {("connectors", name, *path): place for path, place in document.places.items()}
-    section: dict[str, Any] = overlay({"health": {"interval_ms": PROBE_EVERY_MS}}, document.data) | {"type": target}
+    for setting in document.data.keys() & GATEWAY_KEYS:
+        with document.locating():
+            problem = "only the gateway applies this. Move it to the `type: service` connector in its config."
+            raise ConfigError(problem, ("connectors", name, setting))
+    section: dict[str, Any] = document.data | {"type": target}
+    if kind.probe is not BaseConnector.probe:
+        section = overlay({"health": {"interval_ms": PROBE_EVERY_MS}}, section)
     if record:
         section = overlay(section, {"record": {"to": str(record.absolute())}})
     elif (asked := section.get("record")) and not (isinstance(asked, dict) and asked.get("to")):

@@ -109,7 +109,7 @@ async def _list_tools(server: "Translation", workspace: Path) -> list["Tool"]:
     from seamreach.connectors.mcp.connector import McpConnector
     from seamreach.core.config import parse
     from seamreach.core.secrets import Secret, Secrets
-    from seamreach.core.secrets.logs import scrubbing_logs
+    from seamreach.core.secrets.logs import logging_about, scrubbing_logs
     from seamreach.runtime.gateway import Gateway
 
     class FromTheFile(Secrets):
@@ -118,8 +118,9 @@ async def _list_tools(server: "Translation", workspace: Path) -> list["Tool"]:
 
     secrets = FromTheFile(workspace)
     resources = replace(Gateway({}).resources, folder=workspace, secrets=secrets)  # it is never started
-    connector = McpConnector(server.name, parse(server.section, McpConnector.Settings), resources)
-    with scrubbing_logs(secrets.redactor):
+    path = ("connectors", server.name)
+    connector = McpConnector(server.name, parse(server.section, McpConnector.Settings), resources.of(path))
+    with scrubbing_logs(secrets.redactor), logging_about(path):
         try:
             async with asyncio.timeout(TIMEOUT_S):
                 return await connector.list_tools()

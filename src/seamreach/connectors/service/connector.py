@@ -10,9 +10,10 @@ from yarl import URL
 
 from seamreach.connectors.service import declarations, history
 from seamreach.connectors.service.principals import Packer
-from seamreach.connectors.service.protocol import Answer, Heartbeat, Registration, Request, callback_token
+from seamreach.connectors.service.protocol import Answer, Heartbeat, ProbedReport, Registration, Request, callback_token
 from seamreach.connectors.service.registry import Registry
 from seamreach.connectors.service.settings import ServiceSettings
+from seamreach.core import exact_json
 from seamreach.core.errors import ConfigError, SeamreachError
 from seamreach.core.net import NetworkError
 from seamreach.core.secrets import SecretError
@@ -34,7 +35,7 @@ _NOT_TAKEN = {
     421: "is shutting down",
 }
 """An instance answers with these before its connector sees the call."""
-_decode_answer = msgspec.json.Decoder(Answer).decode
+_decode_answer = exact_json.decoder(Answer)
 
 
 class ServiceConnector(BaseConnector):
@@ -114,7 +115,10 @@ class ServiceConnector(BaseConnector):
         )
         if response.status != 200:
             raise SeamreachError(f"HTTP {response.status}")
-        return msgspec.json.decode(body, type=HealthReport)
+        report = msgspec.json.decode(body, type=ProbedReport)
+        if (report.probe_ms or 0) > self.settings.health.max_latency_ms:
+            raise TimeoutError  # the instance answers at once, with what its slow system last told it
+        return report
 
     async def invoke(self, action: str, params: dict[str, Any], context: Context) -> Any:
         context.may_have_run = False
@@ -177,7 +181,7 @@ class ServiceConnector(BaseConnector):
         client = self.resources.http if is_read else self.resources.write_http
         # Connecting gives up well before the deadline, which proves that nothing left and leaves time for another.
         connect_s = max(0.01, round(context.remaining_s / 3, 1))
-        url, body = URL(target.address) / "invoke", msgspec.json.encode(request)
+        url, body = URL(target.address) / "invoke", exact_json.encode(request)
         context.may_have_run = True
         limit = self.settings.max_result_bytes + ENVELOPE_BYTES
         response, content, whole = await client.fetch(

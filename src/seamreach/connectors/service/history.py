@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from seamreach.connectors.service.protocol import Registration
+from seamreach.core import exact_json
 from seamreach.core.store import Store, Transaction
 from seamreach.core.store.pruning import prune
 
@@ -25,7 +26,7 @@ class Entry(msgspec.Struct):
 
 def noting(connector: str, event: Event, instance: Registration) -> Transaction[None]:
     """Several nodes may note the same event. It is kept once."""
-    text = msgspec.json.encode(instance).decode()
+    text = exact_json.encode(instance).decode()
     rows = yield (
         "SELECT position, event, registration FROM registrations WHERE connector = $1 AND instance = $2 "
         "ORDER BY position DESC LIMIT 1",
@@ -49,7 +50,7 @@ async def latest(store: Store, connector: str, *, count: int) -> list[Entry]:
         (connector, count),
     )
     return [
-        Entry(datetime.fromtimestamp(at, UTC), event, msgspec.json.decode(text, type=Registration))
+        Entry(datetime.fromtimestamp(at, UTC), event, exact_json.decoder(Registration)(text))
         for at, event, text in reversed(rows)
     ]
 

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from seamreach.connectors.service.protocol import Principal
+from seamreach.core import exact_json
 from seamreach.core.config import parse
 from seamreach.core.errors import KeyPath
 from seamreach.core.secrets import Redactor, Secret, Secrets, is_reference
@@ -18,6 +19,8 @@ from seamreach.reach.identities.identity import Identity
 from seamreach.reach.identities.settings import IdentitySettings
 from seamreach.reach.policy.rules import rules_for
 from seamreach.reach.resources import Resources
+
+_decode_principal = exact_json.decoder(Principal)
 
 
 class Packer:
@@ -31,7 +34,7 @@ class Packer:
         if context.identity:
             principal.identity = name = context.identity.name
             principal.credential = await self._resolved(msgspec.to_builtins(self._identities[name]))
-        return msgspec.Raw(msgspec.json.encode(principal))
+        return msgspec.Raw(exact_json.encode(principal))
 
     async def _resolved(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -46,7 +49,7 @@ class Unpacker:
         self._identity = lru_cache(maxsize=256)(self._build_identity)  # an OAuth token outlasts a call
 
     def _unpack(self, packed: bytes) -> tuple[Caller, Identity | None]:
-        principal = msgspec.json.decode(packed, type=Principal)
+        principal = _decode_principal(packed)
         agent = parse({"tenant": principal.tenant, "policies": principal.policies}, AgentSettings)
         caller = build_caller(principal.agent, agent, {}, place=f"agents.{principal.agent}")
         if principal.identity is None:

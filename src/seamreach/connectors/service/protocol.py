@@ -39,6 +39,15 @@ class Receipt(Struct):
     expiry_ms: int
     left_out: list[str]
     """Actions that the gateway does not offer. Its log says why."""
+    max_latency_ms: int = 0
+    """How long the gateway lets a probe take."""
+
+
+class ProbedReport(HealthReport, kw_only=True, omit_defaults=True):
+    """An instance's answer to the gateway's probe."""
+
+    probe_ms: float | None = None
+    """How long the instance's latest probe of its own system took."""
 
 
 class Principal(Struct):

@@ -12,6 +12,7 @@ import msgspec
 
 from seamreach.connectors.service import history
 from seamreach.connectors.service.protocol import Registration
+from seamreach.core import exact_json
 from seamreach.core.store import StoreError
 from seamreach.reach.health.reports import HealthReport
 from seamreach.reach.resources import Resources
@@ -20,6 +21,7 @@ from seamreach.reach.resources import Resources
 INSTANCES, REPORTS = "services/", "service-reports/"
 STORE_WAIT_S = 1.0
 
+_decode_registration = exact_json.decoder(Registration)
 _logger = logging.getLogger("seamreach.reach")
 
 
@@ -52,7 +54,7 @@ class Registry:
         key = f"{connector}/{instance.id}"
         if self.live[connector].get(instance.id) != instance:
             await self._store.transact(history.noting(connector, "registered", instance))
-        self._board.put(INSTANCES + key, msgspec.json.encode(instance).decode(), ttl_s=ttl_s)
+        self._board.put(INSTANCES + key, exact_json.encode(instance).decode(), ttl_s=ttl_s)
         self._board.put(REPORTS + key, msgspec.json.encode([time.time(), report]).decode(), ttl_s=ttl_s)
         with suppress(StoreError, TimeoutError):  # the board sends it when it can
             async with asyncio.timeout(STORE_WAIT_S):
@@ -77,7 +79,7 @@ class Registry:
     def _hear_instance(self, key: str, value: str | None) -> None:
         connector, _, instance_id = key.removeprefix(INSTANCES).rpartition("/")
         if value is not None:
-            self.live[connector][instance_id] = msgspec.json.decode(value, type=Registration)
+            self.live[connector][instance_id] = _decode_registration(value)
         elif gone := self.live[connector].pop(instance_id, None):
             self.spawn(self._note_expiry(connector, gone))
         for follower in self.followers:

@@ -1,16 +1,19 @@
 """The config as plain data: its sources overlaid in order, with the file and line behind every key."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from seamreach.core import exact_json
 from seamreach.core.errors import ConfigError, KeyPath
+
+if TYPE_CHECKING:
+    from seamreach.core.config.yaml_file import YamlFile
 
 Layer = Mapping[str, Any] | str | os.PathLike[str]
 ConfigSource = Layer | Sequence[Layer] | None
@@ -19,20 +22,21 @@ ConfigSource = Layer | Sequence[Layer] | None
 @dataclass
 class Document:
     data: dict[str, Any] = field(default_factory=dict)
-    files: list[Path] = field(default_factory=list)
-    line_finders: list[Callable[[], dict[KeyPath, int]]] = field(default_factory=list, repr=False, compare=False)
-    """One for each file."""
+    files: list["YamlFile"] = field(default_factory=list, repr=False)
 
     @cached_property
     def places(self) -> dict[KeyPath, str]:
         """Only an error needs these, so they are worked out then."""
-        sources = zip(self.files, self.line_finders, strict=True)
-        return {keys: f"{file}:{line}" for file, find in sources for keys, line in find().items()}
+        return {keys: f"{file.path}:{line}" for file in self.files for keys, line in file.lines().items()}
 
     @property
     def folder(self) -> Path:
         """Where relative paths start: beside the first file, or else in the working directory."""
-        return self.files[0].absolute().parent if self.files else Path.cwd()
+        return self.files[0].path.absolute().parent if self.files else Path.cwd()
+
+    def texts(self) -> Iterator[tuple[KeyPath, str]]:
+        """Each value that is text, with its place."""
+        return _texts(self.data, ())
 
     @contextmanager
     def locating(self) -> Iterator[None]:
@@ -43,6 +47,14 @@ class Document:
             enclosing = (error.path[:length] for length in range(len(error.path), -1, -1))
             error.place = error.place or next((self.places[path] for path in enclosing if path in self.places), None)
             raise
+
+
+def _texts(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _texts(item, (*path, key))
 
 
 def layers_of(source: ConfigSource) -> list[Layer]:
@@ -59,12 +71,11 @@ def load(source: ConfigSource) -> Document:
         from seamreach.core.config.yaml_file import read_yaml
 
         path = Path(layer).expanduser()
-        data, find_lines = read_yaml(path, is_config=True)
-        if not isinstance(data, dict | None):
+        file = read_yaml(path, is_config=True)
+        if not isinstance(data := file.data, dict | None):
             raise ConfigError(f"{path} must hold sections such as `providers:`, but it holds a {type(data).__name__}.")
-        document.files.append(path)
+        document.files.append(file)
         document.data = overlay(document.data, data or {})
-        document.line_finders.append(find_lines)
     with document.locating():
         document.data = _with_json_numbers(document.data, ())
     return document

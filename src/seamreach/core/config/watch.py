@@ -5,11 +5,18 @@ That sees an editor's rename, Kubernetes' symlink swap and a network mount alike
 
 import time
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from seamreach.core.config.yaml_file import YamlFile
 
 CHECK_EVERY_S = 0.2
 SETTLE_S = 0.15
 """A file that is written in place is empty, and then partial, for a moment."""
+REMOVAL_SETTLE_S = 3.0
+"""An edit in place that removes something may be the first half of a save that has paused."""
 
 Stamp = tuple[int, int, int, int] | None
 
@@ -19,8 +26,13 @@ class Watch:
 
     def __init__(self, files: Sequence[Path]) -> None:
         self._files = [file.absolute() for file in files]
-        self._known = self._seen = self._stamps()
-        self._seen_at = time.monotonic()
+        self._seen = self._stamps()
+        self._known: list[Stamp] | None = self._seen
+        self._seen_at = self._changed_after = time.monotonic()
+        """The latest change came between these two looks at the files."""
+        self._settle_s = SETTLE_S
+        self._in_place = [False] * len(files)
+        """For each file, whether its latest change was written into it, and not put in its place whole."""
         self._due = self._seen_at + CHECK_EVERY_S if files else float("inf")
 
     def changed(self) -> bool:
@@ -28,24 +40,61 @@ class Watch:
         now = time.monotonic()
         if now < self._due:
             return False
-        self._due, stamps = now + CHECK_EVERY_S, self._stamps()
+        looked_at, self._due, stamps = self._due - CHECK_EVERY_S, now + CHECK_EVERY_S, self._stamps()
         if stamps != self._seen:
-            self._seen, self._seen_at = stamps, now
-        if stamps == self._known:
-            return False
-        # The files' own clock may be another machine's, so having seen them unchanged for a while counts too.
-        changed_s = max(stamp[-1] / 1e9 if stamp else time.time() for stamp in stamps)
-        if max(now - self._seen_at, time.time() - changed_s) < SETTLE_S:
+            for index, (before, after) in enumerate(zip(self._seen, stamps, strict=True)):
+                if before != after:
+                    self._in_place[index] = not (before and after) or before[0] == after[0]
+            self._seen, self._seen_at, self._changed_after, self._settle_s = stamps, now, looked_at, SETTLE_S
+        if stamps == self._known or self._still_s() < self._settle_s:
             return False
         self._known = stamps
         return True
 
-    def is_as_known(self) -> bool:
-        """False if the files have changed again, so that what was just read from them may be half of an edit."""
-        return self._stamps() == self._known
+    def holds_back(self, in_force: Sequence["YamlFile"], edited: Sequence["YamlFile"]) -> bool:
+        """Whether what was just read may be half of an edit. If so, `changed` will report the files again."""
+        versions = compress(zip(in_force, edited, strict=True), self._in_place)
+        is_suspect = self._still_s() < REMOVAL_SETTLE_S and any(_may_be_cut(old, new) for old, new in versions)
+        if is_suspect or self._stamps() != self._known:
+            self._known, self._settle_s = None, REMOVAL_SETTLE_S
+        return self._known is None
+
+    def _still_s(self) -> float:
+        """The files' own clock may be another machine's, so it is believed only within what was seen here."""
+        changed_s = max(stamp[-1] / 1e9 if stamp else time.time() for stamp in self._seen)
+        now = time.monotonic()
+        return min(max(now - self._seen_at, time.time() - changed_s), now - self._changed_after)
 
     def _stamps(self) -> list[Stamp]:
         return [_stamp(file) for file in self._files]
+
+
+def _may_be_cut(old: "YamlFile", new: "YamlFile") -> bool:
+    """A file that is cut inside its last value keeps every key, but loses the end of its last line."""
+    ends_early = old.source.endswith(b"\n") and not new.source.endswith((b"\n", b"}", b"]"))
+    is_start_of_old = old.source.startswith(new.source) and old.data != new.data
+    return ends_early or is_start_of_old or _loses_part(old.data, new.data)
+
+
+def _loses_part(old: Any, new: Any) -> bool:
+    """Whether `new` lacks a key, a list item, a value or the last lines of a text that `old` has."""
+    if old == new:
+        return False
+    if isinstance(old, dict):
+        return not isinstance(new, dict) or any(key not in new or _loses_part(old[key], new[key]) for key in old)
+    if isinstance(old, list):
+        return not isinstance(new, list) or any(_loses_item(old, new, index) for index in range(len(old)))
+    if isinstance(old, str) and isinstance(new, str):
+        return "\n" in old and old.startswith(new)
+    return new is None
+
+
+def _loses_item(old: list[Any], new: list[Any], index: int) -> bool:
+    """An item may move, and a map may be edited where it stands."""
+    if old[index] in new:
+        return False
+    is_edited = isinstance(old[index], dict) and index < len(new) and new[index] not in old
+    return not is_edited or _loses_part(old[index], new[index])
 
 
 def _stamp(file: Path) -> Stamp:

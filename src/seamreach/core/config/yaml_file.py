@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from yaml import CBaseLoader, YAMLError
 
@@ -17,20 +17,25 @@ _SPACING = re.compile(f" *(?:- +)*{MISSPACED.pattern}")
 _FENCE = re.compile("```|~~~")
 
 
-def read_yaml(path: Path, *, is_config: bool = False) -> tuple[Any, Callable[[], Lines]]:
-    """The data, and a function that works out the line of each key and list item as the file was then."""
+class YamlFile(NamedTuple):
+    data: Any
+    path: Path
+    source: bytes
+
+    def lines(self) -> Lines:
+        """The line of each key and list item, as the file was when it was read."""
+        _parse(self.path, self.source, lines := Lines(), is_config=False)
+        return lines
+
+
+def read_yaml(path: Path, *, is_config: bool = False) -> YamlFile:
     try:
         source = path.read_bytes()
     except FileNotFoundError:
         raise ConfigError(f"{path} does not exist. Check the path, or write one with `seamreach init`.") from None
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
-    return _parse(path, source, None, is_config=is_config), partial(_lines, path, source)
-
-
-def _lines(path: Path, source: bytes) -> Lines:
-    _parse(path, source, lines := Lines(), is_config=False)
-    return lines
+    return YamlFile(_parse(path, source, None, is_config=is_config), path, source)
 
 
 def _parse(path: Path, source: bytes, lines: Lines | None, *, is_config: bool) -> Any:

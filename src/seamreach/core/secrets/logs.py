@@ -4,11 +4,15 @@ import logging
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-from seamreach.core.secrets.redaction import Redactor
+from seamreach.core.errors import KeyPath
+from seamreach.core.secrets.redaction import GATEWAY, Redactor
 
+log_subject: ContextVar[KeyPath] = ContextVar("log_subject", default=GATEWAY)
+"""The system that a line is about, whose weak secrets it must not hold. Tasks and `asyncio.to_thread` inherit it."""
 _redactors: list[Redactor] = []
 
 
@@ -21,6 +25,15 @@ def scrubbing_logs(redactor: Redactor) -> Iterator[None]:
         yield
     finally:
         _redactors.remove(redactor)
+
+
+@contextmanager
+def logging_about(system: KeyPath) -> Iterator[None]:
+    token = log_subject.set(system)
+    try:
+        yield
+    finally:
+        log_subject.reset(token)
 
 
 @cache
@@ -53,5 +66,5 @@ def _scrub(record: logging.LogRecord) -> None:
 
 def _redact(text: str) -> str:
     for redactor in tuple(_redactors):
-        text = redactor.redact(text)
+        text = redactor.redact_weak(redactor.redact_strong(text), log_subject.get())
     return text

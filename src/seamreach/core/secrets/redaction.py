@@ -1,4 +1,9 @@
-"""Removes known secret values, in the encodings that they travel in, from rendered text."""
+"""Removes known secret values, in the encodings that they travel in, from rendered text.
+
+A weak secret is a plain word or number under 16 characters, or any value under 4. Ordinary data may hold the same
+text, so it is removed only from what concerns its own system, and only where it stands alone. Every other secret
+is strong, and is removed from everything.
+"""
 
 import html
 import json
@@ -6,85 +11,148 @@ import re
 import threading
 from base64 import b64encode
 from collections.abc import Hashable
+from copy import copy
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+from seamreach.core.errors import KeyPath
+
 REDACTED = "[redacted]"
-# Replacing anything shorter wherever it occurs would garble ordinary text, so its surroundings count too.
+MIN_STRONG_LENGTH = 4
+MIN_STRONG_WORD_LENGTH = 16
+# A shorter form of a strong secret may be part of an ordinary word, so it too must stand alone.
 MIN_LENGTH = 8
-MIN_SHORT_LENGTH = 4
 KEPT_PER_OWNER = 4
 KEPT_WITHOUT_OWNER = 1024
 # Up to here, looking for each form in turn is as quick as one pass of an automaton, and nothing has to be built.
 MAX_LOOSE_FORMS = 24
 
+GATEWAY: KeyPath = ("gateway",)
+"""The system that the gateway's own secrets belong to, such as the admin's key or the Vault token."""
 KEY_PREFIX = "srkey_"
 """Starts every stored key. Only their hashes are kept, so they are recognised by their shape."""
 _STORED_KEY = re.compile(KEY_PREFIX + "[0-9a-f]{64}")
 _ESCAPE = re.compile("%[0-9A-F]{2}")
-_WORD_START = re.compile(r"(?:(?<![A-Za-z0-9])|\\[nrt]|%[0-9A-Fa-f]{2})\Z")
-_LABEL = re.compile(
-    r"""(?:bearer |://[^/:]*:|(?:key|token|secret|pass|password|pwd)[\\"']*\s*[=:]\s*[\\"']*)\Z""", re.I
-)
-_LOOK_BACK = 80
+_NUMBER = re.compile(r"[\d.,+ -]+")
+_WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[bfnrt])|(?<=%[0-9A-Fa-f]{2})|(?<=\\u[0-9A-Fa-f]{4}))"
 _URL_SAFE = str.maketrans("+/", "-_")
+
+_Held = dict[Hashable, dict[str, set[str]]]
+"""For each owner, its secrets, oldest first, with their forms."""
 
 
 class Redactor:
-    """Its cost follows the length of the text, and not the number of secrets. Any thread may use it."""
+    """Removes every strong secret, and the weak secrets of one system. Any thread may use it."""
 
     def __init__(self) -> None:
-        self._held: dict[Hashable, dict[str, set[str]]] = {}
-        # An automaton for most forms, and those that came since it was built. None while it must be built again.
-        self._search: tuple[Any, tuple[str, ...]] | None = (None, ())
-        self._changing = threading.RLock()
+        self.system: KeyPath = ()
+        self._strong = _StrongSecrets()
+        self._weak: dict[KeyPath, _Held] = {}
+        self._weak_forms: dict[KeyPath, list[str]] = {}
+
+    def of(self, system: KeyPath) -> "Redactor":
+        """The redactor of the system at this place in the config. It shares all that this one knows."""
+        redactor = copy(self)
+        redactor.system = system
+        return redactor
 
     def add(self, value: str, *, owner: Hashable = None) -> None:
         """An `owner` is something that rotates. Only its latest values are kept, and it displaces nobody else's."""
-        if value in self._held.get(owner, ()) or len(value) < MIN_SHORT_LENGTH:
+        if not _is_weak(value):
+            self._strong.add(value, owner)
+        elif value.strip() and value not in (held := self._weak.setdefault(self.system, {})).get(owner, ()):
+            with self._strong.changing:
+                _keep(held, value, owner)
+                self._weak_forms[self.system] = _longest_first(_every_form(held))
+
+    def redact(self, text: str, *, also: str | None = None) -> str:
+        """`also` is a secret that belongs to this one call, and is not kept."""
+        text = self._strong.redact(text)
+        if also := also and also.strip():
+            for form in _longest_first(_forms(also)):
+                text = _redact_alone(text, form) if _is_weak(also) else _redact_strong(text, form)
+        return self.redact_weak(text, self.system)
+
+    def redact_strong(self, text: str) -> str:
+        return self._strong.redact(text)
+
+    def redact_weak(self, text: str, system: KeyPath) -> str:
+        for form in self._weak_forms.get(system, ()):
+            if form in text:
+                text = _redact_alone(text, form)
+        return text
+
+
+class _StrongSecrets:
+    """The cost of a search follows the length of the text, and not the number of secrets."""
+
+    def __init__(self) -> None:
+        self.changing = threading.RLock()
+        self._held: _Held = {}
+        # An automaton for most forms, and those that came since it was built. None while it must be built again.
+        self._search: tuple[Any, tuple[str, ...]] | None = (None, ())
+
+    def add(self, value: str, owner: Hashable) -> None:
+        if value in self._held.get(owner, ()):
             return
-        with self._changing:
-            held = self._held.setdefault(owner, {})
-            forms = held[value] = _forms(value)
-            if len(held) > (KEPT_WITHOUT_OWNER if owner is None else KEPT_PER_OWNER):
-                del held[next(iter(held))]
+        with self.changing:
+            forms = _keep(self._held, value, owner)
             if self._search is not None:
                 automaton, loose = self._search
                 loose = tuple(forms.union(loose))
                 self._search = (automaton, loose) if len(loose) <= MAX_LOOSE_FORMS else None
 
-    def redact(self, text: str, *, also: str | None = None) -> str:
-        """`also` is a secret that belongs to this one call, and is not kept."""
+    def redact(self, text: str) -> str:
         automaton, loose = self._search or self._build()
-        if also and len(also := also.strip()) >= MIN_SHORT_LENGTH:
-            loose = (*loose, *_forms(also))
         # CPython skips through a text far faster for a short needle.
         found = [form for form in loose if form[:MIN_LENGTH] in text and form in text] if loose else []
         if automaton is not None:
             found += automaton.find_matches_as_strings(_encodable(text), overlapping=True)
         if found:
-            # Longest first, so that no part of a secret survives because it contains another.
-            for form in sorted(set(found), key=len, reverse=True):
-                text = text.replace(form, REDACTED) if len(form) >= MIN_LENGTH else _without_short(text, form)
+            for form in _longest_first(set(found)):
+                text = _redact_strong(text, form)
         return _STORED_KEY.sub(REDACTED, text) if KEY_PREFIX in text else text
 
     def _build(self) -> tuple[Any, tuple[str, ...]]:
         from ahocorasick_rs import AhoCorasick
 
-        with self._changing:
-            every = {form for held in self._held.values() for forms in held.values() for form in forms}
-            search = self._search = AhoCorasick(every), ()
+        with self.changing:
+            search = self._search = AhoCorasick(_every_form(self._held)), ()
         return search
 
 
-def _without_short(text: str, form: str) -> str:
-    """`hunter2` goes wherever it stands alone. A plain word or number goes only where it is called a credential."""
-    before = _WORD_START if not form.isalpha() and any(map(str.isalpha, form)) else _LABEL
+def _is_weak(value: str) -> bool:
+    if len(value) >= MIN_STRONG_WORD_LENGTH:
+        return False
+    return len(value) < MIN_STRONG_LENGTH or value.isalpha() or _NUMBER.fullmatch(value) is not None
 
-    def replace(found: re.Match[str]) -> str:
-        return REDACTED if before.search(text, max(0, found.start() - _LOOK_BACK), found.start()) else form
 
-    return re.sub(f"{re.escape(form)}(?![A-Za-z0-9])", replace, text)
+def _keep(held: _Held, value: str, owner: Hashable) -> set[str]:
+    """Adds the value to its owner's, and returns its forms."""
+    values = held.setdefault(owner, {})
+    forms = values[value] = _forms(value)
+    if len(values) > (KEPT_WITHOUT_OWNER if owner is None else KEPT_PER_OWNER):
+        del values[next(iter(values))]
+    return forms
+
+
+def _every_form(held: _Held) -> set[str]:
+    return {form for values in held.values() for forms in values.values() for form in forms}
+
+
+def _longest_first(forms: set[str]) -> list[str]:
+    """In this order, no part of a secret survives because it contains another."""
+    return sorted(forms, key=len, reverse=True)
+
+
+def _redact_strong(text: str, form: str) -> str:
+    return text.replace(form, REDACTED) if len(form) >= MIN_LENGTH else _redact_alone(text, form)
+
+
+def _redact_alone(text: str, form: str) -> str:
+    """Leaves the form where it is part of a longer word, or of a number with a decimal point."""
+    alone = f"{_WORD_START}{re.escape(form)}(?![A-Za-z0-9])"
+    return re.sub(rf"(?<!\d\.){alone}(?!\.\d)" if form.isdigit() else alone, REDACTED, text)
 
 
 def _encodable(text: str) -> str:
@@ -99,7 +167,8 @@ def _forms(value: str) -> set[str]:
     in_base64 = {b64encode(value.encode()).decode()}
     for offset in range(3):  # wherever it starts in what was encoded: the characters that depend on the value alone
         shifted = bytes(offset) + value.encode()
-        in_base64.add(b64encode(shifted).decode()[(offset * 4 + 2) // 3 : len(shifted) * 4 // 3])
+        if len(part := b64encode(shifted).decode()[(offset * 4 + 2) // 3 : len(shifted) * 4 // 3]) >= MIN_STRONG_LENGTH:
+            in_base64.add(part)
     return {
         value,
         repr(value)[1:-1],

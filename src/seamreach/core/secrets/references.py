@@ -3,11 +3,12 @@
 import os
 import re
 import time
+from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from seamreach.core.errors import ConfigError, KeyPath
-from seamreach.core.secrets.redaction import Redactor
+from seamreach.core.secrets.redaction import GATEWAY, Redactor
 from seamreach.core.secrets.secret import Secret, SecretError
 from seamreach.core.secrets.settings import VaultSettings
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 FILE_REREAD_S = 1.0
 # How other tools write a reference. Taken as a value, it would be a key that anyone could guess.
 _MISWRITTEN = re.compile(r"\$\{[^{}]+\}|\A(?:\$[A-Z_][A-Z0-9_]*\Z|(?i:env:|os\.environ/|file:|vault:)\S+\Z)")
+_SYSTEM_SECTIONS = (("connectors",), ("providers",), ("agents",))
 _FORMS = "env://NAME, file://path, vault://mount/path#field"
 
 
@@ -76,6 +78,7 @@ class Secrets:
     """Turns references into secrets. It outlives a config reload, so that old values stay redacted."""
 
     def __init__(self, folder: Path, *, vault: VaultSettings | None = None) -> None:
+        self._root = self
         self._folder = folder
         self._vault_settings = vault or VaultSettings()
         self._vault: Vault | None = None
@@ -83,25 +86,28 @@ class Secrets:
         self.referenced: dict[str, KeyPath] = {}
         """Each reference that has been resolved, and the first place that holds it."""
 
+    def of(self, system: KeyPath) -> "Secrets":
+        """The same secrets, for the system at this place in the config: what it resolves or redacts is its own."""
+        secrets = copy(self)
+        secrets.redactor = self.redactor.of(system)
+        return secrets
+
     def resolve(self, reference: str, path: KeyPath = ()) -> Secret:
         """`path` is where the config holds the reference."""
+        redactor = self.redactor.of(self.redactor.system or (path[:2] if path[:1] in _SYSTEM_SECTIONS else GATEWAY))
         if not is_reference(reference):
             if _MISWRITTEN.search(reference):
                 raise ConfigError(f"this looks like a reference, but would be the secret itself. Write {_FORMS}.", path)
-            return _Literal(reference, self.redactor)
+            return _Literal(reference, redactor)
         scheme, _, rest = reference.partition("://")
         if not rest:
             raise ConfigError(f"write a secret as {_FORMS} or its value.", path)
         self.referenced.setdefault(reference, path)
         if scheme == "env":
-            return _Variable(rest, self.redactor)
+            return _Variable(rest, redactor)
         if scheme == "file":
-            return _File(self._folder / Path(rest).expanduser(), self.redactor)
-        if self._vault is None:
-            from seamreach.core.secrets.vault import Vault
-
-            self._vault = Vault(self._vault_settings, folder=self._folder, resolve=self.resolve, redactor=self.redactor)
-        return self._vault.secret(rest, path)
+            return _File(self._folder / Path(rest).expanduser(), redactor)
+        return self._root._open_vault().secret(rest, path, redactor)
 
     async def require(self, reference: str, path: KeyPath) -> str:
         """Its value now. One that cannot be read is a mistake at `path`."""
@@ -114,3 +120,11 @@ class Secrets:
         """Stops renewing the Vault token."""
         if self._vault:
             self._vault.close()
+
+    def _open_vault(self) -> "Vault":
+        if self._vault is None:
+            from seamreach.core.secrets.vault import Vault
+
+            redactor = self.redactor.of(GATEWAY)
+            self._vault = Vault(self._vault_settings, folder=self._folder, resolve=self.resolve, redactor=redactor)
+        return self._vault

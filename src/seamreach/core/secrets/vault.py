@@ -41,7 +41,7 @@ class Vault:
             for key in (("role_id", "secret_id") if approle else ("token",))
         }
 
-    def secret(self, reference: str, path: KeyPath) -> Secret:
+    def secret(self, reference: str, path: KeyPath, redactor: Redactor) -> Secret:
         place, _, field = reference.partition("#")
         mount, _, name = place.partition("/")
         if not (mount and name and field):
@@ -50,7 +50,7 @@ class Vault:
             )
         key = unquote(mount), name
         entry = self._entries.setdefault(key, _Entry(self, *key))
-        return _Field(f"vault://{reference}", entry, field, self._redactor)
+        return _Field(f"vault://{reference}", entry, field, redactor)
 
     async def read(self, mount: str, path: str) -> dict[str, Any]:
         if not self._url:

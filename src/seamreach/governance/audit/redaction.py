@@ -1,9 +1,27 @@
 """Removes secrets from JSON text, which stays valid JSON."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from seamreach.core import exact_json
+
+_QUOTING_FIELDS = {"params", "result", "data", "message", "details", "detail"}
+
+
+@dataclass(slots=True)
+class RecordRedaction:
+    """Redacts a document of the gateway's own, such as a record, a stored write or a snapshot.
+
+    Weak secrets leave only the fields that quote a caller or a system. So the password `postgres` does not take the
+    name of the connector `postgres` out of its records.
+    """
+
+    strong: Callable[[str], str]
+    every: Callable[[str], str]
+
+    def __call__(self, text: str) -> str:
+        return self.every(text)
 
 
 def redact_json(text: str, redact: Callable[[str], str]) -> str:
@@ -17,10 +35,14 @@ def redact_json(text: str, redact: Callable[[str], str]) -> str:
 
 
 def _redact_value(value: Any, redact: Callable[[str], str]) -> Any:
+    here, in_quotes = (redact.strong, redact.every) if isinstance(redact, RecordRedaction) else (redact, redact)
     if isinstance(value, dict):
-        return {redact(key): _redact_value(item, redact) for key, item in value.items()}
+        return {
+            here(key): _redact_value(item, in_quotes if key in _QUOTING_FIELDS else redact)
+            for key, item in value.items()
+        }
     if isinstance(value, list):
         return [_redact_value(item, redact) for item in value]
-    if isinstance(value, str | int | float) and (clean := redact(str(value))) != str(value):
+    if isinstance(value, str | int | float) and (clean := here(str(value))) != str(value):
         return clean
     return value

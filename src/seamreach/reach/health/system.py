@@ -1,11 +1,12 @@
-"""The live state of one connector, shared by every agent: its limits, its breaker and its instances."""
+"""The live state of one version of a connector, shared by every agent: its limits, its breaker and its instances."""
 
 import asyncio
 import logging
 from collections.abc import Callable, Collection
+from copy import copy
 from time import monotonic
 
-from seamreach.core.secrets import Redactor
+from seamreach.core.secrets.logs import logging_about
 from seamreach.governance.limits.breaker import Breaker
 from seamreach.governance.limits.rates import Rate
 from seamreach.governance.limits.retry_budget import RetryBudget
@@ -20,7 +21,7 @@ _logger = logging.getLogger("seamreach.reach")
 
 
 class System:
-    def __init__(self, connector: BaseConnector, redactor: Redactor) -> None:
+    def __init__(self, connector: BaseConnector) -> None:
         self.connector = connector
         self.breaker = Breaker()
         self.retries = RetryBudget()
@@ -32,8 +33,15 @@ class System:
         self.instances: dict[str, Instance] = {}
         self.drained: Collection[str] = ()
         self._in_service: list[Instance] = []
-        self._redactor = redactor
         self.adopt(connector)
+
+    def successor(self, connector: BaseConnector) -> "System":
+        """The state for a new version of the connector. Running calls keep this one, with its instances."""
+        system = copy(self)
+        system.adopt(connector)
+        if system.instances.keys().isdisjoint(self.instances):  # calls to the old places say nothing about the new
+            system.breaker = Breaker(connector.settings.breaker)
+        return system
 
     def adopt(self, connector: BaseConnector) -> None:
         """Takes in a connector's new settings or instances. What has been learned about those that stay is kept."""
@@ -123,17 +131,19 @@ class System:
 
     async def check_one(self, instance: Instance) -> None:
         limits, started = self.connector.settings.health, monotonic()
+        redact = self.connector.resources.secrets.redactor.redact
         try:
             async with asyncio.timeout(limits.max_latency_ms / 1000):
-                report = await called(self.connector.probe, instance.name)
+                with logging_about(self.connector.path):
+                    report = await called(self.connector.probe, instance.name)
         except TimeoutError:
             instance.probe_problem = f"its probe took over {limits.max_latency_ms} ms"
         except Exception as error:
             reason = error.message if isinstance(error, ReachError) else str(error) or type(error).__name__
-            instance.probe_problem = f"its probe failed: {self._redactor.redact(reason)[:300]}"
+            instance.probe_problem = f"its probe failed: {redact(reason)[:300]}"
         else:
             instance.report, instance.probe_problem = report, None
         instance.probe_ms = round((monotonic() - started) * 1000, 1)
         problem = instance.report and instance.report.problem(limits)
-        instance.report_problem = self._redactor.redact(problem) if problem else None
+        instance.report_problem = redact(problem) if problem else None
         self.judge(instance)

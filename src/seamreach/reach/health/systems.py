@@ -19,7 +19,8 @@ class Systems:
     def __init__(self, resources: Resources) -> None:
         self.by_name: dict[str, System] = {}
         self._board = resources.board
-        self._redactor = resources.secrets.redactor
+        self._replaced: dict[BaseConnector, System] = {}
+        """Connectors that have left the config, while calls may still run on them."""
         self._checking: dict[BaseConnector, asyncio.Task[None]] = {}
         self._rechecking: set[asyncio.Task[None]] = set()
         self._breakers: SharedBreakers | None = None
@@ -27,11 +28,22 @@ class Systems:
         self._drained: defaultdict[str, set[str]] = defaultdict(set)
 
     def of(self, connector: BaseConnector) -> System:
-        # A call that is finishing on an earlier config may name a connector that has gone.
-        return self.by_name.get(connector.name) or System(connector, self._redactor)
+        system = self.by_name.get(connector.name)
+        if system and system.connector is connector:
+            return system
+        return self._replaced.get(connector) or System(connector)
+
+    def forget(self, connector: BaseConnector) -> None:
+        """The last call on a connector that has left the config has ended."""
+        self._replaced.pop(connector, None)
 
     def apply(self, catalog: Catalog) -> None:
-        self.by_name = {name: self.of(connector) for name, connector in catalog.connectors.items()}
+        systems = dict(self.by_name)
+        for name, system in self.by_name.items():
+            if (connector := catalog.connectors.get(name)) is not system.connector:
+                self._replaced[system.connector] = system
+                systems[name] = system.successor(connector) if connector else system
+        self.by_name = {name: systems.get(name) or System(connector) for name, connector in catalog.connectors.items()}
         for connector in self._checking.keys() - set(catalog.connectors.values()):
             self._checking.pop(connector).cancel()
         for name, connector in catalog.connectors.items():

@@ -56,9 +56,9 @@ class Basic(_InHeader):
         return self._pair(await self.values())
 
     def adopt(self, values: list[str]) -> None:
-        pair = ":".join(self._pair(values))
-        self._redactor.add(pair, owner=self._path)  # it is long enough to recognise even if the password is not
-        self._header = f"Basic {b64encode(pair.encode(errors='surrogateescape')).decode()}"
+        encoded = b64encode(":".join(self._pair(values)).encode(errors="surrogateescape")).decode()
+        self._redactor.add(encoded, owner=self._path)  # a weak password does not stand alone in this
+        self._header = f"Basic {encoded}"
 
     def _pair(self, values: list[str]) -> tuple[str, str]:
         username = values[0] if self._plain is None else self._plain

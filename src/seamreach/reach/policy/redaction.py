@@ -1,11 +1,17 @@
 """Which secrets are removed from what is kept about a call."""
 
-from collections.abc import Callable
-
 from seamreach.governance.access.callers import Caller
+from seamreach.governance.audit.redaction import RecordRedaction
 from seamreach.reach.resources import Resources
 
 
-def redaction(caller: Caller | None, resources: Resources) -> Callable[[str], str]:
-    shared = resources.secrets.redactor.redact
-    return shared if caller is None else lambda text: caller.redactor.redact(shared(text))
+def redaction(caller: Caller | None, resources: Resources) -> RecordRedaction:
+    """Every strong secret, and the weak ones of the caller and of the connector that `resources` are for."""
+    shared = resources.secrets.redactor
+    if caller is None:
+        return RecordRedaction(shared.redact_strong, shared.redact)
+    own = caller.redactor.redact
+    return RecordRedaction(
+        lambda text: own(shared.redact_strong(text)),
+        lambda text: shared.redact_weak(own(shared.redact(text)), ("agents", caller.name)),
+    )

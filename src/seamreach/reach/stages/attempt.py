@@ -10,6 +10,7 @@ from time import monotonic
 from typing import Any
 
 from seamreach.core.alarms import TimeLimit
+from seamreach.core.secrets.logs import log_subject
 from seamreach.governance.audit import Attempt
 from seamreach.governance.limits.backoff import JITTER, backoff_s
 from seamreach.reach.call import Call, Fault, Handler, Route
@@ -33,6 +34,7 @@ class _Attempts:
         self._caller, self._action = route.caller, route.action
         connector, retries = route.action.connector, route.action.settings.retries
         self._system = route.resources.shared(Systems).of(connector)
+        self._path = connector.path
         self._retries = connector.settings.retries if retries is None else retries
         invoke: Callable[..., Awaitable[Any]] = connector.invoke
         self._invoke = invoke if iscoroutinefunction(invoke) else partial(called, invoke)
@@ -85,6 +87,7 @@ class _Attempts:
         )  # fmt: skip
         outcome, timeout, call.fault = "ok", TimeLimit(call.deadline - started), None
         instance.running += 1
+        subject = log_subject.set(self._path)
         try:
             with timeout:
                 result = await self._invoke(action.name, call.params, context)
@@ -97,7 +100,8 @@ class _Attempts:
                 error = _unknown(action, error)
             elif action.effect == "idempotent" and call.sent:
                 _allow_for_earlier_attempts(error, call)
-            outcome = error.code
+            # A snapshot keeps this message too.
+            outcome, error.message = error.code, action.resources.secrets.redactor.redact(error.message)
             raise error from cause
         except asyncio.CancelledError:
             outcome = call.record.outcome = "outcome_unknown" if _in_doubt(action, context) else "cancelled"
@@ -106,6 +110,7 @@ class _Attempts:
             self._system.served(self._reached(context, instance))
             return result
         finally:
+            log_subject.reset(subject)
             instance.running -= 1
             call.sent = call.sent or outcome == "ok" or context.may_have_run or context.upstream_status is not None
             status = call.record.upstream_status = context.upstream_status

@@ -40,7 +40,7 @@ async def recorded(chain: Handler, caller: Caller | None, call: Call, resources:
         error.message = redact(error.message)
         error.args = error.code, error.message
         if error.details:
-            error.details = exact_json.decode(redact_json(exact_json.encode(error.details).decode(), redact))
+            error.details = exact_json.decode(redact_json(exact_json.encode(error.details).decode(), redact.every))
         record.outcome, record.message = error.code, error.message
         if call.context.dry_run and caller is not None and error.code != "internal":
             return _dry_run_report(call, error)

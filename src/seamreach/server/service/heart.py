@@ -18,6 +18,7 @@ from seamreach.connectors.service.protocol import (
     Receipt,
     Registration,
 )
+from seamreach.core import exact_json
 from seamreach.core.errors import SeamreachError
 from seamreach.core.net import HttpClient, NetworkError
 from seamreach.reach.catalog import Action
@@ -86,11 +87,12 @@ class Heart:
         if receipt.left_out and (self._receipt is None or self._receipt.left_out != receipt.left_out):
             _logger.warning("the gateway left out %s. Its log says why.", ", ".join(receipt.left_out))
         self._receipt, self._problem = receipt, None
+        self._host.allow_probes(receipt.max_latency_ms)
         self._expiry_s, self._renewed_at = receipt.expiry_ms / 1000, monotonic()
 
     async def _send(self, *, leaving: bool) -> Receipt:
         self._instance.actions = {name: _declaration(action) for name, action in self._host.actions.items()}
-        body, problems = msgspec.json.encode(Heartbeat(self._instance, self._host.report(), leaving)), []
+        body, problems = exact_json.encode(Heartbeat(self._instance, self._host.report(), leaving)), []
         for gateway in list(self._gateways):
             try:
                 async with asyncio.timeout(TIMEOUT_S):

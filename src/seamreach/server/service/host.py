@@ -9,22 +9,26 @@ from typing import Any
 
 import msgspec
 from aiohttp import web
+from msgspec.structs import asdict, replace
 
 from seamreach.connectors.service.principals import Unpacker
-from seamreach.connectors.service.protocol import Answer, Request
+from seamreach.connectors.service.protocol import Answer, ProbedReport, Request
+from seamreach.core import exact_json
 from seamreach.core.errors import SeamreachError
+from seamreach.core.secrets.logs import logging_about
 from seamreach.governance.audit import redact_json
 from seamreach.reach.catalog import Action
 from seamreach.reach.connector import OVERSIZED, Context, called
 from seamreach.reach.envelope import MAX_BYTES, Failure
 from seamreach.reach.errors import ReachError
-from seamreach.reach.health.reports import HealthReport
 from seamreach.reach.health.systems import Systems
+from seamreach.reach.policy.redaction import redaction
 from seamreach.reach.replay.recorder import Exchange, Recorder, settings_for
 from seamreach.reach.sandbox import Sandbox
+from seamreach.reach.settings import HealthSettings
 
-_encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(Request).decode
+_encode = exact_json.encode
+_decode = exact_json.decoder(Request)
 _logger = logging.getLogger("seamreach.service")
 
 
@@ -35,9 +39,9 @@ class Host:
         self.system = sandbox.resources.shared(Systems).of(self.connector)
         self.last_call_at = 0.0
         self._resources = sandbox.resources
-        self._redact = sandbox.resources.secrets.redactor.redact
+        self._redact = redaction(None, self.connector.resources)
         self._authorization = f"Bearer {token}".encode()
-        self._unpack = Unpacker(sandbox.resources).unpack
+        self._unpack = Unpacker(self.connector.resources).unpack
         self._running: set[asyncio.Task[Answer]] = set()
         self._is_draining = False
 
@@ -46,12 +50,20 @@ class Host:
         app.add_routes([web.post("/invoke", self._invoke), web.get("/health", self._health)])
         return app
 
-    def report(self) -> HealthReport:
+    def report(self) -> ProbedReport:
         """What the connector's probe last said: of a place that is well, if it has several."""
         instance = min(self.system.instances.values(), key=lambda each: each.problem is not None, default=None)
-        if instance and instance.probe_problem:
-            return HealthReport(healthy=False, detail=instance.probe_problem)
-        return (instance and instance.report) or HealthReport()
+        if instance is None:
+            return ProbedReport()
+        if instance.probe_problem:
+            return ProbedReport(healthy=False, detail=instance.probe_problem)
+        return ProbedReport(**(asdict(instance.report) if instance.report else {}), probe_ms=instance.probe_ms)
+
+    def allow_probes(self, max_latency_ms: int) -> None:
+        """Where the gateway lets a probe take longer than the default, this instance does not give up on it first."""
+        settings = self.connector.settings
+        if settings.health.max_latency_ms == HealthSettings().max_latency_ms < max_latency_ms:
+            self.connector.settings = replace(settings, health=replace(settings.health, max_latency_ms=max_latency_ms))
 
     async def drain(self) -> None:
         """Refuses new calls, and returns when the running ones have ended. Each has a deadline."""
@@ -99,7 +111,8 @@ class Host:
         context = Context(request.request_id, caller, request.trace_id, stamp, identity, deadline, instance.name)
         name, params = identity.name if identity else None, _encode(request.params)
         exchange = Exchange(action, caller, name, request.request_id, stamp, params, request.masked)
-        outcome = await self._outcome(action, request.params, context)
+        with logging_about(self.connector.path):
+            outcome = await self._outcome(action, request.params, context)
         if outcome is None:
             return Answer(oversized=True)
         if settings := settings_for(action):
@@ -120,7 +133,7 @@ class Host:
                 await self._validate(action, params)
                 context.may_have_run = True
                 data = await called(self.connector.invoke, action.name, params, context)
-            return None if data is OVERSIZED else _encode(data)
+            return None if data is OVERSIZED else exact_json.encode_checked(data)
         except ReachError as error:
             return error
         except Exception as error:

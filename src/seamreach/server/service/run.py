@@ -31,11 +31,11 @@ async def serve_connector(
     on_registered: Callable[[Receipt], None],
 ) -> None:
     """Serves the sandbox's one connector until `stop` is set. `address` is where the gateway reaches `listener`."""
-    sandbox.resources.secrets.redactor.add(key)
     instance = Registration(
         id=token_hex(4), address=address, version=version, weight=weight, started_at=time.time(), actions={}
     )
     host = Host(sandbox, token=callback_token(key, instance.id))
+    host.connector.resources.secrets.redactor.add(key)
     heart = Heart(host, instance, gateways=gateways, key=key, http=sandbox.resources.write_http)
     if host.connector.has_probe:
         await host.system.check()
