@@ -1,4 +1,5 @@
 import io
+import json
 import sys
 from decimal import Decimal
 
@@ -31,6 +32,10 @@ def test_own_keys_win_over_merged_ones_and_earlier_merges_over_later(saved):
 
 def test_yaml_1_2_that_libyaml_refuses_is_read(saved):
     assert load(saved("a: &gpt4.1 no\nb: *gpt4.1\nc: |\n  \tx\n")).data == {"a": "no", "b": "no", "c": "\tx\n"}
+
+
+def test_an_emoji_that_json_wrote_as_two_escapes_is_one_character(saved):
+    assert saved(json.dumps({"😀": "😀"})).data == {"😀": "😀"}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

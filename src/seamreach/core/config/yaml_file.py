@@ -1,4 +1,8 @@
-"""Reads one YAML 1.2 file into JSON-like data, or says what is wrong with it and where."""
+"""Reads one YAML 1.2 file into JSON-like data, or says what is wrong with it and where.
+
+libyaml parses the file, about 15 times as fast as ruamel.yaml. It refuses some valid YAML 1.2, such as an emoji that
+JSON wrote as two escapes, `[::1]`, or a tab that starts a block of text. Only then does ruamel.yaml read the file.
+"""
 
 import re
 from collections.abc import Callable
@@ -44,32 +48,39 @@ def _parse(path: Path, source: bytes, lines: Lines | None, *, is_config: bool) -
         try:
             data = builder(CBaseLoader(source).get_event).document()
         except YAMLError:
-            data = _parse_slowly(path, source, builder)
+            data = _parse_with_ruamel(path, source, builder)
     except Refusal as refusal:
         raise ConfigError(f"{path}:{refusal.line}: {refusal}") from None
     except ValueError as error:
         raise ConfigError(f"{path} cannot be read: {error}.") from None
-    if isinstance(data, str) and (damage := _paste_damage(path, source)):
-        raise ConfigError(damage)
+    if isinstance(data, str) and (problem := _find_paste_error(path, source)):
+        raise ConfigError(problem)
     return data
 
 
-def _parse_slowly(path: Path, source: bytes, builder: Callable[..., Builder]) -> Any:
-    """libyaml refuses a little that YAML 1.2 allows, such as a dot in an anchor, so ruamel has the last word."""
+def _parse_with_ruamel(path: Path, source: bytes, builder: Callable[..., Builder]) -> Any:
+    """Reads a file that libyaml refused, or raises `ConfigError` with the line at fault."""
     from ruamel.yaml import YAML
     from ruamel.yaml.error import MarkedYAMLError
+    from ruamel.yaml.events import ScalarEvent
     from ruamel.yaml.reader import ReaderError
 
+    def join_surrogates(event: object) -> object:
+        """JSON may write an emoji as two escapes, which ruamel.yaml leaves as two halves."""
+        if isinstance(event, ScalarEvent):
+            event.value = event.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        return event
+
     try:
-        return builder(YAML(typ="safe", pure=True).parse(source).__next__).document()
+        return builder(map(join_surrogates, YAML(typ="safe", pure=True).parse(source)).__next__).document()
     except ReaderError as error:
         raise ConfigError(f"{path} is not UTF-8 text (see position {error.position}). Save it as UTF-8.") from None
     except MarkedYAMLError as error:
         # The library's own text quotes the line, which may hold a secret.
         mark = error.problem_mark or error.context_mark
         line = mark.line + 1 if mark else 1
-        message = _paste_damage(path, source, line) or f"{path}:{line}: {_describe(str(error.problem), error.context)}"
-        raise ConfigError(message) from None
+        message = f"{path}:{line}: {_describe(str(error.problem), error.context)}"
+        raise ConfigError(_find_paste_error(path, source, line) or message) from None
 
 
 def _describe(problem: str, context: str | None) -> str:
@@ -80,8 +91,8 @@ def _describe(problem: str, context: str | None) -> str:
     return f"not valid YAML: {problem}. Check the indentation, brackets and quotes up to this line."
 
 
-def _paste_damage(path: Path, source: bytes, near: int = 1) -> str | None:
-    """A parser notices these a line or two late, and speaks of something else."""
+def _find_paste_error(path: Path, source: bytes, near: int = 1) -> str | None:
+    """Names a pasted code fence or odd space near a line. Parsers report these late, and as another fault."""
     lines = source.decode("utf-8-sig", errors="replace").split("\n")
     for number, text in list(enumerate(lines, 1))[max(near - 3, 0) : near + 1]:
         if _FENCE.match(text):
