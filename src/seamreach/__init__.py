@@ -7,13 +7,10 @@ for type checkers.
 from importlib import import_module
 
 _EXPORTS = {
-    "agent.events": ["ApprovalRequired", "Compacted", "Done", "ToolOutcome"],
+    "agent.events": ["ApprovalRequired", "Compacted", "Done", "ToolOutcome", "to_sse"],
     "agent.loop": ["Agent"],
     "agent.run": ["RunFailed", "RunResult"],
-    "agent.sessions.files": ["FileSessions"],
-    "agent.sessions.interface": ["SessionConflict", "SessionError", "SessionStore"],
-    "agent.sessions.sql": ["SqlSessions"],
-    "agent.sse": ["to_sse"],
+    "agent.sessions": ["FileSessions", "SessionConflict", "SessionError", "SessionStore", "SqlSessions"],
     "core.errors": ["ConfigError", "SeamreachError"],
     "llm.chunks": ["BlockDelta", "BlockEnd", "BlockStart", "Failure", "Finish", "ModelError", "StreamChunk", "Usage"],
     "llm.interceptors.guard": ["OutputGuard"],

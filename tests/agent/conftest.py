@@ -6,7 +6,7 @@ import pytest
 from seamreach import Agent, Reach, Seam
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.run import serving
-from seamreach.testing import ScriptedProvider
+from seamreach.testing import Call, Say, ScriptedProvider
 from tests.support.gateway import ADMIN_KEY, KEY
 
 
@@ -21,6 +21,20 @@ async def scripted():
             return Agent(seam, model="test/model", **options), provider
 
         yield make
+
+
+@pytest.fixture
+def call(scripted):
+    """Has a model make one call to a function, and gives the outcome and the tool that the model saw."""
+
+    async def run(function, name, arguments, **options):
+        agent, provider = await scripted([Say(calls=[Call(name, arguments)]), "Done."], tools=[function])
+        events = [event async for event in agent.stream("Go.", **options)]
+        assert events[-1].text == "Done."
+        [outcome] = [event for event in events if event.type == "tool_result"]
+        return outcome, provider.requests[0].request.tools[0]
+
+    return run
 
 
 @pytest.fixture

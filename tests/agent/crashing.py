@@ -7,8 +7,7 @@ import sys
 from pathlib import Path
 
 from seamreach import Agent, Reach, Seam
-from seamreach.agent.sessions.files import FileSessions
-from seamreach.agent.sessions.sql import SqlSessions
+from seamreach.agent.sessions import FileSessions, SqlSessions
 
 
 class Dying:

@@ -11,7 +11,6 @@ import pydantic
 import pytest
 
 from seamreach import Agent, Image, Seam, SeamreachError
-from seamreach.testing import Call, Say
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -65,18 +64,6 @@ def photo():
     return Image.from_bytes(b"png", "image/png")
 
 
-@pytest.fixture
-def call(scripted):
-    async def run(function, name, arguments, **options):
-        agent, provider = await scripted([Say(calls=[Call(name, arguments)]), "Done."], tools=[function])
-        events = [event async for event in agent.stream("Go.", **options)]
-        assert events[-1].text == "Done."
-        [outcome] = [event for event in events if event.type == "tool_result"]
-        return outcome, provider.requests[0].request.tools[0]
-
-    return run
-
-
 async def test_signature_and_docstring_make_the_schema_and_arguments_arrive_typed(call):
     outcome, tool = await call(ship, "ship", {"to": {"city": "Oslo"}, "parcels": [{"kg": 2}]}, deps=(shipped := []))
 
@@ -93,6 +80,24 @@ async def test_a_plain_function_runs_off_the_event_loop_with_its_own_defaults(ca
     outcome, tool = await call(weekday, "weekday", {"day": "2024-01-01"})
     assert outcome.text == "Monday [6] False"
     assert (tool.description, tool.parameters["properties"]["day"]["description"]) == ("Name a day.", "Any date.")
+
+
+@pytest.mark.parametrize(
+    "docstring",
+    [
+        "Add.\nArgs:\n    a: One,\n\n        or more.\n\n    b (int): Two.\n\nReturns:\n    The sum.",
+        "Add.\n\nParameters\n----------\na : int\n    One,\n\n    or more.\nb\n    Two.\n\nNotes\n-----\nThe sum.",
+        "Add.\n\n:param a: One,\n\n    or more.\n:param int b: Two.\n:returns: The sum.",
+    ],
+)
+async def test_each_docstring_style_describes_the_parameters_and_keeps_the_rest(call, docstring):
+    def add(a: int, b: int): ...
+
+    add.__doc__ = docstring
+    _, tool = await call(add, "add", {"a": 1, "b": 2})
+    assert [each["description"] for each in tool.parameters["properties"].values()] == ["One, or more.", "Two."]
+    assert tool.description.startswith("Add.")
+    assert (tool.description.endswith("The sum."), "Two." in tool.description) == (True, False)
 
 
 async def test_what_a_partial_has_bound_is_hidden_and_cannot_be_overridden(call):

@@ -1,14 +1,13 @@
 import asyncio
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 
 from seamreach import Message, SeamreachError
-from seamreach.agent.sessions.files import FileSessions
-from seamreach.agent.sessions.interface import SessionConflict, SessionError
-from seamreach.agent.sessions.sql import SqlSessions
-from seamreach.agent.sse import to_sse
+from seamreach.agent.events import to_sse
+from seamreach.agent.sessions import FileSessions, SessionConflict, SessionError, SqlSessions
 from seamreach.testing import Call, Fail, Say
 
 SAMPLE = Path(__file__).parent / "samples" / "version-1.jsonl"
@@ -45,6 +44,28 @@ async def test_a_session_goes_on_and_a_finished_one_gives_its_answer_again(scrip
         await agent.run(session="other")
     with pytest.raises(SeamreachError, match="Leave out `messages`"):
         await agent.run(session="s", messages=[Message.user("Hi.")])
+
+
+@pytest.mark.parametrize("protocol", ["openai-chat", "anthropic"])
+async def test_a_lone_surrogate_in_any_text_does_not_end_a_run(scripted, store, protocol):
+    odd = "caf\udce9"
+
+    def look(form: str):
+        if form == "error":
+            raise ValueError(odd)
+        return {"text": odd, "json": {odd: [odd], "caf\udce8": 1}}[form]
+
+    calls = [Call("look", {"form": form}) for form in ("text", "json", "error")]
+    script = [Say(calls=[*calls, Call("look", '{"form": "\\udce9"}')]), "Done."]
+    agent, _ = await scripted(script, protocol=protocol, tools=[look], sessions=store, system=odd)
+    frames = [frame async for frame in to_sse(agent.stream(odd, session=odd, user_stamp=odd, trace_id=odd))]
+
+    assert '"text":"Done."' in frames[-1]
+    prompt, _, *results, _ = await agent.history(odd)
+    text, listing, error, refused = (result.content[0].text for result in results)
+    assert (prompt.text, text, error[-4:]) == ("caf\ufffd",) * 3
+    assert json.loads(listing) == {"caf\\udce9": ["caf\ufffd"], "caf\\udce8": 1}
+    assert "did not run" in refused
 
 
 async def test_a_run_that_was_overtaken_stops(scripted, store):

@@ -35,7 +35,7 @@ def test_yaml_1_2_that_libyaml_refuses_is_read(saved):
 
 
 def test_an_emoji_that_json_wrote_as_two_escapes_is_one_character(saved):
-    assert saved(json.dumps({"😀": "😀"})).data == {"😀": "😀"}
+    assert load(saved(json.dumps({"😀": "😀"}))).data == {"😀": "😀"}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -1,1 +1,1 @@
-"""The small loop that joins both halves: a model chooses, and tools act."""
+"""The agent loop: a model chooses tool calls, Python functions and Reach actions run them, and a log keeps both."""

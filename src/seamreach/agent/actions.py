@@ -5,7 +5,9 @@ from typing import Any
 
 import msgspec
 
-from seamreach.agent.tools import CallContext, CallFailed, NeedsApproval
+from seamreach.agent.tools import CallContext, CallFailed, NeedsApproval, parse_arguments
+from seamreach.core import exact_json
+from seamreach.llm.messages import ToolCall
 from seamreach.llm.request import Tool
 from seamreach.reach.errors import ReachError
 from seamreach.reach.names import tool_name
@@ -15,15 +17,19 @@ ASK_AGAIN_MS = 100
 
 
 class ActionTool:
+    """A tool that invokes one action through a `Reach` client."""
+
     audited = True
 
-    def __init__(self, reach: Reach, action: str, spec: Tool) -> None:
+    def __init__(self, reach: Reach, action: str, description: str, params: dict[str, Any]) -> None:
         self._reach = reach
         self._action = action
-        self.spec = spec
+        # Providers read a schema's numbers as floats. The gateway checks the parameters against the exact ones.
+        self.spec = Tool(tool_name(action), description, msgspec.json.decode(exact_json.encode(params)))
         self.origin = f"the action {action}"
 
-    async def call(self, arguments: dict[str, Any], context: CallContext) -> Any:
+    async def call(self, call: ToolCall, context: CallContext) -> object:
+        arguments = parse_arguments(call)
         while True:
             try:
                 return await self._reach.invoke(
@@ -40,22 +46,14 @@ class ActionTool:
                 if error.code != "in_progress" or not error.retryable:
                     message = _for_the_model(error, resumed=context.resumed)
                     raise CallFailed(error.code, message, request_id=context.request_id) from error
-                # An earlier run's send of this very call. It has an outcome by its deadline at the latest.
+                # An earlier run sent this same call, which will have an outcome by its deadline at the latest.
                 await asyncio.sleep((error.retry_after_ms or ASK_AGAIN_MS) / 1000)
-
-
-async def action_tools(reach: Reach) -> list[ActionTool]:
-    """The actions that this agent is granted right now."""
-    return [
-        ActionTool(reach, each.name, Tool(tool_name(each.name), each.description, each.params))
-        for each in await reach.actions()
-    ]
 
 
 def _for_the_model(error: ReachError, *, resumed: bool) -> str:
     lines = [str(error)]
     if error.details:
-        lines.append(f"Details: {msgspec.json.encode(error.details).decode()}")
+        lines.append(f"Details: {exact_json.encode(error.details).decode()}")
     if error.retryable and resumed:
         lines.append("An earlier attempt at this call was interrupted, and may have taken effect. Find out first.")
     elif error.retryable:

@@ -1,21 +1,90 @@
-"""The state of a conversation, folded from its entries. A live run and a loaded log go through the same `apply`."""
+"""The state of a conversation, built from its entries. A live run and a loaded log use the same `apply`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from seamreach.agent import entries
 from seamreach.agent.entries import Entry, RunStarted, Turn
 from seamreach.agent.events import Done, EndReason, ToolOutcome
 from seamreach.agent.tools import interrupted, not_run
-from seamreach.agent.view import View
 from seamreach.llm.chunks import Usage
-from seamreach.llm.messages import Message, ToolCall
+from seamreach.llm.messages import ContentBlock, Message, Text, ToolCall, ToolResult
+
+SUMMARY_OPENING = "A summary of the conversation so far, which is too long to show:\n\n"
+_NOTE_LENGTH = 120
+"""Longer than the note that `shorten` adds, so that shortened text is not shortened again."""
+
+
+class ModelView:
+    """The messages that the model is shown: the conversation, less what compaction has taken out."""
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self.prompt: Message | None = None
+        """The user's latest message, which is never summarised."""
+        self.summary: Message | None = None
+        self.counted: tuple[int, int] | None = None
+        """How many of the messages a provider has counted, and their tokens with the rest of the request."""
+
+    def is_pinned(self, message: Message) -> bool:
+        return message is self.prompt or message.role == "system"
+
+    def trim(self, count: int, characters: int) -> None:
+        self._replace(count, trim_results(self.messages[:count], characters))
+
+    def summarise(self, count: int, text: str) -> None:
+        pinned = [message for message in self.messages[:count] if self.is_pinned(message)]
+        self.summary = Message.user(SUMMARY_OPENING + text)
+        self._replace(count, sorted([self.summary, *pinned], key=lambda message: message.role != "system"))
+
+    def _replace(self, count: int, messages: list[Message]) -> None:
+        # Anthropic binds thinking to all that came before it, and refuses it once any of that has changed.
+        self.messages = [_without_reasoning(message) for message in (*messages, *self.messages[count:])]
+        self.counted = None
+
+
+def trim_results(messages: Sequence[Message], characters: int) -> list[Message]:
+    return [
+        Message(message.role, [_trim(block, characters) for block in message.content])
+        if holds_results(message)
+        else message
+        for message in messages
+    ]
+
+
+def holds_results(message: Message) -> bool:
+    return any(isinstance(block, ToolResult) for block in message.content)
+
+
+def shorten(text: str, characters: int) -> str:
+    """Cuts out the middle of a text. Both ends stay, as a total or an error often comes last."""
+    if len(text) <= characters + _NOTE_LENGTH:
+        return text
+    tail = characters // 4
+    note = f"\n[{len(text) - characters:,} characters were cut here, to fit the context window]\n"
+    return text[: characters - tail] + note + text[len(text) - tail :]
+
+
+def _without_reasoning(message: Message) -> Message:
+    content: list[ContentBlock] = [block for block in message.content if block.type not in ("thinking", "opaque")]
+    return message if len(content) == len(message.content) else Message(message.role, content)
+
+
+def _trim(block: ContentBlock, characters: int) -> ContentBlock:
+    if not isinstance(block, ToolResult):
+        return block
+    parts = [part.text if isinstance(part, Text) else f"[{part.type} removed to save room]" for part in block.content]
+    text = shorten("\n".join(parts), characters)
+    return block if text == block.text else ToolResult(block.call_id, [Text(text)], block.is_error)
 
 
 class Conversation:
+    """The messages of a session, and how far its latest run and that run's latest turn have come."""
+
     def __init__(self) -> None:
         self.history: list[Message] = []
         """Every message, as it was before any compaction."""
-        self.view = View()
+        self.view = ModelView()
         self._start(RunStarted("", [], ""))
 
     def _start(self, run: RunStarted) -> None:
@@ -24,9 +93,9 @@ class Conversation:
         self.usage: Usage | None = None
         self.has_called = False
         self.ended: EndReason | None = None
-        self._take(None)
+        self._set_turn(None)
 
-    def _take(self, turn: Turn | None) -> None:
+    def _set_turn(self, turn: Turn | None) -> None:
         self.turn = turn
         self.calls: list[ToolCall] = turn.message.tool_calls if turn and turn.message else []
         self.started: set[int] = set()
@@ -43,7 +112,7 @@ class Conversation:
 
     @property
     def is_interrupted(self) -> bool:
-        """Whether the latest run stopped for a reason that taking it up again can overcome."""
+        """Whether the latest run crashed, failed or awaits an approval, and so can be resumed."""
         return bool(self.history) and not self.is_answered and self.ended in (None, "approval_required", "error")
 
     def request_id(self, position: int) -> str:
@@ -59,7 +128,7 @@ class Conversation:
             case entries.RunResumed():
                 self.ended = None
                 if self.turn and self.turn.reason in ("error", "abort"):
-                    self._take(None)
+                    self._set_turn(None)
             case Turn():
                 self._add_turn(entry)
             case entries.CallStarted(position):
@@ -75,33 +144,34 @@ class Conversation:
                 self.view.trim(count, characters)
             case entries.Summarised(count, text):
                 self.view.summarise(count, text)
-            case entries.Spent(usage):
-                self._spend(usage)
+            case entries.SummaryUsage(usage):
+                self._add_usage(usage)
             case entries.RunEnded(reason):
                 self.ended = reason
 
-    def done(self, reason: EndReason, **facts: Any) -> Done:
+    def done(self, reason: EndReason, **fields: Any) -> Done:
+        """The run's last event, in whose messages every tool call has a result."""
         messages = list(self.view.messages)
-        if self.open_calls:  # they stay open in the log, for a later run to finish
+        if self.open_calls:  # These calls stay open in the log, for a later run to finish.
             for position, call in enumerate(self.calls):
-                messages.append(_as_message(self._outcomes.get(position) or self._stand_in(position, call)))
+                messages.append(_as_message(self._outcomes.get(position) or self._placeholder(position, call)))
         usage = self.usage or Usage()
         return Done(
-            reason=reason, messages=messages, usage=usage, steps=self.steps, trace_id=self.run.trace_id, **facts
+            reason=reason, messages=messages, usage=usage, steps=self.steps, trace_id=self.run.trace_id, **fields
         )
 
-    def _stand_in(self, position: int, call: ToolCall) -> ToolOutcome:
+    def _placeholder(self, position: int, call: ToolCall) -> ToolOutcome:
         if position in self.started:
             return interrupted(call, request_id=None)
         return not_run(call, "the run ended first, or a person has yet to approve it")
 
     def _add_turn(self, turn: Turn) -> None:
-        self._take(turn)
+        self._set_turn(turn)
         self.has_called |= bool(self.calls)
         if turn.reason != "error":
             self.steps += 1
-        if turn.usage or turn.message:  # an answer with no usage makes the cost unknown, and a refusal does not
-            self._spend(turn.usage or Usage())
+        if turn.usage or turn.message:  # An answer with no usage makes the total unknown. A refusal costs nothing.
+            self._add_usage(turn.usage or Usage())
         if turn.message:
             self._add(turn.message)
         if turn.context_tokens:
@@ -110,7 +180,7 @@ class Conversation:
             self._note_refusal()
 
     def _note_refusal(self) -> None:
-        """Without this, the model would not know why its answer is missing, and would give it again."""
+        """Tells the model that a content filter stopped its answer, which it would otherwise give again."""
         turn = self.turn
         if turn and "content_filter" in (turn.reason, turn.failure and turn.failure.kind):
             said = f" It said: {turn.failure.message}" if turn.failure else ""
@@ -120,7 +190,7 @@ class Conversation:
         self.history += messages
         self.view.messages += messages
 
-    def _spend(self, usage: Usage) -> None:
+    def _add_usage(self, usage: Usage) -> None:
         self.usage = self.usage + usage if self.usage else usage
 
 

@@ -8,15 +8,19 @@ from seamreach.llm.messages import Message
 
 
 class _Entry(msgspec.Struct, tag_field="type", omit_defaults=True):
-    pass
+    """An entry, whose `type` names its class in JSON."""
 
 
 class Header(_Entry, tag="session"):
+    """The first entry of every log."""
+
     version: int
     name: str
 
 
 class RunStarted(_Entry, tag="run"):
+    """A run began, and added `messages` to the conversation."""
+
     id: str
     """Random, so that the request ids of two sessions with one name, or of a log and its copy, never meet."""
     messages: list[Message]
@@ -25,31 +29,36 @@ class RunStarted(_Entry, tag="run"):
 
 
 class RunResumed(_Entry, tag="resume"):
-    """Written first, so that of two runs that take up a session, only one gets as far as a model or a tool."""
+    """A run was resumed. This is written first, so that of two processes that resume it, only one goes on."""
 
 
 class Turn(_Entry, tag="turn"):
+    """One model call ended. A call that failed or was aborted has no message."""
+
     reason: FinishReason
     message: Message | None = None
     model: str | None = None
     usage: Usage | None = None
     failure: Failure | None = None
     context_tokens: int | None = None
-    """What the request and this answer took of the window, as the provider counted."""
+    """The tokens of the request and its answer together, as the provider counted them."""
 
 
 class CallStarted(_Entry, tag="call"):
+    """A tool call is about to run. `call` is its position in the latest turn, from 0."""
+
     call: int
-    """Its position in the latest turn, from 0."""
 
 
 class CallHeld(_Entry, tag="held"):
-    """The call waits for an approval, and has not been sent."""
+    """A tool call waits for an approval, and has not been sent."""
 
     call: int
 
 
 class CallEnded(_Entry, tag="result"):
+    """A tool call has its result."""
+
     call: int
     outcome: ToolOutcome
 
@@ -68,14 +77,14 @@ class Summarised(_Entry, tag="summary"):
     text: str
 
 
-class Spent(_Entry, tag="spent"):
+class SummaryUsage(_Entry, tag="spent"):
     """The usage of a request for a summary."""
 
     usage: Usage
 
 
 class RunEnded(_Entry, tag="end"):
-    """A run that was answered has none: its last turn says so."""
+    """A run ended without an answer. An answered run needs no such entry, as its last turn shows that."""
 
     reason: EndReason
 
@@ -90,6 +99,6 @@ Entry = (
     | CallEnded
     | Trimmed
     | Summarised
-    | Spent
+    | SummaryUsage
     | RunEnded
 )

@@ -1,11 +1,13 @@
-"""What an agent's stream holds besides the model's own chunks."""
+"""The events that a run adds to the model's own chunks, and their form as Server-Sent Events."""
 
+from collections.abc import AsyncGenerator, AsyncIterable
 from typing import Any, ClassVar, Literal
 
 import msgspec
 
-from seamreach.llm.chunks import Failure, StreamChunk, Usage
-from seamreach.llm.messages import Document, Image, Message, Text, ToolResult
+from seamreach.llm.chunks import BlockEnd, Failure, Finish, StreamChunk, Usage
+from seamreach.llm.messages import Document, Image, Message, Opaque, Text, ToolResult
+from seamreach.llm.serialize import to_json
 
 EndReason = Literal[
     "stop", "max_steps", "invalid_output", "approval_required", "length", "content_filter", "abort", "error"
@@ -13,7 +15,7 @@ EndReason = Literal[
 
 
 class _Event(msgspec.Struct, tag_field="type", kw_only=True):
-    pass
+    """An event, whose `type` names its class in JSON."""
 
 
 class ToolOutcome(_Event, tag="tool_result", kw_only=True):
@@ -57,7 +59,7 @@ class Compacted(_Event, tag="compacted", kw_only=True):
     cause: Literal["window", "overflow"]
     tokens_before: int
     tokens_after: int
-    """Both are estimates."""
+    """This and `tokens_before` are estimates."""
 
 
 class Done(_Event, tag="done", kw_only=True):
@@ -78,3 +80,27 @@ class Done(_Event, tag="done", kw_only=True):
 
 
 AgentEvent = StreamChunk | ToolOutcome | ApprovalRequired | Compacted | Done
+Events = AsyncGenerator[AgentEvent, None]
+
+
+async def to_sse(events: AsyncIterable[AgentEvent]) -> AsyncGenerator[str, None]:
+    """Gives a Server-Sent Event for each event of a run or chunk of a stream. Closing it closes the source."""
+    source = aiter(events)
+    try:
+        async for event in source:
+            yield f"event: {event.type}\ndata: {to_json(_for_a_browser(event))}\n\n"
+    finally:
+        if close := getattr(source, "aclose", None):
+            await close()
+
+
+def _for_a_browser(event: AgentEvent) -> object:
+    """Leaves out replay state and opaque data, which only providers may see, and the messages that hold them."""
+    match event:
+        case BlockEnd(block=Opaque()):
+            return msgspec.structs.replace(event, block=Opaque({}))
+        case Finish() | Done():
+            fields = {"type": event.type, **msgspec.structs.asdict(event)}
+            return {name: value for name, value in fields.items() if name not in ("replay_state", "messages")}
+        case _:
+            return event

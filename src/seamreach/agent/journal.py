@@ -1,4 +1,4 @@
-"""Keeps a conversation and its stored log in step: nothing counts as having happened until the store has it."""
+"""Keeps a conversation and its stored log in step."""
 
 import asyncio
 
@@ -6,11 +6,13 @@ import msgspec
 
 from seamreach.agent.conversation import Conversation
 from seamreach.agent.entries import Entry, Header
-from seamreach.agent.sessions.interface import VERSION, SessionError, SessionStore, damaged, refuse_newer
+from seamreach.agent.sessions import VERSION, SessionStore, damaged, refuse_newer
+from seamreach.core import exact_json
+from seamreach.core.schema.python_types import replace_surrogates
 
 
 class Journal:
-    """With no store, the conversation lives in memory alone."""
+    """Writes each entry to the store, and only then applies it to the conversation. The store is optional."""
 
     def __init__(self, store: SessionStore | None, session: str) -> None:
         self.conversation = Conversation()
@@ -39,22 +41,19 @@ class Journal:
         self._position = len(log)
 
     async def record(self, entry: Entry) -> None:
+        entry = replace_surrogates(entry)
         if self._store is not None:
             async with self._writing:
                 writing = asyncio.ensure_future(self._append(self._store, entry))
                 try:
                     await asyncio.shield(writing)
                 except asyncio.CancelledError:
-                    # A write that landed after its run had gone would be in the way of the next run.
+                    # A write that finished after its run had ended would conflict with the next run.
                     await asyncio.gather(writing, return_exceptions=True)
                     raise
         self.conversation.apply(entry)
 
     async def _append(self, store: SessionStore, entry: Entry) -> None:
-        batch = [entry] if self._position else [Header(VERSION, self.session), entry]
-        try:
-            plain = msgspec.json.decode(msgspec.json.encode(batch))
-        except UnicodeError as error:
-            raise SessionError(f"a message or a session's name is not valid Unicode: {error}.") from None
-        await store.append(self.session, plain, expected_position=self._position)
+        batch = [entry] if self._position else [Header(VERSION, replace_surrogates(self.session)), entry]
+        await store.append(self.session, exact_json.decode(exact_json.encode(batch)), expected_position=self._position)
         self._position += len(batch)

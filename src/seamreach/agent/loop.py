@@ -8,19 +8,17 @@ from functools import partial
 from secrets import token_hex
 from typing import TYPE_CHECKING, Any
 
-from seamreach.agent.aborting import Aborted, AbortSignal
-from seamreach.agent.calls import Calls
 from seamreach.agent.compaction import Compactor
 from seamreach.agent.entries import RunStarted
-from seamreach.agent.events import Done
+from seamreach.agent.events import Done, Events
 from seamreach.agent.functions import FunctionTool
 from seamreach.agent.journal import Journal
-from seamreach.agent.run import Run, RunFailed, RunResult
-from seamreach.agent.sessions.files import FileSessions
-from seamreach.agent.sessions.interface import SessionStore
-from seamreach.agent.steps import Events, Steps
-from seamreach.agent.tools import AgentTool, Toolbox
+from seamreach.agent.run import Aborted, AbortSignal, Run, RunFailed, RunResult
+from seamreach.agent.sessions import FileSessions, SessionStore
+from seamreach.agent.steps import Steps
+from seamreach.agent.tools import Toolbox
 from seamreach.core.errors import SeamreachError, suggest
+from seamreach.core.schema.python_types import replace_surrogates
 from seamreach.core.traces import current_traceparent
 from seamreach.llm.chunks import Usage
 from seamreach.llm.messages import ContentBlock, Message
@@ -36,7 +34,10 @@ _REQUEST_FIELDS = frozenset(ChatRequest.__struct_fields__) - {"messages", "tools
 
 
 class Agent:
-    """A model with tools. It keeps nothing between runs but what goes to `sessions`, so it can serve many at once.
+    """Calls a model, runs the tools that it asks for, and repeats until it answers.
+
+    The tools are the functions in `tools` and the actions that `reach` grants. An agent keeps nothing between runs
+    but what goes to `sessions`, so it can serve many runs at once.
 
     `fields` are those of `ChatRequest`, such as `system`, `model`, `output` and `max_tokens`. A run can override them.
     """
@@ -84,12 +85,12 @@ class Agent:
         prompt: Prompt = None,
         *,
         messages: Iterable[Message] = (),
-        deps: Any = None,
+        deps: object = None,
         trace_id: str | None = None,
         user_stamp: str | None = None,
         **fields: Any,
     ) -> Run:
-        """Every chunk of every turn, the agent's own events, and last `done`. With only a `session`, it resumes."""
+        """Streams a run: each turn's chunks, the agent's own events, and last `done`. A `session` alone resumes."""
         request = _with_fields(self._request, fields)
         if deps is None and (needy := next((tool for tool in self._functions if tool.needs_deps), None)):
             raise SeamreachError(f"{needy.origin} takes `deps`, and this run has none. Pass deps=… to the run.")
@@ -103,9 +104,10 @@ class Agent:
             raise SeamreachError(
                 "there is nothing to answer. Pass a prompt, earlier messages, or a session that `sessions` holds."
             )
-        run_id = f"run-{token_hex(8)}"  # runs may share a trace, so request ids come from this
-        start = RunStarted(run_id, opening, trace_id or current_traceparent() or run_id, user_stamp)
-        return Run(partial(self._events, request, self._journal(request.session), start, deps, brings_history))
+        run_id = f"run-{token_hex(8)}"  # Request ids come from this id, as several runs may share a trace id.
+        start = replace_surrogates(RunStarted(run_id, opening, trace_id or current_traceparent() or run_id, user_stamp))
+        journal = self._journal(request.session)
+        return Run(partial(self._events, replace_surrogates(request), journal, start, deps, brings_history))
 
     async def history(self, session: str) -> list[Message]:
         """Every message of a session as it was first written, whatever has been compacted since."""
@@ -127,7 +129,7 @@ class Agent:
         request: ChatRequest,
         journal: Journal,
         start: RunStarted,
-        deps: Any,
+        deps: object,
         brings_history: bool,
         signal: AbortSignal,
     ) -> Events:
@@ -141,22 +143,17 @@ class Agent:
                 reason="abort", problem=problem, messages=messages, usage=Usage(), steps=0, trace_id=start.trace_id
             )
             return
-        slots = asyncio.Semaphore(self._max_parallel_calls)
         steps = Steps(
             model=self._seam,
             request=request.replace(tools=toolbox.specs),
+            toolbox=toolbox,
+            deps=deps,
             journal=journal,
             signal=signal,
-            calls=Calls(
-                journal=journal,
-                toolbox=toolbox,
-                signal=signal,
-                deps=deps,
-                slots=slots,
-                approval_wait=self._approval_wait,
-            ),
             compactor=Compactor(self._seam, journal, signal, self._context_window),
             max_steps=self._max_steps,
+            call_slots=asyncio.Semaphore(self._max_parallel_calls),
+            approval_wait=self._approval_wait,
         )
         async with aclosing(steps.run(start, brings_history=brings_history)) as events:
             async for event in events:
@@ -165,10 +162,11 @@ class Agent:
     async def _current_tools(self) -> Toolbox:
         if self._reach is None:
             return self._toolbox
-        from seamreach.agent.actions import action_tools
+        from seamreach.agent.actions import ActionTool
 
-        tools: list[AgentTool] = [*self._functions, *await action_tools(self._reach)]
-        return Toolbox(tools)
+        granted = await self._reach.actions()
+        actions = (ActionTool(self._reach, each.name, each.description, each.params) for each in granted)
+        return Toolbox([*self._functions, *actions])
 
 
 def _with_fields(request: ChatRequest, fields: dict[str, Any]) -> ChatRequest:

@@ -1,15 +1,59 @@
-"""What the caller holds: a run while it streams, and its result once it has ended."""
+"""What the caller holds: a run while it streams, the signal that aborts it, and its result."""
 
+import asyncio
 import weakref
-from collections.abc import AsyncGenerator, Callable
-from typing import Any
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
-from seamreach.agent.aborting import AbortSignal
 from seamreach.agent.entries import Turn
-from seamreach.agent.events import AgentEvent, Done
+from seamreach.agent.events import Done, Events
 from seamreach.core.errors import SeamreachError
 from seamreach.llm.chunks import Failure, Finish, ModelError
 from seamreach.llm.reply import OutputError
+
+T = TypeVar("T")
+
+
+class Aborted(Exception):
+    """The work was stopped by `abort()`."""
+
+
+class AbortSignal:
+    """Carries `run.abort()` to whatever the run is waiting for."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._callbacks: set[Callable[[], object]] = set()
+
+    def set(self) -> None:
+        if not self.is_set:
+            self.is_set = True
+            for stop in list(self._callbacks):
+                stop()
+
+    @contextmanager
+    def on_abort(self, stop: Callable[[], object]) -> Iterator[None]:
+        """Calls `stop` if the run is aborted before or during the `with` block."""
+        if self.is_set:
+            stop()
+        self._callbacks.add(stop)
+        try:
+            yield
+        finally:
+            self._callbacks.discard(stop)
+
+    async def guard(self, work: Coroutine[Any, Any, T]) -> T:
+        """Awaits `work`. An abort cancels it, and raises `Aborted`."""
+        task, waiter = asyncio.create_task(work), asyncio.current_task()
+        with self.on_abort(task.cancel):
+            try:
+                return await task
+            except asyncio.CancelledError:
+                if self.is_set and waiter is not None and not waiter.cancelling():
+                    raise Aborted from None
+                raise
+
 
 _UNFINISHED = {
     "length": "the answer was cut at the token limit. Raise max_tokens, or shorten the conversation.",
@@ -19,6 +63,7 @@ _UNFINISHED = {
 
 
 def why_unfinished(finish: Finish | Turn) -> str:
+    """Says why a turn gave no answer, and what to do about it."""
     if finish.failure:
         return str(ModelError(finish.failure))
     return _UNFINISHED.get(finish.reason, f'the model stopped with "{finish.reason}" before it had answered.')
@@ -68,16 +113,16 @@ class RunFailed(ModelError):
 class Run:
     """The events of one run. It starts when it is iterated, and `break` closes the model's stream."""
 
-    def __init__(self, start: Callable[[AbortSignal], AsyncGenerator[AgentEvent, None]]) -> None:
+    def __init__(self, start: Callable[[AbortSignal], Events]) -> None:
         self._start = start
         self._signal = AbortSignal()
-        self._events: weakref.ref[AsyncGenerator[AgentEvent, None]] | None = None
+        self._events: weakref.ref[Events] | None = None
 
-    def __aiter__(self) -> AsyncGenerator[AgentEvent, None]:
+    def __aiter__(self) -> Events:
         if self._events is not None:
             raise SeamreachError("a run can be read only once. Call agent.stream() again to start another.")
         events = self._start(self._signal)
-        self._events = weakref.ref(events)  # asyncio closes a generator as soon as nothing holds it
+        self._events = weakref.ref(events)  # asyncio closes a generator once nothing holds it, as after `break`.
         return events
 
     def abort(self) -> None:

@@ -1,42 +1,50 @@
-"""One run, step by step. Each step is decided from the conversation's state, so a resumed run needs no other path."""
+"""The steps of one run: model turns and tool calls.
 
-from collections.abc import AsyncGenerator
+Each step is decided from the conversation's state, so a resumed run takes the same path as a new one.
+"""
+
+import asyncio
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
 
-from seamreach.agent.aborting import Aborted, AbortSignal
-from seamreach.agent.calls import Calls
 from seamreach.agent.compaction import Compactor
-from seamreach.agent.entries import RunEnded, RunResumed, RunStarted, Turn
-from seamreach.agent.events import AgentEvent, Done
+from seamreach.agent.entries import CallEnded, CallHeld, CallStarted, RunEnded, RunResumed, RunStarted, Turn
+from seamreach.agent.events import ApprovalRequired, Done, Events, ToolOutcome
 from seamreach.agent.journal import Journal
-from seamreach.agent.run import why_unfinished
+from seamreach.agent.run import Aborted, AbortSignal, why_unfinished
+from seamreach.agent.tools import CallContext, NeedsApproval, Toolbox, interrupted, not_run
 from seamreach.core.errors import SeamreachError
+from seamreach.core.schema.python_types import replace_surrogates
 from seamreach.llm.chunks import Failure, Finish, ModelError, Usage
-from seamreach.llm.messages import Message
+from seamreach.llm.messages import Message, ToolCall
 from seamreach.llm.reply import OutputError, Reply
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import ChatModel, Stream
 
 MAX_OVERFLOWS = 5
-"""In one step. Each is followed by a compaction that aims lower."""
+"""How often one step may overflow the window. Each overflow is followed by a compaction that aims lower."""
 _FULL_WINDOW = ("model_context_window_exceeded", "model_length")
-
-Events = AsyncGenerator[AgentEvent, None]
 
 
 @dataclass(kw_only=True)
 class Steps:
+    """Drives one run: asks the model, runs the tool calls in its turn, and repeats until the run ends."""
+
     model: ChatModel
     request: ChatRequest
+    toolbox: Toolbox
+    deps: object
     journal: Journal
     signal: AbortSignal
-    calls: Calls
     compactor: Compactor
     max_steps: int
+    call_slots: asyncio.Semaphore
+    approval_wait: float
+    _updates: asyncio.Queue[ApprovalRequired | None] = field(default_factory=asyncio.Queue)
+    """Running calls put their requests for approval here, and None when they end."""
 
     async def run(self, start: RunStarted, *, brings_history: bool) -> Events:
         conversation = self.journal.conversation
@@ -47,17 +55,17 @@ class Steps:
         elif brings_history and conversation.history:
             raise SeamreachError(f'the session "{self.journal.session}" has its own messages. Leave out `messages`.')
         elif start.messages or not conversation.is_answered:
-            async with aclosing(self.calls.settle(unless="a new message came first")) as results:
+            async with aclosing(self._run_calls(skip_reason="a new message came first")) as results:
                 async for result in results:
                     yield result
             await self.journal.record(start)
 
         while True:
-            async with aclosing(self.calls.settle(unless=self._why_no_calls())) as results:
+            async with aclosing(self._run_calls(skip_reason=self._skip_reason())) as results:
                 async for result in results:
                     yield result
             if conversation.open_calls and self.signal.is_set:
-                continue  # an abort closes those that awaited approval
+                continue  # An abort closes the calls that awaited approval.
             if done := self._ending():
                 break
             async with aclosing(self._step()) as events:
@@ -88,7 +96,7 @@ class Steps:
             if overflow and not shrank:
                 break
             async with Stream.of(self.model.stream(self._next_request())) as stream:
-                with self.signal.calling(stream.abort):
+                with self.signal.on_abort(stream.abort):
                     async for chunk in stream:
                         if isinstance(chunk, Finish):
                             await self.journal.record(_as_turn(stream.reply))
@@ -102,14 +110,82 @@ class Steps:
         )
         await self.journal.record(Turn("error", failure=_reworded(overflow, advice)))
 
+    async def _run_calls(self, *, skip_reason: str | None) -> Events:
+        """Runs the turn's open calls side by side, and gives their results in the model's order.
+
+        With a `skip_reason`, no new call starts. A call that awaits approval stays open.
+        """
+        open_calls = self.journal.conversation.open_calls
+        tasks = [asyncio.create_task(self._run_logged(at, call, skip_reason)) for at, call in open_calls.items()]
+        try:
+            for task in tasks:
+                task.add_done_callback(lambda _: self._updates.put_nowait(None))
+                while not (task.done() and self._updates.empty()):
+                    if approval := await self._updates.get():
+                        yield approval
+                if outcome := task.result():
+                    yield outcome
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _run_logged(self, position: int, call: ToolCall, skip_reason: str | None) -> ToolOutcome | None:
+        async with self.call_slots:
+            outcome = replace_surrogates(await self._outcome(position, call, skip_reason))
+            await self.journal.record(CallEnded(position, outcome) if outcome else CallHeld(position))
+        return outcome
+
+    async def _outcome(self, position: int, call: ToolCall, skip_reason: str | None) -> ToolOutcome | None:
+        conversation, audited = self.journal.conversation, self.toolbox.is_audited(call)
+        context = CallContext(
+            deps=self.deps,
+            request_id=conversation.request_id(position),
+            trace_id=conversation.run.trace_id,
+            user_stamp=conversation.run.user_stamp,
+            resumed=position in conversation.started,
+        )
+        if context.resumed and not audited:
+            return interrupted(call, request_id=None)
+        if not context.resumed:
+            if not (skip_reason or self.signal.is_set):
+                await self.journal.record(CallStarted(position))
+            if skip_reason or self.signal.is_set:
+                return not_run(call, skip_reason or "the run was aborted")
+        try:
+            return await self.signal.guard(self._invoke(call, context, may_wait=skip_reason is None))
+        except Aborted:
+            return interrupted(call, request_id=context.request_id if audited else None)
+        except NeedsApproval:
+            return not_run(call, skip_reason) if skip_reason else None
+
+    async def _invoke(self, call: ToolCall, context: CallContext, *, may_wait: bool) -> ToolOutcome:
+        try:
+            return await self.toolbox.run(call, context)
+        except NeedsApproval as need:
+            if not may_wait:
+                raise
+            event = ApprovalRequired(
+                call_id=call.id,
+                name=call.name,
+                arguments=call.arguments,
+                request_id=context.request_id,
+                approval_id=need.approval_id,
+                retry_after_ms=need.retry_after_ms,
+            )
+            self._updates.put_nowait(event)
+            if not self.approval_wait:
+                raise
+        return await self.toolbox.run(call, replace(context, wait=self.approval_wait, resumed=False))
+
     def _next_request(self) -> ChatRequest:
         conversation, choice = self.journal.conversation, self.request.tool_choice
         if conversation.has_called and choice != "none":
-            choice = None  # a choice forced at every step could never end
+            choice = None  # A run that forced a call at every step could never end.
         messages = list(conversation.view.messages)
         return self.request.replace(messages=messages, tool_choice=choice, trace_id=conversation.run.trace_id)
 
-    def _why_no_calls(self) -> str | None:
+    def _skip_reason(self) -> str | None:
         conversation = self.journal.conversation
         if conversation.turn and conversation.turn.reason != "tool_calls":
             return f"your turn ended in {conversation.turn.reason}"
@@ -141,9 +217,9 @@ class Steps:
 
 
 def _overflow(reply: Reply) -> Failure | None:
-    """Some providers report a full window as an answer that reached its limit with nothing written."""
+    """The failure, if the window was full. Some providers report that as an empty answer that hit its limit."""
     finish = reply.finish
-    if reply.message.content:  # asking again after any output would repeat it
+    if reply.message.content:  # Asking again after any output would repeat that output.
         return None
     if finish.reason == "length" and (finish.raw_reason in _FULL_WINDOW or (reply.usage or Usage()).output_tokens == 0):
         return Failure("context_overflow", "the conversation leaves no room for an answer.")
@@ -158,7 +234,7 @@ def _as_turn(reply: Reply) -> Turn:
     if finish.reason in ("error", "abort") or not reply.message.content:
         return Turn(finish.reason, None, finish.model, usage, finish.failure)
     turn = Turn(finish.reason, reply.message, finish.model, usage, finish.failure)
-    if usage and usage.input_tokens and finish.attempts <= 1:  # the usage of several attempts is their sum
+    if usage and usage.input_tokens and finish.attempts <= 1:  # After retries, the usage is a sum.
         turn.context_tokens = usage.input_tokens + (usage.output_tokens or 0)
     return turn
 

@@ -1,4 +1,4 @@
-"""The tool pipeline: find the tool, parse its arguments, run it, and word any failure for the model."""
+"""An agent's tools: finds the tool that a call names, runs it, and turns its result or failure into a message."""
 
 import logging
 from collections.abc import Iterable
@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import msgspec
 
 from seamreach.agent.events import ToolOutcome
+from seamreach.core import exact_json
 from seamreach.core.errors import SeamreachError, suggest
 from seamreach.llm.messages import Message, Text, ToolCall, ToolResult
 from seamreach.llm.request import Tool
@@ -19,7 +20,7 @@ log = logging.getLogger("seamreach.agent")
 class CallContext:
     """What a tool is told about one call. None of it comes from the model."""
 
-    deps: Any
+    deps: object
     request_id: str
     trace_id: str
     user_stamp: str | None
@@ -39,7 +40,7 @@ class CallFailed(Exception):
 
 
 class NeedsApproval(Exception):
-    """A call was not sent, and may be made again under the same request id."""
+    """A call awaits a person's approval. It was not sent, and may be made again under the same request id."""
 
     def __init__(self, approval_id: str | None, retry_after_ms: int | None) -> None:
         super().__init__(approval_id, retry_after_ms)
@@ -48,16 +49,20 @@ class NeedsApproval(Exception):
 
 
 class AgentTool(Protocol):
+    """Something that a model can call: a Python function or a Reach action."""
+
     spec: Tool
     origin: str
     """What the tool is made from, in words for an error message."""
     audited: bool
     """Whether a call leaves a record under its request id, which makes it safe to make again under that id."""
 
-    async def call(self, arguments: dict[str, Any], context: CallContext) -> Any: ...
+    async def call(self, call: ToolCall, context: CallContext) -> object: ...
 
 
 class Toolbox:
+    """The tools of one run, by name."""
+
     def __init__(self, tools: Iterable[AgentTool]) -> None:
         self._tools: dict[str, AgentTool] = {}
         for tool in tools:
@@ -72,10 +77,10 @@ class Toolbox:
         return call.name in self._tools and self._tools[call.name].audited
 
     async def run(self, call: ToolCall, context: CallContext) -> ToolOutcome:
-        """Whatever goes wrong becomes an error result. Only cancellation and `NeedsApproval` get out."""
+        """Runs one call. Any failure becomes an error result; only cancellation and `NeedsApproval` are raised."""
         try:
             tool = self._find(call.name)
-            value = await tool.call(_parse(call), context)
+            value = await tool.call(call, context)
             return _succeeded(call, value, request_id=context.request_id if tool.audited else None)
         except CallFailed as failure:
             return failed(call, failure)
@@ -120,9 +125,9 @@ def bad_arguments(name: str, problem: str) -> CallFailed:
     return CallFailed("invalid_arguments", f"{name} did not run: {problem}. Correct the arguments and call it again.")
 
 
-def _parse(call: ToolCall) -> dict[str, Any]:
+def parse_arguments(call: ToolCall) -> dict[str, Any]:
     try:
-        arguments = msgspec.json.decode(call.arguments)
+        arguments = exact_json.decode(call.arguments)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise bad_arguments(call.name, f"its arguments are not valid JSON ({error})") from None
     if not isinstance(arguments, dict):
@@ -130,7 +135,7 @@ def _parse(call: ToolCall) -> dict[str, Any]:
     return arguments
 
 
-def _succeeded(call: ToolCall, value: Any, *, request_id: str | None) -> ToolOutcome:
+def _succeeded(call: ToolCall, value: object, *, request_id: str | None) -> ToolOutcome:
     try:
         [block] = Message.tool_result(call.id, value).content
     except (TypeError, ValueError) as error:

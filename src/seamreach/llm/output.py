@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from seamreach.core.schema.python_types import decode_as, schema_of
+from seamreach.core import exact_json
+from seamreach.core.schema.python_types import decode_as, rewrite_schema, schema_of
 from seamreach.core.schema.validation import Validator
 
 _WRAPPER = "value"
@@ -18,44 +19,39 @@ _INTO_ROOT = re.compile(r"#($|/(?!\$defs/|definitions/))")
 def wire_schema(output: Any) -> dict[str, Any]:
     """The schema to send. Providers take only an object at the root, so any other type goes inside one."""
     schema = _schema(output)
-    _validator(msgspec.json.encode(schema))
+    _validator(exact_json.encode(schema))
     if _is_object(schema):
         return schema
-    schema = _moved_inside(schema)
+    schema = rewrite_schema(schema, _follow_root)
     shared: dict[str, Any] = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
     inner = {key: value for key, value in schema.items() if key not in shared and key != "$schema"}
     return {"type": "object", "properties": {_WRAPPER: inner}, "required": [_WRAPPER], **shared}
 
 
 def read_output(text: str, output: Any) -> Any:
-    """Raises `ValueError`, whose text says what is wrong."""
+    """The value that an answer's text holds. Raises `ValueError`, which says how the text fails `output`."""
     # A model that got the schema as an instruction often puts its answer in a code fence.
     fenced = _FENCE.fullmatch(text.strip())
     document: str | bytes = fenced[1] if fenced else text
     try:
-        value = msgspec.json.decode(document)
+        value = exact_json.decode(document)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     if not _is_object(_schema(output)) and isinstance(value, dict) and value.keys() == {_WRAPPER}:
         value = value[_WRAPPER]
-        document = msgspec.json.encode(value)
+        document = bytes(msgspec.json.decode(document, type=dict[str, msgspec.Raw])[_WRAPPER])
     if not isinstance(output, Mapping):
         return decode_as(document, output)
-    if problems := _validator(msgspec.json.encode(output)).problems(value):
+    if problems := _validator(exact_json.encode(output)).problems(value):
         raise ValueError("; ".join(problems))
     return value
 
 
-def _moved_inside(node: Any) -> Any:
-    """A copy whose references still lead to the same parts, once the root has moved into the wrapper."""
-    if isinstance(node, list):
-        return [_moved_inside(member) for member in node]
-    if not isinstance(node, dict):
-        return node
-    moved = {key: _moved_inside(value) for key, value in node.items()}
+def _follow_root(node: dict[str, Any]) -> dict[str, Any]:
+    """Keeps a reference leading to the same part, once the schema's root has moved into the wrapper."""
     if isinstance(reference := node.get("$ref"), str) and _INTO_ROOT.match(reference):
-        moved["$ref"] = f"#/properties/{_WRAPPER}{reference[1:]}"
-    return moved
+        return node | {"$ref": f"#/properties/{_WRAPPER}{reference[1:]}"}
+    return node
 
 
 def _schema(output: Any) -> dict[str, Any]:
@@ -71,4 +67,4 @@ _schema_of_type = lru_cache(maxsize=256)(schema_of)
 
 @lru_cache(maxsize=256)
 def _validator(schema: bytes) -> Validator:
-    return Validator(msgspec.json.decode(schema))
+    return Validator(exact_json.decode(schema))

@@ -1,64 +1,269 @@
-"""JSON Schema from Python types, and values of those types from JSON.
+"""Converts between Python types and JSON: a type's schema, and its values to and from text.
 
-msgspec handles its own structs, dataclasses and the built-in types. A pydantic model is known by its methods,
-at any depth, so pydantic is never imported here.
+msgspec handles built-in types, dataclasses and its own structs, and hands any pydantic model among them to that
+model's methods. A type that has pydantic's annotations outside a model goes to pydantic whole, since msgspec would
+ignore them. Only such a type makes this module import pydantic.
 """
 
+import inspect
+import math
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from decimal import Decimal
+from functools import lru_cache, partial
 from itertools import count
-from typing import Any
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    ClassVar,
+    TypeVar,
+    cast,
+    get_args,
+    get_origin,
+    get_type_hints,
+    is_typeddict,
+)
 
 import msgspec
 
-from seamreach.core.schema.validation import SchemaError
+from seamreach.core import exact_json
+from seamreach.core.schema.validation import MAX_PROBLEMS, SchemaError
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+T = TypeVar("T")
 
 _REFERENCE = "#/$defs/"
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_HAS_FIELDS = ("__dataclass_fields__", "__struct_fields__", "__attrs_attrs__", "__total__", "_fields")
+"""The marks of dataclasses, structs, attrs classes, typed dicts and named tuples."""
+_NUMBERS = (int, float, Decimal)
+_COLLECTIONS = (list, tuple, set, frozenset, dict)
+_BOUNDS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum"}
+_INAPPLICABLE: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys((*_BOUNDS, "multiple_of"), (str, *_COLLECTIONS)),
+    **dict.fromkeys(("min_length", "max_length"), (bool, *_NUMBERS)),
+    **dict.fromkeys(("max_digits", "decimal_places"), (str, int, float, *_COLLECTIONS)),
+    "pattern": (bool, *_NUMBERS, *_COLLECTIONS),
+}
+"""For each constraint, the types on which pydantic accepts it and then fails for every value."""
 
 
-def schema_of(kind: Any) -> dict[str, Any]:
-    """The schema of a type, with the type itself at the root: providers refuse a root that is only a `$ref`."""
-    nested: dict[str, Any] = {}
-    prefixes = iter([""]) if hasattr(kind, "model_json_schema") else (f"m{number}_" for number in count(1))
+def schema_of(kind: Any, prefix: str = "") -> dict[str, Any]:
+    """The schema of a type, with the type itself at the root: providers refuse a root that is only a `$ref`.
 
-    def of_model(model: Any) -> dict[str, Any]:
-        if not hasattr(model, "model_json_schema"):
-            raise NotImplementedError
-        found: dict[str, Any] = model.model_json_schema()
-        if "$defs" in found:  # names are unique only within one model's schema
-            found = model.model_json_schema(ref_template=f"{_REFERENCE}{(prefix := next(prefixes))}{{model}}")
-            nested.update({prefix + name: part for name, part in found.pop("$defs").items()})
+    `prefix` starts the names in `$defs` that pydantic chose. Raises `SchemaError` for a type that JSON cannot
+    express, or whose rules cannot all be enforced.
+    """
+    definitions: dict[str, Any] = {}
+    prefixes = (f"m{number}_" for number in count(1))
+
+    def from_pydantic(generate: Callable[..., dict[str, Any]], prefix: str) -> dict[str, Any]:
+        found: dict[str, Any] = rewrite_schema(generate(ref_template=f"{_REFERENCE}{prefix}{{model}}"), _name_bounds)
+        definitions.update({prefix + name: part for name, part in found.pop("$defs", {}).items()})
         return found
 
+    def from_model(model: Any) -> dict[str, Any]:
+        if not _is_model(model):
+            raise NotImplementedError
+        # Names are unique only within one model's schema.
+        return from_pydantic(model.model_json_schema, prefix if model is kind else next(prefixes))
+
     try:
-        schema = msgspec.json.schema(kind, schema_hook=of_model)
-    except TypeError as error:
-        raise SchemaError(f"{kind!r} cannot be described as JSON: {error}") from None
-    definitions = schema.pop("$defs", {}) | nested
+        if needs_pydantic(kind):
+            schema = from_pydantic(_adapter(kind).json_schema, prefix)
+        else:
+            schema = msgspec.json.schema(kind, schema_hook=from_model)
+    except (TypeError, RuntimeError, ValueError) as error:
+        # msgspec ends its message with the cause, and pydantic starts with it.
+        cause = str(error).split("\n")[0 if needs_pydantic(kind) else -1]
+        raise SchemaError(f"the type has no JSON Schema: {cause}") from None
+    definitions |= schema.pop("$defs", {})
     if "$ref" in schema:
         reference = schema.pop("$ref")
         name = reference.removeprefix(_REFERENCE)
-        schema |= definitions[name]
+        schema = definitions[name] | schema
         if msgspec.json.encode(reference) not in msgspec.json.encode(definitions):
             del definitions[name]
     return schema | {"$defs": definitions} if definitions else schema
 
 
+def rewrite_schema(node: Any, rewrite: Callable[[dict[str, Any]], dict[str, Any]]) -> Any:
+    """A copy of a schema, with `rewrite` applied to every object in it."""
+    if isinstance(node, list):
+        return [rewrite_schema(member, rewrite) for member in node]
+    if isinstance(node, dict):
+        return rewrite({key: rewrite_schema(value, rewrite) for key, value in node.items()})
+    return node
+
+
+@lru_cache(maxsize=256)
+def decoder(kind: Any) -> Callable[[str | bytes], Any]:
+    """A function that parses JSON as `kind`. It raises `msgspec.DecodeError`, which says what is wrong and where."""
+    if needs_pydantic(kind):
+        adapter = _adapter(kind)
+        return lambda text: _validate(adapter.validate_json, adapter.validate_python, exact_json.decode(text))
+    return msgspec.json.Decoder(kind, dec_hook=_build_model, float_hook=exact_json.read_number).decode
+
+
 def decode_as(text: str | bytes, kind: Any) -> Any:
-    """Parses JSON as `kind`. Raises `msgspec.DecodeError`, whose text says what is wrong and where."""
-    return msgspec.json.decode(text, type=kind, dec_hook=_build_model)
+    return decoder(kind)(text)
 
 
 def encode(value: Any) -> bytes:
-    """JSON for any value that `decode_as` can give. Raises `TypeError` for others."""
-    return msgspec.json.encode(value, enc_hook=_dump_model)
+    """JSON for any value that `decode_as` can give. Raises `TypeError` for others, and `ValueError` for NaN."""
+    try:
+        return exact_json.encode_checked(value, _encode)
+    except UnicodeEncodeError:
+        plain = msgspec.to_builtins(value, builtin_types=(exact_json.ExactFloat, msgspec.Raw), enc_hook=_dump)
+        return exact_json.encode_checked(replace_surrogates(plain), _encode)
+
+
+def replace_surrogates(value: T) -> T:
+    """A copy of text, or of structs, lists and dicts, that UTF-8 can encode: each lone surrogate becomes U+FFFD.
+
+    In a dict's key it becomes its escape instead, so that distinct keys stay distinct.
+    """
+    copy: Any = value
+    if isinstance(value, str) and not value.isascii() and _SURROGATE.search(value):
+        copy = value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    elif isinstance(value, list | tuple):
+        copy = (list if isinstance(value, list) else tuple)(map(replace_surrogates, value))
+    elif isinstance(value, dict):
+        keys = (key.encode(errors="backslashreplace").decode() if isinstance(key, str) else key for key in value)
+        copy = dict(zip(keys, map(replace_surrogates, value.values()), strict=True))
+    elif isinstance(value, msgspec.Struct):
+        copy = msgspec.structs.replace(value, **replace_surrogates(msgspec.structs.asdict(value)))
+    return cast(T, copy)
+
+
+def needs_pydantic(kind: Any) -> bool:
+    """Whether a type has rules outside any model that only pydantic enforces, such as a `Field` or a validator."""
+    return any(not _is_model(part) and _is_pydantics(part) for part in _parts(kind, set()))
+
+
+def needs_msgspec(kind: Any) -> bool:
+    """Whether a type has parts that pydantic would refuse, or read otherwise than msgspec does."""
+    return any(_is_msgspecs(part) or part in (bytes, bytearray) or is_typeddict(part) for part in _parts(kind, set()))
+
+
+def metadata_of(kind: Any) -> list[Any]:
+    """The annotations in an `Annotated[...]` type."""
+    return list(get_args(kind)[1:]) if get_origin(kind) is Annotated else []
+
+
+def _parts(kind: Any, seen: set[int]) -> Iterator[Any]:
+    """A type, and each type, annotation and field default in it. A pydantic model answers for its own fields."""
+    yield kind
+    inner = list(get_args(kind))
+    if origin := get_origin(kind):
+        inner = [] if origin is ClassVar else [origin, *inner]
+    elif id(kind) in seen or _is_model(kind):
+        return
+    elif isinstance(kind, type) and any(hasattr(kind, mark) for mark in _HAS_FIELDS):
+        seen.add(id(kind))
+        try:
+            inner += get_type_hints(kind, include_extras=True).values()
+        except NameError as error:
+            raise SchemaError(f"{error}. Define or import that type at the top of the module.") from None
+        if not issubclass(kind, dict):
+            yield from (each.default for each in inspect.signature(kind).parameters.values())
+            yield from (member for base in kind.__mro__ for member in vars(base).values())  # Validators are here.
+    elif names := [name for name in ("__value__", "__supertype__") if hasattr(kind, name)]:  # An alias or a NewType.
+        seen.add(id(kind))
+        inner.append(getattr(kind, names[0]))
+    for each in inner:
+        yield from _parts(each, seen)
+
+
+def _is_model(kind: object) -> bool:
+    return isinstance(kind, type) and hasattr(kind, "model_json_schema")
+
+
+def _is_pydantics(part: object) -> bool:
+    kind = part if isinstance(part, type) else type(part)
+    return hasattr(kind, "__get_pydantic_core_schema__") or any(
+        base.__module__.startswith(("pydantic", "annotated_types")) for base in kind.__mro__
+    )
+
+
+def _is_msgspecs(part: object) -> bool:
+    return isinstance(part, msgspec.Meta | msgspec.StructMeta) or hasattr(part, "__attrs_attrs__")
+
+
+def _adapter(kind: Any) -> "TypeAdapter[Any]":
+    """pydantic's reader of a type. Raises `SchemaError` for any rule in the type that it would not enforce."""
+    try:
+        from pydantic import TypeAdapter
+    except ImportError:
+        raise SchemaError("annotated_types constraints need pydantic. Install it, or use msgspec.Meta.") from None
+    for part in _parts(kind, set()):
+        if _is_msgspecs(part):
+            raise SchemaError(f"{part!r} cannot share a type with pydantic's annotations. Use one library's alone.")
+        if type(part).__module__.startswith("pydantic.v1") or type(part).__name__ == "Timezone":
+            raise SchemaError(f"pydantic 2 ignores {type(part).__name__}. Use its own Field, or a validator.")
+        rules = [rule for each in metadata_of(part) for rule in getattr(each, "metadata", [each])]
+        if rules and not any(hasattr(rule, "func") for rule in rules):  # A validator may change the type.
+            base = get_origin(get_args(part)[0]) or get_args(part)[0]
+            for name, types in _INAPPLICABLE.items():
+                limits = [getattr(rule, name, None) for rule in rules]
+                if base in types and any(limit is not None and type(limit) is not base for limit in limits):
+                    raise SchemaError(f"`{name}` does not apply to the type {base.__name__}. Remove it.")
+    return TypeAdapter(kind)
+
+
+def _name_bounds(node: dict[str, Any]) -> dict[str, Any]:
+    """pydantic writes a bound that follows a validator under its own name, which JSON Schema does not know."""
+    if node.get("type") not in ("integer", "number"):
+        return node
+    return {_BOUNDS.get(key, key): value for key, value in node.items()}
 
 
 def _build_model(model: Any, value: Any) -> Any:
-    if not hasattr(model, "model_validate_json"):
+    if not _is_model(model):
         raise NotImplementedError(f"{model!r} cannot be built from JSON")
-    return model.model_validate_json(msgspec.json.encode(value))
+    return _validate(model.model_validate_json, model.model_validate, value)
 
 
-def _dump_model(value: Any) -> Any:
-    if not hasattr(value, "model_dump"):
-        raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
-    return value.model_dump(mode="json", by_alias=True)
+def _validate(from_json: Callable[[bytes], T], from_python: Callable[..., T], value: Any) -> T:
+    """Has pydantic build a value from decoded JSON."""
+    validate: Callable[[], T]
+    try:
+        validate = partial(from_json, msgspec.json.encode(value))
+    except TypeError:  # The value holds an `ExactFloat`, which pydantic's JSON parser would round.
+        validate = partial(from_python, value, strict=False)
+    try:
+        return validate()
+    except ValueError as error:
+        problems = [(".".join(map(str, each["loc"])), each["msg"]) for each in getattr(error, "errors", list)()]
+        text = "; ".join(f"{where}: {problem}" if where else problem for where, problem in problems[:MAX_PROBLEMS])
+        raise msgspec.ValidationError(text or str(error)) from None
+
+
+def _dump(value: Any) -> Any:
+    """Plain data for a value that msgspec does not know."""
+    if hasattr(value, "model_dump"):
+        dumped = value.model_dump(mode="json", by_alias=True)
+        with suppress(TypeError):  # A set of models has no dump in Python's types.
+            dumped = _restore_numbers(dumped, value.model_dump(by_alias=True))
+        return msgspec.Raw(encode(dumped))
+    if hasattr(value, "__get_pydantic_core_schema__"):
+        return _adapter(type(value)).dump_python(value, mode="json")
+    return exact_json.write_number(value)
+
+
+def _restore_numbers(dumped: Any, original: Any) -> Any:
+    """Undoes two changes in a model's JSON dump: pydantic rounds an `ExactFloat`, and may turn NaN into None."""
+    if isinstance(original, float):
+        return original if dumped == original or (dumped is None and not math.isfinite(original)) else dumped
+    if isinstance(dumped, dict) and isinstance(original, dict) and len(dumped) == len(original):
+        return dict(zip(dumped, map(_restore_numbers, dumped.values(), original.values()), strict=True))
+    if isinstance(dumped, list) and isinstance(original, list | tuple) and len(dumped) == len(original):
+        return list(map(_restore_numbers, dumped, original))
+    return dumped
+
+
+_encode = msgspec.json.Encoder(enc_hook=_dump).encode

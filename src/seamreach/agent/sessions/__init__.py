@@ -1,1 +1,0 @@
-"""Where session logs are kept: the contract, and the two stores that ship."""
