@@ -12,6 +12,7 @@ from tests.server.models.clients import CLIENTS, HI, OTHER_KEY, Chat, Messages, 
 THOUGHT = "They want the weather, so I will look it up."
 LOOKUP = Say("One moment.", thinking=THOUGHT, calls=[Call("weather", {"city": "Paris"})], pace_s=0.001)
 MODEL = "via-anthropic/m"
+FORGED = [prefix + rest for prefix in ("SRv1", "SRv2") for rest in ("", "AAAA", "A" * 80, " é")]
 
 
 def was_signed(received):
@@ -58,7 +59,7 @@ async def test_another_agent_gets_none_of_the_state(gateway, provider, kind):
     assert THOUGHT not in sent
 
 
-@pytest.mark.parametrize("signature", ["EqQBCkYIARgCIkB0", "SRv1", "SRv1" + "A" * 80, "SRv1 é"])
+@pytest.mark.parametrize("signature", ["EqQBCkYIARgCIkB0", *FORGED])
 async def test_a_signature_that_is_not_ours_is_dropped_with_a_notice(http, provider, signature):
     provider.play(["Fine."])
     content = [{"type": "thinking", "thinking": "Hm.", "signature": signature}, {"type": "text", "text": "Yes."}]

@@ -1,1 +1,4 @@
-"""Keeps a provider's replay state for clients whose protocol, or whose code, has no place for it."""
+"""Keeps replay state for clients that would lose it.
+
+Replay state is what a provider wants back with its earlier answers, such as signatures and encrypted reasoning.
+"""

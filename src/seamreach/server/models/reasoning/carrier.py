@@ -1,7 +1,7 @@
-"""Carries one call's replay state: back into the request's history, and out of its answer.
+"""Saves the replay state of a call's answer, and restores the state of the earlier answers in its request.
 
-It goes two ways. Sealed tokens ride in the signatures of thinking blocks, and never expire. The shelf holds the
-whole of it for a few hours, for what comes after the last thinking block and for clients that return no signatures.
+State is saved in two places. Tokens in the signatures of thinking blocks never expire. The store holds all of an
+answer's state for a few hours, for what follows the last thinking block and for clients that return no signatures.
 """
 
 import logging
@@ -17,48 +17,45 @@ from seamreach.llm.chunks import Batch, BlockEnd, Finish
 from seamreach.llm.messages import ContentBlock, Message, ReplayState, Thinking
 from seamreach.llm.request import ChatRequest
 from seamreach.runtime.metering.meter import MeteredCall
-from seamreach.server.models.reasoning.capsule import Capsule, joined
-from seamreach.server.models.reasoning.seal import PREFIX, Seal
 from seamreach.server.models.reasoning.shelf import Shelf
+from seamreach.server.models.reasoning.tokens import PREFIX, ReplayRecord, TokenCipher
 
 MAX_SIGNED_BLOCKS = 1000
-"""Each token looks at all the blocks before it. Later ones are left to the shelf."""
+"""Making a token reads all the blocks before it, so the state of later blocks is kept in the store alone."""
 
-# Some providers count their calls from 0 in every conversation.
+# A call id that is unique. Some providers number their calls from 0 in every conversation instead.
 _RANDOM_ID = re.compile(r"(?!.*[:_.-]\d{1,6}$).{16,}")
 _TOKEN_FIELDS = ("signature", "encrypted_content")
 _encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(Capsule).decode
 _logger = logging.getLogger("seamreach.server")
 
 
 class Carrier:
-    __slots__ = ("_blocks", "_owner", "_request", "_shelf", "_signed", "signatures")
+    """Restores and saves the replay state of one model call, for one caller."""
 
-    def __init__(self, shelf: Shelf, caller: Caller, request: ChatRequest) -> None:
-        self._shelf = shelf
+    __slots__ = ("_blocks", "_owner", "_request", "_signed", "_store", "signatures")
+
+    def __init__(self, store: Shelf, caller: Caller, request: ChatRequest) -> None:
+        self._store = store
         self._owner = f"{len(caller.tenant)}:{caller.tenant}/{caller.name}"
         self._request = request
         self._blocks: dict[int, ContentBlock] = {}
         self._signed = 0
         self.signatures: dict[int, str] = {}
-        """For the encoder, by block."""
+        """The signature that the client gets for each thinking block, by the block's index."""
 
     async def restored(self) -> ChatRequest:
         """The request, with this caller's own state on its answers. Any other state is left for fitting to drop."""
         messages = self._request.messages
         if len(messages) < 2:
             return self._request
-        capsules = await self._from_shelf(messages) if await self._shelf.has_any(self._owner) else {}
-        if signed := [at for at, message in enumerate(messages) if message.replay_state and at not in capsules]:
-            seal = await self._seal()
-            for at in signed:
-                opened = filter(None, map(seal.open, _tokens(messages[at])))
-                if capsule := joined([_decode(content) for content in opened]):
-                    capsules[at] = capsule
-        if not capsules:
+        records = await self._stored_records(messages) if await self._store.has_any(self._owner) else {}
+        if signed := [at for at, message in enumerate(messages) if message.replay_state and at not in records]:
+            cipher = await self._cipher()
+            records |= {at: record for at in signed if (record := cipher.decrypt(_signatures(messages[at])))}
+        if not records:
             return self._request
-        history = [capsules[at].restore(message) if at in capsules else message for at, message in enumerate(messages)]
+        history = [records[at].restore(message) if at in records else message for at, message in enumerate(messages)]
         return self._request.replace(messages=history)
 
     async def sign(self, batch: Batch, call: MeteredCall) -> None:
@@ -67,40 +64,40 @@ class Carrier:
             if type(chunk) is BlockEnd:
                 self._blocks[chunk.index] = chunk.block
                 if type(chunk.block) is Thinking:
-                    is_carried = chunk.index < MAX_SIGNED_BLOCKS
-                    state = _state_so_far(batch, call) if is_carried else None
+                    is_signed = chunk.index < MAX_SIGNED_BLOCKS
+                    state = _state_so_far(batch, call) if is_signed else None
                     self.signatures[chunk.index] = await self._token(chunk.index, state) if state else PREFIX
 
     async def keep(self, call: MeteredCall) -> None:
-        """Shelves a finished answer's state. If the store fails, the answer is still worth more than its state."""
+        """Stores a finished answer's state. A failure is only logged, so that the client still gets the answer."""
         if call.stream is None or (answer := call.stream.reply.message).replay_state is None:
             return
         *_, (_, name) = self._names([*self._request.messages, answer])
         try:
-            sealed = (await self._seal(name)).close(_encode(Capsule.of(answer.content, answer.replay_state)))
-            await self._shelf.put(self._owner, _digest(name), sealed)
+            token = (await self._cipher(name)).encrypt(ReplayRecord.of(answer.content, answer.replay_state))
+            await self._store.put(self._owner, _digest(name), token)
         except StoreError as error:
             _logger.error("an answer's reasoning could not be kept for its next turn: %s", error)
 
     async def _token(self, index: int, state: ReplayState) -> str:
-        """Covers the blocks since the last token. With nothing to carry it is bare, as clients want a signature."""
+        """A token for the blocks since the last one. Clients need some signature, so the fallback is the prefix."""
         blocks = [self._blocks[at] for at in range(index + 1) if at in self._blocks]
         if len(blocks) <= index or index < self._signed:
             return PREFIX
         try:
-            token = (await self._seal()).close(_encode(Capsule.of(blocks, state, self._signed)))
+            token = (await self._cipher()).encrypt(ReplayRecord.of(blocks, state, self._signed))
         except StoreError:
             return PREFIX
         self._signed = index + 1
         return token
 
-    async def _from_shelf(self, messages: Sequence[Message]) -> dict[int, Capsule]:
+    async def _stored_records(self, messages: Sequence[Message]) -> dict[int, ReplayRecord]:
         names = {at: (name, _digest(name)) for at, name in self._names(messages)}
-        found = await self._shelf.get([digest for _, digest in names.values()])
+        found = await self._store.get([digest for _, digest in names.values()])
         return {
-            at: _decode(content)
+            at: record
             for at, (name, digest) in names.items()
-            if digest in found and (content := (await self._seal(name)).open(found[digest]))
+            if digest in found and (record := (await self._cipher(name)).decrypt([found[digest]]))
         }
 
     def _names(self, messages: Sequence[Message]) -> Iterator[tuple[int, bytes]]:
@@ -116,9 +113,9 @@ class Carrier:
                 by_call = calls and _RANDOM_ID.fullmatch(calls[0])
                 yield at, (sha256(owner + _encode(calls[0])) if by_call else conversation).digest()
 
-    async def _seal(self, name: bytes = b"") -> Seal:
-        """With a `name`, which is never stored, an entry opens only for someone who has its conversation."""
-        return Seal(await self._shelf.secret(), _encode(self._owner) + name)
+    async def _cipher(self, name: bytes = b"") -> TokenCipher:
+        """An answer's `name` is never stored, so its row can be read only by someone who has its conversation."""
+        return TokenCipher(await self._store.secret(), _encode(self._owner) + name)
 
 
 def _state_so_far(batch: Batch, call: MeteredCall) -> ReplayState | None:
@@ -132,6 +129,6 @@ def _digest(name: bytes) -> str:
     return sha256(name).hexdigest()[:32]
 
 
-def _tokens(message: Message) -> list[str]:
+def _signatures(message: Message) -> list[str]:
     states = (state.get(field) for _, state in message.with_states() for field in _TOKEN_FIELDS)
-    return [token for token in states if isinstance(token, str) and token.startswith(PREFIX)]
+    return [token for token in states if isinstance(token, str)]

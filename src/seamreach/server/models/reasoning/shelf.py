@@ -1,4 +1,4 @@
-"""The store's part: the sealing key, and sealed state that waits a few hours for its conversation's next turn."""
+"""The database's part in replay state: the key for tokens, and tokens that await a conversation's next turn."""
 
 import asyncio
 import logging
@@ -17,7 +17,7 @@ from seamreach.reach.resources import Resources
 KEPT_S = 6 * 3600
 SWEEP_S = 600
 EMPTY_FOR_S = 0.1
-"""How long a worker trusts that an owner has nothing here. An owner's first entry waits this out."""
+"""How long a worker trusts a reading that an owner has no rows. Storing an owner's first row waits this long."""
 MAX_OWNERS = 10_000
 DIGESTS_A_QUERY = 500
 
@@ -29,13 +29,14 @@ _logger = logging.getLogger("seamreach.server")
 
 
 class _Seen(NamedTuple):
+    """When a worker learned of an owner's rows (on the monotonic clock), and when the last of them expires."""
+
     at: float
-    """On the monotonic clock."""
-    stocked_until: float
+    expires_at: float
 
 
 class Shelf:
-    """One for a gateway. An owner with no state costs a few reads a second, and none for each call."""
+    """Keeps a gateway's replay tokens for a few hours. An owner with none costs only a few reads a second."""
 
     def __init__(self, resources: Resources) -> None:
         self._store = resources.store
@@ -51,10 +52,10 @@ class Shelf:
 
     async def has_any(self, owner: str) -> bool:
         seen, now = self._seen.get(owner), monotonic()
-        if seen and (seen.stocked_until >= time() or now - seen.at <= EMPTY_FOR_S):
-            return seen.stocked_until >= time()
+        if seen and (seen.expires_at >= time() or now - seen.at <= EMPTY_FOR_S):
+            return seen.expires_at >= time()
         began, looking = self._looking.get(owner, (-math.inf, None))
-        if looking is None or now - began > EMPTY_FOR_S:  # calls that come together share one read
+        if looking is None or now - began > EMPTY_FOR_S:  # Calls that come together share one read.
             looking = asyncio.create_task(self._look(owner, now))
             self._looking[owner] = (now, looking)
         return await asyncio.shield(looking)
@@ -68,13 +69,13 @@ class Shelf:
             found.update(await self._store.fetch(query, (time(), *some)))
         return found
 
-    async def put(self, owner: str, digest: str, sealed: str) -> None:
-        """Returns once every worker would find it."""
+    async def put(self, owner: str, digest: str, token: str) -> None:
+        """Stores a token, and returns once every worker would find it."""
         self._sweeping = self._sweeping or asyncio.create_task(self._sweep())
         expires_at = time() + KEPT_S
-        await self._store.transact(one(_PUT, (digest, owner, sealed, expires_at)))
+        await self._store.transact(one(_PUT, (digest, owner, token, expires_at)))
         seen = self._seen.get(owner)
-        since = seen.at if seen and seen.stocked_until >= time() else monotonic()
+        since = seen.at if seen and seen.expires_at >= time() else monotonic()
         self._note(owner, _Seen(since, expires_at))
         if (left_s := since + EMPTY_FOR_S - monotonic()) > 0:
             await asyncio.sleep(left_s)
@@ -90,15 +91,15 @@ class Shelf:
             rows = await self._store.fetch("SELECT max(expires_at) FROM reasoning WHERE owner = $1", (owner,))
         finally:
             self._looking.pop(owner, None)
-        if (seen := self._seen.get(owner)) and seen.stocked_until >= time():  # an entry came meanwhile
+        if (seen := self._seen.get(owner)) and seen.expires_at >= time():  # A row was stored meanwhile.
             return True
         until = rows[0][0] or -math.inf
-        # Emptiness is known as of the question, and stock as of the answer.
+        # A row may have come during the query, so an empty result dates from the query's start.
         self._note(owner, _Seen(began if until < time() else monotonic(), until))
         return until >= time()
 
     def _note(self, owner: str, seen: _Seen) -> None:
-        if len(self._seen) >= MAX_OWNERS:  # callers with a token come and go without end
+        if len(self._seen) >= MAX_OWNERS:  # There is no bound on the number of OIDC callers.
             self._seen.clear()
         self._seen[owner] = seen
 
