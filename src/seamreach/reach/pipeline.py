@@ -75,8 +75,7 @@ class Pipeline:
     def run(self, caller: Caller, call: Call) -> Awaitable[msgspec.Raw]:
         """Gives the result as JSON, or raises `ReachError`."""
         chain = self._chains.get((caller, call.envelope.action)) or self._compose(caller, call.envelope.action)
-        action = self._catalog.actions.get(call.envelope.action)
-        return audit.recorded(chain, caller, call, action.resources if action else self._resources)
+        return chain(call)
 
     async def refuse(self, caller: Caller | None, call: Call, error: ReachError) -> NoReturn:
         """Records and raises the refusal of a request that never became a call: it was malformed, or had no key."""
@@ -85,7 +84,7 @@ class Pipeline:
             call.decide("request", "refused")
             raise error
 
-        await audit.recorded(refusal, caller, call, self._resources)
+        await audit.recorded(refusal, caller, self._resources)(call)
         raise error
 
     async def deliver(self, calls: Iterable[Call]) -> None:
@@ -108,12 +107,12 @@ class Pipeline:
     def _compose(self, caller: Caller, name: str) -> Handler:
         action = self._catalog.actions.get(name)
         if action is None:  # not kept, as callers can invent names without end
-            return lookup.not_found(caller, self._catalog)
+            return audit.recorded(lookup.not_found(caller, self._catalog), caller, self._resources)
         route = Route(caller, action, self._catalog, action.resources)
         chain = attempt.handler(route)
         for stage in reversed(STAGES):
             chain = stage(route, chain)
         if len(self._chains) >= MAX_CHAINS:  # callers with a token come and go without end
             del self._chains[next(iter(self._chains))]
-        self._chains[caller, name] = chain
+        chain = self._chains[caller, name] = audit.recorded(chain, caller, route.resources)
         return chain

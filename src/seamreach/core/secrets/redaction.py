@@ -47,6 +47,7 @@ class Redactor:
     def __init__(self) -> None:
         self.system: KeyPath = ()
         self._strong = _StrongSecrets()
+        self.redact_strong = self._strong.redact
         self._weak: dict[KeyPath, _Held] = {}
         self._weak_forms: dict[KeyPath, list[str]] = {}
 
@@ -71,10 +72,7 @@ class Redactor:
         if also := also and also.strip():
             for form in _longest_first(_forms(also)):
                 text = _redact_alone(text, form) if _is_weak(also) else _redact_strong(text, form)
-        return self.redact_weak(text, self.system)
-
-    def redact_strong(self, text: str) -> str:
-        return self._strong.redact(text)
+        return self.redact_weak(text, self.system) if self._weak_forms else text
 
     def redact_weak(self, text: str, system: KeyPath) -> str:
         for form in self._weak_forms.get(system, ()):

@@ -10,8 +10,7 @@ def redaction(caller: Caller | None, resources: Resources) -> RecordRedaction:
     shared = resources.secrets.redactor
     if caller is None:
         return RecordRedaction(shared.redact_strong, shared.redact)
-    own = caller.redactor.redact
+    own, agent = caller.redactor.redact_strong, ("agents", caller.name)
     return RecordRedaction(
-        lambda text: own(shared.redact_strong(text)),
-        lambda text: shared.redact_weak(own(shared.redact(text)), ("agents", caller.name)),
+        lambda text: own(shared.redact_strong(text)), lambda text: shared.redact_weak(own(shared.redact(text)), agent)
     )

@@ -3,6 +3,7 @@
 import logging
 import traceback
 from collections.abc import Callable
+from functools import partial
 
 import msgspec
 
@@ -10,6 +11,7 @@ from seamreach.core import exact_json
 from seamreach.core.store import StoreError
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.audit import redact_json
+from seamreach.governance.audit.redaction import RecordRedaction
 from seamreach.governance.limits.rates import Rate
 from seamreach.governance.limits.settings import RateSettings
 from seamreach.reach.call import Call, Handler
@@ -24,8 +26,15 @@ _GONE = ("caller", "gone")
 _logger = logging.getLogger("seamreach.reach")
 
 
-async def recorded(chain: Handler, caller: Caller | None, call: Call, resources: Resources) -> msgspec.Raw:
-    record, redact = call.record, redaction(caller, resources)
+def recorded(chain: Handler, caller: Caller | None, resources: Resources) -> Handler:
+    """Wraps the whole chain. `resources` are those of the action's connector, if the action is known."""
+    return partial(_run, chain, caller, resources, redaction(caller, resources))
+
+
+async def _run(
+    chain: Handler, caller: Caller | None, resources: Resources, redact: RecordRedaction, call: Call
+) -> msgspec.Raw:
+    record = call.record
     if caller is None:
         record.params = None  # a stranger cannot fill the store
     else:
