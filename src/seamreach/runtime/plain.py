@@ -7,8 +7,9 @@ from seamreach.core.errors import ConfigError
 from seamreach.core.secrets import Secrets
 from seamreach.core.secrets.flight import Flight
 from seamreach.llm.models import Equipment, Models
+from seamreach.llm.progress import Progress
 from seamreach.llm.request import ChatRequest
-from seamreach.llm.stream import Batches, Progress, Stream
+from seamreach.llm.stream import Batches, Stream
 from seamreach.runtime.config import Config
 from seamreach.runtime.reloading import FIXED_AT_START, Source, require_new_secrets
 
