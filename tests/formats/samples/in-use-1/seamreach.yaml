@@ -1,10 +1,10 @@
 # The config under which the database beside it was written, in the first 11 seconds of 2030.
 admin: {key: the-samples-admin-key}
 providers:
-  # Replay state names its endpoint, so this address must never change. It is reached through a proxy.
+  # Replay state names its endpoint, so this address must never change. The scripted provider is its proxy.
   vendor:
     protocol: anthropic
-    base_url: http://localhost:0
+    base_url: http://vendor.invalid
     api_key: the-samples-provider-key
     models:
       m: {price: {input: 1, output: 1}}
