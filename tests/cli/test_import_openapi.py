@@ -15,7 +15,7 @@ from seamreach.cli.importing.openapi_document import Document
 from seamreach.core.errors import SeamreachError
 from seamreach.core.schema.validation import Validator
 from tests.support.cli import seamreach
-from tests.support.downstream import until
+from tests.support.downstream import downstream, until
 from tests.support.gateway import refusal
 
 KEY = "shop-key-0123456789"
@@ -193,3 +193,37 @@ def test_a_broken_json_document_is_not_called_yaml(tmp_path):
     (tmp_path / "api.json").write_text('// ours\n{\n "openapi": "3.1.0"\n}')
     with pytest.raises(SeamreachError, match=r"JSON is malformed.*comments"):
         Document(tmp_path / "api.json")
+
+
+REPO = {
+    "type": "object",
+    "properties": {"name": {"type": "string"}, "private": {"type": "boolean"}},
+    "required": ["name"],
+}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        REPO,
+        REPO | {"nullable": True},
+        REPO | {"additionalProperties": True},
+        {"anyOf": [{"$ref": "#/components/schemas/Repo"}, {"type": "null"}]},
+        {"allOf": [{"$ref": "#/components/schemas/Repo"}, {"properties": {"topic": {"type": "string"}}}]},
+    ],
+)
+async def test_an_optional_or_composed_body_is_flattened_so_that_rules_reach_its_fields(tmp_path, schema):
+    create = {"operationId": "create", "requestBody": {"content": {"application/json": {"schema": schema}}}}
+    document = {"openapi": "3.0.3", "paths": {"/repos": {"post": create}}, "components": {"schemas": {"Repo": REPO}}}
+    (tmp_path / "api.json").write_text(json.dumps(document))
+    async with downstream() as git:
+        section = openapi_config.Translation(Document(tmp_path / "api.json"), name="git", url=git.url, only=()).section
+        agents = {"a": {"allow": "*", "policies": [{"values": {"private": [True, None]}}]}}
+        async with Reach.local({"connectors": {"git": section}, "agents": agents}, agent="a", data=tmp_path) as reach:
+            assert (
+                await refusal(reach.invoke("git.create", {"name": "x", "private": False}))
+            ).code == "policy_violation"
+            assert (await refusal(reach.invoke("git.create", {"private": True}))).code == "invalid_params"
+            await reach.invoke("git.create", {"name": "x", "private": True})
+            await reach.invoke("git.create")
+    assert [request.body for request in git.requests] == [b'{"name":"x","private":true}', b""]

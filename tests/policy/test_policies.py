@@ -2,15 +2,19 @@ import json
 from contextlib import asynccontextmanager
 from datetime import datetime
 
+import msgspec
 import pytest
 
+from seamreach import Reach, ReachError
 from seamreach.core.config import parse
 from seamreach.core.errors import ConfigError
+from seamreach.core.exact_json import ExactFloat
 from seamreach.governance.access.policies import PolicySettings
-from seamreach.reach.policy.hours import Hours
-from seamreach.reach.policy.values import AllowedValues
+from seamreach.reach.connector import BaseConnector
+from seamreach.reach.policy.rules import AllowedValues, Hours
+from tests.support.cli import seamreach
 from tests.support.downstream import Answer, downstream
-from tests.support.gateway import crm_config, running_gateway
+from tests.support.gateway import crm_config, refusal, running_gateway
 
 READ, CREATE, PHONE = "crm.contact.read", "crm.ticket.create", "555-0100-77"
 
@@ -50,6 +54,9 @@ def test_a_policy_that_cannot_work_is_a_config_error(policy):
         (["eu", "us-*"], [{"b": "eu"}, {"b": ["us-1", "eu"]}], [{}, {"b": []}, {"b": "eu", "B": "cn"}, {"b": {}}]),
         ([1, None], [{"b": 1.0}, {}], [{"b": True}, {"b": "1"}]),
         ({"max": 100}, [[{"b": 100}]], [{"b": "5"}, [{"b": 1}, {"b": 101}]]),
+        ({"max": 100}, [{"b": ExactFloat("99.999999999999999999")}], [{"b": ExactFloat("100.00000000000000001")}]),
+        ({"min": 0.1, "max": 0.3}, [{"b": 0.1}, {"b": 0.3}], [{"b": ExactFloat("0.09999999999999999999")}]),
+        ([ExactFloat("99999999999999.99")], [{"b": ExactFloat("99999999999999.990")}], [{"b": 99999999999999.98}]),
     ],
 )
 def test_every_value_at_a_path_must_be_allowed(allowed, good, bad):
@@ -100,3 +107,134 @@ async def test_a_dry_run_reports_each_decision_and_changes_nothing(tmp_path):
         assert {record["outcome"] for record in await served.records("r")} == {"dry_run"}
         assert not crm.requests
         assert not await served.gateway.resources.store.fetch("SELECT id FROM approvals UNION SELECT id FROM writes")
+
+
+UNREADABLE = [
+    '{"phone": "555-0100-77", "score": NaN}',
+    '{"name": "a\tb", "\\u0070hone": "555-0100-77"}',
+    '{"phone": "555-0100-77"}\n{"phone": "555-0100-77"}',
+    '{"a": {"phone": "555-0100-77"}, "a": null}',
+    '[{"columns": ["phone"], "rows": [["555-0100-77"], ',
+    "Found: {'phone': '555-0100-77'}",
+    'data: {"row": "{\\"phone\\": \\"555-0100-77\\"}"}',
+]
+
+
+@pytest.mark.parametrize("rule", ["mask", "refuse"])
+async def test_json_that_cannot_be_searched_is_not_passed_on(tmp_path, rule):
+    async with governed(tmp_path, sensitive={rule: "phone"}) as (crm, served):
+        for number, text in enumerate(UNREADABLE):
+            crm.script(Answer(text.encode(), headers={"Content-Type": "text/plain"}), Answer(text))
+            crm.script(Answer({"id": 1, "note": text}))
+            read = await refusal(served.reach.invoke(READ, {"id": "1"}))
+            written = await served.reach.invoke(CREATE, {"n": number})
+            _, nested = await served.invoke(READ, {"id": "1"})
+            assert "succeeded" in written["note"] and PHONE not in f"{read} {written} {nested}"
+            assert nested["data"]["id"] == 1 if nested["ok"] else rule == "refuse"
+
+
+@pytest.mark.parametrize("content_type", ["text/csv", "application/json"])
+async def test_an_answer_with_fields_in_another_format_is_withheld(tmp_path, content_type):
+    async with governed(tmp_path, sensitive={"mask": "phone"}) as (crm, served):
+        crm.script(Answer(f"id,phone\n1,{PHONE}".encode(), headers={"Content-Type": content_type}))
+        crm.script(Answer(b"id,name\n1,Ann", headers={"Content-Type": "text/csv"}))
+        assert (await refusal(served.reach.invoke(READ, {"id": "1"}))).code == "upstream_failed"
+        assert await served.reach.invoke(READ, {"id": "1"}) == "id,name\n1,Ann"
+
+
+async def test_masking_changes_nothing_else_and_its_mark_cannot_be_written_back(tmp_path):
+    async with governed(tmp_path, sensitive={"mask": "phone"}) as (crm, served):
+        texts = ["[urgent] phone me", "{name}, by phone", '{ "v": 1.10, "by": "phone" }']
+        body = f'{{"a": {{"phone": "{PHONE}"}}, "a": 99999999999999.99, "t": {json.dumps([*texts, UNREADABLE[0]])}}}'
+        crm.script(Answer(body.encode(), headers={"Content-Type": "application/json"}))
+        result = await served.reach.invoke(READ, {"id": "1"})
+        assert (str(result["a"]), result["t"][:3]) == ("99999999999999.99", texts)
+        assert (await served.invoke(CREATE, {"note": result["t"][3]}))[0] == 403
+
+
+class Leaky(BaseConnector):
+    def declare_actions(self):
+        return {"own.read": {"effect": "read"}, "own.fail": {"effect": "read"}}
+
+    async def invoke(self, action, params, context):
+        repeated = msgspec.Raw(b'{"a": {"phone": "555-0100-77"}, "a": 1}')
+        if action == "own.read":
+            return repeated
+        details = {"rows": ({"phone": PHONE},), "raw": repeated, "why": [f"phone {PHONE} is taken", *UNREADABLE]}
+        raise ReachError("upstream_rejected", f'{{"\\u0070hone": "{PHONE}"}}', details=details)
+
+
+async def test_any_connectors_repeated_keys_and_error_details_are_screened(tmp_path):
+    config = {
+        "connectors": {"own": {"type": f"{__name__}:Leaky"}},
+        "agents": {"a": {"allow": "*", "policies": [{"sensitive": {"mask": "phone"}}]}},
+    }
+    async with Reach.local(config, agent="a", data=tmp_path) as reach:
+        assert await reach.invoke("own.read") == {"a": 1}
+        error = await refusal(reach.invoke("own.fail"))
+        assert error.details["rows"] == [{"phone": "[masked]"}] and PHONE not in f"{error.message} {error.details}"
+
+
+async def test_a_snapshot_keeps_no_json_that_its_mask_cannot_search(tmp_path):
+    async with downstream() as crm:
+        config = crm_config(
+            crm.url, {"connectors": {"crm": {"record": {"mask": "phone", "to": str(tmp_path / "kept")}}}}
+        )
+        async with running_gateway(config, tmp_path) as served:
+            for text in UNREADABLE:
+                crm.script(Answer(text.encode()))
+                await served.invoke(READ, {"id": "1"})
+    [kept] = [path.read_text() for path in (tmp_path / "kept").rglob("*.jsonl")]
+    assert kept.count("cannot be searched") >= 5 and PHONE not in kept
+
+
+PRIVATE = {"properties": {"private": {"type": "boolean"}}}
+
+
+def repositories(url, policy, **other):
+    actions = {"git.edit": {"method": "POST", "path": "/", "params": PRIVATE}}
+    actions["git.other"] = {"method": "POST", "path": "/"} | other
+    return {
+        "connectors": {"git": {"type": "http", "base_url": url, "actions": actions}},
+        "agents": {"a": {"allow": "*", "policies": [policy]}},
+    }
+
+
+@pytest.mark.parametrize("policy", [{"values": {"private": [True]}}, {"fixed": {"private": True}}])
+@pytest.mark.parametrize(
+    ("other", "params", "path"),
+    [
+        ({"params": {"properties": {"body": PRIVATE}}}, {"body": {}}, "body.private"),
+        ({"params": {"properties": {"body": PRIVATE}, "additionalProperties": True}}, {"body": {}}, "body.private"),
+        (
+            {"params": {"properties": {"all": {"items": {"$ref": "#/$defs/R"}}}, "$defs": {"R": {"allOf": [PRIVATE]}}}},
+            {},
+            "all.private",
+        ),
+        ({"params": {"properties": {"Private": {}}}}, {}, "Private"),
+        ({"body": {"private": "{hidden}"}}, {"hidden": False}, "hidden"),
+        ({"body": "{body}"}, {"body": [{"repo": {"private": False}}]}, "body.repo.private"),
+    ],
+)
+async def test_a_rule_that_misses_its_field_refuses_that_action_only(tmp_path, policy, other, params, path):
+    async with (
+        downstream() as git,
+        Reach.local(repositories(git.url, policy, **other), agent="a", data=tmp_path) as reach,
+    ):
+        error = await refusal(reach.invoke("git.other", params))
+        assert (error.code, git.requests) == ("policy_violation", []) and f'"{path}"' in error.message
+        await reach.invoke("git.edit", {"private": True} if "values" in policy else {})
+        assert git.requests[0].json == {"private": True}
+
+
+async def test_check_names_the_missed_path_and_a_rule_on_it_opens_the_action(tmp_path):
+    async with downstream() as git:
+        config = repositories(git.url, {"values": {"private": [True]}}, params={"properties": {"body": PRIVATE}})
+        (tmp_path / "seamreach.yaml").write_text(json.dumps(config))
+        assert 'git.other, which has that field as "body.private"' in (await seamreach("check", cwd=tmp_path)).err
+        config["agents"]["a"]["policies"].append({"actions": "git.other", "values": {"body.private": [True]}})
+        async with Reach.local(config, agent="a", data=tmp_path) as reach:
+            await refusal(reach.invoke("git.other", {"body": {"private": False}}))
+            await reach.invoke("git.other", {"body": {"private": True}})
+            await reach.invoke("git.edit", {"private": True})
+        assert len(git.requests) == 2

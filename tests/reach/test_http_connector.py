@@ -51,7 +51,7 @@ async def test_a_body_template_keeps_types_and_leaves_out_what_is_absent(local, 
     [
         (Answer(status=204), None),
         (Answer({"n": 2**70}), {"n": 2**70}),
-        (Answer(b'[1]', headers={"Content-Type": "text/html"}), [1]),
+        (Answer(b'[1]', headers={"Content-Type": "text/html"}), "[1]"),
         (Answer(b"42", headers={"Content-Type": "text/plain"}), "42"),
         (Answer("你好".encode("gbk"), headers={"Content-Type": "text/plain; charset=gbk"}), "你好"),
         (Answer(b"\x89\x00", headers={"Content-Type": "image/png"}),
@@ -105,8 +105,9 @@ async def test_an_echoed_credential_is_redacted_however_it_is_escaped(local, crm
     reach = local()
     for spelled in (TOKEN, TOKEN.replace("/", "\\/"), TOKEN.replace("+", "\\u002B")):
         body = f'{{"seen": "Bearer {spelled}"}}'.encode()
-        crm.script(Answer(body), Answer(body, 400))
+        crm.script(Answer(body, headers={"Content-Type": "application/json"}), Answer(body), Answer(body, 400))
         assert await reach.invoke(*READ) == {"seen": "Bearer [redacted]"}
+        assert json.loads(await reach.invoke(*READ)) == {"seen": "Bearer [redacted]"}
         assert "0123456789" not in json.dumps(vars(await refusal(reach.invoke(*READ))))
 
 

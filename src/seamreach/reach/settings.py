@@ -78,3 +78,7 @@ class ActionSettings(Section, frozen=True, kw_only=True):
     price_usd: Dollars | None = None
     cache_ms: Positive | None = None
     """How long a read's result may be given again to callers with the same identity."""
+
+    def renamed_params(self) -> dict[str, str]:
+        """The system's name for each parameter that it knows by another."""
+        return {}

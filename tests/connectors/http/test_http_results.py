@@ -1,3 +1,4 @@
+import asyncio
 import gzip
 import json
 from base64 import urlsafe_b64encode
@@ -6,6 +7,7 @@ import pytest
 from yarl import URL
 
 from seamreach import ConfigError
+from seamreach.core.exact_json import ExactFloat
 from tests.support.downstream import Answer
 from tests.support.gateway import refusal
 
@@ -135,3 +137,157 @@ async def test_a_key_that_is_written_in_the_url_or_a_fixed_header_is_redacted(ac
     assert await call() == ["/things?api_key=[redacted]&region=eu-west-1", "[redacted]", "delegated"]
     with pytest.raises(ConfigError, match="identity"):
         await (await action(headers={"X-Token": "env://TOKEN"}))()
+
+
+def labelled(body, content_type="application/json"):
+    return Answer(body, headers={"Content-Type": content_type})
+
+
+@pytest.mark.parametrize(
+    ("content_type", "charset"),
+    [("text/plain", "utf-8"), ("text/html; charset=gbk", "gbk"), ("application/octet-stream", "utf-8")],
+)
+async def test_text_is_parsed_only_where_the_action_needs_or_asks_for_it(action, system, content_type, charset):
+    text = '\n{\n  "v": 1.10,\n  "k": "学习"\n}\n'
+    system.default = labelled(text.encode(charset), content_type)
+    assert await (await action())() == text
+    assert await (await action({"parse_json": True}, parse_json=False))() == text
+    assert await (await action({"parse_json": True}))() == {"v": 1.1, "k": "学习"}
+    assert await (await action(select="k"))() == {"k": "学习"}
+
+
+@pytest.mark.parametrize(("label", "charset"), [("iso-8859-1", "latin-1"), ("iso-8859-1", "utf-8"), ("utf-16",) * 2])
+async def test_json_is_read_in_its_charset(action, system, label, charset):
+    system.default = labelled('{"name": "José"}'.encode(charset), f"application/json; charset={label}")
+    assert await (await action())() == {"name": "José"}
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        labelled(b'{"id": 1, "ssn": "123-45", "score": NaN}'),
+        labelled(b'{"id": "a\tb", "ssn": "123-45"}', "text/plain"),
+        labelled(b'{"ssn": "123-45"}\n{"ssn": "123-45"}\n', "application/x-ndjson"),
+        labelled(b'callback({"ssn": "123-45"})', "text/javascript"),
+        labelled(b"ssn=123-45"),
+        labelled(b"<ssn>123-45</ssn>", "application/xml"),
+        Answer('{"ssn": "123-45"}'),
+        Answer({"by": '{"ssn": "123-45"}'}),
+    ],
+)
+async def test_what_select_cannot_be_applied_to_is_withheld(action, system, answer):
+    system.default = answer
+    error = await refusal((await action(select=["id", "by.name"]))())
+    written = await (await action(select=["id", "by.name"], method="POST"))()
+    assert (error.code, written["truncated"]) == ("upstream_failed", True)
+    assert "succeeded" in written["note"] and "123-45" not in f"{error} {written}"
+    assert "123-45" in str(await (await action())())
+
+
+async def test_an_answer_that_cannot_be_judged_is_not_quoted_past_select(action, system):
+    system.default = Answer({"id": 1, "ssn": "123-45"})
+    assert "123-45" not in str(await refusal((await action(select="id", success={"field": "code", "equals": 0}))()))
+
+
+@pytest.mark.parametrize(
+    ("content_type", "body", "whole"),
+    [
+        ("application/json", b'[{"id": 1}, {"id": "]}', None),
+        ("application/json", b'{"a": NaN, "b": "\xe5\xbc', None),
+        ("application/json", b'"half a sent', None),
+        ("text/plain", b'{"id": 1, ', None),
+        ("application/json", b'{"a": "{"}', {"a": "{"}),
+        ("application/json", b'{"a": NaN}', '{"a": NaN}'),
+        ("text/plain", b"[notes: {", "[notes: {"),
+    ],
+)
+async def test_json_that_a_clean_close_cuts_is_no_result(action, content_type, body, whole):
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(f"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Type: {content_type}\r\n\r\n".encode() + body)
+        writer.close()
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
+        section = {"base_url": f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", "retries": 0}
+        read, write = await action(section), await action(section, method="POST", content_type="")
+        if whole:
+            assert await read() == whole
+        else:
+            assert "cut short" in (await refusal(read())).message
+            assert await write() == {"truncated": True, "note": "The action succeeded, but its result was cut short."}
+
+
+async def test_a_cursor_goes_into_a_nested_field_of_the_body(action, system):
+    system.script(Answer({"rows": [1], "end": "c1", "more": True}), Answer({"rows": [2], "end": "c2", "more": False}))
+    paginate = {"by": "cursor", "param": "variables.after", "items": "rows", "next": "end", "more": "more"}
+    call = await action(method="POST", effect="read", body={"variables": {"n": "{n}"}}, paginate=paginate)
+    assert await call(n=5, cursor=(await call(n=5))["next_cursor"]) == {"items": [2], "next_cursor": None}
+    assert [request.json["variables"] for request in system.requests] == [{"n": 5}, {"n": 5, "after": "c1"}]
+    with pytest.raises(ConfigError, match="paging sets"):
+        await (await action(method="POST", effect="read", body={"variables": {"after": 1}}, paginate=paginate))()
+
+
+@pytest.mark.parametrize(
+    ("paginate", "rest", "named"),
+    [
+        ({"by": "cursor", "next": "next"}, {"meta": {"nextPageToken": "a"}}, "meta.nextPageToken"),
+        ({"by": "cursor", "next": "next", "more": "more"}, {"next": "a", "has_more": True}, "has_more"),
+        ({"by": "cursor", "next": "after", "more": "more"}, {"more": True, "after": None}, "more"),
+        ({"by": "page", "more": "more"}, {"pageInfo": {"hasNextPage": True}}, "pageInfo.hasNextPage"),
+        ({"by": "offset", "more": "more"}, {"isLast": False}, "isLast"),
+        ({"by": "link"}, {"@odata.nextLink": "/things?$skip=1"}, "@odata.nextLink"),
+        ({"by": "none"}, {"next_cursor": "a"}, "next_cursor"),
+        ({"by": "cursor", "next": "nextPageToken"}, {"nextSyncToken": "a", "previous_cursor": "b"}, None),
+        ({"by": "cursor", "next": "next"}, {"endCursor": "a", "hasNextPage": False}, None),
+        ({"by": "cursor", "next": "data.-1.next", "more": "more"}, {"next_cursor": ""}, None),
+        ({"by": "page", "more": "more"}, {"total": 1}, None),
+    ],
+)
+async def test_an_absent_field_ends_the_list_unless_another_says_more(action, system, paginate, rest, named):
+    items = [{"next": "an item's own field"}]
+    system.default = Answer({"data": items} | rest)
+    page = await (await action(paginate=paginate | {"items": "data"}))()
+    if named:
+        assert (page["items"], page["truncated"]) == (items, True)
+        assert f'"{named}"' in page["note"]
+    else:
+        assert page == {"items": items, "next_cursor": None}
+
+
+@pytest.mark.parametrize(
+    "paginate", [{"by": "cursor", "next": "next"}, {"by": "page"}, {"by": "offset"}, {"by": "link"}]
+)
+async def test_a_system_that_ignores_the_paging_parameter_is_reported(action, system, paginate):
+    system.default = Answer({"data": ROWS[:2], "next": "a"}, headers={"Link": '</things?page=2>; rel="next"'})
+    call = await action(paginate=paginate | {"items": "data"})
+    assert "paginate.param" in (await refusal(call(cursor=(await call())["next_cursor"]))).message
+
+
+@pytest.mark.parametrize(
+    ("pages", "truncated"),
+    [([([1], "a"), ([2], "a")], True), ([([1], "a"), ([2], "b"), ([3], "a")], True), ([([1], "a"), ([], "a")], None)],
+)
+async def test_a_repeated_cursor_is_the_end_only_with_an_empty_page(action, system, pages, truncated):
+    call, page = await action(paginate={"by": "cursor", "items": "data", "next": "next"}), {"next_cursor": None}
+    for items, cursor in pages:
+        system.default = Answer({"data": items, "next": cursor})
+        assert await call(cursor=page["next_cursor"]) == (page := await call(cursor=page["next_cursor"]))
+        assert page["items"] == items
+    assert (page["next_cursor"], page.get("truncated")) == (None, truncated)
+
+
+@pytest.mark.parametrize(
+    "content_type", ["application/json", "application/x-www-form-urlencoded", "multipart/form-data"]
+)
+async def test_numbers_keep_every_digit_in_each_place_and_in_the_result(action, system, content_type):
+    digits = "99999999999999.99"
+    system.default = labelled(b'[{"v": %b, "other": 1}]' % digits.encode())
+    call = await action(
+        method="POST", effect="read", path="/things/{a}", content_type=content_type, select="v",
+        send={"b": {"in": "query"}, "c": {"in": "header"}}, paginate={"by": "page", "in": "query"},
+    )  # fmt: skip
+    page = await call(**dict.fromkeys("abcd", ExactFloat(digits)), e={"f": [ExactFloat(digits)]})
+    [request] = system.requests
+    assert (request.target, request.headers["C"]) == (f"/things/{digits}?b={digits}&page=1", digits)
+    assert request.body.count(digits.encode()) == 2
+    assert str(page["items"][0]["v"]) == digits

@@ -10,19 +10,25 @@ from seamreach.connectors.http.pages import LINK_PARAMS
 from seamreach.connectors.http.settings import FORM, METHODS, MULTIPART, STYLES, HttpSettings
 
 MAX_DESCRIPTION = 1_000
+MAX_MERGE_DEPTH = 8
 _EFFECTS = {"GET": "read", "HEAD": "read", "PUT": "idempotent", "DELETE": "idempotent"}
 _TEMPLATE = re.compile(r"\{([^{}]+)\}")
 _PLACES = ("path", "query", "header", "cookie")
-_PLAIN_OBJECT = {"type", "properties", "required", "description", "additionalProperties", "default"}
+_PLAIN_OBJECT = {"type", "properties", "required", "description", "additionalProperties", "default", "format",
+                 "deprecated"}  # fmt: skip
 
 
 class Operation:
+    """Converts one operation. `left_out` then names the parts that its action lacks."""
+
     def __init__(self, document: Document, schemas: Schemas, connector: HttpSettings) -> None:
         self._document, self._schemas, self._connector = document, schemas, connector
         self._properties: Json = {}
         self._required: list[str] = []
         self._send: Json = {}
         self._action: Json = {}
+        self._body_rules: Json = {}
+        """What the schema of a flattened body says beyond its fields."""
         self.left_out: list[str] = []
 
     def convert(self, method: str, path: str, item: Json, operation: Json) -> Json:
@@ -52,7 +58,7 @@ class Operation:
         if media is not None:
             self._add_body(body, *media)
         params = {"type": "object", "properties": self._properties} | _if_any(required=self._required)
-        return action | _if_any(send=self._send) | {"params": params}
+        return action | _if_any(send=self._send) | {"params": params | self._body_rules}
 
     def _is_the_agents(self, place: str, name: str, parameter: Json) -> bool:
         if place not in _PLACES or not name:
@@ -117,23 +123,57 @@ class Operation:
         if media_type != "application/json":
             self._action["content_type"] = media_type
         is_form, is_required = media_type.startswith((FORM, MULTIPART)), body.get("required") is True
-        found = self._document.resolved(media.get("schema"))
+        found = self._as_one_object(media.get("schema"))
         schema = as_map(self._schemas.convert(self._without_files(found) if is_form else found))
-        is_plain = schema.keys() <= _PLAIN_OBJECT and not _is_open(schema) and schema.get("type", "object") == "object"
-        fields, required = schema.get("properties", {}), schema.get("required", [])
+        is_plain = schema.keys() <= _PLAIN_OBJECT and schema.get("type") in (None, "object", ["object", "null"])
         is_plain |= is_form and bool(media.get("encoding"))  # only a field of its own can have a style
-        if is_plain and fields and set(required) <= fields.keys() and (is_required or is_form or not required):
-            for name, each in fields.items():
-                own = self._claim(name, "body", each, required=name in required)
-                encoding = as_map(as_map(media.get("encoding")).get(name))
-                spelling = _spelling("body", encoding) if is_form else {}
-                if own != name or (is_form and encoding.keys() & {"style", "explode"}):
-                    self._send[own] = {"in": "body"} | ({} if own == name else {"name": name}) | spelling
+        if is_plain and schema.get("properties"):
+            self._flatten(schema, as_map(media.get("encoding")) if is_form else {}, is_required or is_form)
             return
         if not is_form:
             schema = as_map(self._schemas.convert(media.get("schema")))
         schema |= _if_any(description=str(body.get("description") or ""))
         self._action["body"] = f"{{{self._claim('body', 'request', schema, required=is_required)}}}"
+
+    def _flatten(self, schema: Json, encodings: Json, is_required: bool) -> None:
+        """Makes a parameter of each field of the body, so that a policy's rule on that name reaches it."""
+        required, names = schema.get("required", []), {}
+        unlisted = {name: schema.get("additionalProperties") or {} for name in required}
+        for name in {**schema["properties"], **unlisted}:
+            each = schema["properties"].get(name, unlisted.get(name))
+            own = names[name] = self._claim(name, "body", each, required=is_required and name in required)
+            encoding = as_map(encodings.get(name))
+            if own != name or encoding.keys() & {"style", "explode"}:
+                self._send[own] = {"in": "body"} | ({} if own == name else {"name": name}) | _spelling("body", encoding)
+        if _is_open(schema):
+            self._body_rules["additionalProperties"] = schema["additionalProperties"]
+        if required and not is_required:  # the body may be left out, but a body that is sent needs these fields
+            self._action["omit_empty_body"] = True
+            needed = [names[name] for name in required]
+            self._body_rules["dependentRequired"] = {
+                own: others for own in names.values() if (others := [name for name in needed if name != own])
+            }
+
+    def _as_one_object(self, node: Any, depth: int = 0) -> Json:
+        """The schema without an alternative of null, and with the plain objects of its `allOf` merged into it."""
+        found = self._document.resolved(node)
+        parts, merged = list(as_list(found.get("allOf"))), {key: found[key] for key in found if key != "allOf"}
+        for keyword in ("anyOf", "oneOf"):
+            options = [each for each in as_list(found.get(keyword)) if as_map(each).get("type") != "null"]
+            if len(options) == 1:
+                parts += options
+                del merged[keyword]
+        if not parts or depth > MAX_MERGE_DEPTH:
+            return found
+        for part in [self._as_one_object(part, depth + 1) for part in parts]:
+            if not self._schemas.convert(part).keys() <= _PLAIN_OBJECT:
+                return found
+            fields = dict(as_map(merged.get("properties")))
+            for name, each in as_map(part.get("properties")).items():
+                fields[name] = each if fields.get(name, each) == each else {"allOf": [fields[name], each]}
+            required = [*as_list(merged.get("required")), *as_list(part.get("required"))]
+            merged = part | merged | _if_any(properties=fields, required=required)
+        return merged
 
     def _without_files(self, form: Json) -> Json:
         fields = dict(as_map(form.get("properties")))

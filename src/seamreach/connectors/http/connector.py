@@ -9,16 +9,16 @@ from msgspec.structs import replace
 from yarl import URL
 
 from seamreach.connectors.http.request import RequestPlan
-from seamreach.connectors.http.response import CREDENTIAL_REFUSED, MAX_ERROR_BYTES, as_error, as_result
+from seamreach.connectors.http.response import CREDENTIAL_REFUSED, MAX_ERROR_BYTES, ResultReader, as_error
 from seamreach.connectors.http.settings import HttpSettings, InstanceSettings
-from seamreach.connectors.http.shaping import Shaper
 from seamreach.core.errors import SeamreachError
 from seamreach.core.net import NetworkError, Response, base_url, read_at_most
 from seamreach.core.secrets import SecretError
 from seamreach.core.secrets.names import names_a_secret
-from seamreach.reach.connector import OVERSIZED, BaseConnector, Context, Declarations
+from seamreach.reach.connector import BaseConnector, Context, Declarations
 from seamreach.reach.errors import ReachError
 from seamreach.reach.health.reports import HealthReport
+from seamreach.reach.policy.rules import rules_for
 from seamreach.reach.resources import Resources
 
 MAX_REDIRECTS = 5
@@ -27,6 +27,8 @@ _ACCEPT = {"Accept": "application/json, */*;q=0.5"}
 
 
 class HttpConnector(BaseConnector):
+    """A connector of `type: http`, whose actions are each one request."""
+
     Settings = HttpSettings
     settings: HttpSettings
 
@@ -54,7 +56,7 @@ class HttpConnector(BaseConnector):
         for value in {value for fields in fixed for key, value in fields.items() if names_a_secret(key)}:
             resources.secrets.redactor.add(value)  # it belongs in an identity, and must not leak for being here
         redact = resources.secrets.redactor.redact
-        self._shapers = {action: Shaper(name, plan, settings, redact) for action, plan in self._plans.items()}
+        self._readers = {action: ResultReader(name, plan, settings, redact) for action, plan in self._plans.items()}
 
     def instances(self) -> Mapping[str, float]:
         return self._weights
@@ -112,7 +114,8 @@ class HttpConnector(BaseConnector):
             try:
                 status = context.upstream_status = response.status
                 if 200 <= status < 300:
-                    return await self._result(response, self._shapers[action], params)
+                    sensitive = rules_for(context.caller, action).sensitive
+                    return await self._readers[action].read(response, params, sensitive)
                 if status == 401 and identity and may_renew:  # the system has not acted, whatever the effect
                     context.may_have_run = may_renew = False
                     if await identity.renew(sent):
@@ -133,15 +136,6 @@ class HttpConnector(BaseConnector):
             url = self._redirect_target(url, location, home, may_leave=plan.effect == "read" and body is None)
             at_home = _origin(url) == _origin(home)
         raise ReachError("upstream_failed", f"{self.name} redirected more than {MAX_REDIRECTS} times.")
-
-    async def _result(self, response: Response, shaper: Shaper, params: dict[str, Any]) -> Any:
-        cap = self.settings.max_result_bytes
-        # Reading on is worth it only where the result can be made smaller.
-        may_shrink = shaper.looks_inside or "json" in response.content_type
-        content, whole = await read_at_most(response, max(cap, self.settings.max_response_bytes) if may_shrink else cap)
-        if whole and len(content) <= cap and not shaper.looks_inside:
-            return as_result(response, content)
-        return shaper.shape(as_result(response, content) if whole else OVERSIZED, response, params)
 
     def _redirect_target(self, url: URL, location: str, home: URL, *, may_leave: bool) -> URL:
         try:

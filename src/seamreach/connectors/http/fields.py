@@ -1,5 +1,6 @@
 """Finds and selects fields in JSON text. Values stay text, so that no number is rounded on the way."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,6 +9,12 @@ from msgspec import Raw
 
 Selection = dict[str, "Selection"]
 _open = msgspec.json.Decoder(dict[str, Raw] | list[Raw] | str | int | float | bool | None).decode
+holds_object = re.compile(r"""\A[\s\ufeff\[]*\{|\{\s*\\*["']""").search
+"""Whether text seems to hold a JSON object, be it valid or not."""
+
+
+class SelectionError(Exception):
+    """The selected fields cannot be told apart from the others."""
 
 
 def opened(data: Raw | None) -> Any:
@@ -40,10 +47,15 @@ def selection_of(paths: Iterable[str]) -> Selection:
 
 
 def selected(data: Raw, selection: Selection) -> Any:
-    """Keeps the selected fields, of each item where there is a list."""
+    """Keeps the selected fields, of each item where there is a list.
+
+    Raises `SelectionError` where a path leads into JSON that is held in a string.
+    """
     level = opened(data) if selection else None
     if isinstance(level, list):
         return [selected(item, selection) for item in level]
     if isinstance(level, dict):
         return {key: selected(level[key], inner) for key, inner in selection.items() if key in level}
+    if isinstance(level, str) and holds_object(level):
+        raise SelectionError
     return data

@@ -1,8 +1,13 @@
-"""The cursor that an agent pages with. It holds only values for the paging parameters, never an address."""
+"""Paging: the cursor that an agent is given, and how an answer leads to the next page.
 
+A cursor holds only values for the paging parameters, never an address. A list is said to be over only when nothing in
+the answer suggests that it goes on.
+"""
+
+import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import Collection, Mapping
-from typing import Annotated, Any, ClassVar
+from collections.abc import Collection, Iterator, Mapping
+from typing import Annotated, Any, ClassVar, NamedTuple
 from urllib.parse import parse_qsl
 
 import msgspec
@@ -10,14 +15,28 @@ from msgspec import Meta, Raw
 
 from seamreach.connectors.http.fields import find, opened
 from seamreach.connectors.http.settings import PageSettings
+from seamreach.core import exact_json
 from seamreach.core.errors import ConfigError, KeyPath
 from seamreach.core.net import Response
 
+MAX_REMEMBERED_PAGES = 1_000
+MAX_HINT_DEPTH = 6
 LINK_PARAMS = ("page", "cursor", "after", "offset", "page_token", "pageToken", "page_info", "starting_after", "marker",
                "id_after", "max_id", "$skip", "$skiptoken")  # fmt: skip
 
+# What systems call their paging fields, in lower case and without punctuation.
+_MORE = re.compile(r"(has|is)?(more|next)(page|item|result|record|data|element)?s?(available)?|istruncated")
+_LAST = re.compile(r"(is)?last(page)?|done|isend")
+_CURSOR = re.compile(
+    r"(odata)?next(page|records|results?)?(cursor|token|link|ur[il]|href|marker|offset|key|id|start|num(ber)?|batch)?"
+    r"|(end|after|forward)?cursor|(starting)?after|(next)?continu(e|ation)(token)?|(page|pagination)token|marker"
+    r"|scrollid|lastevaluatedkey"
+)
+
 
 class Position(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+    """A place in a list. The agent sees it as an opaque cursor."""
+
     at: dict[str, str | int]
     """The paging parameters that fetch a page."""
     skip: Annotated[int, Meta(ge=0)] = 0
@@ -28,7 +47,25 @@ class Position(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
         return urlsafe_b64encode(msgspec.json.encode(self)).decode().rstrip("=")
 
 
+class Following(NamedTuple):
+    """What comes after a page. With neither field, the list is over."""
+
+    position: Position | None = None
+    doubt: str | None = None
+    """Why the list may go on, though the action's settings do not lead further."""
+
+
+class _Step(NamedTuple):
+    """How a cursor came to be given out: in which pass through the list, how far into it, and after which items."""
+
+    listing: object
+    number: int
+    items_hash: int | None
+
+
 class Pager:
+    """Reads the cursors of one action, and makes them from its answers."""
+
     SCHEMA: ClassVar[dict[str, Any]] = {
         "type": ["string", "null"],
         "description": "The last result's next_cursor, with the other parameters unchanged. Leave it out at first.",
@@ -47,6 +84,7 @@ class Pager:
             raise ConfigError('paging adds the parameter "cursor", so remove or rename that one in params.', path)
         usual = LINK_PARAMS if settings.by == "link" else ()
         self._names = self.own_names or [name for name in usual if name.casefold() not in taken]
+        self._steps: dict[int, _Step] = {}
 
     def position(self, params: Mapping[str, Any]) -> Position:
         if not (cursor := params.get(self.argument)):
@@ -64,10 +102,44 @@ class Pager:
             raise ValueError("cursor is not one that this action gave. Pass next_cursor unchanged, or leave it out")
         return position
 
-    def following(self, params: Mapping[str, Any], response: Response, data: Raw, count: int) -> Position | None:
-        """The page after this one, which has `count` items. Raises `ValueError` if a cursor cannot lead there."""
+    def following(self, params: Mapping[str, Any], response: Response, data: Raw, items: list[Raw]) -> Following:
+        """What comes after this page. Raises `ValueError` if the settings do not fit the system."""
         settings, at = self.settings, self.position(params).at
-        if settings.by == "none" or (settings.more and not opened(find(data, settings.more))):
+        step = self._steps.get(self._key(params, at)) if params.get(self.argument) else None
+        step = step or _Step(object(), 0, None)
+        items_hash = hash(tuple(map(bytes, items)))
+        if items and items_hash == step.items_hash:
+            raise ValueError("it gave the previous page again. An operator must check paginate.param and paginate.more")
+        more = find(data, settings.more) if settings.more else None
+        if more is not None and not opened(more):
+            return Following()
+        position, doubt = self._next(params, at, response, data, len(items)), None
+        if position and position.at == at:  # some systems repeat the last cursor, with an empty page
+            repeated = "its cursor is the one that was sent. An operator must check paginate.param"
+            return Following(None, repeated if items or more is not None else None)
+        if absent := self._absent_setting(data, position):
+            if hint := _hint(response, data, [*at.values(), *params.values()]):
+                doubt = f"{hint} suggests more. An operator must correct paginate.{absent}"
+            elif more is None:
+                return Following()  # many systems leave these fields out of the last page
+        if position is None:
+            stuck = f'"{settings.more}" is true, but nothing leads to the next page. An operator must correct paginate'
+            return Following(None, doubt or (None if more is None else stuck))
+        earlier = self._steps.pop(key := self._key(params, position.at), None)
+        if earlier and earlier.listing is step.listing and earlier.number < step.number:
+            self._steps[key] = earlier
+            return Following(None, "its cursor leads back to an earlier page")
+        self._steps[key] = _Step(step.listing, step.number + 1, items_hash)
+        if len(self._steps) > MAX_REMEMBERED_PAGES:
+            del self._steps[next(iter(self._steps))]
+        return Following(position, doubt)
+
+    def _next(
+        self, params: Mapping[str, Any], at: Mapping[str, str | int], response: Response, data: Raw, count: int
+    ) -> Position | None:
+        """Where the settings lead from the page at `at`, which has `count` items."""
+        settings = self.settings
+        if settings.by == "none":
             return None
         if settings.by in ("page", "offset"):
             name, (start, step) = self._names[0], (settings.first_page, 1) if settings.by == "page" else (0, count)
@@ -77,14 +149,50 @@ class Pager:
             return None
         if settings.by == "link":
             query, free = str(found).partition("#")[0].partition("?")[2], self._free_names(params)
-            following = Position({name: value for name, value in parse_qsl(query) if name in free})
-            if following.at in ({}, at):
-                raise ValueError("its next link changes no known paging parameter. An operator must set paginate.param")
-            return following
-        if not isinstance(found, str | int):
+            if not (known := {name: value for name, value in parse_qsl(query) if name in free}):
+                raise ValueError("its next link has no known paging parameter. An operator must set paginate.param")
+            return Position({**known})
+        if found is True or not isinstance(found, str | int):
             raise ValueError(f'its "{settings.next}" is not a cursor. An operator must correct paginate.next')
-        return None if at == {self._names[0]: found} else Position({self._names[0]: found})  # some repeat the last
+        return Position({self._names[0]: found})
+
+    def _absent_setting(self, data: Raw, position: Position | None) -> str | None:
+        """The key of `paginate` that names something which this answer lacks."""
+        settings = self.settings
+        if settings.by == "none":
+            return "by"
+        if settings.by in ("cursor", "link") and not (position or (settings.next and find(data, settings.next))):
+            return "next"
+        return "more" if settings.more and find(data, settings.more) is None else None
+
+    def _key(self, params: Mapping[str, Any], at: Mapping[str, str | int]) -> int:
+        return hash(exact_json.encode_sorted({**params, self.argument: at}))
 
     def _free_names(self, params: Mapping[str, Any]) -> set[str]:
         given = {name.casefold() for name in params if name != self.argument}
         return set(self.own_names) or {name for name in self._names if name.casefold() not in given}
+
+
+def _hint(response: Response, data: Raw, sent: Collection[object]) -> str | None:
+    """Names a part of the answer that looks like a true `more`, or else like a forward cursor."""
+    cursor = "the Link header" if response.link("next") else None
+    for path, name, value in _fields_beside_lists(data):
+        if isinstance(value, bool) and (_MORE.fullmatch(name) or _LAST.fullmatch(name)):
+            # A flag settles the matter, as many systems give a cursor with the last page too.
+            return f'"{path[:80]}"' if value == bool(_MORE.fullmatch(name)) else None
+        if isinstance(value, dict):  # such as `next: {href: …}`, while a `cursor` map may hold only a way back
+            value = name != "cursor" and any(map(opened, value.values())) and path
+        if value and value not in ("0", -1, *sent) and (_CURSOR.fullmatch(name) or _MORE.fullmatch(name)):
+            cursor = cursor or f'"{path[:80]}"'
+    return cursor
+
+
+def _fields_beside_lists(data: Raw) -> Iterator[tuple[str, str, Any]]:
+    """The path, plain name and value of each field that is in no list, outermost first."""
+    levels = [("", opened(data))]
+    for _ in range(MAX_HINT_DEPTH):
+        members = [(at, *each) for at, level in levels if isinstance(level, dict) for each in level.items()]
+        levels = []
+        for at, key, member in members:
+            levels.append((f"{at}{key}.", value := opened(member)))
+            yield at + key, re.sub(r"[\W_]", "", key).lower(), value

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote
 
-import msgspec
 from yarl import URL
 
 from seamreach.connectors.http.headers import check_headers
 from seamreach.connectors.http.pages import Pager
 from seamreach.connectors.http.settings import FORM, MULTIPART, HttpActionSettings, HttpSettings, Placement
 from seamreach.connectors.http.styles import as_one_text, as_pairs, escaped, multipart, urlencoded
-from seamreach.connectors.http.templates import PLACEHOLDER, as_text, fill, is_absent, placeholders
+from seamreach.connectors.http.templates import PLACEHOLDER, as_text, fill, is_absent, placeholders, with_field
+from seamreach.core import exact_json
 from seamreach.core.errors import ConfigError, KeyPath, suggest
 from seamreach.core.net import is_header_value
 
@@ -21,6 +21,8 @@ _Field = tuple[str, Any, Placement | None]
 
 
 class Request(NamedTuple):
+    """An encoded request, without the instance that it will go to."""
+
     route: str
     query: str
     headers: Mapping[str, str]
@@ -33,6 +35,8 @@ class Request(NamedTuple):
 
 
 class RequestPlan:
+    """How one action's parameters become a request. It is checked once, when the config loads."""
+
     def __init__(self, settings: HttpActionSettings, connector: HttpSettings, path: KeyPath) -> None:
         self.method = settings.method.upper()
         self.effect = settings.effect or ("read" if self.method in ("GET", "HEAD") else "write")
@@ -54,6 +58,7 @@ class RequestPlan:
         self._owners = self._claim_names(connector, path)
         self.schema = self._schema((*path, "params"))
         self.pager = self._make_pager((*path, "paginate"))
+        self._pages_in_json = bool(self.pager and self.pager.place == "body" and "json" in self._media_type)
         self._path_is_all = not (settings.has_body or self._query or self._send or self.pager)
         self._may_not_build = bool(self._send or self.pager) or "json" not in self._media_type
 
@@ -102,7 +107,7 @@ class RequestPlan:
                     self._check_spread(name, value, placement, params)
             elif name not in self._placed and not (self.pager and name == self.pager.argument):
                 fields[self._rest_place].append((name, value, None))
-        if self.pager:
+        if self.pager and not self._pages_in_json:
             fields[self.pager.place] += [(key, value, None) for key, value in self.pager.position(params).at.items()]
         return fields
 
@@ -110,7 +115,8 @@ class RequestPlan:
         template, content_type = self.settings.body, self.settings.content_type
         if not self.settings.has_body or is_absent(template, params):
             return None, ""
-        if template is None and not fields and self.method == "DELETE":
+        page = self.pager.position(params).at if self.pager and self._pages_in_json else {}
+        if template is None and not (fields or page) and (self.method == "DELETE" or self.settings.omit_empty_body):
             return None, ""
         value = {} if template is None else fill(template, params)
         if self._media_type in (FORM, MULTIPART):
@@ -122,7 +128,9 @@ class RequestPlan:
             return urlencoded(pair for each in fields for pair in as_pairs(*each)).encode(), content_type
         if fields:
             value |= {name: member for name, member, _ in fields}
-        return msgspec.json.encode(value) if "json" in self._media_type else as_text(value).encode(), content_type
+        for path, position in page.items():
+            value = with_field(value, path, position)
+        return exact_json.encode(value) if "json" in self._media_type else as_text(value).encode(), content_type
 
     def _check_spread(self, name: str, value: dict[str, Any], placement: Placement, params: Mapping[str, Any]) -> None:
         """An exploded object's keys become names of their own, which must not be those of other fields."""
@@ -178,6 +186,12 @@ class RequestPlan:
             raise ConfigError("the body is one value, so it has no field for the page. Set `in: query`.", path)
         listed = self.schema.get("properties", {})
         pager = Pager(settings, place, taken=self._owners[place], arguments=listed, path=path)
+        for name in pager.own_names if place == "body" else ():
+            held = self.settings.body
+            for key in name.split("."):
+                held = held.get(key) if isinstance(held, dict) else None
+            if held is not None:
+                raise ConfigError(f'paging sets "{name}", so remove it from the body.', path)
         self._owners[place] |= {name.casefold(): "" for name in pager.own_names}
         if "properties" not in self.schema:  # listing a first property must not close the schema
             self.schema = {"additionalProperties": True, **self.schema}

@@ -1,35 +1,187 @@
-"""Reads a system's answer as a result or an error. The status decides which."""
+"""Turns a system's answer into an action's result or error.
 
+The status decides which. JSON is checked but kept as text, so no number changes. It is opened only to judge it, select
+its fields, page it or cut it to size.
+"""
+
+import re
 from codecs import BOM_UTF8
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
+from msgspec import Raw
 
 from seamreach.connectors.details import Redact, as_detail
-from seamreach.core.net import Response, retry_after_ms
+from seamreach.connectors.http.fields import SelectionError, find, holds_object, opened, selected, selection_of
+from seamreach.connectors.http.pages import Following, Pager, Position
+from seamreach.connectors.http.request import RequestPlan
+from seamreach.connectors.http.settings import HttpSettings, SuccessSettings
+from seamreach.core.net import Response, read_at_most, retry_after_ms
+from seamreach.governance.audit import redact_json
+from seamreach.reach.connector import NOT_JSON, OVERSIZED
 from seamreach.reach.errors import ReachError
+from seamreach.reach.policy.sensitive import SensitiveFields
 
 MAX_ERROR_BYTES = 64_000
 CREDENTIAL_REFUSED = (401, 407)
 
-_check_json = msgspec.json.Decoder(msgspec.Raw).decode
+_NO_PAGES = "These are the first items. For the rest, filter or page by parameter, or have an operator set `paginate`."
+# Many servers put Latin-1 or ASCII on every answer, though their JSON is UTF-8.
+_DEFAULT_CHARSETS = ("utf-8", "iso-8859-1", "us-ascii")
+_HAS_FIELDS = re.compile("xml|csv|tab-separated|yaml|urlencoded")
+_JSON_START = re.compile(r'\s*(?:\{\s*(?:"|\Z)|\[\s*(?:[-\d"{\[]|\Z))')
+_STRINGS = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?')
+_check_json = msgspec.json.Decoder(Raw).decode
+_encode = msgspec.json.Encoder().encode
 
 
-def as_result(response: Response, body: bytes) -> Any:
-    """JSON is checked but not parsed. Text is a string, and binary data is only described."""
-    if not body:
-        return None
-    # Many systems label their JSON wrongly, but a plain-text "42" is text.
-    if body.startswith((b"{", b"[")) or "json" in response.content_type:
+class ResultReader:
+    """Reads the 2xx answers of one action."""
+
+    def __init__(self, system: str, plan: RequestPlan, connector: HttpSettings, redact: Redact) -> None:
+        action = plan.settings
+        self._system, self._pager, self._redact = system, plan.pager, redact
+        self._is_read, self._is_head = plan.effect == "read", plan.method == "HEAD"
+        self._max_bytes = connector.max_result_bytes
+        self._max_read = max(connector.max_result_bytes, connector.max_response_bytes)
+        self._success = action.success or connector.success
+        self._selection = selection_of(action.select)
+        self._needs_fields = bool(self._success or self._selection or self._pager)
+        self._only_json = connector.parse_json if action.parse_json is None else action.parse_json
+
+    async def read(self, response: Response, params: Mapping[str, Any], sensitive: SensitiveFields) -> Any:
+        """Gives JSON as `Raw`, text as a string, and a description of binary data."""
+        is_json = self._only_json or "json" in response.content_type
+        may_parse = is_json or self._needs_fields
+        # Reading on is worth it only where the result can be made smaller.
+        body, whole = await read_at_most(response, self._max_read if may_parse else self._max_bytes)
+        if not whole:
+            if self._success and not self._is_read:
+                raise self._failed("it is too large to be judged")
+            return OVERSIZED
+        if not body:
+            if is_json and self._is_read and not self._is_head and response.status == 200 and _ends_by_close(response):
+                return self._cut_short()
+            return _page([], Following()) if self._pager else None
+        if not may_parse and "Content-Type" not in response.headers:
+            may_parse = body.startswith((b"{", b"["))
+        if may_parse and (data := _as_json(response, body, objects_only=not is_json)) is not None:
+            if len(data) <= self._max_bytes and not self._needs_fields:
+                return data
+            try:
+                return self._shape(data, response, params)
+            except (SelectionError, RecursionError):
+                return self._withheld()
+        text = _as_text(response, body)
+        if (may_parse or _ends_by_close(response)) and _is_unfinished_json(text, is_json):
+            return self._cut_short()
+        if self._success or self._pager:
+            raise self._failed("it is not JSON")
+        if self._only_json or self._evades_a_filter(text, response.content_type, sensitive):
+            return self._withheld()
+        if "\x00" in text or ("\ufffd" in text and not response.content_type.startswith("text/")):
+            return {"binary": True, "content_type": response.content_type, "bytes": len(body)}
+        if "\\" in text:  # JSON that stays text can spell a secret with escapes, which only parsing shows
+            with suppress(ValueError, RecursionError):
+                return redact_json(text, self._redact)
+        return text
+
+    def _evades_a_filter(self, text: str, content_type: str, sensitive: SensitiveFields) -> bool:
+        """Whether an answer that is not valid JSON has fields which `select` or `sensitive` should have removed."""
+        if "json" in content_type:
+            return bool(self._selection or sensitive)
+        if _HAS_FIELDS.search(content_type):
+            return bool(self._selection or (sensitive and sensitive.named_in(text)))
+        return bool(self._selection and holds_object(text))
+
+    def _cut_short(self) -> dict[str, Any]:
+        if self._is_read or self._success:
+            raise ReachError("upstream_failed", f"{self._system} answered, but its JSON was cut short.", retryable=True)
+        return _succeeded_but("was cut short")
+
+    def _withheld(self) -> object:
+        return NOT_JSON if self._is_read else _succeeded_but("is not valid JSON, and is withheld")
+
+    def _shape(self, data: Raw, response: Response, params: Mapping[str, Any]) -> Any:
+        if self._success:
+            self._judge(data, self._success)
+        if self._pager:
+            return self._paged(data, response, params, self._pager)
+        result = Raw(_encode(selected(data, self._selection)))
+        if len(result) > self._max_bytes and self._is_read and isinstance(items := opened(result), list):
+            if len(compact := _encode(items)) <= self._max_bytes:
+                return Raw(compact)
+            rest = {"truncated": True, "total": len(items), "note": _NO_PAGES}
+            if count := self._fitting(items, {"items": []} | rest):
+                return {"items": items[:count]} | rest
+        return result
+
+    def _judge(self, data: Raw, success: SuccessSettings) -> None:
+        found = find(data, success.field)
+        quotable = Raw(b"(withheld by select)") if self._selection else data
+        if found is None and None not in success.equals:
+            raise self._failed(f'it has no "{success.field}" to judge it by: {self._detail(quotable)}')
+        value = opened(found)
+        if not any(value == each and isinstance(value, bool) == isinstance(each, bool) for each in success.equals):
+            message = find(data, success.message) if success.message else None
+            said = f"{success.field} {self._detail(found or Raw(b'null'))}: {self._detail(message or quotable)}"
+            raise ReachError("upstream_rejected", f"{self._system} refused the request with {said}")
+
+    def _paged(self, data: Raw, response: Response, params: Mapping[str, Any], pager: Pager) -> dict[str, Any]:
+        where, position = pager.settings.items, pager.position(params)
+        found = find(data, where)
+        items = opened(found)
+        # Many systems leave out an empty list, but a misspelt name must not read as one.
+        if not isinstance(items, list | None) or (found is None and _holds_items(data)):
+            place = f'at "{where}"' if where else "at its top"
+            raise self._failed(f"it has no list {place}. An operator must correct paginate.items")
+        items = items or []
         try:
-            body.decode()
-            return _check_json(body.removeprefix(BOM_UTF8))
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            pass
-    text = _as_text(response, body)
-    if "\x00" in text or ("\ufffd" in text and not response.content_type.startswith("text/")):
-        return {"binary": True, "content_type": response.content_type, "bytes": len(body)}
-    return text
+            following = pager.following(params, response, data, items)
+        except ValueError as error:
+            raise self._failed(str(error)) from None
+        rest = [Raw(_encode(selected(item, self._selection))) for item in items[position.skip :]]
+        if not rest or self._fitting(rest, _page([], following)) == len(rest):
+            return _page(rest, following)
+        count = self._fitting(rest, _page([], Following(Position(position.at, len(items)))) | {"truncated": True})
+        cut = Position(position.at, position.skip + max(count, 1))
+        if not count:
+            message = f"The next item is over {self._max_bytes:,} bytes. To go on after it, pass cursor {cut.cursor}."
+            raise ReachError("too_large", message, details={"next_cursor": cut.cursor})
+        return _page(rest[:count], Following(cut)) | {"truncated": True}
+
+    def _fitting(self, items: list[Raw], wrapping: dict[str, Any]) -> int:
+        room = self._max_bytes - len(_encode(wrapping)) + 1
+        for count, item in enumerate(items):
+            if (room := room - len(item) - 1) < 0:
+                return count
+        return len(items)
+
+    def _detail(self, data: Raw) -> str:
+        return as_detail(bytes(data).decode(), self._redact)
+
+    def _failed(self, reason: str) -> ReachError:
+        return ReachError("upstream_failed", f"{self._system} answered, but {reason}.")
+
+
+def _succeeded_but(problem: str) -> dict[str, Any]:
+    """What a write gives in place of its result, as an error would invite the agent to send it again."""
+    return {"truncated": True, "note": f"The action succeeded, but its result {problem}."}
+
+
+def _holds_items(data: Raw) -> bool:
+    level = opened(data)
+    return (
+        any(map(_holds_items, level.values())) if isinstance(level, dict) else isinstance(level, list) and bool(level)
+    )
+
+
+def _page(items: list[Raw], following: Following) -> dict[str, Any]:
+    position, doubt = following
+    page = {"items": items, "next_cursor": position and position.cursor}
+    return page | {"truncated": True, "note": f"The list may go on: {doubt}."} if doubt else page
 
 
 def as_error(system: str, response: Response, body: bytes, redact: Redact) -> ReachError:
@@ -47,8 +199,35 @@ def as_error(system: str, response: Response, body: bytes, redact: Redact) -> Re
     )
 
 
+def _as_json(response: Response, body: bytes, *, objects_only: bool) -> Raw | None:
+    """The body as JSON in UTF-8, if it is valid. `objects_only` takes a list too, but leaves a plain "42" as text."""
+    charset = (response.charset or "utf-8").lower()
+    for encoding in ("utf-8", charset) if charset in _DEFAULT_CHARSETS else (charset, "utf-8"):
+        with suppress(ValueError, LookupError, RecursionError):
+            text = body.decode(encoding)
+            encoded = (body if encoding == "utf-8" else text.encode()).removeprefix(BOM_UTF8)
+            return None if objects_only and not encoded.lstrip().startswith((b"{", b"[")) else _check_json(encoded)
+    return None
+
+
 def _as_text(response: Response, body: bytes) -> str:
     try:
         return body.decode(response.charset or "utf-8-sig", errors="replace")
-    except LookupError:
+    except (LookupError, ValueError):
         return body.decode(errors="replace")
+
+
+def _ends_by_close(response: Response) -> bool:
+    """Whether only the connection's end marks the body's end, so that HTTP cannot tell a cut body from a whole one."""
+    return "Content-Length" not in response.headers and "Transfer-Encoding" not in response.headers
+
+
+def _is_unfinished_json(text: str, is_json: bool) -> bool:
+    """Whether the text opens more than it closes. Counting also works where a NaN or a second line stops a parser."""
+    text = text.removeprefix("\ufeff").strip()
+    if is_json and text.startswith('"'):
+        return text == '"' or not text.endswith('"')
+    if not (text.startswith(("{", "[")) if is_json else _JSON_START.match(text)):
+        return False
+    bare = _STRINGS.sub("", text)
+    return bare.count("{") + bare.count("[") > bare.count("}") + bare.count("]")

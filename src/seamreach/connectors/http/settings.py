@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
+from seamreach.connectors.http.templates import PLACEHOLDER
 from seamreach.core.config import Section
 from seamreach.core.errors import ConfigError, suggest
 from seamreach.reach.settings import ActionSettings, ConnectorSettings, Count, Positive
@@ -66,16 +67,25 @@ class HttpActionSettings(ActionSettings, frozen=True, kw_only=True):
     body: Any = None
     content_type: str = "application/json"
     """Of the body. An empty one sends no body."""
+    omit_empty_body: bool = False
+    """Sends no body, instead of `{}`, when no parameter goes there."""
     send: dict[str, Placement] = field(default_factory=dict)
     headers: dict[str, str] = field(default_factory=dict)
     encode_slashes: bool = False
     paginate: PageSettings | None = None
     success: SuccessSettings | None = None
     select: list[str] = field(default_factory=list)
+    parse_json: bool | None = None
 
     @property
     def has_body(self) -> bool:
         return bool(self.content_type) and self.method.upper() not in ("GET", "HEAD")
+
+    def renamed_params(self) -> dict[str, str]:
+        fields = self.body.items() if isinstance(self.body, dict) else ()
+        names = {whole[1]: key for key, member in fields if (whole := PLACEHOLDER.fullmatch(str(member)))}
+        names |= {name: placement.name for name, placement in self.send.items() if placement.name}
+        return {name: sent_as for name, sent_as in names.items() if sent_as != name}
 
     def __post_init__(self) -> None:
         method = self.method.upper()
@@ -105,6 +115,8 @@ class HttpSettings(ConnectorSettings, frozen=True, kw_only=True):
     redirect_origins: list[str] = field(default_factory=list)
     headers: dict[str, str] = field(default_factory=dict)
     success: SuccessSettings | None = None
+    parse_json: bool = False
+    """Reads every answer as JSON, whatever its Content-Type says."""
     max_response_bytes: Positive = 16_000_000
     """How much is read of an answer that may be cut down to `max_result_bytes`."""
     actions: dict[str, HttpActionSettings] = field(default_factory=dict)

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import msgspec
+from seamreach.core import exact_json
 
 PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
 
 
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return value if isinstance(value, str) else exact_json.encode(value).decode()
 
 
 def placeholders(template: Any) -> Iterator[tuple[str, bool]]:
@@ -39,3 +39,12 @@ def fill(template: Any, params: Mapping[str, Any]) -> Any:
 def is_absent(template: Any, params: Mapping[str, Any]) -> bool:
     whole = PLACEHOLDER.fullmatch(template) if isinstance(template, str) else None
     return whole is not None and whole[1] not in params
+
+
+def with_field(body: Any, path: str, value: Any) -> dict[str, Any]:
+    """A copy of a JSON body with `value` at a path such as `variables.after`."""
+    if not isinstance(body, dict | None):
+        raise ValueError(f'the field of the body that holds "{path}" must be an object')
+    key, _, rest = path.partition(".")
+    fields = body or {}
+    return {**fields, key: with_field(fields.get(key), rest, value) if rest else value}

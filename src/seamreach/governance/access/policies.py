@@ -1,5 +1,6 @@
 """Intent policies, as the config writes them."""
 
+import math
 import re
 from typing import Annotated, Any
 
@@ -14,17 +15,23 @@ _HOURS = re.compile(r"\s*(\d\d?):([0-5]\d)\s*[-–]\s*(\d\d?):([0-5]\d)\s*")
 
 
 class RangeSettings(Section, frozen=True, kw_only=True):
+    """The numbers that a parameter may have, with both ends included."""
+
     min: int | float | None = None
     max: int | float | None = None
 
     def __post_init__(self) -> None:
         if self.min is None and self.max is None:
             raise ConfigError("give a list of the allowed values, or `min`, `max` or both.")
+        if any(isinstance(bound, float) and math.isnan(bound) for bound in (self.min, self.max)):
+            raise ConfigError("`min` and `max` must be numbers.")
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ConfigError("`min` is above `max`, so no value would be allowed. Swap them.")
 
 
 class SensitiveSettings(Section, frozen=True, kw_only=True):
+    """Patterns for the names of the fields that an agent may not see."""
+
     refuse: list[str] = field(default_factory=list)
     mask: list[str] = field(default_factory=list)
 
@@ -37,6 +44,8 @@ class SensitiveSettings(Section, frozen=True, kw_only=True):
 
 
 class PolicySettings(Section, frozen=True, kw_only=True):
+    """How an agent or a role may call the actions that match `actions`."""
+
     actions: list[str] = field(default_factory=lambda: ["*"])
     values: dict[str, list[Any] | RangeSettings] = field(default_factory=dict)
     hours: list[str] = field(default_factory=list)

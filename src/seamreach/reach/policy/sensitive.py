@@ -1,5 +1,10 @@
-"""The fields that an agent may not see, and finding them at any depth of a JSON value."""
+"""Finds and masks the fields that an agent may not see.
 
+A field is found by its name: as a key at any depth, as a column of a table, and in JSON that a string holds. Text that
+looks like JSON but cannot be searched is masked whole.
+"""
+
+import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -8,9 +13,11 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from seamreach.core import exact_json
 from seamreach.core.config import Patterns
 
 MASKED = "[masked]"
+UNSEARCHABLE = f"{MASKED} (JSON that cannot be searched for sensitive fields)"
 # Replacing anything shorter would garble ordinary text.
 MIN_SCRUBBED = 3
 MAX_SCRUBBED = 100
@@ -20,34 +27,45 @@ Rule = Literal["refuse", "mask"]
 _SCALARS = {int, float, bool, type(None), msgspec.Raw}
 _SEPARATORS = re.compile(r"[\s_-]+")
 _WORDS = re.compile(r"[\w-]+")
-_encode = msgspec.json.Encoder().encode
+_JSON_START = re.compile(r'[\s\ufeff\["]*\{\s*\\*"')
+_KEYS = re.compile(r"""["']([^"'\\]{1,200})\\*["']\s*:|[{,]\s*([\w-]+)\s*:""")
+_ESCAPES = re.compile(r"(?<!\\)\\+(?:u([0-9a-fA-F]{4})|[nrt])")
+_encode = exact_json.encode
 decode_exactly = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
-"""Keeps every digit of a number, for a value that will be encoded again."""
+"""Keeps each number as it is spelled, for a value that will be encoded again."""
 
 
 class Found(NamedTuple):
+    """A sensitive field that a search met, and the value that it held."""
+
     field: str
     rule: Rule
     value: Any
 
 
 class SensitiveFields:
-    """False when it names no field. Case, `_` and `-` do not count: `card_number` is also `cardNumber`."""
+    """A set of field names to refuse or mask, which is false when it is empty.
+
+    Case, `_` and `-` do not count: `card_number` is also `cardNumber`.
+    """
 
     def __init__(self, *, refuse: Iterable[str] = (), mask: Iterable[str] = ()) -> None:
-        self._refuse = Patterns(map(_plain, refuse))
-        self._mask = Patterns(map(_plain, mask))
+        self._refuse = Patterns(map(plain_name, refuse))
+        self._mask = Patterns(map(plain_name, mask))
 
     def __bool__(self) -> bool:
         return bool(self._refuse.texts or self._mask.texts)
 
     def rule_for(self, field: str) -> Rule | None:
         """`field` is a key or a column, alone or as `table.column`."""
-        name = _plain(field.rpartition(".")[2])
+        name = plain_name(field.rpartition(".")[2])
         return "refuse" if name in self._refuse else "mask" if name in self._mask else None
 
     def named_in(self, text: str) -> bool:
-        return any(map(self.rule_for, set(_WORDS.findall(text))))
+        """Whether free text, such as an error's message, may name one of the fields."""
+        if self and "\ufffd" in text and "{" in text:  # a name in an unknown charset could be any
+            return True
+        return any(map(self.rule_for, {*_WORDS.findall(text), *_WORDS.findall(_unescaped(text)), *_keys_in(text)}))
 
     def hide(self, value: Any) -> tuple[Any, list[Found]]:
         """A copy of `value` with each sensitive field masked, and what those held."""
@@ -73,12 +91,16 @@ def scrub(text: str, found: Iterable[Found]) -> str:
 
 
 class _Search:
+    """One walk through a value, which collects what it masks."""
+
     def __init__(self, fields: SensitiveFields) -> None:
         self.found: list[Found] = []
         self._rule_for = lru_cache(maxsize=1024)(fields.rule_for)
 
     def hide(self, value: Any) -> Any:
         if isinstance(value, str):
+            if value == UNSEARCHABLE:  # so that an agent cannot write the mask over the real text
+                self.found.append(Found("a text", "mask", MASKED))
             return self._text(value) if may_hold_fields(value) else value
         if isinstance(value, list):
             return [item if type(item) in _SCALARS else self.hide(item) for item in value]
@@ -90,11 +112,16 @@ class _Search:
         return {key: self._mask(key, item) if rule_for(key) else self.hide(item) for key, item in value.items()}
 
     def _text(self, text: str) -> str:
-        if text.lstrip().startswith(("{", "[")):  # JSON in a text column, say
-            with suppress(msgspec.DecodeError):
-                before, hidden = len(self.found), self.hide(decode_exactly(text))
+        if (bare := text.lstrip().removeprefix("\ufeff")).startswith(("{", "[", '"')):  # JSON in a text column, say
+            with suppress(ValueError, RecursionError):
+                before, hidden = len(self.found), self.hide(_decode_text(bare))
                 return _encode(hidden).decode() if len(self.found) > before else text
-        return text
+        named = [key for key in _keys_in(text) if self._rule_for(key)]
+        if not named and not _JSON_START.match(text):
+            return text
+        for name in named or ["unreadable JSON"]:
+            self._mask(name, text)
+        return UNSEARCHABLE
 
     def _rows(self, columns: list[Any], rows: list[Any]) -> list[Any]:
         rows = [list(row) if isinstance(row, list) else row for row in rows]
@@ -110,7 +137,29 @@ class _Search:
         return MASKED
 
 
-def _plain(name: str) -> str:
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(members := dict(pairs)) < len(pairs):
+        raise ValueError("a repeated key hides a value from the search")
+    return members
+
+
+# Unlike msgspec, the standard library shows repeated keys.
+_decode_text = json.JSONDecoder(
+    object_pairs_hook=_without_repeats, parse_float=msgspec.Raw, parse_constant=msgspec.json.decode
+).decode
+
+
+def _keys_in(text: str) -> set[str]:
+    """What stands like an object's key anywhere in the text."""
+    return {quoted or bare for quoted, bare in _KEYS.findall(_unescaped(text))}
+
+
+def _unescaped(text: str) -> str:
+    return _ESCAPES.sub(lambda match: chr(int(match[1], 16)) if match[1] else " ", text).replace("\x00", "")
+
+
+def plain_name(name: str) -> str:
+    """A field's name without the differences that many systems ignore."""
     return _SEPARATORS.sub("", name).casefold()
 
 

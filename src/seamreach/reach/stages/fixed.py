@@ -3,8 +3,7 @@
 from copy import deepcopy
 from typing import Any
 
-import msgspec
-
+from seamreach.core import exact_json
 from seamreach.reach.call import Call, Handler, Route
 from seamreach.reach.errors import ReachError
 from seamreach.reach.policy.rules import rules_for, takes
@@ -17,7 +16,7 @@ def stage(route: Route, rest: Handler) -> Handler:
     if not fixed:
         return rest
     reserved = {name.casefold() for name in fixed}  # many systems ignore the case of a name
-    quoted = [msgspec.json.encode({name: value}).decode()[1:-1] for name, value in fixed.items()]
+    quoted = [exact_json.encode({name: value}).decode()[1:-1] for name, value in fixed.items()]
 
     def conceal(text: str) -> str:
         for pair in quoted:

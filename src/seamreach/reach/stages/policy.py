@@ -7,11 +7,9 @@ from typing import Any, NoReturn
 
 from seamreach.reach.call import Call, Handler, Route
 from seamreach.reach.errors import ReachError
-from seamreach.reach.policy.hours import Hours
-from seamreach.reach.policy.rules import rules_for
+from seamreach.reach.policy.rules import AllowedValues, Hours, rules_for, takes_path
 from seamreach.reach.policy.sensitive import MASKED, SensitiveFields
-from seamreach.reach.policy.slips import stray_parameter, takes_path
-from seamreach.reach.policy.values import AllowedValues
+from seamreach.reach.policy.slips import NearMisses, declared_paths, stray_parameter
 
 
 def stage(route: Route, rest: Handler) -> Handler:
@@ -20,6 +18,9 @@ def stage(route: Route, rest: Handler) -> Handler:
     if not rules.policies:
         return rest
     stray = next((found[1] for policy in rules.policies if (found := stray_parameter(policy, route.catalog))), None)
+    near_misses = NearMisses(rules.policies, action)
+    names_fields = any(policy.values or policy.fixed for policy in rules.policies)
+    declared_miss = near_misses.declared(declared_paths(action.info.params)) if names_fields else None
     all_hours = [Hours(policy) for policy in rules.policies if policy.hours]
     all_values = [
         AllowedValues(name, allowed)
@@ -29,6 +30,8 @@ def stage(route: Route, rest: Handler) -> Handler:
     ]
 
     def check(call: Call) -> Awaitable[Any]:
+        if miss := declared_miss or near_misses.given(call.params):
+            _refuse(call, "config", f"This agent's call is refused: {miss.describe(action.name)}")
         if stray:
             advice = "An operator must correct the name in the config."
             _refuse(call, "config", f'A policy of this agent names "{stray}", which its actions do not take. {advice}')

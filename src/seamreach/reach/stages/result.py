@@ -1,26 +1,103 @@
-"""Turns what the connector returned into JSON that is within the size cap and holds no secret or sensitive field."""
+"""Turns what the connector returned into JSON that is within the size caps and holds no secret or sensitive field.
+
+A result that cannot be given is withheld: a read fails, and a write still says that it succeeded.
+"""
+
+from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 
+from seamreach.core import exact_json
 from seamreach.governance.audit import redact_json
 from seamreach.reach.call import Call, Handler, Route
 from seamreach.reach.connector import OVERSIZED
-from seamreach.reach.policy.results import screened, too_large, withhold
-
-_encode = msgspec.json.Encoder().encode
+from seamreach.reach.errors import ReachError
+from seamreach.reach.policy.rules import rules_for
+from seamreach.reach.policy.sensitive import UNSEARCHABLE, SensitiveFields, decode_exactly, scrub
 
 
 def stage(route: Route, rest: Handler) -> Handler:
     action, redact = route.action, route.resources.secrets.redactor.redact
     max_bytes = action.connector.settings.max_result_bytes
+    rules = rules_for(route.caller, action.name)
+    sensitive = rules.sensitive or None
 
     async def finish(call: Call) -> msgspec.Raw:
-        data = await rest(call)
         try:
-            if data is not OVERSIZED and len(body := _encode(data)) <= max_bytes:
-                return msgspec.Raw(redact_json(body.decode(), redact))
+            result = await rest(call)
+        except ReachError as error:
+            if sensitive and call.sent:
+                _screen_error(error, sensitive, call.envelope.params)
+            raise
+        try:
+            if result is OVERSIZED or len(body := exact_json.encode_checked(result)) > max_bytes:
+                return _too_large(route, call, max_bytes)
+            if sensitive:  # first, as redaction could change a field's name
+                body = _screen_result(route, call, body, sensitive)
+            data = msgspec.Raw(redact_json(body.decode(), redact))
         except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
-            return withhold(route, call, "upstream_failed", "cannot be given as JSON", "Tell an operator.")
-        return too_large(route, call, max_bytes)
+            return _withhold(route, call, "upstream_failed", "cannot be given as JSON", "Tell an operator.")
+        if rules.max_result_bytes and len(data) > rules.max_result_bytes:
+            return _too_large(route, call, rules.max_result_bytes)
+        return data
 
-    return screened(route, finish)
+    return finish
+
+
+def _screen_result(route: Route, call: Call, data: bytes, sensitive: SensitiveFields) -> bytes:
+    try:
+        hidden, found = sensitive.hide(decode_exactly(data))
+    except (RecursionError, ValueError):
+        hidden, found = UNSEARCHABLE, []
+    if refused := _names(each.field for each in found if each.rule == "refuse"):
+        reason = f"holds {refused}, which this agent may not see"
+        return bytes(_withhold(route, call, "policy_violation", reason, "Ask for other fields only."))
+    if hidden == UNSEARCHABLE:
+        reason = "cannot be searched for sensitive fields"
+        return bytes(_withhold(route, call, "upstream_failed", reason, "Tell an operator."))
+    if found:
+        call.decide("result", "masked", _names(each.field for each in found))
+    # The agent gets what was searched, and never the system's own text, where a repeated key can hide a value.
+    return exact_json.encode(hidden)
+
+
+def _screen_error(error: ReachError, sensitive: SensitiveFields, params: object) -> None:
+    sent = sensitive.hide(params)[1]
+
+    def screen(value: Any, advice: str = "") -> Any:
+        if isinstance(value, dict):
+            return {key: screen(member) for key, member in value.items()}
+        if isinstance(value, list):
+            return list(map(screen, value))
+        if not isinstance(value, str) or value == UNSEARCHABLE:
+            return value
+        # A system's own words have no structure to mask by, so they go whole if they name a sensitive field.
+        if sensitive.named_in(value):
+            return f"{advice}The system's answer names a sensitive field, and is withheld."
+        return scrub(value, sent)
+
+    doubt = "The write may or may not have taken effect: do not send it again. "
+    error.message = screen(error.message, doubt if error.code == "outcome_unknown" else "")
+    try:  # a connector's details may hold tuples, structs or JSON text, which only their JSON form shows in full
+        error.details = screen(sensitive.hide(exact_json.decode(exact_json.encode(error.details)))[0])
+    except (TypeError, ValueError, RecursionError):
+        error.details = {}
+
+
+def _withhold(route: Route, call: Call, code: str, reason: str, advice: str) -> msgspec.Raw:
+    call.decide("result", "withheld", reason)
+    if route.action.effect == "read":
+        raise ReachError(code, f"The result of {route.action.name} {reason}. {advice}")
+    # It took effect, and an error would invite the agent to send it again.
+    note = f"The action succeeded, but its result {reason}."
+    return msgspec.Raw(exact_json.encode({"truncated": True, "note": note}))
+
+
+def _too_large(route: Route, call: Call, max_bytes: int) -> msgspec.Raw:
+    advice = "Ask for less, with a filter or a limit."
+    return _withhold(route, call, "too_large", f"is over {max_bytes:,} bytes", advice)
+
+
+def _names(fields: Iterable[str]) -> str:
+    return ", ".join(sorted({field[:80] for field in fields})[:10])
