@@ -1,5 +1,7 @@
 import asyncio
+import json
 import time
+from itertools import permutations
 
 import pytest
 
@@ -14,6 +16,7 @@ from tests.support.gateway import ADMIN_KEY, TOKEN, crm_config, running_gateway
 from tests.support.ports import free_port
 
 CREATE, TICKET = "crm.ticket.create", {"subject": "printer", "floor": 2}
+AMOUNTS = "99999999999999.98", "99999999999999.99", "99999999999999.991"
 APPROVAL = {"agents": {"support": {"policies": [{"actions": "crm.*", "approval": True}]}}}
 
 
@@ -181,6 +184,32 @@ async def test_an_approval_is_for_one_exact_call_and_survives_not_being_sent(crm
         assert await ask(served, request_id="r") == "ok"
         assert await ask(served) == "approval_required"
         assert len(crm.requests) == 1
+
+
+async def send_amount(served, amount, request_id=None):
+    """The amount is the text of a JSON number."""
+    body = f'{{"action":"{CREATE}","params":{{"amount":{amount}}},"request_id":{json.dumps(request_id)}}}'
+    _, answer = await served.request("/v1/invoke", body.encode())
+    return "ok" if answer["ok"] else answer["error"]["code"]
+
+
+@pytest.mark.parametrize(("first", "second"), list(permutations(AMOUNTS, 2)))
+async def test_amounts_that_one_float_stands_for_are_different_writes(crm, tmp_path, first, second):
+    crm.script(RESET)
+    async with running_gateway(crm_config(crm.url), tmp_path) as served:
+        assert await send_amount(served, first, "r") == "outcome_unknown"
+        assert await send_amount(served, first + "00") == "outcome_unknown"
+        assert [await send_amount(served, second, name) for name in ("r", "s")] == ["request_conflict", "ok"]
+
+
+async def test_a_person_sees_and_approves_every_digit(crm, tmp_path):
+    rounded, exact, _ = AMOUNTS
+    async with running_gateway(crm_config(crm.url, APPROVAL), tmp_path) as served:
+        await send_amount(served, exact)
+        for options in ((), ("--json",), ("--url", served.url, "--key", ADMIN_KEY)):
+            assert exact in (await seamreach("pending", *options, cwd=tmp_path)).out
+        await decide(served, (await waiting(served))[0]["id"], "approved")
+        assert [await send_amount(served, amount) for amount in (rounded, exact)] == ["approval_required", "ok"]
 
 
 async def test_the_command_decides_and_the_webhook_announces_once(crm, tmp_path):
