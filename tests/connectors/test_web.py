@@ -1,5 +1,6 @@
 """Every URL here leads to the test's own server. Other addresses meet only the predicate, which connects to nothing."""
 
+import asyncio
 import gzip
 import socket
 import tracemalloc
@@ -65,6 +66,24 @@ async def inside():
 async def reach(connect):
     section = {"type": "web", "allow_private": "127.0.0.1", "max_text_bytes": 1000, "timeout_ms": 60_000}
     return await connect("web", section | {"max_download_bytes": 1_000_000})
+
+
+@pytest.fixture
+async def closing_site():
+    """Gives the URL of a body that has no length, and ends when the connection closes."""
+    answer = bytearray()
+
+    async def serve(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(bytes(answer))
+        writer.close()
+
+    def url_of(body, content_type):
+        answer[:] = f"HTTP/1.1 200 OK\r\nContent-Type: {content_type}\r\nConnection: close\r\n\r\n".encode() + body
+        return f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/"
+
+    async with await asyncio.start_server(serve, "127.0.0.1") as server:
+        yield url_of
 
 
 def document(body, content_type="text/html", **headers):
@@ -164,6 +183,90 @@ async def test_rss_and_atom_give_the_same_plain_items(reach, site):
     assert (result["title"], result["items"][0]) == ("新闻", item | {"id": "id-0"})
     assert (result["truncated"], result["next_offset"]) == (True, len(result["items"]))
     assert (await reach.invoke(FEED, {"url": site.url}))["items"] == [item | {"id": "urn:0"}]
+
+
+async def test_a_document_that_a_close_cuts_anywhere_is_an_error(connect, closing_site):
+    reach = await connect("web", {"type": "web", "allow_private": "127.0.0.1", "retries": 0, "timeout_ms": 60_000})
+    for action, content_type, body, end in [
+        (PAGE, "text/html", "<!doctype html><html><p>一</p><script>'</html>'</script><!-- </html> --><p>2", "</html>"),
+        (PAGE, "application/feed+json", '{"items": [{"title": "a \\" }]}"}, {"id": 2}]', "}"),
+        (PAGE, "text/xml", '<?xml version="1.0"?><a><a>1</a><b/>', "</a>"),
+        (FEED, "text/xml", "<rss><channel><item><title><![CDATA[</rss>]]></title></item>", "</channel>"),
+        (FEED, "text/xml", '<feed xmlns="http://www.w3.org/2005/Atom"><entry><id>1</id></entry>', "</feed>"),
+        (FEED, "text/xml", '<rdf:RDF xmlns="http://purl.org/rss/1.0/"><channel></channel><item></item>', "</rdf:RDF>"),
+    ]:  # fmt: skip
+        whole = (body + end).encode()
+        assert not (await reach.invoke(action, {"url": closing_site(whole, content_type)}))["truncated"]
+        for length in range(len(whole)):
+            error = await refusal(reach.invoke(action, {"url": closing_site(whole[:length], content_type)}))
+            assert (error.code, error.retryable) == ("upstream_failed", True), whole[:length]
+
+
+async def test_a_cut_document_is_an_error_though_its_length_is_right(connect, site):
+    reach = await connect("web", {"type": "web", "allow_private": "127.0.0.1", "retries": 0, "timeout_ms": 60_000})
+    for action, content_type, body in [
+        (FEED, "text/xml", "<rss><channel><item><title>One</title></item>"),
+        (PAGE, "application/json", '{"items": [1, 2'),
+        (PAGE, "text/html", "<html><body><article><p>One</p>"),
+        (PAGE, "text/html", "<html><body><p>One</p><p>Two</p><p>Thr"),
+        (PAGE, "text/html", '<html><body><p>One <a href="/t'),
+        (PAGE, "text/html", "<html><body><p>One<script>if (a >"),
+    ]:
+        site.script(document(body.encode(), content_type))
+        assert "breaks off" in (await refusal(reach.invoke(action, {"url": site.url}))).message, body
+
+
+async def test_a_sloppy_document_that_is_whole_is_read(reach, site):
+    for body in [
+        "<!doctype html><title>News</title><p>One<p>The end",
+        "<html><body><div><font><p>One</p><p>The end</p>",
+        "<html><body><article><p>1 < 2. The end</body><!-- cached",
+        "<html><body>" + "<font>" * 400 + "The end</body></html>",
+        "The end",
+    ]:
+        site.script(document(body.encode()))
+        assert "The end" in (await reach.invoke(PAGE, {"url": site.url}))["text"], body[:80]
+    channel = "<rss><channel><item><title>Q&A&nbsp;</title><description>a<br>b</description></item></channel>"
+    for body in [channel, f"{channel}</rss><script>x", f"<br /><b>Warning</b>: slow{channel}</rss>"]:
+        site.script(document(body.encode(), "text/xml"))
+        assert len((await reach.invoke(FEED, {"url": site.url}))["items"]) == 1, body
+    site.script(document(b"<html><body>" + b"<div>" * 5000 + b"The end</body></html>"))
+    assert "too deeply" in (await refusal(reach.invoke(PAGE, {"url": site.url}))).message
+
+
+async def test_plain_text_stays_as_it_is_in_its_declared_charset(reach, site):
+    for text, label, encoding in [
+        ('{"价格": 1.50', "; charset=gbk", "gbk"),
+        ("<html><meta charset=koi8-r><p>今日新闻</p></html>", "", "utf-8"),
+    ]:
+        site.script(document(text.encode(encoding), f"text/plain{label}"))
+        assert (await reach.invoke(PAGE, {"url": site.url}))["text"] == text
+
+
+async def test_a_date_is_given_in_utc_only_where_its_zone_is_certain(reach, site):
+    async def item(date, head=""):
+        feed = f"<rss><channel>{head}<item><pubDate>{date}</pubDate></item></channel></rss>"
+        site.script(document(feed.encode(), "text/xml"))
+        return (await reach.invoke(FEED, {"url": site.url}))["items"][0]
+
+    zones = {"JST": "01:00", "cet": "09:00", "ACST": "00:30", "CST": "16:00", "GMT": "10:00", "-0000": "10:00",
+             "+0530": "04:30", "-03:30": "13:30", "GMT+9": "01:00", "UTC+08:00": "02:00", "+0900 (JST)": "01:00",
+             "Europe/Berlin": "09:00", "ET": "15:00", "PM GMT": "22:00"}  # fmt: skip
+    dates = {f"Mon, 04 Jan 2027 10:00:00 {zone}": time for zone, time in zones.items()} | {
+        "2027-01-04T10:00:00.5+0530": "04:30", "2027-01-04T10:00Z": "10:00", "2027-01-04 10:00:00 KST": "01:00",
+        "Mon Jan 4 10:00:00 MSK 2027": "07:00", "Mo, 4 Jan 27 10:00 MEZ": "09:00", "20270104T100000+0100": "09:00",
+        "2027-01-04": "00:00",
+    }  # fmt: skip
+    for date, time in dates.items():
+        assert (await item(date))["published"] == f"2027-01-04T{time}:00Z", date
+    assert (await item("Sun, 04 Jul 2027 10:00:00 ET"))["published"] == "2027-07-04T14:00:00Z"
+    for date, head in [
+        *((f"04 Jan 2027 10:00:00 {zone}".strip(), "") for zone in ("IST", "XYZ", "Mars/Base", "+9900", "")),
+        ("04 Jan 2027 10:00:00 CST", "<language>zh-cn</language>"),
+        ("2027-01-04T10:00:00", ""), ("20270104T100000", ""), ("04/01/2027 10:00 GMT", ""), ("yesterday", ""),
+    ]:  # fmt: skip
+        found = await item(date, head)
+        assert (found["published"], found["published_text"]) == (None, date)
 
 
 async def test_the_parser_reads_and_fetches_nothing(reach, site, tmp_path):

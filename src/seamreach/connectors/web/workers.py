@@ -5,6 +5,7 @@ import pickle
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from contextlib import suppress
+from dataclasses import astuple
 from typing import Any, Literal
 
 import msgspec
@@ -30,13 +31,13 @@ class Workers:
             self._idle = [worker for worker in self._idle if worker.returncode is None]
             worker = self._idle.pop() if self._idle else await _start()
             try:
-                answer = await _ask(
-                    worker, (kind, document.url, document.content_type, document.charset, document.body)
-                )
+                answer = await _ask(worker, (kind, *astuple(document)))
             except BaseException:
                 await _stop(worker)
                 raise
             self._idle.append(worker)
+        if "cut" in answer:
+            raise ReachError("upstream_failed", "The document breaks off before its end. Try again.", retryable=True)
         if "problem" in answer:
             raise ReachError("upstream_rejected", f"That address {answer['problem']}.")
         return answer
