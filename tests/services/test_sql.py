@@ -5,7 +5,7 @@ from statistics import median
 import psutil
 import pytest
 
-from tests.sql.scenarios import PHONE, Scenarios, config
+from tests.sql.scenarios import ANYTHING, PHONE, Scenarios, config
 from tests.support.databases import (  # noqa: F401
     ADMIN,
     PASSWORD,
@@ -108,6 +108,7 @@ class ServerScenarios(Scenarios):
 
 class TestPostgres(ServerScenarios):
     slow = "select pg_sleep(600)"
+    json_type, holds_id = "jsonb", "id = any(:x)"
     many = "select n, 'customer number ' || n as label from (select generate_series(1, {}) as n) s"
     writes = (
         "select set_config('default_transaction_read_only', 'off', false)",
@@ -133,6 +134,13 @@ class TestPostgres(ServerScenarios):
         reach = connect(actions={"q": {"query": sql, "effect": "read", "params": {"additionalProperties": True}}})
         result = await reach.invoke("q", {"day": "2027-01-01", "amount": 0.2, "ids": [1, 2], "tags": ["a"]})
         assert result["rows"] == [[True, "1.30", True, "a", [7]]]
+
+    async def test_arrays_and_json_are_compared_as_themselves(self, connect):
+        sql = "select array[1, 2] = :ids, '[1, 2]'::jsonb = :doc, '{}'::jsonb in (:map), 'a' <> all(:names)"
+        reach = connect(actions={"q": {"query": sql, "effect": "read", "params": ANYTHING}})
+        params = {"ids": [1, 2], "doc": [1, 2], "map": {}, "names": []}
+        assert (await reach.invoke("q", params))["rows"] == [[True] * 4]
+        assert (await refusal(reach.invoke("q", params | {"names": [{"a": 1}]}))).code == "invalid_params"
 
     async def test_rules_work_for_a_role_that_is_granted_only_some_columns(self, connect, database):
         role = database.name
@@ -204,6 +212,7 @@ class TestPostgres(ServerScenarios):
 
 class TestMariadb(ServerScenarios):
     slow = "select sleep(600)"
+    holds_id = "json_contains(:x, concat(id))"
     many = "select seq as n, concat('customer number ', seq) as label from seq_1_to_{}"
     writes = (
         "select 1 /*!into outfile '{file}' */",
@@ -235,6 +244,17 @@ class TestMariadb(ServerScenarios):
         error = await refusal(connect(actions={"add": {"query": "insert into t values (1), (1)"}}).invoke("add"))
         assert (error.code, await database.run("select count(*) from t")) == (code, [(kept,)])
 
+    @pytest.mark.parametrize(
+        ("step", "code", "kept"), [("do 1", "upstream_rejected", 1), ("commit", "outcome_unknown", 2)]
+    )
+    async def test_a_failed_procedure_is_refused_only_if_it_committed_nothing(
+        self, connect, database, step, code, kept
+    ):
+        body = f"insert into salaries values (1); {step}; signal sqlstate '45000';"
+        await database.run(f"create procedure pay() begin {body} end")
+        error = await refusal(connect(actions={"pay": {"query": "call pay()"}}).invoke("pay"))
+        assert (error.code, await database.run("select count(*) from salaries")) == (code, [(kept,)])
+
     async def test_a_write_that_met_a_deadlock_is_not_in_doubt(self, connect, database):
         deadlock = "signal sqlstate '40001' set mysql_errno = 1213"
         await database.run(f"create trigger busy before insert on salaries for each row {deadlock}")
@@ -262,6 +282,8 @@ class TestClickHouse(ServerScenarios):
     slow = "select count() from system.numbers where sleepEachRow(0.00001) = 0"
     many = "select number as n, concat('customer number ', toString(n)) as label from numbers({})"
     table_options = " engine = ReplacingMergeTree"
+    json_type, holds_id = "String", "has(:x, id)"
+    change_doc = "alter table docs update doc = :doc where id = :id settings mutations_sync = 1"
     writes = ("select 1 settings readonly = 0", "set max_threads = 1", "select * from file('{file}', 'CSV', 'a Int8')")
     values = (
         "select toDecimal64(1.5, 2), 9007199254740993, nan, toDateTime('2027-01-02 03:04:05', 'Asia/Shanghai'), "
@@ -277,6 +299,10 @@ class TestClickHouse(ServerScenarios):
         reach = connect(database.url.replace(ADMIN, READER))
         result = await reach.invoke("query", {"sql": "select toDecimal128('12345678901234567.891', 3), 1.5"})
         assert result["rows"] == [["12345678901234567.891", 1.5]]
+        sql = "select number n, 1 / n `a\\`b`, n / n, nullIf(-1 / n, -1), [nan, null] from numbers(2) order by -n"
+        result = await reach.invoke("query", {"sql": sql})
+        assert result["columns"][:2] == ["n", "a`b"]
+        assert result["rows"] == [[1, 1, 1, None, ["nan", None]], [0, "Infinity", "NaN", "-Infinity", ["nan", None]]]
 
     @pytest.mark.parametrize("sql", ["select 1 format JSON", "select 1 from people where (id ="])
     async def test_a_syntax_error_does_not_quote_what_the_gateway_added(self, connect, sql):
@@ -302,6 +328,32 @@ class TestClickHouse(ServerScenarios):
         await refusal(reach.invoke("query", {"sql": "select 1"}))  # it finds the idle connection closed
         error = await refusal(reach.invoke("add"))
         assert (error.code, error.retryable) == ("upstream_failed", True)
+
+    async def test_a_string_that_is_not_utf8_is_given_as_bytes(self, connect):
+        result = await connect().invoke("query", {"sql": "select unhex('ff41'), ['é', unhex('ff41')], 0.5"})
+        assert result["rows"] == [[{"base64": "/0E="}, ["é", {"base64": "/0E="}], 0.5]]
+
+    async def test_a_fraction_suits_float_and_decimal_columns_and_functions(self, connect, database):
+        await database.run(
+            "create table t (f Float64, d Decimal(9, 2), a Array(Decimal(9, 2)), day Date) engine = Memory"
+        )
+        find = "select *, d + :d, pow(:d, 0) from t where f = :f and f in (:f, 7) and d in (:ds) and day in (:days)"
+        actions = {
+            "add": {"query": "insert into t values (:f, :d, :ds, '2027-01-02')"},
+            "find": {"query": find, "effect": "read"},
+        }
+        reach = connect(actions={name: action | {"params": ANYTHING} for name, action in actions.items()})
+        for number in (0.1, 0.1 + 0.2, 1.7976931348623157, 9.87654321e-25, 1e300):
+            params = {"f": number, "d": 19.99, "ds": [19.99, 1], "days": ["2027-01-02"]}
+            await reach.invoke("add", params)
+            assert (await reach.invoke("find", params))["rows"] == [
+                [number, "19.99", ["19.99", "1.00"], "2027-01-02", "39.98", 1]
+            ]
+        near = {"query": "select count() from t where d in (:x)", "effect": "read"}
+        assert (await connect(actions={"near": near}).invoke("near", {"x": [19.991]}))["rows"] == [[0]]
+        change = {"query": "alter table t update f = coalesce(:x, f) where f in (:old) settings mutations_sync = 1"}
+        await connect(actions={"change": change}).invoke("change", {"x": 2.5, "old": [0.1]})
+        assert await database.run("select count() from t where f = 2.5") == [(1,)]
 
     async def test_totals_are_refused_rather_than_lost(self, connect):
         reach = connect()

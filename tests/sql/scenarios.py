@@ -4,10 +4,12 @@ import csv
 import io
 import json
 from contextlib import AsyncExitStack
+from decimal import Decimal
 
 import pytest
 
 from seamreach import Reach
+from seamreach.core.exact_json import ExactFloat
 from seamreach.reach.exports.files import Exports
 from tests.support.gateway import refusal
 
@@ -80,6 +82,49 @@ ANALYTICS = [
     "select case when total > 10 then 'big' else 'small' end as size, count(*) from orders group by 1 order by 1",
     "/* 报表 */ select '价格' as label, o.* from orders o left join people p on p.id = o.person order by o.id",
 ]
+# A condition on the orders, its parameters, and the ids that it matches.
+LISTS = [
+    ("id in (:x)", {"x": [1, 3]}, [1, 3]),
+    ("id NOT IN ( /* spared */ :x )", {"x": [1, 3]}, [2]),
+    ("id in (:x)", {"x": 2}, [2]),
+    ("id in (:x)", {"x": [1, None, 1, 2.0]}, [1, 2]),
+    ("note in (:x)", {"x": ['a "b", c', "价格", "') or (''='", "\\"]}, [2, 3]),
+    ("id in (:x)", {"x": []}, []),
+    ("id not in (:x)", {"x": []}, [1, 2, 3]),
+    ("not note in (:x) and id > :y", {"x": [], "y": 1}, [2, 3]),
+    ("id in :x", {"x": [1, 2]}, [1, 2]),
+    ("id in :x", {"x": 1}, [1]),
+    ("id not in :x", {"x": []}, [1, 2, 3]),
+    ("id in (:x, 2, :y)", {"x": [1], "y": [3, 4]}, [1, 2, 3]),
+    ("id in (:x, :x, abs(:z), :y)", {"x": [], "y": [], "z": -2.0}, [2]),
+    ("id not in (:x, :y)", {"x": [], "y": []}, [1, 2, 3]),
+    ("coalesce(person, id) in (:x)", {"x": [2]}, [3]),
+    ("person in (select id from people where name in (:x))", {"x": ["acme"]}, [1, 2]),
+    ("(id, note) in (:x)", {"x": [[1, "=1+1"], [2, "other"], [3, "价格"]]}, [1, 3]),
+    ("(id, person) not in (:x)", {"x": [[1, 1]]}, [2, 3]),
+    ("(id, person) in (:x, (3, :y))", {"x": [[1, 1]], "y": 2}, [1, 3]),
+    ("(id, person) in (:x)", {"x": []}, []),
+    ("(id, person) not in (:x)", {"x": []}, [1, 2, 3]),
+    (":x is null or id in (:x)", {"x": [2]}, [2]),
+    (":x is null or id in (:x)", {"x": []}, []),
+    (":x is null or id in (:x)", {"x": None}, [1, 2, 3]),
+    ("id in (:x) and person in (:x)", {"x": [1, 3]}, [1]),
+    ("id in (:x)", {"x": list(range(2, 10_002))}, [2, 3]),
+]
+MISPLACED = [
+    ("id not in (:x)", [[1, 2]]),
+    ("note not in (:x)", [{"a": 1}]),
+    ("note not in (:x)", {"a": 1}),
+    ("(id, person) not in (:x)", [1, 1]),
+    ("(id, person) not in (:x)", [[1, 1, 1]]),
+    ("id not in (:x)", list(range(10_001))),
+    ("note <> :x", {"a": 1}),
+    *((condition, ["价格", 1]) for condition in (
+        "note <> :x", ":x != note", "note >= :x", "note not like :x", "note not between 'a' and :x", ":x not in (note)",
+        "note not in ((:x))", "note not in (lower(:x))", "note not in (select :x)", "note <> coalesce(:x, note)",
+    )),
+]  # fmt: skip
+ANYTHING = {"additionalProperties": True}
 SENSITIVE = {"refuse": ["ssn"], "mask": ["phone"]}
 
 
@@ -103,6 +148,10 @@ class Scenarios:
     """A query with `{}` rows of a number and a text."""
     writes: tuple[str, ...] = ()
     table_options = ""
+    decimal_type, json_type = "decimal(38, 18)", "json"
+    change_doc = "update docs set id = :id, doc = coalesce(:doc, doc)"
+    holds_id: str
+    """A condition that `id` is in the list `:x`, which the database reads as JSON or as an array."""
 
     @pytest.fixture
     async def connect(self, database, tmp_path):
@@ -141,6 +190,66 @@ class Scenarios:
         assert await database.run("select note from orders where id = 4") == [(note,)]
         assert (await reach.invoke("find", {"note": note}))["rows"] == [[4, ":x"]]
         assert len((await reach.invoke("find", {"note": None}))["rows"]) == 4
+
+    async def test_a_list_inside_in_matches_its_items(self, connect):
+        queries = (f"select id from orders where {condition} order by id" for condition, _, _ in LISTS)
+        reach = connect(actions={f"q{n}": {"query": query, "effect": "read"} for n, query in enumerate(queries)})
+        for n, (condition, params, ids) in enumerate(LISTS):
+            assert (await reach.invoke(f"q{n}", params))["rows"] == [[each] for each in ids], condition
+
+    async def test_lists_work_in_writes_and_exports_and_under_rules(self, connect, database):
+        purge = {"query": "delete from orders where note not in (:spared)"}
+        listing = {"query": "select id, phone as x from people where id in :ids", "export": "csv"}
+        reach = connect(sensitive={"mask": ["phone"]}, actions={"purge": purge, "listing": listing})
+        await reach.invoke("purge", {"spared": ["=1+1", "价格", *map(str, range(5000))]})
+        assert await database.run("select id from orders order by id") == [(1,), (3,)]
+        await reach.invoke("purge", {"spared": []})
+        assert await database.run("select id from orders") == []
+        result = await reach.invoke("listing", {"ids": [2, 9]})
+        assert await exported(reach, result) == '"id","x"\r\n2,"[masked]"\r\n'
+
+    async def test_a_list_or_a_map_is_refused_where_it_could_only_mislead(self, connect, database):
+        queries = (f"delete from orders where {condition}" for condition, _ in MISPLACED)
+        reach = connect(actions={f"w{n}": {"query": query, "params": ANYTHING} for n, query in enumerate(queries)})
+        for n, (condition, value) in enumerate(MISPLACED):
+            assert (await refusal(reach.invoke(f"w{n}", {"x": value}))).code == "invalid_params", condition
+        assert await database.run("select count(*) from orders") == [(3,)]
+
+    async def test_a_list_elsewhere_is_json_or_an_array_with_every_digit(self, connect, database):
+        await database.run(f"create table docs (id int primary key, doc {self.json_type}){self.table_options}")
+        queries = {"add": "insert into docs values (:id, :doc)", "change": self.change_doc}
+        actions = {name: {"query": query, "params": ANYTHING} for name, query in queries.items()}
+        both = f"select id from orders where {self.holds_id} and id in (:x) order by id"
+        reach = connect(actions=actions | {"find": {"query": both, "effect": "read"}})
+        assert (await reach.invoke("find", {"x": [1, 3]}))["rows"] == [[1], [3]]
+        for action, number in (("add", "99999999999999.99"), ("change", "0.12345678901234567890123")):
+            await reach.invoke(action, {"id": 1, "doc": [{"a": ExactFloat(number)}, 2**70]})
+            [[text]] = (await reach.invoke("query", {"sql": "select doc from docs"}))["rows"]
+            assert json.loads(text, parse_float=str) == [{"a": number}, 2**70]
+
+    async def test_numbers_keep_every_digit(self, connect, database):
+        await database.run(f"create table sums (id int primary key, amount {self.decimal_type}){self.table_options}")
+        amounts = [0.1, 19.99, 1e-7, 2**53 + 1, 2**53, 1234567890123.456, *map(ExactFloat, (
+            "99999999999999.99", "99999999999999.981", "10000000000000000.01", "0.100000000000000001"
+        ))]  # fmt: skip
+        actions = {
+            "add": {"query": "insert into sums values (:id, :amount)"},
+            "equal": {"query": "select id from sums where amount = :x", "effect": "read"},
+            "among": {"query": "select id from sums where amount in (:x) order by id", "effect": "read"},
+            "above": {"query": "select count(*) from orders where total + 0.5 > :x", "effect": "read"},
+            "third": {"query": "select 1 where :x / 3.0 between 0.03333333 and 0.03333334", "effect": "read"},
+        }
+        reach = connect(actions=actions)
+        for n, amount in enumerate(amounts):
+            await reach.invoke("add", {"id": n, "amount": amount})
+        for n, amount in enumerate(amounts):
+            assert (await reach.invoke("equal", {"x": amount}))["rows"] == [[n]], amount
+        assert (await reach.invoke("among", {"x": amounts[1::2]}))["rows"] == [[1], [3], [5], [7], [9]]
+        assert (await reach.invoke("above", {"x": ExactFloat("1.00000000000000000001")}))["rows"] == [[2]]
+        assert (await reach.invoke("third", {"x": 0.1}))["rows"] == [[1]]
+        result = await reach.invoke("export", {"sql": "select amount from sums order by id"})
+        cells = [cell for [cell] in csv.reader(io.StringIO(await exported(reach, result)))]
+        assert list(map(Decimal, cells[1:])) == [Decimal(str(amount)) for amount in amounts]
 
     async def test_no_free_query_writes(self, connect, database, tmp_path):
         reach = connect()

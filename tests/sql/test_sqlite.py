@@ -24,6 +24,8 @@ class TestSqlite(Scenarios):
         "with recursive s(n) as (select 1 union all select n + 1 from s limit {}) "
         "select n, 'customer number ' || n as label from s"
     )
+    decimal_type = "text"
+    holds_id = "id in (select value from json_each(:x))"
     writes = (
         "vacuum into '{file}'",
         "pragma query_only = off",
@@ -40,3 +42,16 @@ class TestSqlite(Scenarios):
         assert len((await connect().invoke("query", {"sql": "pragma table_info(people)"}))["rows"]) == 4
         ruled = connect(agent={"policies": [{"sensitive": {"mask": ["phone"]}}]})
         assert "seamreach[sql]" in (await refusal(ruled.invoke("query", {"sql": "select 1"}))).message
+
+    async def test_infinity_and_text_that_is_not_utf8_are_not_lost(self, connect):
+        result = await connect().invoke("query", {"sql": "select -9e999, cast(x'ff41' as text)"})
+        assert result["rows"] == [["-Infinity", {"base64": "/0E="}]]
+
+    async def test_a_long_float_is_text_only_for_a_text_column(self, connect, database):
+        await database.run("create table t (a text, b real, c, d varchar(30))")
+        add = {"query": "insert into t (c, a, b) values (:x, :x, :x), (1, 2, 3)"}
+        reach = connect(actions={"add": add, "change": {"query": "update t set d = :x where a = :x and c = :x"}})
+        for action in ("add", "change"):
+            await reach.invoke(action, {"x": 99999999999999.98})
+        [row, _] = await database.run("select * from t")
+        assert row == ("99999999999999.98", 99999999999999.98, 99999999999999.98, "99999999999999.98")

@@ -53,6 +53,9 @@ class Front(BaseHTTPRequestHandler):
     def do_POST(self):
         options = dict(parse_qsl(urlsplit(self.path).query, keep_blank_values=True))
         body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+        if boundary := self.headers.get_boundary():  # a client sends long parameters as a form
+            fields = re.findall(rf'name="(\w+)".*?\r\n\r\n(.*?)\r\n--{re.escape(boundary)}', body, re.DOTALL)
+            options, body = options | dict(fields), ""
         login = b64decode(self.headers.get("Authorization", "").removeprefix("Basic ")).decode()
         if login not in LOGINS and f"{login}:readonly" not in LOGINS:
             return self.refuse("Code: 516. DB::Exception: Authentication failed. (AUTHENTICATION_FAILED)")

@@ -1,9 +1,11 @@
 """Runs statements on ClickHouse over HTTP, which takes one statement a request, and reads the rows line by line."""
 
+import json
 import math
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from decimal import Decimal
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
@@ -13,10 +15,12 @@ import msgspec
 from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
 
 from seamreach.connectors.sql.driver import failed, rejected
+from seamreach.connectors.sql.parameters import Parameter, invalid
 from seamreach.connectors.sql.servers import MARGIN_S, Login, Server
 from seamreach.connectors.sql.statement import Statement
 from seamreach.connectors.sql.table import Table
-from seamreach.connectors.sql.values import as_parameter
+from seamreach.connectors.sql.values import MAX_EXACT_INTEGER, decimal_size, text_or_bytes
+from seamreach.core.exact_json import read_number
 from seamreach.reach.connector import BaseConnector, Context
 from seamreach.reach.errors import ReachError
 from seamreach.reach.identities.identity import Identity
@@ -39,8 +43,10 @@ _BROKEN = {192, 193, 194, 195, 516}  # the login
 _TURNED_AWAY = _BROKEN | {202}
 _NOT_UNDERSTOOD = {16, 20, 36, 42, 43, 46, 47, 48, 57, 60, 62, 81, 164, 456, 457, 497}  # names, syntax or rights
 _BAD_VALUES = {6, 26, 27, 38, 41, 53, 70, 72, 349, 376, 469, 691}  # they do not parse, or break a constraint
+_NO_DECIMAL_IN_LIST = re.compile(r"Type mismatch in IN .*Got: Decimal")
+_FLOAT = re.compile(r"\bB?Float\d+(?=[,)]|$)")
 _NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
-_TYPES = {bool: "Bool", int: "Int64", float: "Float64", str: "String"}
+MAX_PRECISION = 76
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "U?Int(?:64|128|256)": int,
     "Float": float,
@@ -50,6 +56,8 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
 
 
 class ClickHouseDriver(Server):
+    """The driver for ClickHouse, with one HTTP client for each login."""
+
     def __init__(self, url: str, connector: BaseConnector) -> None:
         super().__init__(url, connector)
         self._clients: dict[Login, Any] = {}
@@ -57,10 +65,30 @@ class ClickHouseDriver(Server):
     async def run(
         self, statement: Statement, values: Mapping[str, Any], table: Table, context: Context, *, read_only: bool
     ) -> None:
+        attempt = partial(self._run, statement, values, table, context, read_only=read_only)
+        try:
+            await attempt(as_decimals=True)
+        except ReachError as error:
+            # Inside IN, only a decimal matches a decimal column exactly, and every other column refuses one.
+            if error.code != "upstream_rejected" or table.columns or not _NO_DECIMAL_IN_LIST.search(error.message):
+                raise
+            await attempt(as_decimals=False)
+
+    async def _run(
+        self, statement: Statement, values: Mapping[str, Any], table: Table, context: Context, *, read_only: bool,
+        as_decimals: bool,
+    ) -> None:  # fmt: skip
         context.may_have_run = False
-        bound = {name: _typed(value) for name, value in values.items() if value is not None}
-        text = statement.render(lambda name, _: f"{{{name}:{bound[name][0]}}}" if name in bound else "NULL")
-        parameters = {name: value for name, (_, value) in bound.items()}
+        parameters: dict[str, Any] = {}
+
+        def bind(parameter: Parameter, value: Any) -> str:
+            if value is None:
+                return "NULL"
+            name = f"p{len(parameters)}"
+            kind, parameters[name] = _typed(parameter, value, as_decimals=as_decimals)
+            return f"{{{name}:{kind}}}"
+
+        text = statement.render(values, bind)
         query_id, running = str(uuid4()), False
         client: Any = None
         try:
@@ -68,8 +96,11 @@ class ClickHouseDriver(Server):
             settings = {**_settings(client, context, read_only=read_only), "query_id": query_id}
             running = context.may_have_run = True
             if read_only:
+                exact, kinds = "output_format_json_quote_decimals" in settings, None
+                if not exact and statement.verb in ("select", "with", "from"):
+                    text, kinds = await _with_floats_as_text(client, text, parameters, settings)
                 async with await client.raw_stream(text, parameters, settings, _FORMAT) as stream:
-                    await self._read(stream, table, exact="output_format_json_quote_decimals" in settings)
+                    await self._read(stream, table, kinds, exact=exact)
             else:
                 summary = await client.command(text, parameters, settings=settings)
                 table.rows_affected = getattr(summary, "written_rows", 0)
@@ -107,7 +138,7 @@ class ClickHouseDriver(Server):
                 await client.close()
         return self._clients[login]
 
-    async def _read(self, stream: AsyncIterator[bytes], table: Table, *, exact: bool) -> None:
+    async def _read(self, stream: AsyncIterator[bytes], table: Table, kinds: list[str] | None, *, exact: bool) -> None:
         header: list[list[str]] = []
         converters: list[tuple[int, Callable[[Any], Any]]] = []
         decode = msgspec.json.Decoder(list, float_hook=None if exact else Decimal).decode
@@ -117,7 +148,8 @@ class ClickHouseDriver(Server):
                 del lines[0]
                 if len(header) == 2:
                     table.start(header[0])
-                    converters = [(at, convert) for at, kind in enumerate(header[1]) if (convert := _converter(kind))]
+                    kinds = kinds or header[1]
+                    converters = [(at, convert) for at, kind in enumerate(kinds) if (convert := _converter(kind))]
             if not exact and lines and _REPORT_AS_ROW.match(lines[-1]):
                 raise self._explain(lines[-1].decode(errors="replace"))
             start = 0
@@ -135,10 +167,10 @@ class ClickHouseDriver(Server):
     ) -> list[list[Any]]:
         """Once the status has gone out, the server can only report a failure in place of a row."""
         try:
-            rows = [decode(line.decode(errors="replace")) for line in lines]
+            rows = [_row(line, decode) for line in lines]
             if width is None or all(len(row) == width for row in rows):
                 return rows
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, json.JSONDecodeError):
             pass
         report = re.search(rb"Code: \d+\. DB::Exception.*", b"\n".join((rest or lines)[-4:]))
         raise self._explain(report[0].decode(errors="replace") if report else "its answer was cut short")
@@ -173,18 +205,87 @@ def _settings(client: Any, context: Context, *, read_only: bool) -> dict[str, An
     return {**settings, "readonly": 1} if read_only and known["readonly"].value == "0" else settings
 
 
-def _typed(value: Any) -> tuple[str, Any]:
-    if isinstance(value, list):
-        kinds = {_TYPES.get(type(item)) for item in value} or {"String"}
-        if len(kinds) == 1 and None not in kinds:
-            return f"Array({kinds.pop()})", value
-    value = as_parameter(value)
-    return "Int256" if type(value) is int and abs(value) >= 2**63 else _TYPES[type(value)], value
+async def _with_floats_as_text(
+    client: Any, text: str, parameters: dict[str, Any], settings: dict[str, Any]
+) -> tuple[str, list[str]]:
+    """A query to run in place of `text`, and the types of its columns, for a user who may change no settings.
+
+    ClickHouse would give that user null for NaN and infinity.
+    """
+    answer = await client.raw_query(f"describe ({text})", parameters, settings, "JSONCompactEachRow")
+    columns = [msgspec.json.decode(line)[:2] for line in answer.splitlines()]
+    casts = {}
+    for name, kind in columns:
+        plain = re.sub(r"^SimpleAggregateFunction\(\w+, (.*)\)$", r"\1", kind)
+        if _FLOAT.search(plain) and "AggregateFunction" not in plain:
+            quoted = "`{}`".format(re.sub(r"([`\\])", r"\\\1", name))
+            casts[name] = f"cast({quoted} as {_FLOAT.sub('String', plain)}) as {quoted}"
+    wrapped = f"select * replace ({', '.join(casts.values())}) from ({text})"
+    return wrapped if casts else text, [kind for _, kind in columns]
+
+
+def _typed(parameter: Parameter, value: Any, *, as_decimals: bool) -> tuple[str, Any]:
+    """The type to declare for a value, and the value to send."""
+    is_whole = type(value) is float and value.is_integer() and abs(value) <= MAX_EXACT_INTEGER
+    if is_whole and parameter.role in ("listed", "ordered"):
+        value = int(value)
+    items = value if isinstance(value, list) else [value]
+    kinds = {float if isinstance(item, float) else type(item) for item in items}
+    if kinds <= {str} or kinds == {bool}:
+        kind = "Bool" if bool in kinds else "String"
+    elif kinds == {int} and (largest := max(map(abs, items))) < 2**255:
+        kind = "Int64" if largest < 2**63 else "Int256"
+    elif kinds <= {int, float}:
+        kind = _fraction_type(parameter, items, as_decimals=as_decimals)
+    else:
+        return "String", parameter.as_json(value)
+    if not isinstance(value, list):
+        return kind, value
+    return f"Array({kind})", list(map(str, value)) if kind == "String" else value
+
+
+def _fraction_type(parameter: Parameter, numbers: list[Any], *, as_decimals: bool) -> str:
+    """The type that keeps the numbers as they were written.
+
+    ClickHouse turns the float 19.99 into the decimal 19.98, and a decimal of over 15 digits into a wrong float.
+    It reads a string as either.
+    """
+    written = [Decimal(str(number)) for number in numbers]
+    sizes = list(map(decimal_size, written))
+    scale = max(scale for _, scale in sizes)
+    precision = scale + max(precision - scale for precision, scale in sizes)
+    are_floats = all(Decimal(repr(float(number))) == number for number in written)
+    decimal = f"Decimal({38 if precision <= 38 else MAX_PRECISION}, {scale})" if precision <= MAX_PRECISION else None
+    if parameter.role == "listed":
+        return decimal if decimal and as_decimals else "String"
+    if are_floats and (precision > 22 or any(len(each.normalize().as_tuple().digits) > 15 for each in written)):
+        return "String" if parameter.role == "stored" else "Float64"
+    if decimal and (not are_floats or any(parameter.as_decimal(number) is not None for number in numbers)):
+        return decimal
+    if not are_floats:
+        raise invalid(f"{parameter.name} has more digits than ClickHouse's numbers hold. Send it as text")
+    return "Float64"
 
 
 def _converter(kind: str) -> Callable[[Any], Any] | None:
     wrappers = r"(?:Nullable\(|LowCardinality\()*"
     return next((convert for start, convert in _CONVERTERS.items() if re.match(wrappers + start, kind)), None)
+
+
+def _row(line: bytes, decode: Callable[[str], Any]) -> Any:
+    try:
+        return decode(line.decode())
+    except UnicodeDecodeError:
+        return _with_bytes(json.loads(line.decode(errors="surrogateescape"), parse_float=read_number))
+
+
+def _with_bytes(value: Any) -> Any:
+    """Turns each string that is not UTF-8 back into its bytes."""
+    if isinstance(value, list):
+        return list(map(_with_bytes, value))
+    if isinstance(value, dict):
+        return {_with_bytes(key): _with_bytes(item) for key, item in value.items()}
+    return text_or_bytes(value.encode(errors="surrogateescape")) if isinstance(value, str) else value
 
 
 async def _lines(stream: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:

@@ -30,6 +30,8 @@ EXPORTS_AT_ONCE = 4  # fewer than a driver has connections, so that other calls 
 
 
 class SqlConnector(BaseConnector):
+    """The connector of `type: sql`. It applies the rules, and leaves the running of a statement to a driver."""
+
     Settings = SqlSettings
     settings: SqlSettings
     _driver: Driver | None = None
@@ -137,7 +139,7 @@ class SqlConnector(BaseConnector):
                 statement = self._statements[action] = Statement(declared.query, self._dialect, binds=True)
             except ValueError as error:
                 raise ConfigError(str(error), (*place, "query")) from None
-            declared = replace(declared, params=_schema(statement.names, declared, (*place, "params")))
+            declared = replace(declared, params=_schema(statement, declared, (*place, "params")))
         if declared.export and not (declared.timeout_ms or self.settings.timeout_ms):
             declared = replace(declared, timeout_ms=min(EXPORT_TIMEOUT_MS, self.settings.max_timeout_ms or 2**31))
         return replace(declared, effect="read") if declared.always_reads else declared
@@ -165,10 +167,15 @@ def _guard() -> Any:
     return guard
 
 
-def _schema(names: list[str], declared: SqlActionSettings, place: KeyPath) -> dict[str, Any]:
+def _schema(statement: Statement, declared: SqlActionSettings, place: KeyPath) -> dict[str, Any]:
+    names = statement.names
     if declared.params is None:
         scalar = {"type": ["string", "number", "boolean", "null"]}
-        return {"properties": dict.fromkeys(names, scalar), "required": names}
+        properties: dict[str, Any] = dict.fromkeys(names, scalar)
+        for name, width in statement.list_widths.items():
+            row = {"type": "array", "items": scalar, "minItems": width, "maxItems": width}
+            properties[name] = {"type": ["array", *scalar["type"]], "items": row if width > 1 else scalar}
+        return {"properties": properties, "required": names}
     if isinstance(listed := declared.params.get("properties"), dict):
         for name in names:
             if name not in listed:

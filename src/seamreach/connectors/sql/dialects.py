@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Dialect:
+    """One kind of database: its driver, its syntax, and the queries that read its catalogue."""
+
     name: str
     """As sqlglot has it, and as the driver's module and its extra are named."""
     driver: str
@@ -21,6 +23,8 @@ class Dialect:
     """Lists the functions written in the database, which can read any table."""
     effects: str = "(?!)"
     """A pattern for the words that act on the server, or its files, even in a read-only transaction."""
+    in_nothing: tuple[str, str] = ("in ()", "not in ()")
+    """How to write IN and NOT IN for an empty list. `{nulls}` is one NULL for each column on their left."""
 
 
 _BLOCK = r"/\*.*?(?:\*/|\Z)"
@@ -51,6 +55,7 @@ POSTGRES = Dialect(
     effects=r"set_config|dblink\w*|lo_(?:import|export)|query_to_xml\w*|ts_stat|ts_rewrite|crosstab\d?|"
     r"pg_(?:terminate|cancel|reload|rotate|switch|promote|create|drop|copy|replication|logical|backup|wal_replay|log_"
     r"|stat_reset|stat_statements_reset|file_(?!settings)|read_|ls_|import)(?!slots\b)\w*",
+    in_nothing=("= any('{{}}')", "<> all('{{}}')"),
 )
 MYSQL = Dialect(
     name="mysql",
@@ -62,6 +67,7 @@ MYSQL = Dialect(
     columns_of="show columns from {table}",
     own_functions="select routine_name from information_schema.routines where routine_type = 'FUNCTION'",
     effects="outfile|dumpfile|load_file",
+    in_nothing=("in (select {nulls} from dual where false)", "not in (select {nulls} from dual where false)"),
 )
 CLICKHOUSE = Dialect(
     name="clickhouse",
@@ -72,6 +78,7 @@ CLICKHOUSE = Dialect(
     schema_of="select currentDatabase()",
     own_functions="select name from system.functions where create_query != ''",
     effects="outfile",
+    in_nothing=("in (select {nulls} where 0)", "not in (select {nulls} where 0)"),
 )
 
 BY_SCHEME = {

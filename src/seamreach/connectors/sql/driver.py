@@ -14,6 +14,8 @@ from seamreach.reach.identities.identity import Identity
 
 
 class Driver(Protocol):
+    """Runs statements on one database."""
+
     async def run(
         self, statement: Statement, values: Mapping[str, Any], table: Table, context: Context, *, read_only: bool
     ) -> None:

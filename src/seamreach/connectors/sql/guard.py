@@ -62,7 +62,7 @@ def masked_positions(statement: Statement, sensitive: SensitiveFields) -> set[in
 
 @lru_cache(maxsize=256)
 def _named_query(statement: Statement) -> Query:
-    return Query(statement.render(lambda *_: "NULL"), statement.dialect)
+    return Query(statement.render({}, lambda *_: "NULL"), statement.dialect)
 
 
 def _read(statement: Statement, sensitive: SensitiveFields) -> tuple[Query, list[exp.Table]]:

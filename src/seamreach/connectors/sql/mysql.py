@@ -1,8 +1,10 @@
 """Runs statements on MySQL and MariaDB. Each goes through PREPARE, so the server admits one, and binds its values."""
 
 import socket
+from asyncio import Transport
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from decimal import Decimal
 from typing import Any
 
 import asyncmy
@@ -10,14 +12,16 @@ from asyncmy.cursors import SSCursor
 from asyncmy.errors import MySQLError
 
 from seamreach.connectors.sql.driver import failed, rejected
+from seamreach.connectors.sql.parameters import Parameter, invalid
 from seamreach.connectors.sql.pools import PooledServer
 from seamreach.connectors.sql.servers import Login
 from seamreach.connectors.sql.statement import Statement
 from seamreach.connectors.sql.table import Table
-from seamreach.connectors.sql.values import as_parameter
+from seamreach.connectors.sql.values import decimal_size
 from seamreach.reach.connector import BaseConnector, Context
 
 RECEIVE_BYTES = 128 * 1024
+MAX_PRECISION, MAX_SCALE = 65, 30
 # The server must end strings and names where `Statement` does.
 _QUOTING_MODES = {"ANSI_QUOTES", "NO_BACKSLASH_ESCAPES", "ANSI", "DB2", "MAXDB", "MSSQL", "ORACLE", "POSTGRESQL"}
 _PASSING = {1040, 1053, 1203, 1205, 1213, 1226, 1317, 1927, 1969, 3024}  # too busy, a lock, a shutdown, interrupted
@@ -26,6 +30,8 @@ _UNDONE_WHOLE = ("insert", "update", "delete", "replace")  # a procedure, or DDL
 
 
 class MysqlDriver(PooledServer[Any]):
+    """The driver for MySQL and MariaDB, on asyncmy."""
+
     def __init__(self, url: str, connector: BaseConnector) -> None:
         super().__init__(url, connector)
         self._spent: set[Any] = set()
@@ -35,29 +41,31 @@ class MysqlDriver(PooledServer[Any]):
         self, statement: Statement, values: Mapping[str, Any], table: Table, context: Context, *, read_only: bool
     ) -> None:
         context.may_have_run, connection = False, None
-        variables = {name: f"@seamreach_{number}" for number, name in enumerate(statement.names)}
-        using: list[str] = []
+        variables: dict[str, Any] = {}
 
-        def placeholder(name: str, _: str) -> str:
-            using.append(variables[name])
+        def bind(parameter: Parameter, value: Any) -> str:
+            variables[f"@seamreach_{len(variables)}"] = _bindable(parameter, value)
             return "?"
 
+        text, is_procedure = statement.render(values, bind), statement.verb == "call"
         try:
             async with self.transaction(context, read_only=read_only) as connection:
-                await connection.query(f"PREPARE seamreach FROM {connection.escape(statement.render(placeholder))}")
+                await connection.query(f"PREPARE seamreach FROM {connection.escape(text)}")
                 if variables:
-                    pairs = (f"{variables[name]} = {connection.escape(as_parameter(values[name]))}" for name in values)
+                    pairs = (f"{name} = {connection.escape(value)}" for name, value in variables.items())
                     await connection.query(f"SET {', '.join(pairs)}")
+                if is_procedure:
+                    await connection.query("SAVEPOINT seamreach")
                 if read_only and ("@" in statement.text or "_lock" in statement.text.lower()):
                     self._spent.add(connection)
                 context.may_have_run = True  # MyISAM, and DDL, do not wait for a commit
                 cursor = connection.cursor(SSCursor)
                 try:
-                    await cursor.execute("EXECUTE seamreach" + (f" USING {', '.join(using)}" if using else ""))
+                    await cursor.execute("EXECUTE seamreach" + (f" USING {', '.join(variables)}" if variables else ""))
                     await _read(cursor, table, read_only=read_only)
                 except MySQLError as error:
                     if not read_only and self.is_answer(error):
-                        await self._undo(connection, error)
+                        await self._undo(connection, error, is_procedure=is_procedure)
                         context.may_have_run = statement.verb not in _UNDONE_WHOLE
                     raise
                 if read_only and table.truncated:
@@ -76,7 +84,7 @@ class MysqlDriver(PooledServer[Any]):
         connection = await self._open(login)
         try:
             # asyncmy parses all that has arrived at once, and the kernel would let many megabytes arrive.
-            link = connection._transport.get_extra_info("socket")
+            link = (await _transport(connection)).get_extra_info("socket")
             link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BYTES)
             cursor = connection.cursor()
             await cursor.execute("SELECT @@sql_mode")
@@ -120,11 +128,19 @@ class MysqlDriver(PooledServer[Any]):
     def drop(self, connection: Any) -> None:
         connection.close()
 
-    async def _undo(self, connection: Any, error: MySQLError) -> None:
-        await connection.rollback()
+    async def _undo(self, connection: Any, error: MySQLError, *, is_procedure: bool) -> None:
+        """Rolls a failed write back, and raises if some of it may remain."""
+        reason = str(error.args[-1])[:500]
+        try:
+            await connection.query("ROLLBACK TO seamreach" if is_procedure else "ROLLBACK")
+        except MySQLError:
+            if not is_procedure:
+                raise
+            kept = "The procedure had ended the transaction, and what it committed remains"  # the savepoint is gone
+            raise failed(self.name, f"{reason}. {kept}", retryable=False) from error
         if any(code == _NOT_ALL_UNDONE for _, code, _ in await connection.show_warnings()):
             kept = "A table without transactions keeps what the statement changed before that"
-            raise failed(self.name, f"{str(error.args[-1])[:500]}. {kept}", retryable=False) from error
+            raise failed(self.name, f"{reason}. {kept}", retryable=False) from error
 
     async def _open(self, login: Login) -> Any:
         return await asyncmy.connect(
@@ -133,9 +149,27 @@ class MysqlDriver(PooledServer[Any]):
         )  # fmt: skip
 
 
+def _bindable(parameter: Parameter, value: Any) -> Any:
+    """MySQL compares a decimal column with a float as two floats, so a number goes as a decimal where one holds it."""
+    if (number := Decimal(value) if type(value) is int else parameter.as_decimal(value)) is None:
+        return parameter.as_json(value)
+    precision, scale = decimal_size(number)
+    if precision <= MAX_PRECISION and scale <= MAX_SCALE:
+        return number
+    if type(value) is not float:
+        raise invalid(f"{parameter.name} has more digits than MySQL's numbers hold. Send it as text")
+    return value
+
+
+async def _transport(connection: Any) -> Transport:
+    """On an open connection, `connect` sends nothing and returns the protocol and the transport."""
+    transport: Transport = (await connection.connect())[1]
+    return transport
+
+
 async def _read(cursor: Any, table: Table, *, read_only: bool) -> None:
     table.start([column[0] for column in cursor.description or ()])
-    count, transport = 0, cursor.connection._transport
+    count, transport = 0, await _transport(cursor.connection)
     while cursor.description and (rows := await cursor.fetchmany(1000 if table.truncated else table.batch_rows)):
         count += len(rows)
         # asyncmy has no flow control, and would buffer all that the server sends while the rows are dealt with.

@@ -1,19 +1,23 @@
 """Runs statements on PostgreSQL. Each is prepared, so the protocol admits only one, and read through a cursor."""
 
-import re
 import ssl
-from collections.abc import Mapping, Sequence
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import asyncpg  # type: ignore[import-untyped]
-import msgspec
 
 from seamreach.connectors.sql.driver import failed, rejected
+from seamreach.connectors.sql.parameters import Parameter
 from seamreach.connectors.sql.pools import PooledServer
-from seamreach.connectors.sql.postgres_values import DECODERS, plain_rows
 from seamreach.connectors.sql.servers import TLS_OPTIONS, Login
 from seamreach.connectors.sql.statement import Statement
 from seamreach.connectors.sql.table import Table
+from seamreach.connectors.sql.values import duration
+from seamreach.core import exact_json
 from seamreach.core.store import postgres_tls
 from seamreach.reach.connector import Context
 from seamreach.reach.errors import ReachError
@@ -22,10 +26,19 @@ _SETTINGS = {"application_name": "seamreach", "standard_conforming_strings": "on
 _PASSING = ("08", "40", "53", "57", "58")  # classes of SQLSTATE: the connection, a deadlock, resources, a shutdown
 _BROKEN = ("28", "XX")  # the login, or the server itself
 _TEXT_OID = 25
+_TEXT_TYPES = ("text", "varchar", "bpchar", "name", "citext")
 _ROLLED_BACK = ("40001", "40P01")  # a conflict or a deadlock, which COMMIT can meet too
+_PLAIN = {
+    "bool", "int2", "int4", "int8", "float8", "numeric", "text", "varchar", "bpchar", "name", "uuid", "bytea", "json",
+    "jsonb", "date", "time", "timestamp", "timestamptz", "interval",
+}  # fmt: skip
+_MICROSECOND, _DAY = timedelta(microseconds=1), timedelta(days=1)
+_CYCLE_YEARS, _CYCLE = 400, timedelta(days=146_097)  # after which the calendar repeats
 
 
 class PostgresDriver(PooledServer[Any]):
+    """The driver for PostgreSQL, on asyncpg."""
+
     has_own_options = True
 
     async def run(
@@ -59,7 +72,7 @@ class PostgresDriver(PooledServer[Any]):
         cursor, count = await prepared.cursor(*arguments), 0
         while rows := await cursor.fetch(wanted := 1000 if table.truncated else table.batch_rows):
             count += len(rows)
-            more = await table.add(plain_rows(rows, attributes))
+            more = await table.add(_plain_rows(rows, attributes))
             if len(rows) < wanted or (read_only and not more):
                 break
         table.rows_affected = None if read_only else count
@@ -71,7 +84,7 @@ class PostgresDriver(PooledServer[Any]):
             str(url), user=login[0], password=login[1], ssl=tls, server_settings=_SETTINGS,
             statement_cache_size=0,
         )  # fmt: skip
-        for name, decoder in DECODERS.items():
+        for name, decoder in _DECODERS.items():
             await connection.set_type_codec(name, schema="pg_catalog", format="tuple", encoder=tuple, decoder=decoder)
         return connection
 
@@ -107,33 +120,98 @@ class PostgresDriver(PooledServer[Any]):
 
 async def _prepare(connection: Any, statement: Statement, values: Mapping[str, Any]) -> tuple[Any, list[Any]]:
     """JSON has no dates or decimals, so each value is bound as text, and the server converts it to its type."""
-    numbers: dict[tuple[str, bool], int] = {}
+    numbers: dict[tuple[str, int], int] = {}
+    uses: list[tuple[int, Parameter, Any]] = []
     types: Sequence[Any] = ()
 
-    def placeholder(name: str, rest: str) -> str:
-        tested = bool(re.match(r"\s+is\s+(not\s+)?null\b", rest, re.IGNORECASE))  # which says nothing of its type
-        number = numbers.setdefault((name, tested), len(numbers) + 1)
-        if tested or not types:
-            return f"${number}::text" if tested else f"${number}"
+    def bind(parameter: Parameter, value: Any) -> str:
+        # The uses of one value share a number, and so a type. IS NULL says nothing of the type, and stays apart.
+        is_tested = parameter.role == "null_tested"
+        number = numbers.setdefault((parameter.name, 0 if is_tested else id(value)), len(numbers) + 1)
+        if not types:
+            uses.append((number, parameter, value))
+        if is_tested or not types:
+            return f"${number}::text" if is_tested else f"${number}"
         kind = types[number - 1]
         array = "[]" if kind.name.endswith("[]") else ""
         parts = (part.replace('"', '""') for part in (kind.schema, kind.name.removesuffix("[]")))
-        text = f"text{array}" if isinstance(values[name], list) else "text"
+        text = f"text{array}" if isinstance(value, list) else "text"
         return '(${}::{}::"{}"."{}"{})'.format(number, text, *parts, array)
 
-    prepared = await connection.prepare(statement.render(placeholder))
+    prepared = await connection.prepare(statement.render(values, bind))
     types = prepared.get_parameters()
-    arguments = [
-        _as_text(values[name], array=kind.name.endswith("[]")) for (name, _), kind in zip(numbers, types, strict=True)
-    ]
+    arguments: list[Any] = [None] * len(types)
+    for number, parameter, value in uses:
+        arguments[number - 1] = _as_text(parameter, value, types[number - 1].name)
     if any(kind.oid != _TEXT_OID for kind in types):
-        prepared = await connection.prepare(statement.render(placeholder))
+        prepared = await connection.prepare(statement.render(values, bind))
     return prepared, arguments
 
 
-def _as_text(value: Any, *, array: bool) -> Any:
-    if array and isinstance(value, list):
-        return [_as_text(item, array=True) for item in value]
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return value if isinstance(value, str | None) else msgspec.json.encode(value).decode()
+def _as_text(parameter: Parameter, value: Any, kind: str) -> Any:
+    if kind.endswith("[]") and isinstance(value, list):
+        return [_as_text(parameter, item, kind) for item in value]
+    if kind.removesuffix("[]") in _TEXT_TYPES:  # the other types refuse a list or a map that they cannot mean
+        value = parameter.as_json(value)
+    if isinstance(value, float) and (number := Decimal(str(value))) == int(number):
+        value = int(number)
+    return value if isinstance(value, str | None) else exact_json.encode(value).decode()
+
+
+def _plain_rows(rows: Sequence[Sequence[Any]], attributes: Sequence[Any]) -> Sequence[Sequence[Any]]:
+    """Replaces the values that asyncpg would change, or give as classes of its own."""
+    kinds = [attribute.type.name.removesuffix("[]") for attribute in attributes]
+    if _PLAIN.issuperset(kinds):
+        return rows
+    return [[_plain(value, kind) for value, kind in zip(row, kinds, strict=True)] for row in rows]
+
+
+def _plain(value: Any, kind: str = "") -> Any:
+    if isinstance(value, list | tuple | asyncpg.Path):
+        return [_plain(item, kind) for item in value]
+    if isinstance(value, asyncpg.Record):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, asyncpg.Range):
+        return {name: getattr(value, name) for name in ("lower", "upper", "lower_inc", "upper_inc", "isempty")}
+    if isinstance(value, asyncpg.BitString):
+        return value.as_string().replace(" ", "")
+    if value is not None and kind == "char":  # the catalogue's one-letter codes
+        return value.decode("latin-1").strip("\0")
+    return _shortest(value) if value and kind == "float4" else value
+
+
+def _shortest(real: float) -> float:
+    """A 4-byte float with the digits that the server shows: 0.1, and not 0.10000000149."""
+    candidates = (float(f"{real:.{digits}g}") for digits in (6, 7, 8))
+    return next((each for each in candidates if struct.pack("f", each) == struct.pack("f", real)), real)
+
+
+def _moment(epoch: date, unit: timedelta, infinity: int, parts: tuple[int]) -> str:
+    """PostgreSQL has years before 1 and after 9999, which Python lacks."""
+    if abs(parts[0]) >= infinity:
+        return "Infinity" if parts[0] > 0 else "-Infinity"
+    cycles, rest = divmod(parts[0], _CYCLE // unit)
+    moment = epoch + unit * rest
+    year = moment.year + cycles * _CYCLE_YEARS
+    return (f"{year:04}" if 0 <= year <= 9999 else f"{year:+05}") + moment.isoformat()[4:]
+
+
+def _time(parts: tuple[int]) -> str | time:
+    since_midnight = _MICROSECOND * parts[0]
+    return "24:00:00" if since_midnight == _DAY else (datetime.min + since_midnight).time()
+
+
+def _interval(parts: tuple[int, int, int]) -> str:
+    if abs(parts[2]) >= 2**63 - 1:
+        return "Infinity" if parts[2] > 0 else "-Infinity"
+    return duration(*parts)
+
+
+# asyncpg would count a month as 30 days, and give infinity as the year 9999.
+_DECODERS: dict[str, Callable[[Any], Any]] = {
+    "date": partial(_moment, date(2000, 1, 1), _DAY, 2**31 - 1),
+    "timestamp": partial(_moment, datetime(2000, 1, 1), _MICROSECOND, 2**63 - 1),
+    "timestamptz": partial(_moment, datetime(2000, 1, 1, tzinfo=UTC), _MICROSECOND, 2**63 - 1),
+    "time": _time,
+    "interval": _interval,
+}

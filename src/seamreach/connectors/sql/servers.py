@@ -31,6 +31,8 @@ _logger = logging.getLogger("seamreach.reach")
 
 
 class Server:
+    """The base of the drivers that reach their database over a network."""
+
     has_own_options = False
     """Whether the URL may hold options for the driver."""
 

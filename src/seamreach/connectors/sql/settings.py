@@ -12,11 +12,15 @@ from seamreach.reach.settings import ActionSettings, ConnectorSettings, Positive
 
 
 class TableSettings(Section, frozen=True, kw_only=True):
+    """Patterns for the tables that a free query may and may not read."""
+
     allow: list[str] = field(default_factory=lambda: ["*"])
     deny: list[str] = field(default_factory=list)
 
 
 class SqlActionSettings(ActionSettings, frozen=True, kw_only=True):
+    """One action: a named statement or a free query, with its limits and rules."""
+
     query: str | None = None
     free_query: bool = False
     max_rows: Positive | None = None
@@ -44,6 +48,8 @@ class SqlActionSettings(ActionSettings, frozen=True, kw_only=True):
 
 
 class SqlSettings(ConnectorSettings, frozen=True, kw_only=True):
+    """The connector's database, its actions, and the rules that hold for all of them."""
+
     url: str
     tables: TableSettings | None = None
     sensitive: SensitiveSettings = field(default_factory=SensitiveSettings)

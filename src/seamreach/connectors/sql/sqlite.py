@@ -1,21 +1,24 @@
 """Runs statements on a SQLite file, each on its own connection and off the event loop."""
 
 import asyncio
+import re
 import sqlite3
 import threading
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
 from seamreach.connectors.sql.driver import failed, rejected
+from seamreach.connectors.sql.parameters import Parameter, invalid
 from seamreach.connectors.sql.statement import Statement
 from seamreach.connectors.sql.table import Table
-from seamreach.connectors.sql.values import as_parameter
+from seamreach.connectors.sql.values import text_or_bytes
 from seamreach.core.errors import ConfigError
+from seamreach.core.exact_json import ExactFloat
 from seamreach.reach.connector import BaseConnector, Context
 from seamreach.reach.errors import ReachError
 from seamreach.reach.identities.identity import Identity
@@ -30,6 +33,8 @@ _REFUSALS = (
 )  # fmt: skip
 _DESCRIBING = {"table_info", "table_xinfo", "table_list", "index_list", "index_info", "index_xinfo", "foreign_key_list"}
 _ASKING = {"user_version", "schema_version", "data_version", "page_count", "page_size", "encoding", "compile_options"}
+
+Bound = list[tuple[Parameter, Any]]
 
 
 class _Job:
@@ -67,6 +72,8 @@ class _Job:
 
 
 class SqliteDriver:
+    """The driver for a SQLite file, with a pool of threads of its own."""
+
     def __init__(self, url: str, connector: BaseConnector) -> None:
         self._name = connector.name
         place = (*connector.path, "url")
@@ -85,8 +92,13 @@ class SqliteDriver:
     ) -> None:
         context.may_have_run = False
         job = _Job(context)
-        bound = {name: _bindable(name, value) for name, value in values.items()}
-        work = partial(self._run, statement.text, bound, table, job, read_only=read_only)
+        bound: Bound = []
+
+        def bind(parameter: Parameter, value: Any) -> str:
+            bound.append((parameter, _bindable(parameter, value)))
+            return "?"
+
+        work = partial(self._run, statement.render(values, bind), bound, table, job, read_only=read_only)
         try:
             context.may_have_run = read_only
             await asyncio.wrap_future(self._threads.submit(work))
@@ -105,15 +117,16 @@ class SqliteDriver:
     async def aclose(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def _run(self, query: str, values: Mapping[str, Any], table: Table, job: _Job, *, read_only: bool) -> None:
+    def _run(self, query: str, bound: Bound, table: Table, job: _Job, *, read_only: bool) -> None:
         uri, wait_s = f"{self._file.as_uri()}?mode={'ro' if read_only else 'rw'}", job.context.remaining_s
         with self._in_turn(), closing(sqlite3.connect(uri, uri=True, timeout=wait_s, isolation_level=None)) as database:
-            database.text_factory = lambda text: text.decode(errors="replace")
+            database.text_factory = text_or_bytes
             database.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)  # ATTACH and VACUUM INTO would open other files
             database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
             database.set_progress_handler(job.is_cancelled, STEPS_BETWEEN_CHECKS)
             database.execute("PRAGMA query_only = ON" if read_only else "PRAGMA foreign_keys = ON")
             database.execute("BEGIN" if read_only else "BEGIN IMMEDIATE")
+            values = _with_long_floats_as_text(database, query, bound)
             if read_only:
                 database.set_authorizer(_no_settings)
             with closing(database.execute(query, values)) as cursor:
@@ -162,7 +175,29 @@ def _no_settings(operation: int, name: str | None, argument: str | None, *_: str
     return sqlite3.SQLITE_OK if harmless else sqlite3.SQLITE_DENY
 
 
-def _bindable(name: str, value: Any) -> Any:
+def _with_long_floats_as_text(database: sqlite3.Connection, query: str, bound: Bound) -> list[Any]:
+    """SQLite rounds a float to 15 digits for a text column, so a longer float that is meant for one goes as text."""
+
+    @cache
+    def is_text(column: str | int | None) -> bool:
+        columns = database.execute(
+            "SELECT t.name, c.type FROM sqlite_master t, pragma_table_info(t.name) c "
+            "WHERE t.type = 'table' AND instr(lower(?), lower(t.name)) AND ? IN (lower(c.name), c.cid)",
+            (query, column),
+        )
+        kinds = [kind for table, kind in columns if re.search(rf"(?i)(?<!\w){re.escape(table)}(?!\w)", query)]
+        return bool(kinds) and all(re.search("(?i)char|clob|text", kind) for kind in kinds)
+
+    return [
+        repr(value) if type(value) is float and float(f"{value:.15g}") != value and is_text(parameter.column) else value
+        for parameter, value in bound
+    ]
+
+
+def _bindable(parameter: Parameter, value: Any) -> Any:
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
-        raise ReachError("invalid_params", f"{name} does not fit in a 64-bit integer. Send it as text.")
-    return as_parameter(value)
+        raise invalid(f"{parameter.name} does not fit in a 64-bit integer. Send it as text")
+    if isinstance(value, ExactFloat):
+        # SQLite has no decimals, so only text keeps the digits. But it sorts all text after all numbers.
+        return float(value) if parameter.role == "ordered" else str(value)
+    return parameter.as_json(value)

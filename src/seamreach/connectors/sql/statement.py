@@ -1,10 +1,12 @@
 """One SQL statement, read just far enough to find its end and its parameters. It needs no parser."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
+from typing import Any
 
 from seamreach.connectors.sql.dialects import CLICKHOUSE, MYSQL, POSTGRES, SQLITE, Dialect
+from seamreach.connectors.sql.parameters import MAX_LIST_VALUES, InList, Outline, Parameter, invalid
 from seamreach.reach.errors import ReachError
 
 _READS = {"select", "with", "values", "table", "from", "show", "describe", "desc", "explain", "exists", "pragma"}
@@ -36,19 +38,42 @@ class Statement:
         self.verb = next((token[0].lower() for token in code if token[0] != "("), "")
         self.gives_rows = self.verb in _READS or any(token[0].lower() == "returning" for token in code)
         self.text = text[: code[-1].end()]
-        self._parameters = [token for token in code if binds and token.lastgroup == "parameter"]
-        self.names = list(dict.fromkeys(token[0][1:] for token in self._parameters))
+        self._parameters: dict[int, Parameter] = {}
+        self._lists: dict[int, InList] = {}
+        if binds:
+            self._find_parameters()
+        self.names = list(dict.fromkeys(parameter.name for parameter in self._parameters.values()))
+        self.list_widths = {self._parameters[position].name: each.width for position, each in self._lists.items()}
+        """The parameters that stand inside IN, each with the number of columns that it is compared with."""
         foreign = {SQLITE: r"\?|[@$]\w*", MYSQL: r"\?", POSTGRES: r"\$\d+"}.get(dialect)
         if binds and foreign and any(re.fullmatch(foreign, token[0]) for token in code):
             raise ValueError("write each parameter as :name.")
 
-    def render(self, placeholder: Callable[[str, str], str]) -> str:
-        """The text in the driver's own style. `placeholder` gets each parameter's name, and the text after it."""
-        pieces, position = [], 0
-        for token in self._parameters:
-            pieces += [self.text[position : token.start()], placeholder(token[0][1:], self.text[token.end() :])]
-            position = token.end()
-        return "".join(pieces) + self.text[position:]
+    def render(self, values: Mapping[str, Any], bind: Callable[[Parameter, Any], str]) -> str:
+        """The text in the driver's own style. `bind` gets each value in order, and returns a placeholder for it.
+
+        A list inside IN gives one value for each of its items.
+        """
+        given: dict[int, Any] = {position: values.get(each.name) for position, each in self._parameters.items()}
+        lists = {position: given[position] for position in self._lists if isinstance(given[position], list)}
+        if sum(len(items) * self._lists[position].width for position, items in lists.items()) > MAX_LIST_VALUES:
+            raise invalid(f"The lists inside IN hold over {MAX_LIST_VALUES:,} values. Split them over several calls")
+        empty = {position for position, items in lists.items() if not items}
+        edits = self._without(empty)
+        for position, parameter in self._parameters.items():
+            if position in empty:
+                continue
+            within, value = self._lists.get(position), given[position]
+            if within and position in lists and not self._takes_array(within, value):
+                text = within.expand(parameter, value, bind)
+            else:
+                text = bind(parameter, value)
+            edits[position] = f"({text})" if within and within.end == position else text
+        pieces, done = [], 0
+        for position, text in sorted(edits.items()):
+            pieces += [self.text[done : self._code[position].start()], text]
+            done = self._code[position].end()
+        return "".join(pieces) + self.text[done:]
 
     def check_free(self) -> None:
         """The database holds a free query to reading. This refuses the little that a read-only session still allows."""
@@ -64,6 +89,32 @@ class Statement:
             if self.dialect is POSTGRES and self.text[token.start() : token.start() + 3].lower() == 'u&"':
                 raise refusal("read_only", 'Write each name as it is, without U&"…" escapes.')
 
+    def _find_parameters(self) -> None:
+        outline = Outline([token[0] for token in self._code])
+        for position, token in enumerate(self._code):
+            if token.lastgroup == "parameter":
+                self._parameters[position] = outline.parameter(token[0][1:], position)
+                if within := outline.in_list(position):
+                    self._lists[position] = within
+
+    def _without(self, empty: set[int]) -> dict[int, str]:
+        """New text for some tokens, which takes the empty lists at these positions out of their INs."""
+        edits = dict.fromkeys(empty, "")
+        for position in empty:
+            within = self._lists[position]
+            if kept := [member for member in within.members if member not in empty]:
+                edits[position + 1 if position < kept[0] else position - 1] = ""  # its comma
+            else:
+                edits |= dict.fromkeys(range(within.start, within.end + 1), "")
+                form = self.dialect.in_nothing[self._code[within.start][0].lower() == "not"]
+                edits[within.start] = form.format(nulls=", ".join(["null"] * within.width))
+        return edits
+
+    def _takes_array(self, within: InList, items: list[Any]) -> bool:
+        """A ClickHouse server takes only 1,000 parameters, so a list of one type that is alone goes as one array."""
+        is_alone = self.dialect is CLICKHOUSE and len(within.members) == within.width == 1
+        return is_alone and self._code[within.end][0] != "]" and set(map(type, items)) in ({str}, {int})
+
 
 def refusal(rule: str, message: str) -> ReachError:
     return ReachError("policy_violation", message, details={"rule": rule})
@@ -76,7 +127,7 @@ def _pattern(dialect: Dialect) -> re.Pattern[str]:
         "quoted": dialect.quoted,
         "parameter": r"(?<![:\w]):[^\W\d]\w*",  # and not a cast, or the end of a slice
         "word": r"[\w$\x80-\U0010ffff]+",
-        "sign": r"\S",
+        "sign": r"->>?|::|[<>=!]+|\S",
     }
     return re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in kinds.items()), re.DOTALL)
 

@@ -7,8 +7,6 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
-import msgspec
-
 MAX_EXACT_INTEGER = 2**53
 
 
@@ -34,9 +32,18 @@ def duration(months: int, days: int, microseconds: int) -> str:
     return f"P{calendar}" + (f"T{seconds}S" if microseconds or not calendar else "")
 
 
-def as_parameter(value: Any) -> Any:
-    """A list or a map is bound as JSON text."""
-    return msgspec.json.encode(value).decode() if isinstance(value, dict | list) else value
+def decimal_size(number: Decimal) -> tuple[int, int]:
+    """The precision and the scale of the smallest DECIMAL type that holds `number`."""
+    whole, _, fraction = f"{number.copy_abs():f}".partition(".")
+    return len(whole) + len(fraction), len(fraction)
+
+
+def text_or_bytes(data: bytes) -> str | bytes:
+    """For a database whose text can hold any bytes."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data
 
 
 def _encode_column(values: Sequence[Any]) -> Iterable[Any]:

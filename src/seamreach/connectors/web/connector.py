@@ -27,6 +27,8 @@ _WHERE = {
 
 
 class WebSettings(ConnectorSettings, frozen=True, kw_only=True):
+    """The keys of a connector of `type: web`."""
+
     max_concurrency: Positive = 32
     # A few dead sites say nothing about the rest of the web.
     breaker: BreakerSettings = msgspec.field(
@@ -54,6 +56,8 @@ class WebSettings(ConnectorSettings, frozen=True, kw_only=True):
 
 
 class WebConnector(BaseConnector):
+    """The connector of `type: web`, with one action for feeds and one for pages."""
+
     Settings = WebSettings
     settings: WebSettings
 

@@ -17,6 +17,8 @@ _TEXT_TYPES = ("text/", "xml", "json", "application/octet-stream")  # the last a
 
 @dataclass(frozen=True, slots=True)
 class Download:
+    """A fetched document, with the URL that it had after redirects."""
+
     url: str
     content_type: str
     charset: str | None

@@ -14,6 +14,8 @@ _FORMULA = re.compile(r"(?!-\d+(?:\.\d+)?\Z)(?:[\t\r\n]|[\s\x00\ufeff]*[=+\-@＝
 
 
 class Format(Protocol):
+    """A file format for rows: a header, and then one line for each row."""
+
     header: bytes
 
     def __init__(self, columns: Sequence[str]) -> None: ...
@@ -32,6 +34,8 @@ class Csv:
 
 
 class JsonLines:
+    """One JSON object for each row. A repeated column name gets a suffix."""
+
     header = b""
 
     def __init__(self, columns: Sequence[str]) -> None:
