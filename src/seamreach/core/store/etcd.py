@@ -14,6 +14,7 @@ import msgspec
 
 from seamreach.core.errors import ConfigError, SeamreachError
 from seamreach.core.net import HttpClient, Response, base_url, read_at_most
+from seamreach.core.net.tls import client_tls
 from seamreach.core.store.board import Board, Entry
 from seamreach.core.store.interface import ReadSecret, StoreError
 from seamreach.core.store.settings import EtcdSettings
@@ -27,6 +28,8 @@ _PATH = ("cluster", "etcd")
 
 
 class EtcdBoard(Board):
+    """The state that a cluster's nodes share, kept in etcd. A failed request moves on to the next endpoint."""
+
     def __init__(self, settings: EtcdSettings, folder: Path, read_password: ReadSecret | None) -> None:
         super().__init__()
         self._urls = [base_url(url, _PATH) for url in settings.endpoints]
@@ -143,9 +146,6 @@ def _tls(settings: EtcdSettings, folder: Path) -> ssl.SSLContext | None:
     if not (settings.ca_file or settings.cert_file):
         return None
     try:
-        context = ssl.create_default_context(cafile=settings.ca_file and folder / settings.ca_file)
-        if settings.cert_file:
-            context.load_cert_chain(folder / settings.cert_file, settings.key_file and folder / settings.key_file)
+        return client_tls(settings.ca_file, settings.cert_file, settings.key_file, folder=folder)
     except OSError as error:
         raise ConfigError(f"ca_file, cert_file and key_file must be PEM files: {error.strerror}.", _PATH) from None
-    return context

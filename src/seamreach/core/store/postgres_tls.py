@@ -6,6 +6,7 @@ import ssl
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from seamreach.core.config.hosts import is_local
+from seamreach.core.net.tls import client_tls
 
 _PORT = re.compile(r":\d*\Z")
 
@@ -23,13 +24,13 @@ def needs_verifying(url: str) -> bool:
 def verifying(url: str, *, ca_file: str | None = None) -> ssl.SSLContext:
     """Given a context, asyncpg ignores the URL's certificates. So this has them. Raises `OSError`."""
     roots = ca_file or _option(url, "sslrootcert")
-    context = ssl.create_default_context(cafile=None if roots == "system" else roots)
-    if revoked := _option(url, "sslcrl"):
-        context.load_verify_locations(revoked)
-        context.verify_flags |= ssl.VERIFY_CRL_CHECK_CHAIN
-    if certificate := _option(url, "sslcert"):
-        context.load_cert_chain(certificate, _option(url, "sslkey"), _option(url, "sslpassword") or "")
-    return context
+    return client_tls(
+        None if roots == "system" else roots,
+        _option(url, "sslcert"),
+        _option(url, "sslkey"),
+        key_password=_option(url, "sslpassword"),
+        crl_file=_option(url, "sslcrl"),
+    )
 
 
 def _option(url: str, name: str) -> str | None:
