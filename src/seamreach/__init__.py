@@ -12,6 +12,7 @@ _EXPORTS = {
     "agent.run": ["RunFailed", "RunResult"],
     "agent.sessions": ["FileSessions", "SessionConflict", "SessionError", "SessionStore", "SqlSessions"],
     "core.errors": ["ConfigError", "SeamreachError"],
+    "core.net": ["HttpClient", "NetworkError", "Response", "Transport"],
     "llm.chunks": ["BlockDelta", "BlockEnd", "BlockStart", "Failure", "Finish", "ModelError", "StreamChunk", "Usage"],
     "llm.interceptors.guard": ["OutputGuard"],
     "llm.messages": [

@@ -13,6 +13,10 @@ from seamreach.agent.sessions import SessionStore as SessionStore
 from seamreach.agent.sessions import SqlSessions as SqlSessions
 from seamreach.core.errors import ConfigError as ConfigError
 from seamreach.core.errors import SeamreachError as SeamreachError
+from seamreach.core.net import HttpClient as HttpClient
+from seamreach.core.net import NetworkError as NetworkError
+from seamreach.core.net import Response as Response
+from seamreach.core.net import Transport as Transport
 from seamreach.llm.chunks import BlockDelta as BlockDelta
 from seamreach.llm.chunks import BlockEnd as BlockEnd
 from seamreach.llm.chunks import BlockStart as BlockStart
