@@ -14,6 +14,7 @@ from seamreach.connectors.mail.message import compose
 from seamreach.connectors.mail.settings import MailSettings
 from seamreach.connectors.ready_made import adjusted
 from seamreach.core.errors import ConfigError
+from seamreach.core.net.tls import client_tls
 from seamreach.core.secrets import SecretError
 from seamreach.reach.connector import BaseConnector, Context, Declarations
 from seamreach.reach.errors import ReachError
@@ -38,8 +39,9 @@ class MailConnector(BaseConnector):
             key = "allowed_domains"
             self._domains = Domains(settings.allowed_domains)
             key = "ca_file"
-            ca_file = resources.folder / settings.ca_file if settings.ca_file else None
-            self._tls = None if settings.connection[0] == "none" else ssl.create_default_context(cafile=ca_file)
+            self._tls = (
+                None if settings.connection[0] == "none" else client_tls(settings.ca_file, folder=resources.folder)
+            )
         except (ValueError, OSError) as error:
             raise ConfigError(f"{error}.", (*self.path, key)) from None
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from yarl import URL
 
 from seamreach.connectors.mcp.numbers import exact_result, with_exact_arguments
-from seamreach.core.net import HttpClient, NetworkError, Response, retry_after_ms
+from seamreach.core.net import NetworkError, Response, retry_after_ms
 from seamreach.core.secrets import SecretError
 from seamreach.llm.wire.sse import SseFramer
 from seamreach.reach.identities.identity import Identity
@@ -109,14 +109,13 @@ class _Transport(httpx2.AsyncBaseTransport):
             return httpx2.Response(401)
         max_bytes = math.inf if response.content_type == "text/event-stream" else self.max_bytes  # the SDK caps events
         kept = [pair for pair in response.headers.items() if pair[0].lower() not in _FRAMING and pair[1].isascii()]
-        stream = _Body(response, client, max_bytes, asking if asking and not asking.handshake else Exchange())
+        stream = _Body(response, max_bytes, asking if asking and not asking.handshake else Exchange())
         return httpx2.Response(response.status, headers=kept, stream=stream)
 
 
 @dataclass
 class _Body(httpx2.AsyncByteStream):
     response: Response
-    client: HttpClient
     max_bytes: float
     exchange: Exchange
 
@@ -137,4 +136,4 @@ class _Body(httpx2.AsyncByteStream):
             self.exchange.latest = [b"".join(pieces)]
 
     async def aclose(self) -> None:
-        self.client.close_soon(self.response, LINGER_S)
+        self.response.close_soon(LINGER_S)

@@ -13,6 +13,7 @@ from seamreach.connectors.logins import require_logins
 from seamreach.connectors.sql.driver import failed
 from seamreach.core.config.hosts import is_local
 from seamreach.core.errors import ConfigError
+from seamreach.core.net.tls import client_tls
 from seamreach.core.secrets import SecretError
 from seamreach.reach.connector import BaseConnector
 from seamreach.reach.errors import ReachError
@@ -90,7 +91,7 @@ class Server:
         return not is_local(self.url.host or "localhost")
 
     def verifying(self) -> ssl.SSLContext:
-        return ssl.create_default_context(cafile=self.authority)
+        return client_tls(self.authority)
 
     def _choose_tls(self) -> ssl.SSLContext | None:
         """Unless the URL says otherwise, no password leaves this machine before the server has proved who it is."""

@@ -9,7 +9,6 @@ from inspect import iscoroutinefunction
 from time import monotonic
 from typing import Any
 
-from seamreach.core.alarms import TimeLimit
 from seamreach.core.secrets.logs import log_subject
 from seamreach.governance.audit import Attempt
 from seamreach.governance.limits.backoff import JITTER, backoff_s
@@ -85,14 +84,14 @@ class _Attempts:
             call.request_id, self._caller, call.record.trace_id, call.context.user_stamp, call.identity,
             call.deadline, instance.name,
         )  # fmt: skip
-        outcome, timeout, call.fault = "ok", TimeLimit(call.deadline - started), None
+        outcome, timeout, call.fault = "ok", asyncio.timeout(call.deadline - started), None
         instance.running += 1
         subject = log_subject.set(self._path)
         try:
-            with timeout:
+            async with timeout:
                 result = await self._invoke(action.name, call.params, context)
         except Exception as cause:
-            error = _late(action, call) if timeout.expired else _failure(action, cause)
+            error = _late(action, call) if timeout.expired() else _failure(action, cause)
             error.upstream_status = context.upstream_status = error.upstream_status or context.upstream_status
             if fault := _fault(error, context):
                 call.fault, self._reached(context, instance).failed_at = fault, monotonic()
