@@ -62,7 +62,7 @@ class ResultReader:
                 raise self._failed("it is too large to be judged")
             return OVERSIZED
         if not body:
-            if is_json and self._is_read and not self._is_head and response.status == 200 and _ends_by_close(response):
+            if is_json and self._is_read and not self._is_head and response.status == 200 and response.ended_by_close:
                 return self._cut_short()
             return _page([], Following()) if self._pager else None
         if not may_parse and "Content-Type" not in response.headers:
@@ -75,7 +75,7 @@ class ResultReader:
             except (SelectionError, RecursionError):
                 return self._withheld()
         text = _as_text(response, body)
-        if (may_parse or _ends_by_close(response)) and _is_unfinished_json(text, is_json):
+        if (may_parse or response.ended_by_close) and _is_unfinished_json(text, is_json):
             return self._cut_short()
         if self._success or self._pager:
             raise self._failed("it is not JSON")
@@ -215,11 +215,6 @@ def _as_text(response: Response, body: bytes) -> str:
         return body.decode(response.charset or "utf-8-sig", errors="replace")
     except (LookupError, ValueError):
         return body.decode(errors="replace")
-
-
-def _ends_by_close(response: Response) -> bool:
-    """Whether only the connection's end marks the body's end, so that HTTP cannot tell a cut body from a whole one."""
-    return "Content-Length" not in response.headers and "Transfer-Encoding" not in response.headers
 
 
 def _is_unfinished_json(text: str, is_json: bool) -> bool:

@@ -77,6 +77,4 @@ async def _read(response: Response, url: URL, max_bytes: int) -> Download:
     body, whole = await read_at_most(response, max_bytes)
     if not whole:
         raise ReachError("too_large", f"That address holds over {max_bytes} bytes, the connector's max_download_bytes.")
-    is_framed = status == 204 or "Content-Length" in response.headers or "Transfer-Encoding" in response.headers
-    is_framed = is_framed or "gzip" in response.headers.get("Content-Encoding", "")
-    return Download(str(url), response.content_type, response.charset, body, is_framed)
+    return Download(str(url), response.content_type, response.charset, body, not response.ended_by_close)
