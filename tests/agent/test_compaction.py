@@ -1,7 +1,7 @@
 import pytest
 
 from seamreach import Message, ModelError, Usage
-from seamreach.llm.estimate import estimate_tokens
+from seamreach.llm.request import estimate_tokens
 from seamreach.testing import Call, Fail, Say
 
 WINDOW = 2000

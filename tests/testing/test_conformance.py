@@ -8,7 +8,7 @@ import pytest
 
 from seamreach import Message, Seam
 from seamreach.llm.chunks import BlockDelta, Failure, Finish, ModelError
-from seamreach.llm.interceptors.guard import OutputGuard
+from seamreach.llm.guard import OutputGuard
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.wire import find_protocol
 from seamreach.llm.wire.openai_chat.response import ChatDecoder

@@ -15,9 +15,8 @@ from seamreach.agent.journal import Journal
 from seamreach.agent.run import AbortSignal
 from seamreach.agent.tools import log
 from seamreach.llm.chunks import ModelError
-from seamreach.llm.estimate import estimate_tokens, text_tokens
 from seamreach.llm.messages import ContentBlock, Message, Text, ToolCall, ToolResult
-from seamreach.llm.request import ChatRequest
+from seamreach.llm.request import ChatRequest, estimate_tokens, text_tokens
 from seamreach.llm.stream import ChatModel, Stream
 
 START_SHARE = 0.8

@@ -15,7 +15,7 @@ from seamreach.agent.tools import CallContext, bad_arguments, parse_arguments
 from seamreach.core.errors import SeamreachError
 from seamreach.core.schema import python_types
 from seamreach.core.schema.validation import SchemaError, Validator
-from seamreach.llm.fitting.names import PORTABLE_NAME
+from seamreach.llm.dialect import PORTABLE_NAME
 from seamreach.llm.messages import ToolCall
 from seamreach.llm.request import Tool
 

@@ -10,7 +10,7 @@ from seamreach.agent.entries import Turn
 from seamreach.agent.events import Done, Events
 from seamreach.core.errors import SeamreachError
 from seamreach.llm.chunks import Failure, Finish, ModelError
-from seamreach.llm.reply import OutputError
+from seamreach.llm.stream import OutputError
 
 T = TypeVar("T")
 

@@ -20,9 +20,8 @@ from seamreach.core.errors import SeamreachError
 from seamreach.core.schema.python_types import replace_surrogates
 from seamreach.llm.chunks import Failure, Finish, ModelError, Usage
 from seamreach.llm.messages import Message, ToolCall
-from seamreach.llm.reply import OutputError, Reply
 from seamreach.llm.request import ChatRequest
-from seamreach.llm.stream import ChatModel, Stream
+from seamreach.llm.stream import ChatModel, OutputError, Reply, Stream
 
 MAX_OVERFLOWS = 5
 """How often one step may overflow the window. Each overflow is followed by a compaction that aims lower."""

@@ -14,7 +14,7 @@ from seamreach.cli.options import ConfigOption, JsonOption, ModelOption, SystemO
 from seamreach.core.errors import SeamreachError
 
 if TYPE_CHECKING:
-    from seamreach.llm.reply import Reply
+    from seamreach.llm.stream import Reply
 
 PIPE_WAIT_S = 2
 

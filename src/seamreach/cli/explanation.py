@@ -8,7 +8,7 @@ import msgspec
 from seamreach.cli.terminal import print_json, say
 from seamreach.core import exact_json
 from seamreach.core.errors import SeamreachError
-from seamreach.llm.explain import Explanation
+from seamreach.llm.outbound import Explanation
 from seamreach.runtime.seam import Seam
 
 

@@ -2,32 +2,35 @@
 
 import asyncio
 import math
+from collections.abc import Callable
 from functools import partial
 
-from seamreach.core.alarms import TimeLimit
+import msgspec
+
+from seamreach.core.alarms import Alarm, TimeLimit
 from seamreach.core.errors import SeamreachError
 from seamreach.core.net import HttpClient, NetworkError, Response, is_header_value, read_at_most
 from seamreach.core.secrets import Redactor
 from seamreach.llm.chunks import Batch, Failure, Finish, ModelError, Usage
-from seamreach.llm.draft import Draft
 from seamreach.llm.messages import ReplayState
+from seamreach.llm.operation import CLOCK_SLACK_S, PAST_DEADLINE
 from seamreach.llm.outbound import prepare
 from seamreach.llm.pricing import Charges, Pricing
 from seamreach.llm.progress import Attempt, Progress
+from seamreach.llm.provider_request import ProviderRequest
 from seamreach.llm.providers import Target
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches
-from seamreach.llm.watchdog import Watchdog
 from seamreach.llm.wire.decoder import CUT, Decoder
 
 ERROR_BODY_BYTES = 256 * 1024
 AFTER_ANSWER_S = 2.0
 """How long a complete answer's usage, and then the end of its body, are waited for."""
-CLOCK_SLACK_S = 0.01
-PAST_DEADLINE = "the request's deadline passed. To allow longer, raise its deadline_ms, or recovery.deadline_ms."
 
 
 class HttpAdapter:
+    """Makes one chat attempt on a provider: it sends the request, and feeds the answer's bytes to a decoder."""
+
     def __init__(self, http: HttpClient, redactor: Redactor) -> None:
         self._http = http
         self.redactor = redactor
@@ -35,17 +38,17 @@ class HttpAdapter:
     async def attempt(self, request: ChatRequest, target: Target, allowed_s: float, progress: Progress) -> Batches:
         settings, loop = target.provider.settings, asyncio.get_running_loop()
         now, idle_s = loop.time, settings.idle_timeout_ms / 1000
-        draft, limit = None, now() + allowed_s
+        prepared, limit = None, now() + allowed_s
         try:
-            draft = prepare(request, target)
+            prepared = prepare(request, target)
             first_output_by = now() + settings.first_output_timeout_ms / 1000
-            response = await self._send(draft, target, first_output_by, limit)
+            response = await self._send(prepared, target, first_output_by, limit)
         except ModelError as error:
-            yield self._complete_finish([Finish("error", failure=error.failure)], request, draft, target)
+            yield self._complete_finish([Finish("error", failure=error.failure)], request, prepared, target)
             return
 
-        decoder = _decoder(draft, target, response)
-        progress.attempt = Attempt(target.name, target.protocol.name, tuple(draft.notices))
+        decoder = _decoder(prepared, target, response)
+        progress.attempt = Attempt(target.name, target.protocol.name, tuple(prepared.notices))
         progress.open_answer = _HttpAnswer(decoder, target.pricing)
         watchdog = Watchdog(first_output_by, idle_s, response.close, limit=limit)
         events, started = 0, False
@@ -74,18 +77,18 @@ class HttpAdapter:
             else:
                 response.close()
         progress.is_cut = decoder.is_cut
-        yield self._complete_finish(batch, request, draft, target, decoder.charges())
+        yield self._complete_finish(batch, request, prepared, target, decoder.charges())
 
-    async def _send(self, draft: Draft, target: Target, deadline: float, limit: float) -> Response:
+    async def _send(self, prepared: ProviderRequest, target: Target, deadline: float, limit: float) -> Response:
         provider = target.provider
-        headers = await wire_headers(draft, target)
+        headers = await wire_headers(prepared, target)
         try:
             with TimeLimit(min(deadline, limit) - asyncio.get_running_loop().time()):
                 response = await self._http.send(
                     "POST",
                     target.url,
                     headers=headers,
-                    body=draft.body,
+                    body=prepared.body,
                     connect_timeout_s=provider.settings.connect_timeout_ms / 1000,
                     tls=provider.tls,
                 )
@@ -99,12 +102,17 @@ class HttpAdapter:
             raise ModelError(_timeout(target, limit, started=False)) from None
 
     def _complete_finish(
-        self, batch: Batch, request: ChatRequest, draft: Draft | None, target: Target, charges: Charges | None = None
+        self,
+        batch: Batch,
+        request: ChatRequest,
+        prepared: ProviderRequest | None,
+        target: Target,
+        charges: Charges | None = None,
     ) -> Batch:
         """Completes the last batch with what only the adapter knows."""
         finish = batch[-1]
         assert isinstance(finish, Finish)
-        finish.model, finish.notices = target.name, draft.notices if draft else []
+        finish.model, finish.notices = target.name, prepared.notices if prepared else []
         if len(batch) > 1 and isinstance(usage := batch[-2], Usage):
             usage.cost_usd = target.pricing.cost_usd(usage, charges)
         if finish.failure:
@@ -114,31 +122,30 @@ class HttpAdapter:
         return batch
 
 
-class _HttpAnswer:
+class _HttpAnswer(msgspec.Struct):
     """The answer that a decoder is reading, as an `OpenAnswer`."""
 
-    __slots__ = ("_decoder", "_pricing")
-
-    def __init__(self, decoder: Decoder, pricing: Pricing) -> None:
-        self._decoder = decoder
-        self._pricing = pricing
+    decoder: Decoder
+    pricing: Pricing
 
     def usage(self) -> Usage | None:
-        if usage := self._decoder.usage():
-            usage.cost_usd = self._pricing.cost_usd(usage, self._decoder.charges())
+        if usage := self.decoder.usage():
+            usage.cost_usd = self.pricing.cost_usd(usage, self.decoder.charges())
         return usage
 
     def replay_state(self) -> ReplayState | None:
-        return self._decoder.replay_state()
+        return self.decoder.replay_state()
 
 
-async def wire_headers(draft: Draft, target: Target) -> dict[str, str]:
+async def wire_headers(prepared: ProviderRequest, target: Target) -> dict[str, str]:
     provider = target.provider
     headers = {"content-type": "application/json", **target.protocol.headers}
-    if (native := draft.request.native) and native.protocol == target.protocol.name:
+    if (native := prepared.request.native) and native.protocol == target.protocol.name:
         headers |= native.headers
     try:
-        headers |= await provider.credentials.headers(target.key_header, draft.request.api_key, target.url, draft.body)
+        headers |= await provider.credentials.headers(
+            target.key_header, prepared.request.api_key, target.url, prepared.body
+        )
         for name, secret in provider.headers.items():
             value = headers[name] = await secret.read()
             if not is_header_value(value):
@@ -154,10 +161,10 @@ def _classify(report: object, *, response: Response, target: Target) -> Failure:
     return classify(report, status=response.status, headers=response.headers, vendor=target.provider.vendor)
 
 
-def _decoder(draft: Draft, target: Target, response: Response) -> Decoder:
+def _decoder(prepared: ProviderRequest, target: Target, response: Response) -> Decoder:
     settings = target.provider.settings
     return target.protocol.decoder(
-        draft,
+        prepared,
         partial(_classify, response=response, target=target),
         max_event_bytes=settings.max_event_bytes,
         max_response_bytes=settings.max_response_bytes,
@@ -184,3 +191,42 @@ def _timeout(target: Target, limit: float, *, started: bool) -> Failure:
     return Failure(
         "timeout", f"{problem} {seconds:g} s. To wait longer, raise providers.{target.provider.name}.{setting}."
     )
+
+
+class Watchdog:
+    """Calls `expire` when a stream has been silent for too long.
+
+    It keeps one timer, which moves only when it fires, since a timer for each read would cost more than the read.
+    """
+
+    __slots__ = ("_expire", "_longest_nap_s", "_loop", "_timer", "deadline", "expired", "limit")
+
+    def __init__(self, deadline: float, longest_nap_s: float, expire: Callable[[], None], *, limit: float) -> None:
+        self.limit = limit
+        """When the stream ends, however lively it is."""
+        self.deadline = deadline
+        """When to expire, on the loop's clock. Set it at least `longest_nap_s` ahead, or else use `hurry`."""
+        self.expired = False
+        self._longest_nap_s = longest_nap_s
+        self._expire = expire
+        self._loop = asyncio.get_running_loop()
+        self._timer = self._nap()
+
+    def hurry(self, deadline: float) -> None:
+        self.deadline = deadline
+        self._timer.cancel()
+        self._timer = self._nap()
+
+    def stop(self) -> None:
+        self._timer.cancel()
+
+    def _nap(self) -> Alarm:
+        left_s = min(self.deadline, self.limit) - self._loop.time()
+        return Alarm(min(left_s, self._longest_nap_s), self._wake, self._loop)
+
+    def _wake(self) -> None:
+        if self._loop.time() < min(self.deadline, self.limit):
+            self._timer = self._nap()
+        else:
+            self.expired = True
+            self._expire()

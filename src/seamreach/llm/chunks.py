@@ -17,7 +17,7 @@ FailureKind = Literal[
 
 
 class Failure(msgspec.Struct):
-    """What went wrong, as fact. What to do about it is the recovery policy's business."""
+    """What went wrong in a model call. The recovery policies decide what to do about it."""
 
     kind: FailureKind
     message: str
@@ -25,16 +25,18 @@ class Failure(msgspec.Struct):
     retry_after_ms: int | None = None
     provider_request_id: str | None = None
     x_should_retry: bool | msgspec.UnsetType = msgspec.UNSET
-    """The header of that name, where the provider sent it."""
+    """The `x-should-retry` header, where the provider sent it."""
 
 
 class FailedAttempt(msgspec.Struct):
+    """One attempt that failed, and the model that it asked."""
+
     model: str
     failure: Failure
 
 
 class ModelError(SeamreachError):
-    """A model call ended in `error`."""
+    """Raised when a model call ends in `error`. `failure` has the kind, and a message with the fix."""
 
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure)
@@ -67,6 +69,8 @@ class _Chunk(msgspec.Struct, tag_field="type"):
 
 
 class BlockStart(_Chunk, tag="block_start", omit_defaults=True, gc=False):
+    """Opens a block of the answer: text, thinking, a tool call, or data that only its provider understands."""
+
     type: ClassVar[Literal["block_start"]] = "block_start"
     index: int
     kind: BlockKind
@@ -77,19 +81,23 @@ class BlockStart(_Chunk, tag="block_start", omit_defaults=True, gc=False):
 
 
 class BlockDelta(_Chunk, tag="block_delta", gc=False):
+    """The next piece of an open block's text, or of a tool call's arguments."""
+
     type: ClassVar[Literal["block_delta"]] = "block_delta"
     index: int
     delta: str
 
 
 class BlockEnd(_Chunk, tag="block_end"):
+    """Closes a block, and carries the whole of it."""
+
     type: ClassVar[Literal["block_end"]] = "block_end"
     index: int
     block: OutputBlock
 
 
 class Usage(_Chunk, tag="usage", gc=False):
-    """A count that the provider did not report is None, never zero."""
+    """The tokens that a call used, and their cost. A count that the provider did not report is None, never zero."""
 
     type: ClassVar[Literal["usage"]] = "usage"
     input_tokens: int | None = None
@@ -110,21 +118,23 @@ class Usage(_Chunk, tag="usage", gc=False):
 
 
 class Finish(_Chunk, tag="finish"):
+    """The last chunk of every stream. It says why the answer ended, and who gave it."""
+
     type: ClassVar[Literal["finish"]] = "finish"
     reason: FinishReason
     raw_reason: str | None = None
-    """The provider's own word."""
+    """The provider's own name for the reason."""
     model: str | None = None
-    """Who really answered, as `provider/model`."""
+    """The model that really answered, as `provider/model`."""
     attempts: int = 1
     notices: list[str] = []
-    """What was dropped or rewritten on the way."""
+    """A sentence for each part of the request that was dropped or rewritten on the way."""
     failure: Failure | None = None
     replay_state: ReplayState | None = None
     failed_attempts: list[FailedAttempt] = []
     """Every attempt that failed, in order."""
     stop_sequence: str | None = None
-    """The one that ended the answer, where that is known."""
+    """The stop sequence that ended the answer, where that is known."""
 
 
 StreamChunk = BlockStart | BlockDelta | BlockEnd | Usage | Finish

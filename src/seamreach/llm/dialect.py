@@ -1,5 +1,7 @@
-"""What one model on one endpoint takes. Code asks a dialect; it never asks who the vendor is."""
+"""What one model on one endpoint takes, names and ids included. Code asks a dialect, and never who the vendor is."""
 
+import re
+from hashlib import sha256
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -13,7 +15,7 @@ NotNegative = Annotated[float, msgspec.Meta(ge=0)]
 
 
 class Price(Section, frozen=True):
-    """US dollars for a million tokens. Cached tokens cost as much as other input, unless given."""
+    """A model's rates, in US dollars for a million tokens. Cached tokens cost as much as other input, unless given."""
 
     input: NotNegative
     output: NotNegative
@@ -27,6 +29,8 @@ class Price(Section, frozen=True):
 
 
 class Dialect(Section, frozen=True):
+    """The limits, abilities and wire details of one model on one endpoint. Each field is a flag in the config."""
+
     # Limits and price
     context_window: Positive | None = None
     max_output_tokens: Positive | None = None
@@ -114,3 +118,33 @@ class Dialect(Section, frozen=True):
     """Whether function calls and responses may carry an id."""
     charges_each_search: bool = True
     """If not, all the web searches of one answer count as one."""
+
+
+_PORTABLE = re.compile(r"[A-Za-z0-9_-]+")
+_NOT_PORTABLE = re.compile(r"[^A-Za-z0-9_-]|^(?=[0-9-])")
+MAX_NAME_LENGTH = 64
+PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+"""Gemini refuses a name that opens with a digit or a dash."""
+
+
+def portable_name(name: str) -> str:
+    """A tool name that every provider takes. It depends only on `name`, so prompts stay cacheable."""
+    if PORTABLE_NAME.fullmatch(name):
+        return name
+    return f"{_NOT_PORTABLE.sub('_', name)[: MAX_NAME_LENGTH - 9]}_{_digest(name)[:8]}"
+
+
+def accepts_call_id(call_id: str, dialect: Dialect) -> bool:
+    if dialect.call_id_alphanumeric:
+        return len(call_id) == dialect.call_id_length and call_id.isascii() and call_id.isalnum()
+    return len(call_id) <= dialect.call_id_length and _PORTABLE.fullmatch(call_id) is not None
+
+
+def derived_call_id(seed: str, dialect: Dialect) -> str:
+    if dialect.call_id_alphanumeric or dialect.call_id_length < 29:
+        return _digest(seed)[: dialect.call_id_length]
+    return f"call_{_digest(seed)[:24]}"
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode(errors="replace")).hexdigest()

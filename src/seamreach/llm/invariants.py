@@ -33,7 +33,7 @@ _REASONS = get_args(FinishReason)
 
 
 class Checker:
-    """Admits one stream's chunks in order, and keeps what they add up to."""
+    """Checks one stream's chunks against the rules above, and collects the answer that they make."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress

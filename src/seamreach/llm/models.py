@@ -1,6 +1,6 @@
-"""The seam as one version of the config has it: interceptors, then the router, then recovery, then the adapter."""
+"""Puts a model call together from the config: interceptors, then the router, then recovery, then the operation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,23 +8,45 @@ from typing import Any
 from seamreach.core.errors import ConfigError, KeyPath, SeamreachError, import_named
 from seamreach.core.net import HttpClient
 from seamreach.core.secrets import Secrets
-from seamreach.llm.adapter import HttpAdapter
+from seamreach.llm.chat import Chat, drop_refused_fields, drop_refused_reasoning
 from seamreach.llm.chunks import ModelError
-from seamreach.llm.explain import Explanation, explain
+from seamreach.llm.health import Health
 from seamreach.llm.interceptors import Interceptor, chained
-from seamreach.llm.recovery.attempts import Recovery
-from seamreach.llm.recovery.health import Health
-from seamreach.llm.recovery.policies import DEFAULT_POLICIES, Policy
+from seamreach.llm.names import Names
+from seamreach.llm.outbound import Explanation, explain
+from seamreach.llm.policies import (
+    Policy,
+    back_off,
+    fall_back,
+    find_larger_window,
+    leave_credential,
+    obey_retry_header,
+    respect_filter,
+    wait_for_rate_limit,
+)
+from seamreach.llm.progress import Progress
+from seamreach.llm.recovery import Recovery
 from seamreach.llm.request import ChatRequest
-from seamreach.llm.routing.names import Names
-from seamreach.llm.routing.router import Router
+from seamreach.llm.routing import Router
 from seamreach.llm.settings import SeamSettings
-from seamreach.llm.stream import ChatModel
+from seamreach.llm.stream import ChatModel, Stream
+
+DEFAULT_POLICIES: tuple[Policy, ...] = (
+    respect_filter,
+    leave_credential,
+    find_larger_window,
+    drop_refused_reasoning,
+    drop_refused_fields,
+    obey_retry_header,
+    wait_for_rate_limit,
+    back_off,
+    fall_back,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Equipment:
-    """What outlives a change of config: connections, health, and the program's own additions."""
+class ModelServices:
+    """What model calls use that outlives a change of config: connections, health, and the program's own additions."""
 
     interceptors: Sequence[Interceptor] = ()
     models: Mapping[str, ChatModel] = field(default_factory=dict)
@@ -34,26 +56,32 @@ class Equipment:
 
 
 class Models:
-    """A `ChatModel`."""
+    """Every model of one version of the config. `stream` is a chat call, and `router` carries any operation."""
 
-    def __init__(self, settings: SeamSettings, equipment: Equipment, *, secrets: Secrets, folder: Path) -> None:
+    def __init__(self, settings: SeamSettings, services: ModelServices, *, secrets: Secrets, folder: Path) -> None:
         self._redactor = secrets.redactor
-        chain = _policies(settings) if equipment.policies is None else equipment.policies
-        recovery = Recovery(settings.recovery, chain, HttpAdapter(equipment.http, secrets.redactor), equipment.health)
-        self.router = Router(
-            settings.router, Names(settings, equipment.models, secrets=secrets, folder=folder), recovery
+        policies = _policies(settings) if services.policies is None else services.policies
+        names = Names(settings, services.models, secrets=secrets, folder=folder)
+        self.router = Router(settings.router, names, Recovery(settings.recovery, policies, services.health))
+        self.chat = Chat(services.http, secrets.redactor, names.providers)
+        self.stream = chained([*_interceptors(settings), *services.interceptors], self.stream_directly)
+
+    def stream_directly(self, request: ChatRequest) -> Stream:
+        """A chat call that passes no interceptor."""
+        progress = Progress()
+        return Stream.from_batches(
+            self.router.run(self.chat, request, progress), output=request.output, progress=progress
         )
-        self.stream = chained([*_interceptors(settings), *equipment.interceptors], self.router.stream)
 
     async def explain(self, request: ChatRequest) -> list[Explanation]:
-        options = await self.router.route(request)
+        route = await self.router.route(self.chat, request)
         await self.check()  # a secret must have been read to be recognised
-        return [explain(option.request, option.target, self._redactor) for option in options if option.target]
+        return [explain(each.request, each.target, self._redactor) for each in route if each.target]
 
     async def context_window(self, request: ChatRequest) -> int | None:
-        """Of the model that would be asked first, if it is known."""
+        """The window of the model that would be asked first, if it is known."""
         try:
-            return await (await self.router.route(request))[0].context_window()
+            return await (await self.router.route(self.chat, request))[0].context_window()
         except ModelError:
             return None
 
@@ -71,7 +99,7 @@ def _interceptors(settings: SeamSettings) -> list[Interceptor]:
     found = [_load(name, ("interceptors", position)) for position, name in enumerate(settings.interceptors)]
     if not settings.output_guard:
         return found
-    from seamreach.llm.interceptors.guard import OutputGuard
+    from seamreach.llm.guard import OutputGuard
 
     try:
         return [OutputGuard(settings.output_guard), *found]
@@ -85,7 +113,8 @@ def _policies(settings: SeamSettings) -> Sequence[Policy]:
     return [built_in.get(name) or _load(name, ("recovery", "policies", position)) for position, name in named]
 
 
-def _load(name: str, path: KeyPath) -> Any:
-    if not callable(found := import_named(name, path)):
+def _load(name: str, path: KeyPath) -> Callable[..., Any]:
+    found: Callable[..., Any] = import_named(name, path)
+    if not callable(found):
         raise ConfigError(f'"{name}" cannot be called. Write it as module:function.', path)
     return found

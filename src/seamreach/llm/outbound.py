@@ -1,4 +1,4 @@
-"""Makes the exact bytes that one target gets for a request."""
+"""Makes the exact bytes that one target gets for a request, and explains them without sending anything."""
 
 from collections.abc import Collection
 from hashlib import sha256
@@ -6,9 +6,12 @@ from typing import Any
 
 import msgspec
 
-from seamreach.llm.draft import Draft
+from seamreach.core.secrets import REDACTED, Redactor
+from seamreach.llm.chunks import ModelError
 from seamreach.llm.fitting import fit
+from seamreach.llm.native import put_back
 from seamreach.llm.presets import PRESETS
+from seamreach.llm.provider_request import ProviderRequest
 from seamreach.llm.providers import Target
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.wire import is_protocol
@@ -16,27 +19,27 @@ from seamreach.llm.wire import is_protocol
 _encode = msgspec.json.Encoder().encode
 
 
-def prepare(request: ChatRequest, target: Target) -> Draft:
+def prepare(request: ChatRequest, target: Target) -> ProviderRequest:
     """`request.extra` must have been through `scoped`. Raises `ModelError` for what the target cannot be asked."""
     issuer = target.issuer
     if request.api_key:  # another key may be another account
         issuer += sha256(request.api_key.encode()).hexdigest()[:8]
-    draft = Draft(request.replace(), target.model, target.dialect, issuer)
+    prepared = ProviderRequest(request.replace(), target.model, target.dialect, issuer)
     try:
-        extra = draft.request.extra = _extra(draft, target) if request.extra else None
-        fit(draft)
-        body = target.protocol.encode(draft)
-        if draft.reasoning_fields:
-            body = _merged(body, draft.reasoning_fields)
+        extra = prepared.request.extra = _extra(prepared, target) if request.extra else None
+        fit(prepared)
+        body = target.protocol.encode(prepared)
+        if prepared.reasoning_fields:
+            body = _merged(body, prepared.reasoning_fields)
         if request.native:
-            request.native.put_back(body, target.protocol.name, vendor=target.provider.vendor, draft=draft)
+            put_back(request.native, body, target.protocol.name, vendor=target.provider.vendor, prepared=prepared)
         for fields in (target.dialect.body, extra):
             if fields:
                 body = _merged(body, fields)
-        draft.body = _encode(body)
+        prepared.body = _encode(body)
     except (TypeError, ValueError, AttributeError, RecursionError) as error:
-        raise draft.refusal(f"the request cannot be written as JSON: {error}.") from error
-    return draft
+        raise prepared.refusal(f"the request cannot be written as JSON: {error}.") from error
+    return prepared
 
 
 def scoped(extra: dict[str, Any], first: Target, providers: Collection[str]) -> dict[str, dict[str, Any]]:
@@ -54,14 +57,14 @@ def _own_scope(target: Target) -> str:
     return f"{target.provider.vendor or target.provider.name} ({target.protocol.name})"
 
 
-def _extra(draft: Draft, target: Target) -> dict[str, Any]:
-    extra, fields = draft.request.extra or {}, dict[str, Any]()
+def _extra(prepared: ProviderRequest, target: Target) -> dict[str, Any]:
+    extra, fields = prepared.request.extra or {}, dict[str, Any]()
     mine = (_own_scope(target), target.protocol.name, target.provider.vendor, target.provider.name)
     for scope in dict.fromkeys(mine):
         fields = _merged(fields, extra.get(scope or "", {}), keep_nulls=True)
     for scope in extra:
         if scope not in mine and extra[scope]:
-            draft.note(f"extra fields for {scope} were dropped: {', '.join(extra[scope])}")
+            prepared.note(f"extra fields for {scope} were dropped: {', '.join(extra[scope])}")
     return fields
 
 
@@ -78,3 +81,41 @@ def _merged(body: dict[str, Any], fields: dict[str, Any], *, keep_nulls: bool = 
         else:
             merged[name] = value
     return merged
+
+
+class Explanation(msgspec.Struct, kw_only=True):
+    """What one target of a request's route would be sent. `Seam.explain` gives one for each."""
+
+    model: str
+    protocol: str
+    url: str
+    credential: str | None
+    """Where the key would come from."""
+    headers: dict[str, str]
+    """A header that holds a secret shows only its name."""
+    body: Any = None
+    notices: list[str] = []
+    refusal: str | None = None
+    """Why this target would not be asked at all."""
+
+
+def explain(request: ChatRequest, target: Target, redactor: Redactor) -> Explanation:
+    provider = target.provider
+    credential = "the request" if request.api_key else provider.credentials.source
+    secret_headers = [*([target.key_header] if credential else []), *provider.headers]
+    explanation = Explanation(
+        model=target.name,
+        protocol=target.protocol.name,
+        # Some endpoints take their key in the query. Only what the protocol itself puts there is shown.
+        url=str(target.url.with_query({k: v if k == "alt" else REDACTED for k, v in target.url.query.items()})),
+        credential=credential,
+        headers={**target.protocol.headers, **dict.fromkeys(secret_headers, REDACTED)},
+    )
+    try:
+        prepared = prepare(request, target)
+    except ModelError as error:
+        explanation.refusal = error.failure.message
+    else:
+        explanation.body = msgspec.json.decode(redactor.redact(prepared.body.decode(), also=request.api_key))
+        explanation.notices = prepared.notices
+    return explanation

@@ -7,17 +7,17 @@ deadline and made safe to store, and its replay state is marked as its own.
 import asyncio
 import logging
 import math
+from collections.abc import Callable
 from contextlib import aclosing
 from decimal import Decimal
 from itertools import takewhile
 from time import monotonic
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import msgspec
 from msgspec.structs import astuple, replace
 
 from seamreach.core.secrets import Redactor
-from seamreach.llm.adapter import CLOCK_SLACK_S, PAST_DEADLINE
 from seamreach.llm.chunks import (
     Batch,
     BlockDelta,
@@ -30,34 +30,30 @@ from seamreach.llm.chunks import (
     Usage,
 )
 from seamreach.llm.dialect import Dialect
-from seamreach.llm.draft import Draft
 from seamreach.llm.fitting.history import repair_history
 from seamreach.llm.messages import UNKNOWN_ISSUER, Message, Opaque, ReplayState, Thinking, ToolCall
+from seamreach.llm.operation import CLOCK_SLACK_S, PAST_DEADLINE, OwnModel
 from seamreach.llm.progress import Attempt, Progress
+from seamreach.llm.provider_request import ProviderRequest
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, ChatModel, Stream
 
 MAX_MESSAGE_LENGTH = 1100
 _KINDS: list[tuple[type[Exception], FailureKind]] = [(TimeoutError, "timeout"), (ConnectionError, "network")]
 _DIALECT = Dialect(system_in_history=True)
-_read_chunk = msgspec.json.Decoder(StreamChunk).decode
-
-
-def issuer_of(name: str) -> str:
-    """The issuer that marks the replay state of the own model with this name."""
-    return f"{name}@own"
+_read_chunk: Callable[[bytes], StreamChunk] = msgspec.json.Decoder(StreamChunk).decode
 
 
 async def attempt_own(
-    name: str, model: ChatModel, request: ChatRequest, deadline: float, progress: Progress, redactor: Redactor
+    own: OwnModel, request: ChatRequest, deadline: float, progress: Progress, redactor: Redactor
 ) -> Batches:
     """Whatever the model raises is a failure of this attempt, so that another target can answer."""
-    answer, notices = None, list[str]()
+    name, answer, notices = own.name, None, list[str]()
     try:
-        fitted, notices = _fit(name, request)
-        stream = Stream.of(model.stream(fitted))
+        fitted, notices = _fit(own, request)
+        stream = Stream.of(cast("ChatModel", own.model).stream(fitted))
         progress.attempt = Attempt(name, None, tuple(notices))
-        answer = progress.open_answer = _OwnAnswer(name, stream)
+        answer = progress.open_answer = _OwnAnswer(own, stream)
         async with aclosing(answer.batches(deadline)) as batches:
             async for batch in batches:
                 if isinstance(finish := batch[-1], Finish):
@@ -73,14 +69,14 @@ async def attempt_own(
         failure = Failure(kind or "unknown", f"{name} raised {type(error).__name__}: {error}")
         batch, finish = [], Finish("error", failure=failure)
     finish.notices = [*notices, *finish.notices]
-    if failure_seen := finish.failure:
-        message = redactor.redact(failure_seen.message, also=request.api_key)
-        finish.failure = replace(failure_seen, message=message[:MAX_MESSAGE_LENGTH])
+    if reported := finish.failure:
+        message = redactor.redact(reported.message, also=request.api_key)
+        finish.failure = replace(reported, message=message[:MAX_MESSAGE_LENGTH])
     usage = answer.usage() if answer else None
     yield [*batch, usage, finish] if usage else [*batch, finish]
 
 
-def storable(chunk: StreamChunk) -> Any:
+def storable(chunk: StreamChunk) -> StreamChunk:
     """A copy of the chunk as a conversation's log would give it back. Raises `ValueError` if no log could."""
     try:
         return _read_chunk(msgspec.json.encode(chunk))
@@ -91,8 +87,8 @@ def storable(chunk: StreamChunk) -> Any:
 class _OwnAnswer:
     """The answer of an own model, mended as a decoder mends a provider's."""
 
-    def __init__(self, name: str, stream: Stream) -> None:
-        self._name = name
+    def __init__(self, own: OwnModel, stream: Stream) -> None:
+        self._own = own
         self._stream = stream
         self._has_reasoning = False
 
@@ -131,7 +127,7 @@ class _OwnAnswer:
                 elif not isinstance(chunk, Usage):
                     mended.append(chunk)
         except ValueError as error:
-            raise ModelError.of("protocol", f"{self._name}: {error}. Use only JSON's own types.") from None
+            raise ModelError.of("protocol", f"{self._own.name}: {error}. Use only JSON's own types.") from None
         return mended
 
     def _block_end(self, end: BlockEnd) -> Batch:
@@ -144,23 +140,22 @@ class _OwnAnswer:
             ]
         return [storable(end)]
 
-    def _finish(self, finish: Finish, deadline: float) -> Finish:
+    def _finish(self, finish: Finish, deadline: float) -> StreamChunk:
         if finish.reason == "abort" and monotonic() >= deadline - CLOCK_SLACK_S:
-            return Finish("error", failure=Failure("timeout", f"{self._name}: {PAST_DEADLINE}"))
+            return Finish("error", failure=Failure("timeout", f"{self._own.name}: {PAST_DEADLINE}"))
         state, failure = finish.replay_state, finish.failure
         if state or (self._has_reasoning and not failure):
-            state = _marked(state, self._name)
+            state = _marked(state, self._own)
         if isinstance(failure, Failure) and failure.kind not in get_args(FailureKind):
             failure = replace(failure, kind="unknown")
-        stored: Finish = storable(replace(finish, replay_state=state, failure=failure))
-        return stored
+        return storable(replace(finish, replay_state=state, failure=failure))
 
 
 def _is_amount(value: object) -> bool:
     return isinstance(value, int | float | Decimal) and math.isfinite(value) and value >= 0
 
 
-def _fit(name: str, request: ChatRequest) -> tuple[ChatRequest, list[str]]:
+def _fit(own: OwnModel, request: ChatRequest) -> tuple[ChatRequest, list[str]]:
     """The model's own copy of the request, and the notices.
 
     The history keeps the form that callers write: system messages stay in place, and each tool result is a message.
@@ -168,33 +163,33 @@ def _fit(name: str, request: ChatRequest) -> tuple[ChatRequest, list[str]]:
     system = list(
         takewhile(lambda message: isinstance(message, Message) and message.role == "system", request.messages)
     )
-    history = [_claimed(message, name) for message in request.messages[len(system) :]]
-    draft = Draft(request.replace(model=name, messages=history), name, _DIALECT, issuer_of(name))
-    repair_history(draft, is_own_model=True)
+    history = [_claimed(message, own) for message in request.messages[len(system) :]]
+    prepared = ProviderRequest(request.replace(model=own.name, messages=history), own.name, _DIALECT, own.issuer)
+    repair_history(prepared, is_own_model=True)
     messages = system
-    for message in draft.request.messages:
+    for message in prepared.request.messages:
         if message.role == "tool":
             messages += [Message("tool", [result]) for result in message.content]
             continue
         if message.replay_state:  # the repair has made this message afresh
             message.replay_state = _unmarked(message.replay_state)
         messages.append(message)
-    return draft.request.replace(messages=messages), draft.notices
+    return prepared.request.replace(messages=messages), prepared.notices
 
 
-def _claimed(message: Message, name: str) -> Message:
+def _claimed(message: Message, own: OwnModel) -> Message:
     """Marks state that this model may have issued without a seam to mark it, as in an older log."""
     state = getattr(message, "replay_state", None)
-    if isinstance(state, ReplayState) and state.issuer in (name, UNKNOWN_ISSUER):
-        return Message(message.role, message.content, _marked(state, name))
+    if isinstance(state, ReplayState) and state.issuer in (own.name, UNKNOWN_ISSUER):
+        return Message(message.role, message.content, _marked(state, own))
     return message
 
 
-def _marked(state: ReplayState | None, name: str) -> ReplayState:
+def _marked(state: ReplayState | None, own: OwnModel) -> ReplayState:
     """Wraps the state under this model's issuer, so that it reaches no other model, whatever issuer it names."""
     if state is None:
-        return ReplayState(issuer_of(name))
-    return ReplayState(issuer_of(name), state.blocks, {"issuer": state.issuer, "turn": state.turn})
+        return ReplayState(own.issuer)
+    return ReplayState(own.issuer, state.blocks, {"issuer": state.issuer, "turn": state.turn})
 
 
 def _unmarked(marked: ReplayState) -> Any:

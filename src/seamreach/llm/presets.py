@@ -10,8 +10,10 @@ from seamreach.llm.wire.families import CLAUDE_BINDING
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
+    """A known vendor's defaults: its URL, its protocol, its environment variables and its models' dialects."""
+
     base_url: str | None = None
-    """May hold `{region}`."""
+    """The URL may hold `{region}`."""
     protocol: str = "openai-chat"
     protocols: Mapping[str, str] = field(default_factory=dict)
     """Another protocol for the models that match a pattern."""
@@ -24,7 +26,7 @@ class Preset:
     """Where credentials come from when there is no key."""
     url_variables: tuple[str, ...] = ()
     base_path: str = ""
-    """Added to a base URL that has no path."""
+    """The path for a base URL that has none."""
     region_variables: tuple[str, ...] = ()
     region: str | None = None
     regional_urls: Mapping[str, str] = field(default_factory=dict)
@@ -34,7 +36,7 @@ class Preset:
     prices: str | None = None
     """The vendor's id in genai-prices."""
     rules: Mapping[str, Rules] = field(default_factory=dict)
-    """By protocol."""
+    """The dialect rules, by protocol."""
 
 
 def _chat(*rules: tuple[str, Mapping[str, Any]], **for_all: Any) -> dict[str, Rules]:

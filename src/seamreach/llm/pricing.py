@@ -2,10 +2,13 @@
 
 import asyncio
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from seamreach.llm.chunks import Usage
 from seamreach.llm.dialect import Dialect, Price
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
 
 _FREE = Price(input=0, output=0)
 _RATES = {
@@ -21,10 +24,10 @@ _OTHER_CHARGES = ("requests_kcount", "output_reasoning_mtok")
 
 
 class Charges(NamedTuple):
-    """What a provider bills for that a `Usage` does not tell."""
+    """The billed items that a `Usage` does not count, such as the searches that a provider ran."""
 
     cache_write_1h_tokens: int = 0
-    """They are among the usage's cache writes."""
+    """These tokens are also among the usage's cache writes."""
     web_searches: int = 0
     file_searches: int = 0
 
@@ -36,7 +39,7 @@ class Pricing:
         self._model = model
         self._dialect = dialect
         self._catalogue = catalogue
-        self._listed: Any = None
+        self._listed: ModelInfo | None = None
         self._loaded = catalogue is None or (dialect.price is not None and dialect.context_window is not None)
 
     async def load(self) -> None:
@@ -81,12 +84,12 @@ class Pricing:
         return round(millionths / 1e6, 12)
 
 
-def _look_up(catalogue: str | None, model: str) -> Any:
+def _look_up(catalogue: str | None, model: str) -> "ModelInfo | None":
     from genai_prices.data_snapshot import get_snapshot
 
     providers = get_snapshot().providers
     provider = next((provider for provider in providers if provider.id == catalogue), None)
-    return provider and provider.find_model(model.lower(), all_providers=providers)
+    return provider.find_model(model.lower(), all_providers=providers) if provider else None
 
 
 def _rate(listed: Any, input_tokens: int) -> float:

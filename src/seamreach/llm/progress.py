@@ -1,14 +1,15 @@
 """The running account of one request's attempts. A stream that is cut short takes its usage and finish from here."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from time import monotonic
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import msgspec
 
 from seamreach.llm.chunks import Batch, FailedAttempt, Failure, Finish, FinishReason, Usage
 from seamreach.llm.messages import ReplayState
+
+_Output = TypeVar("_Output")
 
 
 class Attempt(msgspec.Struct, frozen=True, gc=False):
@@ -30,17 +31,15 @@ class OpenAnswer(Protocol):
         """The state of the blocks that have arrived."""
 
 
-@dataclass(slots=True)
-class Withheld:
+class Withheld(msgspec.Struct):
     """The output of a `buffered` attempt that the caller never got. The provider bills it all the same."""
 
     model: str
-    output: Batch
+    output: Sequence[object]
     usage: Usage | None = None
 
 
-@dataclass(slots=True)
-class Progress:
+class Progress(msgspec.Struct, eq=False):
     """What a request's attempts have come to so far.
 
     Only the innermost stream makes attempts. A stream that wraps another links to that one's progress as `inner`,
@@ -50,10 +49,10 @@ class Progress:
     attempt: Attempt | None = None
     """The latest attempt."""
     attempts: int = 0
-    failed_attempts: list[FailedAttempt] = field(default_factory=list)
-    moments: list[float] = field(default_factory=list)
+    failed_attempts: list[FailedAttempt] = []
+    moments: list[float] = []
     """When each attempt began and ended, in turn."""
-    withheld: dict[int, Withheld] = field(default_factory=dict)
+    withheld: dict[int, Withheld] = {}
     """By the attempt's number, from 1."""
     ended_usage: Usage | None = None
     """The sum over the attempts that have ended."""
@@ -86,16 +85,12 @@ class Progress:
         answer = self.innermost.open_answer
         return answer.replay_state() if answer else None
 
-    @property
-    def decoder(self) -> OpenAnswer | None:
-        return self.open_answer
-
     def begin(self, model: str) -> None:
         self.attempt = Attempt(model)
         self.attempts += 1
         self.moments.append(monotonic())
 
-    def end(self, chunks: Batch) -> Finish:
+    def end(self, chunks: list[_Output | Usage | Finish]) -> Finish:
         """Takes an attempt's usage and finish off the end of its `chunks`."""
         self.moments.append(monotonic())
         self.open_answer = None

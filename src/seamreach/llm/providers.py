@@ -18,7 +18,7 @@ from seamreach.core.config.document import overlay
 from seamreach.core.errors import ConfigError, KeyPath, suggest
 from seamreach.core.net import base_url
 from seamreach.core.secrets import Secrets
-from seamreach.llm.credentials import Credentials, Signer
+from seamreach.llm.credentials import AwsSigner, Credentials, GoogleSigner, Signer
 from seamreach.llm.dialect import Dialect
 from seamreach.llm.presets import NO_PRESET, PRESETS, Preset
 from seamreach.llm.pricing import Pricing
@@ -29,7 +29,7 @@ from seamreach.llm.wire.families import family_name
 
 @dataclass(frozen=True)
 class Target:
-    """One model at one provider."""
+    """One model at one provider, with all that is needed to call it and to price the call."""
 
     provider: "Provider"
     model: str
@@ -40,10 +40,12 @@ class Target:
     url: URL
     key_header: str
     issuer: str
-    """Signatures hold only for the model, endpoint and account that made them. A provider is one account."""
+    """Marks this target's replay state, which holds only for the model, endpoint and account that made it."""
 
 
 class Provider:
+    """One account at one endpoint, as an entry of `providers` or a preset describes it. `target` gives a model."""
+
     def __init__(self, name: str, settings: ProviderSettings, *, secrets: Secrets, folder: Path) -> None:
         self.name = name
         self.settings = settings
@@ -140,8 +142,6 @@ class Provider:
         kind = self.preset.signer or ("aws" if self.settings.protocol == "bedrock" else None)
         if kind is None:
             return None
-        from seamreach.llm.signers import AwsSigner, GoogleSigner
-
         if kind == "google":
             return GoogleSigner(secrets.redactor)
         region = self.region or _usual_region(PRESETS["bedrock"]) or ""
@@ -155,7 +155,7 @@ class Provider:
             raise ConfigError(problem, (*self._path, "ca_file")) from None
 
     def _check_overrides(self) -> None:
-        overrides: Mapping[KeyPath, Any] = {
+        overrides: Mapping[KeyPath, object] = {
             ("dialect",): self.settings.dialect,
             **{("models", pattern): rule for pattern, rule in self.settings.models.items()},
         }

@@ -14,6 +14,8 @@ MIB = 1 << 20
 
 
 class ProviderSettings(Section, frozen=True):
+    """An entry of `providers`: where one account's models are, and how to call them."""
+
     vendor: str | None = None
     """The preset to start from. By default, the one that has the provider's name."""
     protocol: str | None = None
@@ -40,7 +42,7 @@ class ProviderSettings(Section, frozen=True):
 
 
 class DefaultsSettings(Section, frozen=True):
-    """Fields for the requests that leave them unset."""
+    """An alias's `defaults`: values for the fields that a request leaves unset."""
 
     system: str | None = None
     reasoning: Effort | None = None
@@ -55,6 +57,8 @@ class DefaultsSettings(Section, frozen=True):
 
 
 class AliasSettings(Section, frozen=True):
+    """An entry of `models`: one name for several targets, in fallback order or by weight."""
+
     targets: list[str]
     weights: list[NotNegative] | None = None
     defaults: DefaultsSettings = msgspec.field(default_factory=DefaultsSettings)
@@ -65,8 +69,10 @@ class AliasSettings(Section, frozen=True):
 
 
 class RuleSettings(Section, frozen=True):
+    """A router rule: the model, or the cheapest of several, for requests with a matching task."""
+
     task: list[str] = msgspec.field(default_factory=list)
-    """Patterns. A rule with none matches every request."""
+    """Patterns for the request's task. A rule with none matches every request."""
     model: str | None = None
     cheapest: list[str] = msgspec.field(default_factory=list)
     max_cost_usd: NotNegative | None = None
@@ -83,6 +89,8 @@ class RuleSettings(Section, frozen=True):
 
 
 class RouterSettings(Section, frozen=True):
+    """The `router` section, which chooses for a request that names no model."""
+
     default: str | None = None
     rules: list[RuleSettings] = msgspec.field(default_factory=list)
 
@@ -92,8 +100,10 @@ class RouterSettings(Section, frozen=True):
 
 
 class RecoverySettings(Section, frozen=True):
+    """The `recovery` section: how often and for how long a failed model call is tried again."""
+
     attempts: Annotated[int, msgspec.Meta(ge=1, le=100)] = 4
-    """In all, fallbacks included."""
+    """The most attempts for one request, fallbacks included."""
     deadline_ms: Positive = 3_600_000
     backoff_ms: NotNegative = 500
     fallback_wait_ms: NotNegative = 5_000
@@ -105,6 +115,8 @@ class RecoverySettings(Section, frozen=True):
 
 
 class SeamSettings(Section, frozen=True):
+    """All the sections of the config that concern models."""
+
     providers: dict[str, ProviderSettings] = msgspec.field(default_factory=dict)
     models: dict[str, list[str] | AliasSettings] = msgspec.field(default_factory=dict)
     router: RouterSettings = msgspec.field(default_factory=RouterSettings)

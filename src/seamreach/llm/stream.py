@@ -1,16 +1,65 @@
-"""The stream that callers hold: checked, folded as it passes, and closed on every way out."""
+"""The stream that callers hold, and the reply that it folds into. It is checked, and closed on every way out."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from contextlib import aclosing
-from typing import Any, Protocol, Self
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol, Self, cast
 
-from seamreach.llm.chunks import Batch, Failure, ModelError, StreamChunk, Usage
+from seamreach.core.errors import SeamreachError
+from seamreach.llm.chunks import Batch, Failure, Finish, ModelError, StreamChunk, Usage
 from seamreach.llm.invariants import Checker
-from seamreach.llm.messages import Message
+from seamreach.llm.messages import Message, Source, ToolCall
 from seamreach.llm.progress import Progress
-from seamreach.llm.reply import Reply
 from seamreach.llm.request import ChatRequest
+
+
+class OutputError(SeamreachError):
+    """Raised by `Reply.output` when the answer is unfinished, or does not follow the schema."""
+
+
+@dataclass
+class Reply:
+    """A model's whole answer: its message, its usage and how it finished."""
+
+    message: Message
+    """The answer as the next message of the conversation, with its replay state."""
+    usage: Usage | None
+    finish: Finish
+    output_type: object = field(default=None, repr=False)
+
+    @property
+    def text(self) -> str:
+        return self.message.text
+
+    @property
+    def sources(self) -> list[Source]:
+        return self.message.sources
+
+    @property
+    def thinking(self) -> str:
+        return self.message.thinking
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """The calls to run. A turn that was cut short has none, whatever its message holds."""
+        return self.message.tool_calls if self.finish.reason == "tool_calls" else []
+
+    @cached_property
+    def output(self) -> Any:
+        """The answer, validated against the request's `output`. Raises `OutputError` unless the model finished it."""
+        from seamreach.llm.output import read_output
+
+        if self.output_type is None:
+            raise OutputError("the request asked for no structured answer. Give it `output=`, or read `text`.")
+        if self.finish.reason != "stop":
+            raise OutputError(f'the model did not finish its answer: it ended with "{self.finish.reason}".')
+        try:
+            return read_output(self.text, self.output_type)
+        except ValueError as error:
+            raise OutputError(f"the answer does not follow the schema: {error}") from None
+
 
 Batches = AsyncGenerator[Batch, None]
 
@@ -20,7 +69,7 @@ _UNFINISHED = Failure("protocol", "an adapter or interceptor ended without a fin
 
 
 class ChatModel(Protocol):
-    """The one contract. Adapters, the router and `Seam` all satisfy it."""
+    """Anything that answers a chat request with a stream of chunks. `Seam` is one, and your own model can be."""
 
     def stream(self, request: ChatRequest) -> AsyncIterator[StreamChunk]: ...
 
@@ -28,18 +77,27 @@ class ChatModel(Protocol):
 class Stream:
     """One answer's chunks. Iterate once; `break`, cancellation and `abort()` all close the source at once."""
 
-    def __init__(self, chunks: AsyncIterable[StreamChunk], *, output: Any = None) -> None:
-        self._begin(batches_of(chunks), output, Progress())
+    def __init__(
+        self, chunks: AsyncIterable[StreamChunk] | Batches, *, output: object = None, progress: Progress | None = None
+    ) -> None:
+        """`chunks` yields single chunks. Only `from_batches` gives `progress`, and then it yields lists of them."""
+        self._source = cast("Batches", chunks) if progress else batches_of(cast("AsyncIterable[StreamChunk]", chunks))
+        self.progress = progress = progress or Progress()
+        self.output = output
+        self._checker = Checker(progress)
+        self._aborted = False
+        self._waiting: asyncio.Task[object] | None = None
+        self._interrupted = False
+        self._closing: asyncio.Task[None] | None = None
+        self._stepper: AsyncGenerator[StreamChunk, None] | None = None
 
     @classmethod
     def of(cls, chunks: AsyncIterable[StreamChunk]) -> "Stream":
         return chunks if isinstance(chunks, Stream) else cls(chunks)
 
     @classmethod
-    def from_batches(cls, source: Batches, *, output: Any = None, progress: Progress | None = None) -> Self:
-        stream = cls.__new__(cls)
-        stream._begin(source, output, progress or Progress())
-        return stream
+    def from_batches(cls, source: Batches, *, output: object = None, progress: Progress | None = None) -> Self:
+        return cls(source, output=output, progress=progress or Progress())
 
     @classmethod
     def failed(cls, failure: Failure) -> Self:
@@ -49,17 +107,6 @@ class Stream:
             yield Progress().ending("error", failure)
 
         return cls.from_batches(refusal())
-
-    def _begin(self, source: Batches, output: Any, progress: Progress) -> None:
-        self._source = source
-        self.output = output
-        self.progress = progress
-        self._checker = Checker(progress)
-        self._aborted = False
-        self._waiting: asyncio.Task[Any] | None = None
-        self._interrupted = False
-        self._closing: asyncio.Task[None] | None = None
-        self._stepper: AsyncGenerator[StreamChunk, None] | None = None
 
     @property
     def usage(self) -> Usage | None:
@@ -76,7 +123,7 @@ class Stream:
 
     @property
     def reply(self) -> Reply:
-        """What has been delivered, folded. Until a finish has been, its reason is `abort`."""
+        """The chunks delivered so far, as a reply. Until the finish has come, its reason is `abort`."""
         checker = self._checker
         finish = checker.finish or self.progress.finish("abort")
         message = Message("assistant", checker.content(), finish.replay_state)
@@ -135,12 +182,15 @@ class Stream:
     async def _chunks(self) -> AsyncGenerator[StreamChunk, None]:
         checker = self._checker
         admit = checker.admit
-        async with aclosing(self._reads(checked=False)) as reads:
+        reads = self._reads(checked=False)
+        try:
             async for batch in reads:
                 for chunk in batch:
                     yield admit(chunk)
                     if checker.finish is not None or self._aborted:
                         break
+        finally:
+            await reads.aclose()
 
     async def _reads(self, *, checked: bool) -> Batches:
         """Unless they are `checked` here, the reader admits each chunk as it hands it over."""

@@ -13,7 +13,7 @@ from seamreach.core.secrets import Secrets
 from seamreach.core.secrets.logs import scrubbing_logs
 from seamreach.governance.access.directory import Directory
 from seamreach.governance.audit import AuditLog, Record
-from seamreach.llm.models import Equipment, Models
+from seamreach.llm.models import Models, ModelServices
 from seamreach.reach.announcer import Announcer, check_webhook
 from seamreach.reach.catalog import Catalog, close
 from seamreach.reach.connector import BaseConnector
@@ -71,10 +71,10 @@ class Gateway:
         data: Path | str | None = None,
         strict: bool = True,
         shared: bool = False,
-        equipment: Equipment | None = None,
+        model_services: ModelServices | None = None,
     ) -> None:
         self.source = Source(config_source)
-        self.equipment = equipment or Equipment()
+        self.model_services = model_services or ModelServices()
         self.first_config = self.source.read()
         self.draining = False
         self._strict = strict
@@ -90,15 +90,17 @@ class Gateway:
         async with AsyncExitStack() as stack:
             stack.enter_context(scrubbing_logs(resources.secrets.redactor))
             stack.callback(resources.secrets.close)
-            self.snapshot = await _build_snapshot(self.first_config, resources, self.equipment, strict=self._strict)
+            self.snapshot = await _build_snapshot(
+                self.first_config, resources, self.model_services, strict=self._strict
+            )
             stack.push_async_callback(lambda: self.snapshot.catalog.aclose())
-            stack.push_async_callback(self.equipment.http.aclose)
+            stack.push_async_callback(self.model_services.http.aclose)
             await self._start_tracing(stack)  # so that it ends after the last records have been shown to it
             await resources.store.open()
             stack.push_async_callback(resources.aclose)
             stack.push_async_callback(self._end_background)
             if self._shared:
-                await resources.shared(Membership).join(self.equipment.health)
+                await resources.shared(Membership).join(self.model_services.health)
             await resources.shared(Controls).load()
             self._apply(self.snapshot)
             await resources.shared(Discovery).prepare(self.snapshot.catalog)
@@ -139,7 +141,7 @@ class Gateway:
                 with config.document.locating():
                     raise ConfigError(FIXED_AT_START, (section,))
         old = self.snapshot.catalog
-        snapshot = await _build_snapshot(config, self.resources, self.equipment, strict=self._strict, previous=old)
+        snapshot = await _build_snapshot(config, self.resources, self.model_services, strict=self._strict, previous=old)
         try:
             in_force = self.snapshot.config, self.snapshot.models
             await require_new_secrets(self.resources.secrets, in_force=in_force, edited=(config, snapshot.models))
@@ -161,7 +163,7 @@ class Gateway:
         shared(Upkeep).apply(settings.retention)
         shared(Recorder).follow(snapshot.config.access)
         shared(Systems).apply(snapshot.catalog)
-        self.equipment.health.apply(snapshot.config.seam.recovery.breaker)
+        self.model_services.health.apply(snapshot.config.seam.recovery.breaker)
         shared(Discovery).apply(snapshot.catalog)
 
     async def _start_tracing(self, stack: AsyncExitStack) -> None:
@@ -187,7 +189,7 @@ async def check_config(source: ConfigSource) -> Config:
     config = read_config(source)
     resources = _resources(config, config.document.folder / DATA_FOLDER)
     with closing(resources.secrets):
-        snapshot = await _build_snapshot(config, resources, Equipment(), strict=True)
+        snapshot = await _build_snapshot(config, resources, ModelServices(), strict=True)
         await snapshot.catalog.aclose()
         with config.document.locating():
             for reference, path in list(resources.secrets.referenced.items()):
@@ -217,13 +219,18 @@ def _resources(config: Config, data: Path) -> Resources:
 
 
 async def _build_snapshot(
-    config: Config, resources: Resources, equipment: Equipment, *, strict: bool, previous: Catalog | None = None
+    config: Config,
+    resources: Resources,
+    model_services: ModelServices,
+    *,
+    strict: bool,
+    previous: Catalog | None = None,
 ) -> Snapshot:
     catalog = Catalog()
     try:
         with config.document.locating():
             secrets = resources.secrets.of(("providers",))
-            models = Models(config.seam, equipment, secrets=secrets, folder=resources.folder)
+            models = Models(config.seam, model_services, secrets=secrets, folder=resources.folder)
             await catalog.load(config.reach, resources, strict=strict, previous=previous)
             catalog.check_identities(config.access)
             check_policies(config.access, catalog)

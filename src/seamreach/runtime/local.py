@@ -8,7 +8,7 @@ from typing import Any
 
 from seamreach.core import exact_json
 from seamreach.core.config import ConfigSource
-from seamreach.llm.models import Equipment, Models
+from seamreach.llm.models import Models, ModelServices
 from seamreach.llm.progress import Progress
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, Stream
@@ -31,12 +31,12 @@ class LocalGateway:
     """Opens on first use, and again after it is closed."""
 
     def __init__(
-        self, config: ConfigSource, *, agent: str, data: Path | None, equipment: Equipment | None = None
+        self, config: ConfigSource, *, agent: str, data: Path | None, model_services: ModelServices | None = None
     ) -> None:
         self._config = config
         self._agent = agent
         self._data = data
-        self._equipment = equipment
+        self._model_services = model_services
         self._gateway: Gateway | None = None
         self._opening = asyncio.Lock()
 
@@ -44,7 +44,7 @@ class LocalGateway:
         if self._gateway is None:
             async with self._opening:
                 if self._gateway is None:
-                    gateway = Gateway(self._config, data=self._data, strict=False, equipment=self._equipment)
+                    gateway = Gateway(self._config, data=self._data, strict=False, model_services=self._model_services)
                     self._gateway = await gateway.__aenter__()
         return self._gateway
 

@@ -6,7 +6,7 @@ import socket
 from secrets import token_hex
 
 from seamreach.governance.limits.sharing import SharedBreakers
-from seamreach.llm.recovery.health import Health
+from seamreach.llm.health import Health
 from seamreach.reach.health.systems import Systems
 from seamreach.reach.resources import Resources
 

@@ -6,7 +6,7 @@ from seamreach.core.config import ConfigSource
 from seamreach.core.errors import ConfigError
 from seamreach.core.secrets import Secrets
 from seamreach.core.secrets.flight import Flight
-from seamreach.llm.models import Equipment, Models
+from seamreach.llm.models import Models, ModelServices
 from seamreach.llm.progress import Progress
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, Stream
@@ -17,15 +17,15 @@ from seamreach.runtime.reloading import FIXED_AT_START, Source, require_new_secr
 class PlainModels:
     """The models of the config in force."""
 
-    def __init__(self, config: ConfigSource, equipment: Equipment) -> None:
+    def __init__(self, config: ConfigSource, model_services: ModelServices) -> None:
         self._source = Source(config)
-        self._equipment = equipment
+        self._model_services = model_services
         self._config = first = self._source.read()
         self._secrets = Secrets(first.document.folder, vault=first.access.vault)
         self._models = self._build(first)
         self._is_edited = False
         self._following = Flight(self._follow_edit)
-        equipment.health.apply(first.seam.recovery.breaker)
+        model_services.health.apply(first.seam.recovery.breaker)
 
     def stream(self, request: ChatRequest) -> Stream:
         if not self._has_edit():
@@ -53,7 +53,7 @@ class PlainModels:
 
     async def aclose(self) -> None:
         self._secrets.close()
-        await self._equipment.http.aclose()
+        await self._model_services.http.aclose()
 
     def _has_edit(self) -> bool:
         self._is_edited = self._is_edited or self._source.watch.changed()
@@ -69,7 +69,7 @@ class PlainModels:
                 models = self._build(config)
                 await require_new_secrets(self._secrets, in_force=(self._config, self._models), edited=(config, models))
                 self._config, self._models = config, models
-                self._equipment.health.apply(config.seam.recovery.breaker)
+                self._model_services.health.apply(config.seam.recovery.breaker)
                 self._source.applied()
 
     def _build(self, config: Config) -> Models:
@@ -77,4 +77,4 @@ class PlainModels:
             if config.access.vault != self._config.access.vault:
                 raise ConfigError(FIXED_AT_START, ("vault",))
             secrets = self._secrets.of(("providers",))
-            return Models(config.seam, self._equipment, secrets=secrets, folder=config.document.folder)
+            return Models(config.seam, self._model_services, secrets=secrets, folder=config.document.folder)

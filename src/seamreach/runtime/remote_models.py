@@ -12,12 +12,12 @@ from yarl import URL
 from seamreach.core.errors import SeamreachError
 from seamreach.core.net import HttpClient, NetworkError, Response, base_url, is_header_value, read_at_most
 from seamreach.core.schema.python_types import encode
+from seamreach.llm.adapter import Watchdog
 from seamreach.llm.chunks import Batch, Failure, Finish, ModelError
 from seamreach.llm.interceptors import Interceptor, chained
 from seamreach.llm.output import wire_schema
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, Stream
-from seamreach.llm.watchdog import Watchdog
 
 CONNECT_TIMEOUT_S = 10.0
 SILENCE_S = 120.0
@@ -29,7 +29,10 @@ _read_batch = msgspec.json.Decoder(Batch).decode
 
 
 class RemoteModels:
-    """Sends each request once: the gateway owns the attempts. `interceptors` run here, before it is sent."""
+    """Calls models through a gateway, for `Seam(url=…)`.
+
+    Each request is sent once, as the gateway makes the attempts. `interceptors` run here, before it is sent.
+    """
 
     def __init__(self, url: str, key: str | None, interceptors: Sequence[Interceptor] = ()) -> None:
         self._url = str(base_url(url, ("url",))).rstrip("/")

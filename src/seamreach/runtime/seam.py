@@ -9,20 +9,21 @@ from weakref import WeakSet
 from seamreach.core.config import ConfigSource
 from seamreach.core.errors import SeamreachError
 from seamreach.core.traces import current_traceparent
-from seamreach.llm.explain import Explanation
 from seamreach.llm.interceptors import Interceptor
 from seamreach.llm.messages import Message
-from seamreach.llm.models import Equipment
-from seamreach.llm.recovery.policies import Policy
-from seamreach.llm.reply import Reply
+from seamreach.llm.models import ModelServices
+from seamreach.llm.outbound import Explanation
+from seamreach.llm.policies import Policy
 from seamreach.llm.request import ChatRequest
-from seamreach.llm.stream import ChatModel, Stream
+from seamreach.llm.stream import ChatModel, Reply, Stream
 from seamreach.runtime.plain import PlainModels
 
 Prompt = ChatRequest | str | Message | Sequence[Message] | None
 
 
 class _Models(Protocol):
+    """The questions that a backend answers without calling a model."""
+
     async def explain(self, request: ChatRequest) -> list[Explanation]: ...
 
     async def context_window(self, request: ChatRequest) -> int | None: ...
@@ -31,6 +32,8 @@ class _Models(Protocol):
 
 
 class _Backend(Protocol):
+    """Where a `Seam`'s calls are made: in this process, with or without the meter, or by a gateway."""
+
     def stream(self, request: ChatRequest) -> Stream: ...
 
     async def models(self) -> _Models: ...
@@ -41,11 +44,15 @@ class _Backend(Protocol):
 
 
 class Seam:
-    """`config` is a mapping, a path, a list of either, or nothing: the presets, with their usual variables.
+    """Calls any model through one interface: `complete` gives a whole reply, and `stream` its chunks.
 
+        async with Seam() as seam:
+            reply = await seam.complete("Why is the sky blue?", model="deepseek/deepseek-flash")
+
+    `config` is a mapping, a path, a list of either, or nothing, which leaves the presets with their usual variables.
     Files are watched. A plain `Seam` opens no store and writes no file. With `agent`, each call is held to that
-    agent's grants and budgets, and recorded in `data`. `async with` closes its connections at once; without it,
-    they close when the event loop ends. With `url` and an agent's `key`, a running gateway makes the calls.
+    agent's grants and budgets, and recorded in `data`. With `url` and an agent's `key`, a running gateway makes the
+    calls. `async with` closes the connections at once; without it, they close when the event loop ends.
     """
 
     def __init__(
@@ -61,7 +68,7 @@ class Seam:
         policies: Sequence[Policy] | None = None,
     ) -> None:
         own = {name: _Nested(name, each) if isinstance(each, Seam) else each for name, each in (models or {}).items()}
-        equipment = Equipment(interceptors=interceptors, models=own, policies=policies)
+        model_services = ModelServices(interceptors=interceptors, models=own, policies=policies)
         self._streams: WeakSet[Stream] = WeakSet()
         self._backend: _Backend
         if url is not None:
@@ -78,12 +85,12 @@ class Seam:
             from seamreach.runtime.local import LocalGateway
 
             self._backend = LocalGateway(
-                config, agent=agent, data=None if data is None else Path(data), equipment=equipment
+                config, agent=agent, data=None if data is None else Path(data), model_services=model_services
             )
         elif data is not None:
             raise SeamreachError("records are kept for an agent's calls. Give agent= too, or leave out data=.")
         else:
-            self._backend = PlainModels(config, equipment)
+            self._backend = PlainModels(config, model_services)
 
     def stream(self, /, request: Prompt = None, **fields: Any) -> Stream:
         """`fields` are those of `ChatRequest`. A failure arrives as the stream's finish, never as an exception."""

@@ -12,7 +12,7 @@ from seamreach.agent import loop, run
 from seamreach.agent.events import AgentEvent
 from seamreach.llm import stream
 from seamreach.llm.chunks import StreamChunk
-from seamreach.llm.reply import Reply
+from seamreach.llm.stream import Reply
 from seamreach.runtime import reach, seam
 from seamreach.sync import portal
 

@@ -15,7 +15,7 @@ _UNREADABLE = Failure("protocol", "the provider's answer cannot be read.")
 
 
 class ScriptedModel:
-    """A `ChatModel`, and an interceptor that answers in place of the model.
+    """A fake model for tests, with no socket. It plays a script as a `ChatModel`, or as an interceptor.
 
     As an interceptor it takes the requests that `when` accepts, and passes the others on.
     """

@@ -18,6 +18,8 @@ from seamreach.llm.wire.openai_responses.outgoing import ResponsesEncoder
 
 @dataclass(frozen=True, kw_only=True)
 class Served:
+    """How the scripted provider serves one protocol, and that vendor's error messages for a bad tool loop."""
+
     base_path: str = ""
     """The part of the path that the vendor's SDK expects in its base URL."""
     routes: Mapping[str, bool]

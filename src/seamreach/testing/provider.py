@@ -42,7 +42,7 @@ class Received:
 
 
 class ScriptedProvider:
-    """Serves `script`: its turns in order, or what a function returns for each request.
+    """A fake model provider for tests. It serves `script`: turns in order, or a function from a request to a turn.
 
     `async with` runs it on the current loop, and `with` on a thread of its own. An exception in the function is
     answered as an error, and raised again when the block ends. While `strict`, a tool loop that a real provider

@@ -13,7 +13,7 @@ _PLACEHOLDERS = (UNSIGNED, b64encode(UNSIGNED.encode()).decode())
 
 
 class Referee:
-    """For one model on one protocol: a signature holds nowhere else."""
+    """Signs the answers of one model on one protocol, and checks the conversations that come back to it."""
 
     def __init__(self, protocol: Served, model: str) -> None:
         self._protocol = protocol

@@ -14,6 +14,8 @@ _RAN_OUT = Fail("invalid_request", "the script has run out of turns. Add a turn 
 
 
 class Player:
+    """Gives a script's next turn for each request."""
+
     def __init__(self, script: Script) -> None:
         self._choose = script if callable(script) else _in_order([script] if isinstance(script, Turn) else script)
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from seamreach import ChatRequest, Message
 from seamreach.core.config import parse
 from seamreach.core.secrets import Secrets
+from seamreach.llm.names import Names
 from seamreach.llm.outbound import prepare, scoped
-from seamreach.llm.routing.names import Names
 from seamreach.llm.settings import SeamSettings
 
 

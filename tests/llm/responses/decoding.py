@@ -4,15 +4,15 @@ from functools import partial
 
 from seamreach import ChatRequest, Stream, to_json
 from seamreach.llm.dialect import Dialect
-from seamreach.llm.draft import Draft
 from seamreach.llm.failures import classify
+from seamreach.llm.provider_request import ProviderRequest
 from seamreach.llm.wire import find_protocol
 
 
 def decode(protocol, *reads, **dialect):
-    draft = Draft(ChatRequest([]), "m", Dialect(**dialect), "issuer")
+    prepared = ProviderRequest(ChatRequest([]), "m", Dialect(**dialect), "issuer")
     judge = partial(classify, status=200, headers={}, vendor=None)
-    decoder = find_protocol(protocol).decoder(draft, judge, max_event_bytes=1 << 25, max_response_bytes=1 << 28)
+    decoder = find_protocol(protocol).decoder(prepared, judge, max_event_bytes=1 << 25, max_response_bytes=1 << 28)
     chunks = [chunk for data in reads for chunk in decoder.feed(data)] + decoder.end()
     check(chunks)
     return chunks

@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 
 from seamreach.llm.chunks import BlockDelta, BlockStart
-from seamreach.llm.models import Equipment
+from seamreach.llm.models import ModelServices
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.models import keepalive
 from seamreach.server.run import serving
@@ -91,7 +91,7 @@ async def test_a_reader_that_stops_stops_the_model(tmp_path):
 
     model, config = Endless(), {"agents": {"support": {"key": KEY, "models": ["*"]}}}
     async with (
-        Gateway(config, data=tmp_path, equipment=Equipment(models={"endless": model})) as gateway,
+        Gateway(config, data=tmp_path, model_services=ModelServices(models={"endless": model})) as gateway,
         serving(gateway) as url,
         Chat(url) as client,
         await client.sdk.chat.completions.create(model="endless", messages=HI, stream=True),
@@ -113,8 +113,8 @@ async def test_an_interceptors_exception_is_an_error_of_the_protocol(tmp_path, p
 
     provider.play(lambda request: "It is sunny.")
     config = {"providers": {"p": provider.config()}, "agents": {"support": {"key": KEY, "models": ["*"]}}}
-    equipment = Equipment(interceptors=[faulty])
-    async with Gateway(config, data=tmp_path, equipment=equipment) as gateway, serving(gateway) as url:
+    model_services = ModelServices(interceptors=[faulty])
+    async with Gateway(config, data=tmp_path, model_services=model_services) as gateway, serving(gateway) as url:
         for kind, stream in product(CLIENTS, [True, False]):
             async with kind(url) as client:
                 with pytest.raises(SDK_ERRORS, match="an interceptor raised KeyError") as caught:

@@ -5,12 +5,12 @@ reasoning are there only if this target issued them; arguments are JSON objects;
 acceptable; and each assistant message with calls is followed by one `tool` message that answers them all, in order.
 """
 
+from hashlib import sha256
 from typing import Any
 
 import msgspec
 
-from seamreach.llm.draft import Draft
-from seamreach.llm.fitting.names import accepts_call_id, derived_call_id, portable_name
+from seamreach.llm.dialect import accepts_call_id, derived_call_id, portable_name
 from seamreach.llm.messages import (
     ContentBlock,
     Document,
@@ -23,20 +23,21 @@ from seamreach.llm.messages import (
     ToolCall,
     ToolResult,
 )
+from seamreach.llm.provider_request import ProviderRequest
 
 _NO_RESULT = Text("No result was recorded for this call. It may or may not have run.")
 _PARTS = (Text, Image, Document)
 _read_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-def repair_history(draft: Draft, *, is_own_model: bool = False) -> None:
+def repair_history(prepared: ProviderRequest, *, is_own_model: bool = False) -> None:
     """A program's own model has no known limits, so it gets call ids, tool names and media as they are."""
-    request = draft.request
-    history = _History(draft, is_own_model)
+    request = prepared.request
+    history = _History(prepared, is_own_model)
     messages = history.messages
     for message in request.messages:
         if type(message) is not Message:
-            raise draft.refusal(
+            raise prepared.refusal(
                 f"messages must be Message objects, not {type(message).__name__}. "
                 "Make them with Message.user(…) or Message.from_openai(…)."
             )
@@ -52,25 +53,27 @@ def repair_history(draft: Draft, *, is_own_model: bool = False) -> None:
         elif role == "system":
             history.add_system(message)
         else:
-            raise draft.refusal(f'a role is system, user, assistant or tool, not "{role}".')
+            raise prepared.refusal(f'a role is system, user, assistant or tool, not "{role}".')
     history.close()
     if not messages:
-        raise draft.refusal("the request has no message with any content. Add a user message.")
-    if messages[-1].role == "assistant" and not draft.dialect.prefill and not _may_be_paused(messages[-1]):
-        raise draft.refusal("this model cannot continue an assistant message. End with a user message.")
-    if messages[0].role == "assistant" and draft.dialect.user_first:
-        draft.note("a short user message was put before the opening assistant message")
+        raise prepared.refusal("the request has no message with any content. Add a user message.")
+    if messages[-1].role == "assistant" and not prepared.dialect.prefill and not _may_be_paused(messages[-1]):
+        raise prepared.refusal("this model cannot continue an assistant message. End with a user message.")
+    if messages[0].role == "assistant" and prepared.dialect.user_first:
+        prepared.note("a short user message was put before the opening assistant message")
         messages.insert(0, Message.user("(The conversation begins.)"))
     request.messages = messages
     request.system = "\n\n".join(text for text in (request.system, *history.system) if text and text.strip()) or None
 
 
 class _History:
-    def __init__(self, draft: Draft, is_own_model: bool) -> None:
+    """The repaired conversation, built one message at a time."""
+
+    def __init__(self, prepared: ProviderRequest, is_own_model: bool) -> None:
         self._is_own_model = is_own_model
         self.messages: list[Message] = []
         self.system: list[str] = []
-        self._draft = draft
+        self._prepared = prepared
         self._used_ids: set[str] = set()
         self._names: dict[str, str] = {}
         self._missing_results = 0
@@ -79,20 +82,20 @@ class _History:
 
     def close(self) -> None:
         if self._missing_results:
-            self._draft.note("a tool call that had no result was given an error result")
+            self._prepared.note("a tool call that had no result was given an error result")
 
     def add_system(self, message: Message) -> None:
         if not all(isinstance(block, Text) for block in message.content):
-            raise self._draft.refusal("a system message holds only text. Put anything else in a user message.")
+            raise self._prepared.refusal("a system message holds only text. Put anything else in a user message.")
         text = "\n\n".join(block.text for block in message.content if isinstance(block, Text))
         if not text.strip():
             return
         if not self.messages:
             self.system.append(text)
-        elif self._draft.dialect.system_in_history:
+        elif self._prepared.dialect.system_in_history:
             self.messages.append(Message.system(text))
         else:
-            self._draft.note("a system message in mid-conversation was sent as a user message")
+            self._prepared.note("a system message in mid-conversation was sent as a user message")
             self.messages.append(Message.user(f"<system>\n{text}\n</system>"))
 
     def add_user(self, message: Message) -> None:
@@ -104,19 +107,19 @@ class _History:
             elif isinstance(block, _PARTS):
                 parts.append(block)
             else:
-                self._draft.note(f"a {block.type} block in a {message.role} message was dropped")
+                self._prepared.note(f"a {block.type} block in a {message.role} message was dropped")
         if parts and (content := self._usable(parts)):
             self.messages.append(Message("user", [*content]))
         elif not has_results:
-            self._draft.note("an empty message was dropped")
+            self._prepared.note("an empty message was dropped")
 
     def _answer(self, result: ToolResult) -> None:
         place, waiting = self._unanswered.get(result.call_id, (0, None))
         if not waiting:
-            self._draft.note("a tool result that answers no call was dropped")
+            self._prepared.note("a tool result that answers no call was dropped")
             return
         if place != len(self.messages):
-            self._draft.note("a late tool result was moved up to its call")
+            self._prepared.note("a late tool result was moved up to its call")
         self._missing_results -= 1
         slot = waiting.pop()
         slot.content, slot.is_error = self._usable(result.content), result.is_error
@@ -131,16 +134,18 @@ class _History:
         return usable
 
     def _fit_media(self, media: Image | Document) -> Text | Image | Document:
-        draft, dialect = self._draft, self._draft.dialect
+        prepared, dialect = self._prepared, self._prepared.dialect
         if isinstance(media, Document) and (text := self._text_of(media)) is not None:
             if dialect.text_documents and dialect.documents and text.strip():
                 return media
-            draft.note("a text document was sent as text")
+            prepared.note("a text document was sent as text")
             return Text(f"<document>\n{media.name or ''}\n{text}\n</document>")
         if not (dialect.images if isinstance(media, Image) else dialect.documents):
-            raise draft.refusal(f"this model takes no {media.type}s. Choose another, or set `{media.type}s: true`.")
+            raise prepared.refusal(f"this model takes no {media.type}s. Choose another, or set `{media.type}s: true`.")
         if not media.data and not dialect.media_urls:
-            raise draft.refusal(f"this provider fetches no URLs. Send the {media.type} with from_bytes or from_file.")
+            raise prepared.refusal(
+                f"this provider fetches no URLs. Send the {media.type} with from_bytes or from_file."
+            )
         return media
 
     def _text_of(self, document: Document) -> str | None:
@@ -148,7 +153,7 @@ class _History:
             return document.as_text()
         except ValueError:
             name = document.name or "a text document"
-            raise self._draft.refusal(f"{name} is not UTF-8 text. Save it as UTF-8, and send it again.") from None
+            raise self._prepared.refusal(f"{name} is not UTF-8 text. Save it as UTF-8, and send it again.") from None
 
     def add_assistant(self, message: Message) -> None:
         state = message.replay_state and self._own_state(message.replay_state, message)
@@ -165,18 +170,18 @@ class _History:
                 if not ((state and block_state) or (block.text and not block.text.isspace())):
                     continue
             elif not isinstance(block, Thinking | Opaque):
-                self._draft.note(f"a {block.type} block in an assistant message was dropped")
+                self._prepared.note(f"a {block.type} block in an assistant message was dropped")
                 continue
             elif not state:
                 if not message.replay_state:
-                    self._draft.note("reasoning with no replay state was dropped")
+                    self._prepared.note("reasoning with no replay state was dropped")
                 continue
             blocks.append(block)
             states.append(block_state)
         if blocks:
             self.messages.append(Message("assistant", blocks, state and ReplayState(state.issuer, states, state.turn)))
         else:
-            self._draft.note("an empty message was dropped")
+            self._prepared.note("an empty message was dropped")
         if slots:
             self.messages.append(Message("tool", slots))
             self._await(waiting)
@@ -192,22 +197,22 @@ class _History:
                 unanswered[call_id] = (place, [slot])
 
     def _own_state(self, state: ReplayState, message: Message) -> ReplayState | None:
-        if state.issuer != self._draft.issuer:
-            self._draft.note(f"reasoning and replay state from {state.issuer.rpartition('@')[0]} were dropped")
+        if state.issuer != self._prepared.issuer:
+            self._prepared.note(f"reasoning and replay state from {state.issuer.rpartition('@')[0]} were dropped")
             return None
         if state.blocks and len(state.blocks) != len(message.content):
-            self._draft.note("the reasoning and replay state of an edited message were dropped")
+            self._prepared.note("the reasoning and replay state of an edited message were dropped")
             return None
         return state
 
     def _fit_call(self, call: ToolCall, own: bool) -> ToolCall:
-        draft, call_id = self._draft, call.id
+        prepared, call_id = self._prepared, call.id
         if self._is_own_model:
             return ToolCall(call_id, call.name, self._fit_arguments(call.arguments))
         # An issuer takes its own ids back, and its replay state may refer to them.
-        if call_id in self._used_ids or not (own or accepts_call_id(call_id, draft.dialect)):
-            draft.note("tool call ids were rewritten")
-            call_id = derived_call_id(f"{call_id} {len(self._used_ids)}", draft.dialect)
+        if call_id in self._used_ids or not (own or accepts_call_id(call_id, prepared.dialect)):
+            prepared.note("tool call ids were rewritten")
+            call_id = derived_call_id(f"{call_id} {len(self._used_ids)}", prepared.dialect)
         self._used_ids.add(call_id)
         name = self._names.get(call.name) or self._names.setdefault(call.name, portable_name(call.name))
         return ToolCall(call_id, name, self._fit_arguments(call.arguments))
@@ -218,10 +223,41 @@ class _History:
         except (msgspec.DecodeError, RecursionError):
             if not arguments.strip():
                 return "{}"
-            self._draft.note("tool arguments that are not a JSON object were sent inside one")
+            self._prepared.note("tool arguments that are not a JSON object were sent inside one")
             return msgspec.json.encode({"invalid_json": arguments}).decode()
         return arguments
 
 
 def _may_be_paused(message: Message) -> bool:
     return any(isinstance(block, Opaque) for block in message.content)
+
+
+def drop_stale_thinking(prepared: ProviderRequest) -> None:
+    """Leaves out thinking whose earlier conversation has changed, for a model that would refuse it.
+
+    Each answer's replay state keeps a digest of what was sent. Compaction or a new system prompt changes that digest.
+    """
+    if not prepared.dialect.thinking_bound_to_prefix:
+        return
+    request, encode = prepared.request, msgspec.json.encode
+    extra = request.extra or {}
+    prefix = sha256(encode([request.system, request.tools, extra.get("system"), extra.get("tools")]))
+    messages = []
+    for message in request.messages:
+        state = message.replay_state
+        if state and state.turn.get("prefix") != prefix.hexdigest()[:16]:
+            kept = [pair for pair in message.with_states() if not _is_thinking(pair[0])]
+            if len(kept) < len(message.content) or "reasoning_details" in state.turn:
+                prepared.note("thinking was dropped, because the conversation before it has changed")
+                own = ReplayState(state.issuer, [block_state for _, block_state in kept])
+                message = Message("assistant", [block for block, _ in kept], own)
+        if message.content:
+            messages.append(message)
+            prefix.update(encode([message.role, message.content]))
+    request.messages, prepared.prefix = messages, prefix.hexdigest()[:16]
+
+
+def _is_thinking(block: object) -> bool:
+    if isinstance(block, Opaque):
+        return block.data.get("type") == "redacted_thinking" or "reasoningContent" in block.data
+    return isinstance(block, Thinking)

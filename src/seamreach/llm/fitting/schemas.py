@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from seamreach.llm.draft import Draft
+from seamreach.llm.provider_request import ProviderRequest
 
 Schema = dict[str, Any]
 
@@ -27,62 +27,62 @@ _GEMINI_KEYWORDS = _STRUCTURE | {"title", "format", "minimum", "maximum", "minIt
 
 
 class _Inexpressible(Exception):
-    pass
+    """The schema cannot be written in the provider's subset."""
 
 
-def narrowed(schema: Schema, draft: Draft) -> Schema | None:
+def narrowed(schema: Schema, prepared: ProviderRequest) -> Schema | None:
     """For Claude's constrained output: closed objects, no bounds, no recursion. None if it cannot be said so."""
-    noted = len(draft.notices)
+    noted = len(prepared.notices)
     try:
         nodes = [node for node, _ in _walk(schema)]
         optional = sum(len(node.get("properties", {}).keys() - set(node.get("required", ()))) for node in nodes)
         unions = sum("anyOf" in node or "oneOf" in node or isinstance(node.get("type"), list) for node in nodes)
-        if _is_recursive(schema) or (draft.dialect.schema_limits and (optional > 24 or unions > 16)):
+        if _is_recursive(schema) or (prepared.dialect.schema_limits and (optional > 24 or unions > 16)):
             return None
-        return dict(_rewrite(schema, lambda node: _close(_keep(node, _STRICT_KEYWORDS, draft))))
+        return dict(_rewrite(schema, lambda node: _close(_keep(node, _STRICT_KEYWORDS, prepared))))
     except _Inexpressible:
-        del draft.notices[noted:]
+        del prepared.notices[noted:]
         return None
 
 
-def openai_format(schema: Schema, draft: Draft) -> dict[str, Any]:
+def openai_format(schema: Schema, prepared: ProviderRequest) -> dict[str, Any]:
     """The name, schema and strictness of OpenAI's `json_schema` format. Strict wherever the schema allows it."""
 
     def strictly(node: Schema) -> Schema:
-        node = _close(_keep(_require_all(node), _OPENAI_KEYWORDS, draft))
+        node = _close(_keep(_require_all(node), _OPENAI_KEYWORDS, prepared))
         return {"$ref": node["$ref"]} if "$ref" in node and "$defs" not in node else node
 
-    if not draft.dialect.strict_schemas:
+    if not prepared.dialect.strict_schemas:
         return {"name": "answer", "schema": schema}
-    noted = len(draft.notices)
+    noted = len(prepared.notices)
     try:
         objects = [(len(node["properties"]), depth) for node, depth in _walk(schema) if "properties" in node]
         if sum(size for size, _ in objects) > 5000 or any(depth >= 10 for _, depth in objects):
             raise _Inexpressible
         return {"name": "answer", "schema": _rewrite(schema, strictly), "strict": True}
     except _Inexpressible:
-        del draft.notices[noted:]
-        draft.note("the output schema is too large, or has optional or free-form parts, so strict mode was left off")
+        del prepared.notices[noted:]
+        prepared.note("the output schema is too large, or has optional or free-form parts, so strict mode was left off")
         return {"name": "answer", "schema": schema, "strict": False}
 
 
-def for_gemini(schema: Schema, draft: Draft) -> Schema:
+def for_gemini(schema: Schema, prepared: ProviderRequest) -> Schema:
     def convert(node: Schema) -> Schema:
         if "const" in node:
             node["enum"] = [node.pop("const")]
         if node.get("type") == "array":
             node.setdefault("items", {})
-        return _keep(node, _GEMINI_KEYWORDS, draft)
+        return _keep(node, _GEMINI_KEYWORDS, prepared)
 
     return dict(_rewrite(schema, convert))
 
 
-def without_root_choices(schema: Schema, draft: Draft) -> Schema:
+def without_root_choices(schema: Schema, prepared: ProviderRequest) -> Schema:
     """Claude refuses anyOf, oneOf and allOf at the root of a tool's schema, so their properties are pooled."""
     keywords = [keyword for keyword in ("anyOf", "oneOf", "allOf") if keyword in schema]
     if not keywords:
         return schema
-    draft.note(f"{keywords[0]} at the root of a tool's schema was moved into its description")
+    prepared.note(f"{keywords[0]} at the root of a tool's schema was moved into its description")
     pooled: Schema = {}
     for option in (option for keyword in keywords for option in schema[keyword]):
         pooled |= _resolved(option, schema).get("properties", {})
@@ -115,7 +115,7 @@ def _rewrite(schema: Any, change: Callable[[Schema], Schema]) -> Any:
     return node
 
 
-def _walk(node: Any, depth: int = 0) -> Iterator[tuple[Schema, int]]:
+def _walk(node: object, depth: int = 0) -> Iterator[tuple[Schema, int]]:
     """Each schema within this one, with the number of objects around it."""
     if isinstance(node, dict):
         yield node, depth
@@ -134,13 +134,13 @@ def _typed(node: Schema) -> Schema:
     return {"type": kinds.pop(), **node} if len(kinds) == 1 and None not in kinds else node
 
 
-def _keep(node: Schema, allowed: set[str], draft: Draft) -> Schema:
+def _keep(node: Schema, allowed: set[str], prepared: ProviderRequest) -> Schema:
     if allowed.issuperset(node):
         return node
     moved = {key: value for key, value in node.items() if key not in allowed and key not in _SILENT}
     for key in moved:
         if key != "default":
-            draft.note(f'the schema keyword "{key}" was moved into a description')
+            prepared.note(f'the schema keyword "{key}" was moved into a description')
     return _described({key: value for key, value in node.items() if key in allowed}, moved)
 
 
@@ -174,13 +174,13 @@ def _require_all(node: Schema) -> Schema:
     return node | {"required": list(properties)}
 
 
-def _can_be_blank(node: Any) -> bool:
+def _can_be_blank(node: object) -> bool:
     if not isinstance(node, dict):
         return False
     return "default" in node or "null" in node.get("type", ()) or any(map(_can_be_blank, node.get("anyOf", ())))
 
 
-def _resolved(node: Any, root: Schema) -> Schema:
+def _resolved(node: object, root: Schema) -> Schema:
     if isinstance(node, dict) and isinstance(reference := node.get("$ref"), str):
         node = root
         for key in reference.split("/")[1:]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from seamreach.core.errors import ConfigError, KeyPath, import_named, suggest
 
 if TYPE_CHECKING:
-    from seamreach.llm.draft import Draft
+    from seamreach.llm.provider_request import ProviderRequest
     from seamreach.llm.wire.decoder import Decoder
 
 ENTRY_POINTS = "seamreach.protocols"
@@ -36,7 +36,7 @@ class WireProtocol:
     name: str
     path: str
     """What follows the base URL. `{model}` is filled in."""
-    encode: Callable[["Draft"], dict[str, Any]]
+    encode: Callable[["ProviderRequest"], dict[str, Any]]
     decoder: type["Decoder"]
     key_header: str = "Authorization"
     headers: Mapping[str, str] = field(default_factory=dict)

@@ -10,15 +10,13 @@ import msgspec
 from seamreach.core.errors import SeamreachError
 from seamreach.core.ids import random_hex
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, Finish, OutputBlock, StreamChunk, Usage
-from seamreach.llm.messages import ContentBlock, Message, ReplayState, ToolCall, ToolResult
+from seamreach.llm.messages import CLIENT_ISSUER, ContentBlock, Message, ReplayState, ToolCall, ToolResult
 from seamreach.llm.request import ChatRequest
+from seamreach.llm.serialize import invalid
 from seamreach.llm.wire.extras import reader_for
 from seamreach.llm.wire.joining import TextJoiner, joined_texts
 
 T = TypeVar("T", bound=msgspec.Struct)
-
-ISSUER = "the client@unknown"
-"""Names the replay state that a client sent: the request does not say which provider signed it."""
 
 _LINE_BREAKS = ((b"\xe2\x80\xa8", rb"\u2028"), (b"\xe2\x80\xa9", rb"\u2029"), (b"\xc2\x85", rb"\u0085"))
 
@@ -52,16 +50,6 @@ class HttpAnswer(msgspec.Struct):
     body: bytes
 
 
-def bad_field(path: str, problem: str) -> SeamreachError:
-    return SeamreachError(f"{path}: {problem}")
-
-
-def invalid(error: msgspec.ValidationError, within: str = "") -> SeamreachError:
-    """msgspec's complaint, led by the path of the field. `within` is the path of what was being decoded."""
-    problem, _, path = str(error).partition(" - at `$")
-    return bad_field(f"{within}{path.removesuffix('`')}".removeprefix(".") or "request", problem)
-
-
 def read_body(body: bytes, decoder: msgspec.json.Decoder[T]) -> tuple[T, dict[str, Any]]:
     """The typed body, and the top-level fields that its type has no place for."""
     try:
@@ -93,7 +81,7 @@ def turn_of(role: Any, parts: Iterable[tuple[ContentBlock, dict[str, Any] | None
             blocks.append(block)
             states.append(state or None)
     if blocks or not messages:
-        messages.append(Message(role, blocks, ReplayState(ISSUER, states) if any(states) else None))
+        messages.append(Message(role, blocks, ReplayState(CLIENT_ISSUER, states) if any(states) else None))
     return messages
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from seamreach.llm.chunks import Batch, BlockDelta, BlockEnd, BlockKind, BlockStart, OutputBlock
-from seamreach.llm.draft import Draft
 from seamreach.llm.messages import Opaque, Source, Text, Thinking, ToolCall
+from seamreach.llm.provider_request import ProviderRequest
 
 MAX_BLOCKS = 100_000
 
@@ -34,14 +34,14 @@ class Block:
 class Blocks:
     _text_offsets: list[int] | None = None
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, prepared: ProviderRequest) -> None:
         self.chunks: Batch = []
         """What has not been passed on yet."""
         self.started: list[Block] = []
         self.response_id = ""
         self.running: Block | None = None
         """Where text or thinking goes, on a protocol that marks no boundaries."""
-        self._draft = draft
+        self._prepared = prepared
         self._made: list[Block] = []
         self._call_ids: set[str] = set()
         self._id_seed = b""
@@ -103,7 +103,7 @@ class Blocks:
         if not block.id or block.id in self._call_ids:
             block.id = self._mint_id(block.index)
         self._call_ids.add(block.id)
-        block.name = self._draft.tool_names.get(block.name, block.name)
+        block.name = self._prepared.tool_names.get(block.name, block.name)
         self.chunks.append(BlockStart(block.index, "tool_call", block.id, block.name))
         if block.parts:
             self.chunks.append(BlockDelta(block.index, "".join(block.parts)))
@@ -146,7 +146,7 @@ class Blocks:
 
     def _mint_id(self, index: int) -> str:
         # From the request, the answer's own id and the position: unique in a conversation, yet repeatable.
-        self._id_seed = self._id_seed or sha256(self._draft.body + self.response_id.encode()).digest()
+        self._id_seed = self._id_seed or sha256(self._prepared.body + self.response_id.encode()).digest()
         return f"call_{sha256(b'%s%d' % (self._id_seed, index)).hexdigest()[:24]}"
 
 

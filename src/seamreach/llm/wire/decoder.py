@@ -9,13 +9,13 @@ from typing import Any, ClassVar, Protocol
 import msgspec
 
 from seamreach.llm.chunks import Batch, Failure, FailureKind, Finish, FinishReason, ModelError, Usage
-from seamreach.llm.draft import Draft
 from seamreach.llm.messages import ReplayState
 from seamreach.llm.pricing import Charges
-from seamreach.llm.stops import Stops
+from seamreach.llm.provider_request import ProviderRequest
 from seamreach.llm.wire.blocks import Blocks
 from seamreach.llm.wire.mending import Mender
 from seamreach.llm.wire.sse import ErrorEvent, SseFramer, Stray
+from seamreach.llm.wire.stops import Stops
 
 Classify = Callable[[Any], Failure]
 """Makes a failure of an error that arrived inside a 200: parsed JSON, or bytes."""
@@ -48,9 +48,11 @@ class Decoder:
     is_cut = False
     """Whether one of our own stop sequences ended the answer before the provider did."""
 
-    def __init__(self, draft: Draft, classify: Classify, *, max_event_bytes: int, max_response_bytes: int) -> None:
-        self.draft = draft
-        self.blocks = Blocks(draft)
+    def __init__(
+        self, prepared: ProviderRequest, classify: Classify, *, max_event_bytes: int, max_response_bytes: int
+    ) -> None:
+        self.prepared = prepared
+        self.blocks = Blocks(prepared)
         self.raw_reason: str | None = None
         """The provider's word that the answer is complete. Usage may still follow it."""
         self.turn_state: dict[str, Any] = {}
@@ -65,7 +67,7 @@ class Decoder:
         self._max_response_bytes = max_response_bytes
         self._received = 0
         self._always_within_limits = min(max_event_bytes, max_response_bytes, MAX_EVENTS)
-        self._stops = Stops(draft.local_stops) if draft.local_stops else None
+        self._stops = Stops(prepared.local_stops) if prepared.local_stops else None
         self.begin()
 
     def begin(self) -> None:
@@ -198,8 +200,8 @@ class Decoder:
         states = [block.state or None if block.kind != "opaque" else None for block in started]
         if not (self.turn_state or any(states) or any(block.kind == "opaque" for block in started)):
             return None
-        turn = self.turn_state | {"prefix": self.draft.prefix} if self.draft.prefix else self.turn_state
-        return ReplayState(self.draft.issuer, states if any(states) else [], turn)
+        turn = self.turn_state | {"prefix": self.prepared.prefix} if self.prepared.prefix else self.turn_state
+        return ReplayState(self.prepared.issuer, states if any(states) else [], turn)
 
     def _fail(self, failure: Failure) -> None:
         self._emit(Finish("error", self.raw_reason, failure=failure))

@@ -5,8 +5,8 @@ from hashlib import sha256
 from mimetypes import guess_extension
 from typing import Any
 
-from seamreach.llm.draft import Draft
 from seamreach.llm.messages import ContentBlock, Document, Image, Message, Text, Thinking, ToolResult
+from seamreach.llm.provider_request import ProviderRequest
 
 Json = dict[str, Any]
 
@@ -19,7 +19,7 @@ def present(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value or value == 0}
 
 
-def signed_blocks(message: Message, draft: Draft) -> Iterable[tuple[ContentBlock, Json]]:
+def signed_blocks(message: Message, prepared: ProviderRequest) -> Iterable[tuple[ContentBlock, Json]]:
     """For Claude, which refuses thinking that has no signature, or that is all that a message holds."""
     if message.replay_state is None:  # fitting has left it no thinking
         return message.with_states()
@@ -30,7 +30,7 @@ def signed_blocks(message: Message, draft: Draft) -> Iterable[tuple[ContentBlock
         if not isinstance(block, Thinking) or (answered and state.get("signature"))
     ]
     if len(blocks) < len(message.content):
-        draft.note("reasoning that was unsigned, or that led to no answer, was dropped")
+        prepared.note("reasoning that was unsigned, or that led to no answer, was dropped")
     return blocks
 
 
@@ -55,10 +55,10 @@ def file_name(document: Document) -> str:
     return document.name or f"document{guess_extension(document.media_type or '') or ''}"
 
 
-def cache_key(draft: Draft) -> str | None:
+def cache_key(prepared: ProviderRequest) -> str | None:
     """Hashed, as a session's name is the caller's own business."""
-    session = draft.request.session
-    return sha256(session.encode()).hexdigest()[:32] if session and draft.dialect.cache == "key" else None
+    session = prepared.request.session
+    return sha256(session.encode()).hexdigest()[:32] if session and prepared.dialect.cache == "key" else None
 
 
 def alternating(turns: Iterable[tuple[str, list[Json]]], content_key: str) -> list[Json]:

@@ -6,11 +6,10 @@ from itertools import zip_longest
 
 from seamreach.governance.audit import Attempt, ModelUse
 from seamreach.llm.chunks import BlockDelta, Finish, ModelError, Usage
-from seamreach.llm.estimate import block_tokens, estimate_tokens, text_tokens
+from seamreach.llm.names import Names, leaves
 from seamreach.llm.progress import Progress
 from seamreach.llm.providers import Target
-from seamreach.llm.request import ChatRequest
-from seamreach.llm.routing.names import Names, leaves
+from seamreach.llm.request import ChatRequest, block_tokens, estimate_tokens, text_tokens
 from seamreach.llm.stream import Stream
 
 _LOCAL_REFUSALS = ("auth", "invalid_request", "not_found")

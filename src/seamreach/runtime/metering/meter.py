@@ -14,7 +14,7 @@ from seamreach.llm.chunks import Failure, Finish, ModelError, culprit
 from seamreach.llm.models import Models
 from seamreach.llm.progress import Progress
 from seamreach.llm.request import ChatRequest
-from seamreach.llm.routing.router import AUTO
+from seamreach.llm.routing import AUTO
 from seamreach.llm.stream import Batches, Stream
 from seamreach.reach.controls import Controls, suspension
 from seamreach.reach.policy.redaction import redaction
@@ -29,21 +29,24 @@ _logger = logging.getLogger("seamreach.models")
 
 
 class MeteredCall:
-    """It adds no second `Stream` around the model's own, which would check every delta again."""
+    """One model call, with its grant, budget and record.
+
+    It is no `Stream`, since a second one around the model's own would check every delta again.
+    """
 
     __slots__ = ("batches", "progress", "stream")
 
     batches: Batches
-    """They end in a finish, also for a call that was refused. Their reader must close them."""
+    """The answer's chunks. They end in a finish, also for a call that was refused. Their reader must close them."""
 
     def __init__(self) -> None:
         self.progress = Progress()
         self.stream: Stream | None = None
-        """Once the call has been admitted."""
+        """The model's own stream, once the call has been admitted."""
 
 
 class ModelMeter:
-    """Belongs to one snapshot of the config. It is the outermost interceptor."""
+    """Admits and records model calls, under one snapshot of the config. It is the outermost interceptor."""
 
     def __init__(self, models: Models, resources: Resources, *, keep_prompts: bool) -> None:
         self._models = models
@@ -105,7 +108,7 @@ class ModelMeter:
                 check_extra(request.extra)
             if meter:
                 asked = request.max_tokens
-                hold, request = await reserve(meter, self._models.router, request)
+                hold, request = await reserve(meter, self._models, request)
                 detail = None if request.max_tokens == asked else f"max_tokens {request.max_tokens}"
                 record.decisions.append(Decision("budget", "reserved", milliseconds(monotonic() - started), detail))
             stream = call.stream = self._models.stream(request)

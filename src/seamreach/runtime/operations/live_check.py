@@ -10,8 +10,8 @@ from msgspec import Struct
 from seamreach.core.errors import ConfigError, KeyPath
 from seamreach.llm.chunks import ModelError
 from seamreach.llm.messages import Message
+from seamreach.llm.names import leaves
 from seamreach.llm.request import ChatRequest
-from seamreach.llm.routing.names import leaves
 from seamreach.reach.discovery import Discovery
 from seamreach.reach.health.system import System
 from seamreach.reach.health.systems import Systems
@@ -67,7 +67,7 @@ async def _read(gateway: Gateway, reference: str, path: KeyPath) -> tuple[bool |
 async def _ask(gateway: Gateway, model: str) -> tuple[bool | None, str]:
     request = ChatRequest([Message.user("Say OK.")], model, max_tokens=16, deadline_ms=TIMEOUT_MS)
     try:
-        await gateway.snapshot.models.router.stream(request).result()
+        await gateway.snapshot.models.stream_directly(request).result()
     except ModelError as error:
         failure = error.failure
         if model.endswith(NO_SUCH_MODEL) and failure.status and failure.kind in ("not_found", "invalid_request"):

@@ -74,7 +74,7 @@ async def system_states(gateway: Gateway) -> SystemStates:
         _connector(system, problems.get(name), by_connector[name])
         for name, system in resources.shared(Systems).by_name.items()
     ]
-    known = {health.name: health for health in gateway.equipment.health.targets.values()}
+    known = {health.name: health for health in gateway.model_services.health.targets.values()}
     models = []
     for name in sorted((known.keys() | by_model.keys()) - {""}):
         health = known.get(name)

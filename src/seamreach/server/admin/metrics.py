@@ -31,7 +31,7 @@ def routes(gateway: Gateway) -> list[Route]:
 
 async def _gauges(gateway: Gateway) -> Gauges:
     resources = gateway.resources
-    systems, models = resources.shared(Systems).by_name, gateway.equipment.health.targets.values()
+    systems, models = resources.shared(Systems).by_name, gateway.model_services.health.targets.values()
     pending: dict[str, int] = {}
     with suppress(StoreError, TimeoutError):
         pending = await asyncio.wait_for(Inbox(resources.store).counts(), STORE_WAIT_S)

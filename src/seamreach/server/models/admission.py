@@ -12,8 +12,7 @@ from seamreach.core.traces import split_trace
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.audit import Decision, ModelUse, Record
 from seamreach.llm.chunks import Failure, FailureKind
-from seamreach.llm.native import Native
-from seamreach.llm.request import ChatRequest
+from seamreach.llm.request import ChatRequest, Native
 from seamreach.llm.wire.answering import Incoming
 from seamreach.reach.errors import ReachError
 from seamreach.reach.policy.redaction import redaction
@@ -32,6 +31,8 @@ _KINDS: dict[str, FailureKind] = {"unauthenticated": "auth", "overloaded": "over
 
 
 class Refusal(Exception):
+    """A request to a model endpoint that is turned away before it reaches the meter."""
+
     def __init__(self, failure: Failure, *, too_large: bool = False, request_id: str | None = None) -> None:
         self.failure = failure
         self.too_large = too_large

@@ -55,6 +55,8 @@ class ModelEndpoint:
 
 
 class _Call:
+    """One admitted call, whose answer is either relayed as it streams or collected and sent whole."""
+
     __slots__ = ("_carrier", "_finish", "_metered", "_protocol", "_request_id", "_scope", "incoming")
 
     def __init__(

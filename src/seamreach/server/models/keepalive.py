@@ -15,6 +15,8 @@ TICK_S = 5.0
 
 
 class LiveResponse:
+    """A streamed HTTP response that sends its status late, and a heartbeat whenever it has been quiet."""
+
     __slots__ = ("_beating", "_headers", "_heartbeat", "_is_quiet", "_send", "_timer", "started")
 
     def __init__(self, send: Send, headers: Callable[[], Headers], heartbeat: bytes) -> None:

@@ -9,9 +9,8 @@ from starlette.types import Receive, Scope, Send
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.audit import new_request_id
 from seamreach.llm.chunks import Failure, ModelError
-from seamreach.llm.estimate import estimate_tokens
-from seamreach.llm.request import ChatRequest
-from seamreach.llm.routing.router import AUTO
+from seamreach.llm.request import ChatRequest, estimate_tokens
+from seamreach.llm.routing import AUTO
 from seamreach.llm.wire.answering import dump
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway, Snapshot
@@ -23,7 +22,7 @@ from seamreach.server.models.protocols import CHAT, MESSAGES, OWN, ClientProtoco
 
 
 class _Question(ABC):
-    """About a request that is not sent."""
+    """An endpoint that answers a question about a request, without sending the request to a model."""
 
     protocol: ClassVar[ClientProtocol]
 

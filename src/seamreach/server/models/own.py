@@ -6,7 +6,8 @@ import msgspec
 
 from seamreach.llm.chunks import Failure, StreamChunk
 from seamreach.llm.request import ChatRequest
-from seamreach.llm.wire.answering import HttpAnswer, Incoming, bad_field, dump, read_body
+from seamreach.llm.serialize import bad_field
+from seamreach.llm.wire.answering import HttpAnswer, Incoming, dump, read_body
 from seamreach.llm.wire.openai_chat.outgoing import ChatEncoder
 
 _request = msgspec.json.Decoder(ChatRequest)
@@ -25,7 +26,7 @@ def read_request(data: bytes) -> Incoming:
 
 
 class ChunkEncoder(ChatEncoder):
-    """Its refusals have that protocol's statuses."""
+    """Writes each batch of chunks as one line of JSON. Its refusals have the statuses of Chat Completions."""
 
     content_type = "application/x-ndjson"
     heartbeat = b"\n"

@@ -15,6 +15,8 @@ from seamreach.server.models import own
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClientProtocol:
+    """One protocol that the gateway serves: how to read its requests, and how to write its answers."""
+
     name: str
     """Also the `via` of its records."""
     read: Callable[[bytes], Incoming]

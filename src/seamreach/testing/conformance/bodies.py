@@ -8,8 +8,8 @@ import msgspec
 
 from seamreach.llm.chunks import Batch, BlockEnd, Finish
 from seamreach.llm.dialect import Dialect
-from seamreach.llm.draft import Draft
 from seamreach.llm.failures import classify
+from seamreach.llm.provider_request import ProviderRequest
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.wire import WireProtocol
 from seamreach.testing.conformance.findings import Findings, sample_request
@@ -45,19 +45,21 @@ def check_protocol(
 
 
 class _Trial:
+    """One run of `check_protocol`."""
+
     def __init__(self, protocol: WireProtocol, request: ChatRequest | None) -> None:
         self.findings = Findings()
         self._protocol = protocol
         self._request = request
 
     def encode(self) -> None:
-        draft = self._draft()
-        before = deepcopy(draft.request)
+        prepared = self._prepared()
+        before = deepcopy(prepared.request)
         try:
-            msgspec.json.encode(self._protocol.encode(draft))
+            msgspec.json.encode(self._protocol.encode(prepared))
         except Exception as error:
             self.findings.add("encode", f"it raised {error!r}. Return a body that can be written as JSON.")
-        self.findings.check_unchanged("encode", draft.request, before)
+        self.findings.check_unchanged("encode", prepared.request, before)
 
     def answer(self, case: str, body: bytes) -> None:
         if (whole := self._decode(case, [body])) is None:
@@ -83,7 +85,7 @@ class _Trial:
     def _decode(self, case: str, pieces: Iterable[bytes]) -> tuple[Batch, Finish] | None:
         try:
             decoder = self._protocol.decoder(
-                self._draft(),
+                self._prepared(),
                 partial(classify, status=200, headers={}, vendor=None),
                 max_event_bytes=_MAX_BYTES,
                 max_response_bytes=_MAX_BYTES,
@@ -96,8 +98,8 @@ class _Trial:
         finish = self.findings.check_stream(case, chunks)
         return (chunks, finish) if finish else None
 
-    def _draft(self) -> Draft:
-        return Draft(sample_request(self._request), "model", Dialect(), "conformance")
+    def _prepared(self) -> ProviderRequest:
+        return ProviderRequest(sample_request(self._request), "model", Dialect(), "conformance")
 
 
 def _gist(chunks: Batch, finish: Finish) -> object:

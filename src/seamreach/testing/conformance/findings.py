@@ -12,7 +12,7 @@ from seamreach.llm.request import ChatRequest, Tool
 
 
 class ConformanceError(AssertionError):
-    """`problems` has a line for each: when it happened, what was wrong, and the fix."""
+    """A conformance check failed. `problems` has a line for each fault: when it happened, and the fix."""
 
     def __init__(self, problems: list[str]) -> None:
         super().__init__("\n- ".join(["it does not keep the contract:", *problems]))
@@ -20,6 +20,8 @@ class ConformanceError(AssertionError):
 
 
 class Findings:
+    """The problems that a conformance check has found so far, each with the first case that showed it."""
+
     def __init__(self) -> None:
         self._first_seen: dict[str, str] = {}
 

@@ -83,6 +83,8 @@ async def check_interceptor(
 
 
 class _Trial:
+    """One run of `check_model` or `check_interceptor`."""
+
     def __init__(
         self, start: Callable[[ChatRequest], AsyncIterable[StreamChunk]], request: ChatRequest | None, patience_s: float
     ) -> None:

@@ -15,9 +15,9 @@ from seamreach.llm.messages import (
     ToolCall,
     ToolResult,
 )
-from seamreach.llm.native import MARKER, Json, Native, media_anchor
-from seamreach.llm.request import ChatRequest, Effort, Tool
-from seamreach.llm.wire.answering import Incoming, bad_field, invalid, read_as, read_body, turn_of
+from seamreach.llm.request import MARKER, ChatRequest, Effort, Json, Native, Tool, media_anchor
+from seamreach.llm.serialize import bad_field, invalid
+from seamreach.llm.wire.answering import Incoming, read_as, read_body, turn_of
 from seamreach.llm.wire.extras import only_fields, other_fields
 
 

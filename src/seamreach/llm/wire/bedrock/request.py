@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import msgspec
 
-from seamreach.llm.draft import Draft
 from seamreach.llm.fitting.schemas import without_root_choices
 from seamreach.llm.messages import ContentBlock, Document, Image, Opaque, Text, Thinking, ToolCall, ToolResult
+from seamreach.llm.provider_request import ProviderRequest
 from seamreach.llm.request import Tool
 from seamreach.llm.wire.parts import Json, alternating, present, signed_blocks
 
@@ -24,31 +24,33 @@ _DOCUMENT_FORMATS = {
 }
 
 
-def encode(draft: Draft) -> Json:
-    request = draft.request
-    messages = alternating(_Writer(draft).turns(), "content")
+def encode(prepared: ProviderRequest) -> Json:
+    request = prepared.request
+    messages = alternating(_Writer(prepared).turns(), "content")
     system: list[Json] = [{"text": request.system}] if request.system else []
-    if draft.dialect.cache == "markers":
+    if prepared.dialect.cache == "markers":
         for content in (system, *(message["content"] for message in messages[-1:])):
             content += [_CACHE_POINT] if content else []
     limits = present(maxTokens=request.max_tokens, temperature=request.temperature, stopSequences=request.stop)
     return present(
-        toolConfig=_tool_config(draft),
+        toolConfig=_tool_config(prepared),
         system=system,
         messages=messages,
         inferenceConfig=limits,
-        outputConfig=draft.output_schema and {"textFormat": _text_format(draft.output_schema)},
+        outputConfig=prepared.output_schema and {"textFormat": _text_format(prepared.output_schema)},
     )
 
 
-def _tool_config(draft: Draft) -> Json:
-    request, choice = draft.request, draft.request.tool_choice
+def _tool_config(prepared: ProviderRequest) -> Json:
+    request, choice = prepared.request, prepared.request.tool_choice
     tools = request.tools
     if not tools and any(message.role == "tool" for message in request.messages):
-        draft.note("a placeholder tool was offered: this provider needs one once the history holds a call")
+        prepared.note("a placeholder tool was offered: this provider needs one once the history holds a call")
         tools = [_NO_TOOL]
     specs = [
-        present(name=t.name, description=t.description, inputSchema={"json": without_root_choices(t.parameters, draft)})
+        present(
+            name=t.name, description=t.description, inputSchema={"json": without_root_choices(t.parameters, prepared)}
+        )
         for t in tools
     ]
     return present(
@@ -63,17 +65,17 @@ def _text_format(schema: Json) -> Json:
 
 
 class _Writer:
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
+    def __init__(self, prepared: ProviderRequest) -> None:
+        self._prepared = prepared
         self._documents = 0
 
     def turns(self) -> Iterator[tuple[str, list[Json]]]:
-        for message in self._draft.request.messages:
+        for message in self._prepared.request.messages:
             content = message.content
             if len(content) == 1 and type(block := content[0]) is Text and message.replay_state is None:
                 yield message.role, [{"text": block.text}]
                 continue
-            blocks = [self._block(block, state) for block, state in signed_blocks(message, self._draft)]
+            blocks = [self._block(block, state) for block, state in signed_blocks(message, self._prepared)]
             if message.role == "user" and not message.text and any(isinstance(block, Document) for block in content):
                 blocks.append({"text": "(See the attached document.)"})  # refused without any text beside it
             yield "user" if message.role == "tool" else message.role, blocks
@@ -102,5 +104,5 @@ class _Writer:
     def _media(self, media: Image | Document, formats: dict[str, str]) -> Json:
         if media.media_type not in formats:
             taken = ", ".join(formats.values())
-            raise self._draft.refusal(f"this provider takes no {media.media_type} {media.type}. It takes: {taken}.")
+            raise self._prepared.refusal(f"this provider takes no {media.media_type} {media.type}. It takes: {taken}.")
         return {"format": formats[media.media_type], "source": {"bytes": media.data}}

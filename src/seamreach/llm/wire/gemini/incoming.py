@@ -7,7 +7,8 @@ import msgspec
 
 from seamreach.llm.messages import ContentBlock, Document, Image, Message, Opaque, Text, Thinking, ToolCall, ToolResult
 from seamreach.llm.request import ChatRequest, Tool
-from seamreach.llm.wire.answering import Incoming, bad_field, dump, read_body, turn_of
+from seamreach.llm.serialize import bad_field
+from seamreach.llm.wire.answering import Incoming, dump, read_body, turn_of
 from seamreach.llm.wire.parts import Json
 
 

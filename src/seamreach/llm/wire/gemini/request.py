@@ -5,18 +5,20 @@ from mimetypes import guess_type
 
 import msgspec
 
-from seamreach.llm.draft import Draft
 from seamreach.llm.fitting.schemas import for_gemini
 from seamreach.llm.messages import ContentBlock, Document, Image, Message, Opaque, Text, Thinking, ToolCall
+from seamreach.llm.provider_request import ProviderRequest
 from seamreach.llm.wire.parts import UNSIGNED, Json, alternating, media_of, present, results_of
 
 _MODES: dict[str, Json] = {"auto": {"mode": "AUTO"}, "none": {"mode": "NONE"}, "required": {"mode": "ANY"}}
 
 
-def encode(draft: Draft) -> Json:
-    request, choice, schema = draft.request, draft.request.tool_choice, draft.output_schema
+def encode(prepared: ProviderRequest) -> Json:
+    request, choice, schema = prepared.request, prepared.request.tool_choice, prepared.output_schema
     declarations = [
-        present(name=tool.name, description=tool.description, parametersJsonSchema=for_gemini(tool.parameters, draft))
+        present(
+            name=tool.name, description=tool.description, parametersJsonSchema=for_gemini(tool.parameters, prepared)
+        )
         for tool in request.tools
     ]
     mode = choice and _MODES.get(choice, {"mode": "ANY", "allowedFunctionNames": [choice]})
@@ -24,39 +26,39 @@ def encode(draft: Draft) -> Json:
         systemInstruction=request.system and {"parts": [{"text": request.system}]},
         tools=declarations and [{"functionDeclarations": declarations}],
         toolConfig=mode and {"functionCallingConfig": mode},
-        contents=alternating(_turns(draft), "parts"),
+        contents=alternating(_turns(prepared), "parts"),
         generationConfig=present(
             maxOutputTokens=request.max_tokens,
             temperature=request.temperature,
             stopSequences=request.stop,
-            responseMimeType="application/json" if schema or draft.json_mode else None,
-            responseJsonSchema=schema and for_gemini(schema, draft),
+            responseMimeType="application/json" if schema or prepared.json_mode else None,
+            responseJsonSchema=schema and for_gemini(schema, prepared),
         ),
     )
 
 
-def _turns(draft: Draft) -> Iterator[tuple[str, list[Json]]]:
+def _turns(prepared: ProviderRequest) -> Iterator[tuple[str, list[Json]]]:
     calls: list[ToolCall] = []
-    for message in draft.request.messages:
+    for message in prepared.request.messages:
         content, role = message.content, "model" if message.role == "assistant" else "user"
         if len(content) == 1 and type(block := content[0]) is Text and message.replay_state is None:
             yield role, [{"text": block.text}]
         elif message.role == "tool":
-            yield role, _responses(message, calls, draft)
+            yield role, _responses(message, calls, prepared)
         else:
             calls = message.tool_calls
-            parts = [part for block, state in message.with_states() if (part := _part(block, state, draft))]
-            if calls and draft.dialect.signed_calls:
+            parts = [part for block, state in message.with_states() if (part := _part(block, state, prepared))]
+            if calls and prepared.dialect.signed_calls:
                 next(part for part in parts if "functionCall" in part).setdefault("thoughtSignature", UNSIGNED)
             yield role, parts
 
 
-def _part(block: ContentBlock, state: Json, draft: Draft) -> Json | None:
+def _part(block: ContentBlock, state: Json, prepared: ProviderRequest) -> Json | None:
     if isinstance(block, Text):
         return {"text": block.text, **state}
     if isinstance(block, ToolCall):
         return {
-            "functionCall": {**_id(block, draft), "name": block.name, "args": msgspec.Raw(block.arguments)},
+            "functionCall": {**_id(block, prepared), "name": block.name, "args": msgspec.Raw(block.arguments)},
             **state,
         }
     if isinstance(block, Thinking):
@@ -71,16 +73,16 @@ def _part(block: ContentBlock, state: Json, draft: Draft) -> Json | None:
     return {"fileData": present(mimeType=media_type, fileUri=block.url)}
 
 
-def _responses(message: Message, calls: list[ToolCall], draft: Draft) -> list[Json]:
+def _responses(message: Message, calls: list[ToolCall], prepared: ProviderRequest) -> list[Json]:
     responses: list[Json] = []
     media: list[Json] = []
     for call, result in zip(calls, results_of(message), strict=True):
         response = {"error" if result.is_error else "output": result.text}
-        responses.append({"functionResponse": {**_id(call, draft), "name": call.name, "response": response}})
+        responses.append({"functionResponse": {**_id(call, prepared), "name": call.name, "response": response}})
         if attached := media_of(result):
-            media += filter(None, [_part(part, {}, draft) for part in attached])
+            media += filter(None, [_part(part, {}, prepared) for part in attached])
     return responses + media
 
 
-def _id(call: ToolCall, draft: Draft) -> Json:
-    return {"id": call.id} if draft.dialect.call_ids else {}
+def _id(call: ToolCall, prepared: ProviderRequest) -> Json:
+    return {"id": call.id} if prepared.dialect.call_ids else {}

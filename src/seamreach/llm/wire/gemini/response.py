@@ -97,7 +97,7 @@ class GeminiDecoder(Decoder):
 
     def charges(self) -> Charges:
         count = searches(self._grounding)
-        return Charges(0, count if self.draft.dialect.charges_each_search else min(count, 1))
+        return Charges(0, count if self.prepared.dialect.charges_each_search else min(count, 1))
 
     def before_finish(self) -> None:
         if self._grounding:

@@ -94,7 +94,7 @@ class ChatDecoder(Decoder):
         self._counts = Counts()
         self._calls = Calls(self.blocks)
         self._details = ReasoningDetails()
-        self._tags = ThinkTags() if self.draft.dialect.think_tags else None
+        self._tags = ThinkTags() if self.prepared.dialect.think_tags else None
         self._refused = False
         self._payload = b"{}"
 
@@ -233,4 +233,4 @@ class ChatDecoder(Decoder):
         # With no finish reason, a proper ending counts only if there is an answer and no call is half written.
         if self.raw_reason is None and self.blocks.started and self._calls.all_complete():
             self.raw_reason = INFERRED
-            self.draft.note("the provider gave no finish reason, so it was inferred from the answer's end")
+            self.prepared.note("the provider gave no finish reason, so it was inferred from the answer's end")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from seamreach.llm.holdback import partial_match
+from seamreach.llm.wire.stops import partial_match
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _LONGEST_LEAD = 100

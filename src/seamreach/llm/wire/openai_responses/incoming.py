@@ -8,11 +8,22 @@ from typing import Any, Literal
 
 import msgspec
 
-from seamreach.llm.messages import ContentBlock, Document, Image, Message, Opaque, Text, Thinking, ToolCall, ToolResult
-from seamreach.llm.native import Json, Native, media_anchor
-from seamreach.llm.request import TOOL_MODES, ChatRequest, Effort, Tool
-from seamreach.llm.wire.answering import Incoming, ToolForm, bad_field, dump, invalid, read_as, read_body, turn_of
-from seamreach.llm.wire.openai_chat.incoming import read_file, text_field
+from seamreach.llm.messages import (
+    ContentBlock,
+    Document,
+    Image,
+    Message,
+    Opaque,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    read_openai_file,
+)
+from seamreach.llm.request import TOOL_MODES, ChatRequest, Effort, Json, Native, Tool, media_anchor
+from seamreach.llm.serialize import bad_field, invalid
+from seamreach.llm.wire.answering import Incoming, ToolForm, dump, read_as, read_body, turn_of
+from seamreach.llm.wire.openai_chat.incoming import text_field
 
 _STATELESS = "nothing is stored here. Send the whole conversation in `input`, with store: false."
 _WRITTEN_BY_PROVIDER = ("_call", "compaction", "mcp_list_tools", "mcp_approval_request")
@@ -201,7 +212,7 @@ def _block(part: _Part) -> Text | Image | Document:
     source = part.image_url or part.file_data or part.file_url
     if not source:
         raise ValueError("no files are stored here. Send the content or its URL in place of a file_id.")
-    return Image.from_url(source) if part.type == "input_image" else read_file(source, part.filename)
+    return Image.from_url(source) if part.type == "input_image" else read_openai_file(source, part.filename)
 
 
 def _tools(declared: list[Json], native: Native) -> tuple[list[Tool], dict[str, ToolForm], list[Json]]:

@@ -2,51 +2,51 @@
 
 from collections.abc import Sequence
 
-from seamreach.llm.draft import Draft
 from seamreach.llm.fitting.schemas import openai_format
 from seamreach.llm.messages import ContentBlock, Document, Image, Message, Opaque, Text, Thinking, ToolCall, ToolResult
+from seamreach.llm.provider_request import ProviderRequest
 from seamreach.llm.request import TOOL_MODES
 from seamreach.llm.wire.parts import Json, cache_key, file_name, media_of, present, result_text, results_of
 
 _LONGEST_ITEM_ID = 64
 
 
-def encode(draft: Draft) -> Json:
-    request, choice = draft.request, draft.request.tool_choice
+def encode(prepared: ProviderRequest) -> Json:
+    request, choice = prepared.request, prepared.request.tool_choice
     # Left unsaid, `strict` is on, and makes every optional parameter required.
     tools = [
         present(type="function", name=tool.name, description=tool.description, parameters=tool.parameters, strict=False)
         for tool in request.tools
     ]
     return present(
-        model=draft.model,
+        model=prepared.model,
         stream=True,
         store=False,
         instructions=request.system,
         tools=tools,
         tool_choice=choice if choice is None or choice in TOOL_MODES else {"type": "function", "name": choice},
-        input=_items(draft),
-        text=_format(draft),
+        input=_items(prepared),
+        text=_format(prepared),
         max_output_tokens=request.max_tokens,
         temperature=request.temperature,
-        prompt_cache_key=cache_key(draft),
+        prompt_cache_key=cache_key(prepared),
     )
 
 
-def _format(draft: Draft) -> Json | None:
-    if draft.output_schema is not None:
-        return {"format": {"type": "json_schema", **openai_format(draft.output_schema, draft)}}
-    return {"format": {"type": "json_object"}} if draft.json_mode else None
+def _format(prepared: ProviderRequest) -> Json | None:
+    if prepared.output_schema is not None:
+        return {"format": {"type": "json_schema", **openai_format(prepared.output_schema, prepared)}}
+    return {"format": {"type": "json_object"}} if prepared.json_mode else None
 
 
-def _items(draft: Draft) -> list[Json]:
+def _items(prepared: ProviderRequest) -> list[Json]:
     items: list[Json] = []
-    for message in draft.request.messages:
+    for message in prepared.request.messages:
         content = message.content
         if len(content) == 1 and type(block := content[0]) is Text and message.replay_state is None:
             items.append({"role": message.role, "content": block.text})
         elif message.role == "assistant":
-            items += _assistant(message, draft)
+            items += _assistant(message, prepared)
         elif message.role == "tool":
             items += map(_result, results_of(message))
         else:
@@ -54,7 +54,7 @@ def _items(draft: Draft) -> list[Json]:
     return items
 
 
-def _assistant(message: Message, draft: Draft) -> list[Json]:
+def _assistant(message: Message, prepared: ProviderRequest) -> list[Json]:
     blocks, with_ids = list(message.with_states()), False
     if message.replay_state:
         while blocks and isinstance(blocks[-1][0], Thinking):  # refused without the item that it led to
@@ -62,7 +62,7 @@ def _assistant(message: Message, draft: Draft) -> list[Json]:
         # An id ties its item to the reasoning before it, so ids go back only if all of that does.
         with_ids = all(_is_replayable(state) for block, state in blocks if isinstance(block, Thinking))
         if not with_ids or len(blocks) < len(message.content):
-            draft.note("reasoning that was not encrypted, or that led to no answer, was dropped")
+            prepared.note("reasoning that was not encrypted, or that led to no answer, was dropped")
     items: list[Json] = []
     for block, state in blocks:
         item_id = state.get("id") if with_ids else None

@@ -112,7 +112,7 @@ class ResponsesDecoder(Decoder):
     def reason(self) -> FinishReason | None:
         reason = super().reason()
         # llama.cpp calls an answer complete when the limit has cut it.
-        if reason == "stop" and self._counts.first("output_tokens") == (self.draft.request.max_tokens or -1):
+        if reason == "stop" and self._counts.first("output_tokens") == (self.prepared.request.max_tokens or -1):
             return "length"
         return "content_filter" if reason and self._refused else reason
 

@@ -121,8 +121,7 @@ class Carrier:
 def _state_so_far(batch: Batch, call: MeteredCall) -> ReplayState | None:
     if type(last := batch[-1]) is Finish:
         return last.replay_state
-    decoder = call.progress.innermost.decoder
-    return decoder.replay_state() if decoder else None
+    return call.progress.replay_state
 
 
 def _digest(name: bytes) -> str:

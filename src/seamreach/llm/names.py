@@ -3,35 +3,41 @@
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from seamreach.core.config import Patterns
 from seamreach.core.errors import ConfigError, KeyPath, nearest
 from seamreach.core.secrets import Secrets
 from seamreach.llm.chunks import ModelError
+from seamreach.llm.operation import OwnModel
 from seamreach.llm.presets import PRESETS
 from seamreach.llm.providers import Provider, Target
 from seamreach.llm.settings import AliasSettings, ProviderSettings, SeamSettings
-from seamreach.llm.stream import ChatModel
 
 MAX_NAME_LENGTH = 512
 
 
 class Leaf(NamedTuple):
+    """A name that stands for one model."""
+
     name: str
-    answerer: Target | ChatModel
+    answerer: Target | OwnModel
 
 
 class Group(NamedTuple):
+    """An alias, with each of its targets resolved."""
+
     members: list["Group | Leaf"]
     names: list[str]
-    """As the config writes them, so that a session's choice survives a reordering."""
+    """The members' names as the config writes them, so that a session's choice survives a reordering."""
     weights: list[float] | None
-    defaults: dict[str, Any]
+    defaults: dict[str, object]
 
 
 class Names:
-    def __init__(self, settings: SeamSettings, own: Mapping[str, ChatModel], *, secrets: Secrets, folder: Path) -> None:
+    """Resolves model names under one version of the config, and builds each `Provider` on first use."""
+
+    def __init__(self, settings: SeamSettings, own: Mapping[str, object], *, secrets: Secrets, folder: Path) -> None:
         self._settings = settings
         self._own = own
         self._secrets = secrets
@@ -93,7 +99,7 @@ class Names:
     def _leaf(self, name: str, trail: tuple[str, ...]) -> Leaf:
         provider, _, model = name.partition("/")
         if own := self._own.get(name, self._own.get(provider)):
-            return Leaf(name, own)
+            return Leaf(name, OwnModel(name, own))
         if name in trail and not model:
             raise ModelError.of("not_found", f"these aliases lead in a circle: {' → '.join([*trail, name])}.")
         if not model.strip("."):

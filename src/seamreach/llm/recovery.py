@@ -1,57 +1,59 @@
-"""The one layer that owns a request's attempts and deadline.
+"""Recovery: the one layer that repeats anything. It owns a request's attempts and its deadline.
 
-Retries are invisible before the first output, and never happen after it. A `buffered` request has no output
-until an attempt has finished.
+An operation only reports a failure, and the policies decide what follows. Retries are invisible before the first
+output, and never happen after it. A `buffered` request has no output until an attempt has finished.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from inspect import isawaitable
 from time import monotonic
 
 from msgspec.structs import replace
 
 from seamreach.core.errors import SeamreachError
-from seamreach.llm.adapter import CLOCK_SLACK_S, HttpAdapter
-from seamreach.llm.chunks import Batch, Failure, Finish, ModelError, blame
-from seamreach.llm.option import Option
-from seamreach.llm.own_models import attempt_own
+from seamreach.llm.chunks import Failure, Finish, ModelError, Usage, blame
+from seamreach.llm.health import Health
+from seamreach.llm.operation import CLOCK_SLACK_S, Candidate, ModelRequest, Operation, OutputT, RequestT
+from seamreach.llm.policies import Decision, FallBack, GiveUp, Policy, Retry, Situation
 from seamreach.llm.progress import Progress, Withheld
-from seamreach.llm.providers import Target
-from seamreach.llm.recovery.health import Health
-from seamreach.llm.recovery.policies import Decision, FallBack, GiveUp, Policy, Retry, Situation
-from seamreach.llm.request import ChatRequest
 from seamreach.llm.settings import RecoverySettings
-from seamreach.llm.stream import Batches
 
-Route = Callable[[ChatRequest], Awaitable[list[Option]]]
+Route = Callable[[Operation[RequestT, OutputT], RequestT], Awaitable[list[Candidate[RequestT]]]]
 
 
 class Recovery:
-    def __init__(
-        self, settings: RecoverySettings, policies: Sequence[Policy], adapter: HttpAdapter, health: Health
-    ) -> None:
+    """Makes a request's attempts. After each failure it asks the policies, and carries out their decision."""
+
+    def __init__(self, settings: RecoverySettings, policies: Sequence[Policy], health: Health) -> None:
         self._settings = settings
         self._policies = policies
-        self._adapter = adapter
         self._health = health
 
-    async def run(self, route: Route, request: ChatRequest, progress: Progress) -> Batches:
+    async def run(
+        self,
+        operation: Operation[RequestT, OutputT],
+        request: RequestT,
+        route: Route[RequestT, OutputT],
+        progress: Progress,
+    ) -> AsyncGenerator[list[OutputT | Usage | Finish], None]:
+        """Yields one attempt's output, then the usage of all attempts and a finish. `route` may raise `ModelError`."""
         settings = self._settings
         deadline = monotonic() + _allowed_ms(request, settings) / 1000
-        options, notices = await route(request), list[str]()
+        candidates = await route(operation, request)
+        notices: list[str] = []
         while True:
-            option = self._take_next(options, notices)
-            health = self._health.of(option)
+            candidate = self._take_next(candidates, notices)
+            health = self._health.of(candidate)
             ticket = health.breaker.admit()
             try:
                 while True:
-                    buffered = settings.buffered if option.request.buffered is None else option.request.buffered
-                    progress.begin(option.name)
-                    output: Batch = []
+                    buffered = settings.buffered if candidate.request.buffered is None else candidate.request.buffered
+                    progress.begin(candidate.name)
+                    output: list[OutputT | Usage | Finish] = []
                     if buffered:
-                        progress.withheld[progress.attempts] = Withheld(option.name, output)
-                    batches, released = self._attempt(option, deadline, progress), False
+                        progress.withheld[progress.attempts] = Withheld(candidate.name, output)
+                    batches, released = operation.attempt(candidate, deadline, progress), False
                     try:
                         while type((batch := await anext(batches))[-1]) is not Finish:
                             if buffered:
@@ -63,16 +65,16 @@ class Recovery:
                         await batches.aclose()
                     output += batch
                     finish = progress.end(output)
-                    decision: Decision = GiveUp()
+                    decision: Decision[RequestT] | None = None
                     if finish.failure and (buffered or not (released or output)):
                         output = []
                         # A target that is known to be down gets one attempt, and only for want of any other.
                         decision = await self._decide(
-                            finish.failure, option, options, progress, deadline, notices, ticket is not None
+                            finish.failure, candidate, candidates, progress, deadline, notices, ticket is not None
                         )
                     if not isinstance(decision, Retry):
                         break
-                    option.request = decision.request or option.request
+                    candidate.request = decision.request or candidate.request
                     notices += [decision.notice] if decision.notice else []
                     await asyncio.sleep(decision.after_s)
             except BaseException:
@@ -84,43 +86,38 @@ class Recovery:
             else:
                 health.report(ticket, finish.failure)
             if not isinstance(decision, FallBack):
-                yield output + _last_chunks(finish, progress, notices)
+                yield [*output, *_last_chunks(finish, progress, notices)]
                 return
-            options = list(decision.to or ())
+            candidates = list(decision.to or ())
 
-    def _take_next(self, options: list[Option], notices: list[str]) -> Option:
+    def _take_next(self, candidates: list[Candidate[RequestT]], notices: list[str]) -> Candidate[RequestT]:
         """Targets that are down go last, and so are tried only if no other is left."""
-        if len(options) > 1:
-            for position, option in enumerate(options):
-                if not self._health.of(option).is_down:
-                    skipped = options[:position]
+        if len(candidates) > 1:
+            for position, candidate in enumerate(candidates):
+                if not self._health.of(candidate).is_down:
+                    skipped = candidates[:position]
                     notices += [f"{down.name} was skipped: its recent calls failed" for down in skipped]
-                    options[:] = options[position + 1 :] + skipped
-                    return option
-        return options.pop(0)
-
-    def _attempt(self, option: Option, deadline: float, progress: Progress) -> Batches:
-        if isinstance(option.answerer, Target):
-            return self._adapter.attempt(option.request, option.answerer, deadline - monotonic(), progress)
-        return attempt_own(option.name, option.answerer, option.request, deadline, progress, self._adapter.redactor)
+                    candidates[:] = candidates[position + 1 :] + skipped
+                    return candidate
+        return candidates.pop(0)
 
     async def _decide(
         self,
         failure: Failure,
-        option: Option,
-        fallbacks: list[Option],
+        candidate: Candidate[RequestT],
+        fallbacks: list[Candidate[RequestT]],
         progress: Progress,
         deadline: float,
         notices: list[str],
         may_retry: bool,
-    ) -> Decision:
+    ) -> Decision[RequestT]:
         """The policies' decision, as far as the attempts and the deadline allow it."""
         left = self._settings.attempts - progress.attempts
         if not left or monotonic() >= deadline - CLOCK_SLACK_S:
             return GiveUp()
         situation = Situation(
             failure=failure,
-            option=option,
+            candidate=candidate,
             attempts=tuple(progress.failed_attempts),
             fallbacks=tuple(fallbacks),
             attempts_left=left,
@@ -133,15 +130,15 @@ class Recovery:
             kept = sum(not self._health.of(fallback).is_down for fallback in fallbacks)
             has_room = left > (min(kept, 1) if decision.request else kept)
             if may_retry and has_room and monotonic() + decision.after_s < deadline:
-                if not _adds_load(decision, failure) or self._health.of(option).retries.take():
+                if not _adds_load(decision, failure) or self._health.of(candidate).retries.take():
                     return decision
-                notices.append(f"{option.name} was not retried: its retry budget is spent")
+                notices.append(f"{candidate.name} was not retried: its retry budget is spent")
             decision = FallBack()
         if isinstance(decision, FallBack) and (rest := fallbacks if decision.to is None else decision.to):
             return FallBack(to=rest)
         return GiveUp()
 
-    async def _ask_policies(self, situation: Situation) -> Decision:
+    async def _ask_policies(self, situation: Situation[RequestT]) -> Decision[RequestT]:
         try:
             async with asyncio.timeout(situation.remaining_s) as limit:
                 for policy in self._policies:
@@ -153,7 +150,7 @@ class Recovery:
         return GiveUp()
 
 
-def _allowed_ms(request: ChatRequest, settings: RecoverySettings) -> int:
+def _allowed_ms(request: ModelRequest, settings: RecoverySettings) -> int:
     if request.deadline_ms is None:
         return settings.deadline_ms
     if request.deadline_ms <= 0:
@@ -162,12 +159,12 @@ def _allowed_ms(request: ChatRequest, settings: RecoverySettings) -> int:
     return request.deadline_ms
 
 
-def _adds_load(retry: Retry, failure: Failure) -> bool:
+def _adds_load(retry: Retry[RequestT], failure: Failure) -> bool:
     """Whether the retry budget pays for this retry. A mended request, and a wait that was asked for, are free."""
     return retry.request is None and not (failure.kind == "rate_limit" and failure.retry_after_ms)
 
 
-async def _ask(policy: Policy, situation: Situation) -> Decision | None:
+async def _ask(policy: Policy, situation: Situation[RequestT]) -> Decision[RequestT] | None:
     try:
         answer = policy(situation)
         decision = await answer if isawaitable(answer) else answer
@@ -177,7 +174,7 @@ async def _ask(policy: Policy, situation: Situation) -> Decision | None:
         raise
 
 
-def _checked(decision: object, situation: Situation) -> Decision:
+def _checked(decision: object, situation: Situation[RequestT]) -> Decision[RequestT]:
     if not isinstance(decision, Retry | FallBack | GiveUp):
         raise SeamreachError(f"a policy returned {decision!r}. Return Retry(), FallBack(), GiveUp() or None.")
     if isinstance(decision, Retry) and decision.request and decision.request.model != situation.request.model:
@@ -185,7 +182,7 @@ def _checked(decision: object, situation: Situation) -> Decision:
     return decision
 
 
-def _last_chunks(finish: Finish, progress: Progress, notices: list[str]) -> Batch:
+def _last_chunks(finish: Finish, progress: Progress, notices: list[str]) -> list[Usage | Finish]:
     finish.model = finish.model or progress.model
     finish.attempts, finish.failed_attempts = progress.attempts, progress.failed_attempts
     if notices:

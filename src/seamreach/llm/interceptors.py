@@ -8,7 +8,7 @@ and whatever it opened through `next` is closed when it ends. When the answer is
 import asyncio
 import logging
 from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from functools import partial
 from inspect import isawaitable
 
@@ -53,9 +53,14 @@ def intercept(interceptor: Interceptor, inner: Next, request: ChatRequest) -> St
     except Exception as error:
         blame(error, "an interceptor")
         raise
-    if opened == [answer]:  # it only changed the request, and costs nothing from here on
-        opened[0].output = opened[0].output or request.output
-        return opened[0]
+    # One that only changed the request needs no second stream, and nor does the guard, which has made its own.
+    if (
+        isinstance(answer, Stream)
+        and len(opened) == 1
+        and opened[0].progress in (answer.progress, answer.progress.inner)
+    ):
+        answer.output = answer.output or request.output
+        return answer
     return Stream.from_batches(_run(interceptor, answer, opened, progress), output=request.output, progress=progress)
 
 
@@ -81,19 +86,20 @@ async def _run(interceptor: Interceptor, answer: Answer, opened: _Opened, progre
             returned = "None" if chunks is None else f"a {type(chunks).__name__}"
             name = getattr(interceptor, "__name__", type(interceptor).__name__)
             raise SeamreachError(f"the interceptor {name} returned {returned}. Return next(request), or yield chunks.")
-        async with aclosing(batches_of(chunks)) as batches:
-            has_usage, last = False, None
-            try:
-                async for batch in batches:
-                    if (last := type(batch[-1])) is Usage:
-                        has_usage = True
-                    elif last is Finish and opened and not opened[-1].is_finished:
-                        batch = _complete_cut(batch, progress, has_usage)
-                    yield batch
-            except GeneratorExit:
-                if last is not Finish and opened.abort():
-                    await _drain(batches)
-                raise
+        batches, has_usage, last = batches_of(chunks), False, None
+        try:
+            async for batch in batches:
+                if (last := type(batch[-1])) is Usage:
+                    has_usage = True
+                elif last is Finish and opened and not opened[-1].is_finished:
+                    batch = _complete_cut(batch, progress, has_usage)
+                yield batch
+        except GeneratorExit:
+            if last is not Finish and opened.abort():
+                await _drain(batches)
+            raise
+        finally:
+            await batches.aclose()
     except Exception as error:
         blame(error, "an interceptor")
         if not opened.is_aborted:

@@ -1,4 +1,4 @@
-"""Cuts an answer before any part of a forbidden pattern is released, wherever the deltas fall."""
+"""The output guard. It cuts an answer before any part of a forbidden pattern is released, wherever deltas fall."""
 
 import json
 import re
@@ -62,7 +62,7 @@ class OutputGuard:
 
 
 class _Forbidden(Exception):
-    pass
+    """A pattern has matched."""
 
 
 class _Scanner:
@@ -70,6 +70,8 @@ class _Scanner:
 
     def __init__(self, patterns: list[regex.Pattern[str]]) -> None:
         self.cleared = 0
+        self.released = 0
+        """How many of the cleared characters the gate has passed on."""
         self._patterns = patterns
         self._behind = ""
         self._held: list[str] = []
@@ -143,27 +145,26 @@ class _JsonScanner:
         self._scanner.add("".join([*pieces, text[position:]]), last=last)
 
 
-class _Watch:
-    """The scanners of one run of text, and how much of the text has been released."""
+class _Scanners:
+    """Several scanners of one run of text. A character is cleared once all of them have cleared it."""
 
-    def __init__(self, patterns: list[regex.Pattern[str]], *, as_text: bool = False, as_json: bool = False) -> None:
-        self._released = 0
-        self._scanners: list[_Scanner | _JsonScanner] = [_Scanner(patterns)] if as_text else []
-        if as_json:
-            self._scanners.append(_JsonScanner(patterns))
-            if anchored := [pattern for pattern in patterns if _ANCHOR.search(pattern.pattern)]:
-                self._scanners.append(_JsonScanner(anchored, each_string=True))
+    def __init__(self, *scanners: _Scanner | _JsonScanner) -> None:
+        self.released = 0
+        self._scanners = scanners
+
+    @property
+    def cleared(self) -> int:
+        return min([scanner.cleared for scanner in self._scanners])
 
     def add(self, text: str, *, last: bool = False) -> None:
         for scanner in self._scanners:
             scanner.add(text, last=last)
 
-    def release(self, delta: str) -> str:
-        """As much of the next delta as every scanner has cleared."""
-        for scanner in self._scanners:
-            delta = delta[: scanner.cleared - self._released]
-        self._released += len(delta)
-        return delta
+
+def _for_json(patterns: list[regex.Pattern[str]], *others: _Scanner) -> _Scanners:
+    anchored = [pattern for pattern in patterns if _ANCHOR.search(pattern.pattern)]
+    by_string = [_JsonScanner(anchored, each_string=True)] if anchored else []
+    return _Scanners(_JsonScanner(patterns), *by_string, *others)
 
 
 class _Gate:
@@ -172,11 +173,9 @@ class _Gate:
     def __init__(self, patterns: list[regex.Pattern[str]], is_structured: bool) -> None:
         self._patterns = patterns
         # A reply joins its text blocks, so a pattern may span them. Each call's arguments stand alone.
-        self._shared = {
-            "text": _Watch(patterns, as_text=True, as_json=is_structured),
-            "thinking": _Watch(patterns, as_text=True),
-        }
-        self._watches: dict[int, _Watch] = {}
+        text = _for_json(patterns, _Scanner(patterns)) if is_structured else _Scanner(patterns)
+        self._shared: dict[str, _Scanner | _Scanners] = {"text": text, "thinking": _Scanner(patterns)}
+        self._scanners: dict[int, _Scanner | _Scanners] = {}
         self._waiting: deque[StreamChunk] = deque()
         self._released: dict[int, tuple[BlockStart, list[str]]] = {}
 
@@ -195,17 +194,17 @@ class _Gate:
     def _scan(self, chunk: StreamChunk) -> None:
         self._waiting.append(chunk)
         if isinstance(chunk, BlockDelta):
-            self._watches[chunk.index].add(chunk.delta)
+            self._scanners[chunk.index].add(chunk.delta)
         elif isinstance(chunk, BlockStart):
-            self._watches[chunk.index] = self._shared.get(chunk.kind) or _Watch(self._patterns, as_json=True)
+            self._scanners[chunk.index] = self._shared.get(chunk.kind) or _for_json(self._patterns)
         elif isinstance(chunk, BlockEnd):
             if isinstance(chunk.block, Opaque):
-                _Watch(self._patterns, as_json=True).add(msgspec.json.encode(chunk.block.data).decode(), last=True)
+                _for_json(self._patterns).add(msgspec.json.encode(chunk.block.data).decode(), last=True)
             for source in chunk.block.sources if isinstance(chunk.block, Text) else ():
                 for text in filter(None, (source.url, source.title, source.quote)):
                     _Scanner(self._patterns).add(text, last=True)
             if not isinstance(chunk.block, Text):
-                self._watches[chunk.index].add("", last=True)
+                self._scanners[chunk.index].add("", last=True)
         elif isinstance(chunk, Finish) and chunk.reason not in ("error", "abort"):
             self._shared["text"].add("", last=True)
 
@@ -214,10 +213,13 @@ class _Gate:
         while self._waiting:
             chunk = self._waiting[0]
             if isinstance(chunk, BlockDelta):
-                text = self._watches[chunk.index].release(chunk.delta)
+                scanner = self._scanners[chunk.index]
+                limit = scanner.cleared - scanner.released
+                text, rest = chunk.delta[:limit], chunk.delta[limit:]
+                scanner.released += len(text)
                 self._released[chunk.index][1].append(text)
                 passed += [BlockDelta(chunk.index, text)] if text else []
-                if rest := chunk.delta[len(text) :]:
+                if rest:
                     self._waiting[0] = BlockDelta(chunk.index, rest)
                     break
             else:

@@ -1,7 +1,8 @@
 """Applies stop sequences here, for a target that does not take them."""
 
+from collections.abc import Iterable
+
 from seamreach.llm.chunks import Batch, BlockDelta, BlockEnd, BlockStart, Finish
-from seamreach.llm.holdback import partial_match
 from seamreach.llm.messages import Text
 
 
@@ -51,3 +52,15 @@ class Stops:
             finish = Finish("tool_calls" if self._called else "stop", "stop_sequence", stop_sequence=min(found)[1])
             chunks += [BlockEnd(index, whole), finish]
         return chunks
+
+
+def partial_match(text: str, words: Iterable[str]) -> int:
+    """The length of the longest ending of `text` that could still grow into one of `words`."""
+    longest = 0
+    for word in words:
+        start = text.find(word[0], max(0, len(text) - len(word) + 1))
+        while start >= 0 and not word.startswith(text[start:]):
+            start = text.find(word[0], start + 1)
+        if start >= 0:
+            longest = max(longest, len(text) - start)
+    return longest

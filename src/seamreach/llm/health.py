@@ -1,4 +1,4 @@
-"""What recent calls have shown about each target. It outlives a change of config."""
+"""What recent calls have shown about each model. This outlives a change of config."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -8,8 +8,8 @@ from seamreach.governance.limits.breaker import Breaker, Ticket
 from seamreach.governance.limits.retry_budget import RetryBudget
 from seamreach.governance.limits.settings import BreakerSettings
 from seamreach.llm.chunks import Failure
-from seamreach.llm.option import Option
-from seamreach.llm.recovery.policies import TRANSIENT
+from seamreach.llm.operation import Candidate, RequestT
+from seamreach.llm.policies import TRANSIENT
 
 MAX_TARGETS = 4096
 CREDENTIAL_REST_S = 60.0
@@ -17,19 +17,21 @@ MAX_REST_S = 600.0
 
 
 class TargetHealth:
+    """One model's breaker and retry budget, and how long it is to be left alone."""
+
     def __init__(self, name: str, settings: BreakerSettings, retries: RetryBudget) -> None:
         self.name = name
         self.retries = retries
         self.breaker = Breaker(settings)
         self.resting_until = 0.0
-        """For a target that is up, but has refused the credential or asked for a wait."""
+        """The time until which the target goes last, because it has refused the credential or asked for a wait."""
 
     @property
     def is_down(self) -> bool:
         return bool(self.breaker.wait_s) or monotonic() < self.resting_until
 
     def report(self, ticket: Ticket | None, failure: Failure | None) -> None:
-        """Takes the last outcome of a request here, and never each attempt."""
+        """Takes a request's last outcome on this target. Single attempts are not counted."""
         if failure is None:
             self.resting_until = 0.0
         elif failure.kind in ("auth", "quota"):
@@ -44,12 +46,14 @@ class TargetHealth:
             self.breaker.report(ticket, succeeded)
 
     def abstain(self, ticket: Ticket | None) -> None:
-        """For a request that was cancelled, and so says nothing about the target."""
+        """Hands back the ticket of a cancelled request, which says nothing about the target."""
         if ticket is not None:
             self.breaker.report(ticket, None)
 
 
 class Health:
+    """The `TargetHealth` of each model that was called recently."""
+
     def __init__(self) -> None:
         self.targets: OrderedDict[str, TargetHealth] = OrderedDict()
         self.on_new: Callable[[str, Breaker], None] = lambda key, breaker: None
@@ -61,14 +65,14 @@ class Health:
         for health in self.targets.values():
             health.breaker.settings, health.resting_until = settings, 0.0
 
-    def of(self, option: Option) -> TargetHealth:
-        key = target.issuer if (target := option.target) else option.name
+    def of(self, candidate: Candidate[RequestT]) -> TargetHealth:
+        key = target.issuer if (target := candidate.target) else candidate.name
         health = self.targets.get(key)
         if health is None:
-            health = self.targets[key] = TargetHealth(option.name, self._settings, RetryBudget())
+            health = self.targets[key] = TargetHealth(candidate.name, self._settings, RetryBudget())
             self.on_new(f"models/{key}", health.breaker)
             if len(self.targets) > MAX_TARGETS:
                 self.targets.popitem(last=False)
         self.targets.move_to_end(key)
         # What one caller's own key meets says nothing about anybody else's, but its retries load the same target.
-        return TargetHealth(option.name, self._settings, health.retries) if option.request.api_key else health
+        return TargetHealth(candidate.name, self._settings, health.retries) if candidate.request.api_key else health

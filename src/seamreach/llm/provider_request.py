@@ -9,18 +9,21 @@ from seamreach.llm.request import ChatRequest
 
 
 @dataclass(slots=True)
-class Draft:
-    """Made afresh for each attempt. Fitting rewrites it, an encoder reads it, and the decoder refers back to it."""
+class ProviderRequest:
+    """A chat request as it is prepared for one target. Each attempt makes its own.
+
+    Fitting rewrites it, the protocol's encoder reads it, and the decoder refers back to it.
+    """
 
     request: ChatRequest
-    """This attempt's own copy."""
+    """This attempt's own copy of the caller's request."""
     model: str
     dialect: Dialect
     issuer: str
-    """Whose replay state this target takes."""
+    """The issuer of the replay state that this target takes."""
     notices: list[str] = field(default_factory=list)
     output_schema: dict[str, Any] | None = None
-    """Set only if the target is to enforce it."""
+    """The schema of the answer, set only if the target is to enforce it."""
     json_mode: bool = False
     reasoning_fields: dict[str, Any] | None = None
     local_stops: list[str] = field(default_factory=list)

@@ -1,0 +1,107 @@
+"""Chat as a model operation: all that routing and recovery need to know about a `ChatRequest`."""
+
+import re
+from collections.abc import Mapping
+from time import monotonic
+
+from seamreach.core.net import HttpClient
+from seamreach.core.secrets import Redactor
+from seamreach.llm.adapter import HttpAdapter
+from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, ModelError, Usage
+from seamreach.llm.messages import Message
+from seamreach.llm.operation import Affinity, Candidate, Operation, OwnModel, RequestT
+from seamreach.llm.outbound import prepare, scoped
+from seamreach.llm.own_models import attempt_own
+from seamreach.llm.policies import Decision, Retry, Situation
+from seamreach.llm.progress import Progress
+from seamreach.llm.providers import Provider
+from seamreach.llm.request import ChatRequest, estimate_tokens
+from seamreach.llm.stream import Batches
+
+# Fields that clients send as a matter of course, and without which a request still asks the same.
+_DISPENSABLE = frozenset({
+    "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty", "parallel_tool_calls", "verbosity", "store",
+    "metadata", "client_metadata", "safety_identifier", "service_tier", "prompt_cache_key", "prompt_cache_options",
+    "prompt_cache_retention", "context_management",
+})  # fmt: skip
+_NOT_TAKEN = re.compile("unsupported|not support|unknown|unrecognized|not permitted|not allowed|deprecated")
+
+
+class Chat(Operation[ChatRequest, BlockStart | BlockDelta | BlockEnd]):
+    """Sends a conversation to a provider or to a program's own model, and streams the answer's blocks."""
+
+    name = "chat"
+
+    def __init__(self, http: HttpClient, redactor: Redactor, providers: Mapping[str, Provider]) -> None:
+        self._adapter = HttpAdapter(http, redactor)
+        self._redactor = redactor
+        self._providers = providers
+
+    def estimate(self, request: ChatRequest) -> Usage:
+        return Usage(estimate_tokens(request), request.max_tokens)
+
+    def attempt(self, candidate: Candidate[ChatRequest], deadline: float, progress: Progress) -> Batches:
+        if isinstance(candidate.answerer, OwnModel):
+            return attempt_own(candidate.answerer, candidate.request, deadline, progress, self._redactor)
+        return self._adapter.attempt(candidate.request, candidate.answerer, deadline - monotonic(), progress)
+
+    def with_defaults(self, request: ChatRequest, defaults: Mapping[str, object]) -> ChatRequest:
+        unset = {name: value for name, value in defaults.items() if getattr(request, name) in (None, ())}
+        return request.replace(**unset) if unset else request
+
+    def with_output_limit(self, request: ChatRequest, tokens: int) -> ChatRequest:
+        return request.replace(max_tokens=tokens)
+
+    def affinity(self, request: ChatRequest) -> Affinity:
+        """A tool loop with no session is known by its first call, as many requests may share their opening words."""
+        if request.session:
+            return Affinity(request.session)
+        messages = [message for message in request.messages if isinstance(message, Message)]
+        call = next((call for message in messages for call in message.tool_calls), None)
+        issuer = next((message.replay_state.issuer for message in reversed(messages) if message.replay_state), None)
+        return Affinity(f"{call.id}\n{messages[0].text}\n{call.arguments}" if call else None, issuer)
+
+    def adapt(self, route: list[Candidate[ChatRequest]]) -> None:
+        """Settles whom each `extra` field is for, since bare fields belong to the provider that is asked first."""
+        for candidate in route:
+            if candidate.request.extra and candidate.target:
+                first = next(other.target for other in route if other.target)
+                extra = scoped(candidate.request.extra, first, self._providers)
+                candidate.request = candidate.request.replace(extra=extra)
+
+    def check(self, candidate: Candidate[ChatRequest]) -> None:
+        if target := candidate.target:
+            is_asked_to_reason = candidate.request.reasoning not in (None, "none")
+            if is_asked_to_reason and target.dialect.reasoning_on is None and not target.dialect.thinks_by_default:
+                raise ModelError.of("invalid_request", "it does not reason.")
+            prepare(candidate.request, target)
+
+
+def drop_refused_reasoning(situation: Situation[RequestT]) -> Decision[ChatRequest] | None:
+    """A provider may refuse even its own signatures, after a change of account, say."""
+    failure, request = situation.failure, situation.request
+    words = ("signature", "encrypted", "bound to a different conversation")
+    if not isinstance(request, ChatRequest) or failure.kind != "invalid_request":
+        return None
+    is_refused = any(word in failure.message.lower() for word in words)
+    if not (is_refused and any(message.replay_state for message in request.messages)):
+        return None
+    bare = [Message(message.role, message.content) for message in request.messages]
+    return Retry(request=request.replace(messages=bare), notice="the provider refused the earlier reasoning")
+
+
+def drop_refused_fields(situation: Situation[RequestT]) -> Decision[ChatRequest] | None:
+    """A field that suits one provider of a protocol may be unknown to the next."""
+    failure, request = situation.failure, situation.request
+    if not isinstance(request, ChatRequest):
+        return None
+    message = failure.message.lower()
+    if failure.kind != "invalid_request" or not _NOT_TAKEN.search(message) or situation.candidate.target is None:
+        return None
+    scopes = request.extra or {}
+    sent = {name for fields in scopes.values() for name in fields}
+    if not (refused := sent & _DISPENSABLE & set(re.findall(r"\w+", message))):
+        return None
+    extra = {scope: {name: fields[name] for name in fields if name not in refused} for scope, fields in scopes.items()}
+    notice = f"the provider refused these fields, so they were dropped: {', '.join(sorted(refused))}"
+    return Retry(request=request.replace(extra=extra), notice=notice)

@@ -1,1 +1,0 @@
-"""What happens after a failure. Adapters only report; policies decide, and one layer carries it out."""

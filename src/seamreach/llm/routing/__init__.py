@@ -1,1 +1,0 @@
-"""Decides, for each request, which models may answer it and in what order."""
