@@ -2,6 +2,7 @@
 
 import json
 import re
+from decimal import Decimal
 from urllib.parse import urlencode
 
 import pytest
@@ -136,6 +137,25 @@ async def test_a_timeline_shows_each_decision_wait_and_attempt(page, crm, tmp_pa
         await expect(page.locator(".waterfall .step")).to_contain_text(steps)
         first, wait, second = [await bar.bounding_box() for bar in await page.locator(".bar").all()]
         assert first["x"] < wait["x"] < second["x"] == pytest.approx(wait["x"] + wait["width"], abs=2)
+
+
+async def test_an_approver_sees_every_digit_and_a_flood_does_not_hide_the_call(page, crm, tmp_path):
+    async with running_gateway(crm_config(crm.url, NEEDS_APPROVAL), tmp_path) as served:
+        params = {"amount": Decimal("99999999999999.99"), "params": [10**30 + 1], "note": 'a "1.5" \\'}
+        shown = '{ "amount": 99999999999999.99, "params": [ 1' + "0" * 29 + '1 ], "note": "a \\"1.5\\" \\\\" }'
+        await refusal(served.reach.invoke("crm.ticket.create", params, request_id="pay-1", trace_id="t-1"))
+        for _ in range(60):
+            await served.invoke("crm.ticket.create", key=None, request_id="pay-1")
+            await served.invoke("crm.ticket.create", key=None, request_id="t-1")
+        await sign_in(page, served.url, at="inbox")
+        await expect(page.locator("pre")).to_have_text(shown)
+        await page.goto(f"{served.url}/console/#/timeline?request=pay-1")
+        await expect(page.get_by_role("link", name="Earlier records")).to_be_visible()
+        await expect(page.locator("pre")).to_have_text(shown)
+        for identifier in ("pay-1", "t-1"):
+            await page.goto(f"{served.url}/console/#/calls?id={identifier}")
+            await expect(page.get_by_label("Request or trace id")).to_have_value(identifier)
+            await expect(page.locator("tbody").get_by_role("link", name="support")).to_have_count(1)
 
 
 async def test_an_approval_lets_the_call_through_and_a_rejection_tells_the_agent_why(page, crm, tmp_path):

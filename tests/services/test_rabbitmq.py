@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import suppress
+from decimal import Decimal
 from uuid import uuid4
 
 import pytest
@@ -60,6 +61,11 @@ async def test_a_confirmed_message_is_in_the_queue_once_and_persistent(reach, qu
     assert result == {"confirmed": True, "message_id": message.message_id}
     assert json.loads(message.body) == {"title": "季度报告"}
     assert (message.delivery_mode, message.headers["X-Request-Id"]) == (2, "r-1")
+
+
+async def test_a_number_keeps_every_digit(reach, queue):
+    await reach.invoke("mq.job", {"amount": Decimal("99999999999999.99")})
+    assert [message.body for message in await drain(queue)] == [b'{"amount":99999999999999.99}']
 
 
 async def test_an_unroutable_message_is_no_success(reach, queue):

@@ -1,5 +1,6 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import grpc
 import pytest
@@ -55,6 +56,9 @@ async def test_unary_methods_become_writes_with_schemas_from_their_messages(conf
         ):  # fmt: skip
             assert (await refusal(served.reach.invoke(ECHO, wrong))).code == "invalid_params", wrong
         assert shop.noted == ["Echo", "Pad"]
+        for whole in ("9007199254740993.0", "1.2345678901234568e18"):
+            echoed = await served.reach.invoke(ECHO, {"order_id": Decimal(whole) + Decimal("0.0")})
+            assert Decimal(echoed["order_id"]) == Decimal(whole)
 
 
 async def test_a_write_whose_answer_has_no_json_form_has_still_succeeded(config, port, tmp_path):
