@@ -212,3 +212,12 @@ async def test_nan_and_infinity_are_refused_as_parameters(served, bank, number):
 async def test_nan_in_a_result_is_never_null_and_a_write_still_succeeds(served):
     assert (await refusal(served.reach.invoke("own.read", {"mean": "nan"}))).code == "upstream_failed"
     assert "succeeded" in (await served.reach.invoke("own.write", {"mean": "inf"}))["note"]
+
+
+@pytest.mark.parametrize("name", ["api.json", "api.yaml"])
+async def test_an_imported_schema(tmp_path, name):
+    parameter = {"name": "amount", "in": "query", "schema": {"type": "number", "maximum": "LONG"}}
+    paths = {"/quote": {"get": {"operationId": "quote", "parameters": [parameter], "responses": {}}}}
+    api = {"openapi": "3.1.0", "info": {"title": "Bank"}, "servers": [{"url": "http://127.0.0.1"}], "paths": paths}
+    (tmp_path / name).write_text("# YAML\n" * name.endswith("yaml") + json.dumps(api).replace('"LONG"', LONG))
+    assert f"maximum: {LONG}" in (await seamreach("import", "openapi", name, cwd=tmp_path)).out

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import msgspec
-
+from seamreach.core import exact_json
 from seamreach.core.config.yaml_file import read_yaml
 from seamreach.core.errors import ConfigError, SeamreachError
 
@@ -69,7 +68,7 @@ def free_name(name: str, taken: Any) -> str:
 
 def _read(file: Path) -> Any:
     try:
-        return msgspec.json.decode(file.read_text(encoding="utf-8-sig"))
+        return exact_json.decode(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise SeamreachError(f"{file} cannot be read: {error.strerror}. Give a file that is on this machine.") from None
     except (ValueError, RecursionError) as as_json:

@@ -36,6 +36,7 @@ def _as_yaml(data: Mapping[str, Any]) -> str:
     import yaml
 
     from seamreach.core.config.yaml_values import MISSPACED, NUMBER
+    from seamreach.core.exact_json import ExactFloat
 
     class Dumper(yaml.CSafeDumper):
         def ignore_aliases(self, data: Any) -> bool:
@@ -44,6 +45,7 @@ def _as_yaml(data: Mapping[str, Any]) -> str:
     # Text such as 1e3 or 089 needs quotes too, since YAML 1.2 reads it as a number.
     Dumper.add_implicit_resolver("tag:yaml.org,2002:float", NUMBER, list("-+.0123456789"))
     Dumper.add_implicit_resolver("!quoted", MISSPACED, None)
+    Dumper.add_representer(ExactFloat, _represent_exactly)
     try:
         return yaml.dump(data, Dumper=Dumper, width=120, sort_keys=False, allow_unicode=True)
     except (yaml.representer.RepresenterError, UnicodeEncodeError):  # comments, or half of a surrogate pair
@@ -53,11 +55,18 @@ def _as_yaml(data: Mapping[str, Any]) -> str:
 def _as_commented_yaml(data: Mapping[str, Any]) -> str:
     from ruamel.yaml import YAML
 
+    from seamreach.core.exact_json import ExactFloat
+
     yaml, text = YAML(), StringIO()
     yaml.width = 120
     yaml.representer.ignore_aliases = lambda _: True
+    yaml.representer.add_representer(ExactFloat, _represent_exactly)
     yaml.dump(data, text)
     return text.getvalue()
+
+
+def _represent_exactly(representer: Any, number: float) -> Any:
+    return representer.represent_scalar("tag:yaml.org,2002:float", str(number))
 
 
 def _write_new(file: Path, text: str) -> None:
