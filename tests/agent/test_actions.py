@@ -1,9 +1,12 @@
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
-from seamreach import SeamreachError
+from seamreach import Reach, SeamreachError
+from seamreach.core.exact_json import ExactFloat
 from seamreach.testing import Call, Say
 from tests.support.cli import seamreach
-from tests.support.gateway import ADMIN_KEY
+from tests.support.gateway import ADMIN_KEY, KEY
 
 ADD = Call("notes_add", {"text": "hello"}, id="always-the-same")
 needs_approval = pytest.mark.parametrize("policies", [[{"actions": "notes.add", "approval": True}]])
@@ -23,6 +26,34 @@ async def test_granted_actions_are_tools_and_a_run_is_one_trace(scripted, gatewa
     records = await gateway.resources.audit.by_trace(events[-1].trace_id)
     assert [(each.request_id, each.user_stamp) for each in records] == [(each, "night-shift") for each in request_ids]
     assert len(set(request_ids)) == 2
+
+
+@pytest.mark.parametrize("protocol", ["openai-chat", "openai-responses", "anthropic", "bedrock"])
+async def test_a_number_keeps_every_digit_from_the_model_to_the_system_and_back(scripted, tmp_path, protocol):
+    amount, received = '{"amount":99999999999999.99}', []
+
+    async def pay(request):
+        received.append(await request.text())
+        return web.Response(text=received[-1], content_type="application/json")
+
+    app = web.Application()
+    app.router.add_post("/pay", pay)
+    most = ExactFloat("99999999999999.999")
+    params = {"type": "object", "properties": {"amount": {"type": "number", "maximum": most}}}
+    actions = {"bank.pay": {"method": "POST", "path": "/pay", "params": params}}
+    async with TestServer(app) as bank:
+        config = {
+            "connectors": {"bank": {"type": "http", "base_url": str(bank.make_url("")), "actions": actions}},
+            "agents": {"clerk": {"key": KEY, "allow": ["bank.pay"]}},
+        }
+        async with Reach.local(config, agent="clerk", data=tmp_path / "data") as reach:
+            script = [Say(calls=[Call("bank_pay", amount)]), "Paid."]
+            agent, provider = await scripted(script, protocol=protocol, reach=reach, sessions=tmp_path)
+            await agent.run("Pay.", session="s")
+
+    _, call, result, _ = await agent.history("s")
+    assert (received, call.tool_calls[0].arguments, result.content[0].text) == ([amount], amount, amount)
+    assert provider.requests[1].request.messages[2].content[0].text == amount
 
 
 async def test_a_refusal_goes_back_to_the_model(scripted, reach, notes):
