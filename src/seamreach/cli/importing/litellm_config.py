@@ -248,4 +248,5 @@ def _listed(value: Any) -> list[Any]:
 
 def _numbers(fields: Json, *keys: str) -> dict[str, float]:
     values = {key: unquoted(fields.get(key)) for key in keys}
-    return {key: float(value) for key, value in values.items() if type(value) in (int, float) and 0 <= value < 1e300}
+    numbers = {key: value for key, value in values.items() if type(value) is int or isinstance(value, float)}
+    return {key: float(value) for key, value in numbers.items() if 0 <= value < 1e300}

@@ -141,7 +141,7 @@ def _references_in(schema: Any) -> Iterator[str]:
 
 
 def _is_usable(key: str, limit: Any) -> bool:
-    if type(limit) not in (int, float) or not abs(limit) < float("inf"):
+    if isinstance(limit, bool) or not isinstance(limit, int | float) or not abs(limit) < float("inf"):
         return False
     return bool(limit >= 0 if key in _COUNTS else key != "multipleOf" or limit > 0)
 
