@@ -13,9 +13,10 @@ from seamreach.core.errors import SeamreachError
 from seamreach.core.net import HttpClient, NetworkError, Response, base_url, is_header_value, read_at_most
 from seamreach.core.schema.python_types import encode
 from seamreach.llm.adapter import Watchdog
-from seamreach.llm.chunks import Batch, Failure, Finish, ModelError
+from seamreach.llm.chunks import Batch, Failure, Finish, ModelError, Usage
 from seamreach.llm.interceptors import Interceptor, chained
 from seamreach.llm.output import wire_schema
+from seamreach.llm.progress import Progress
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, Stream
 
@@ -24,6 +25,8 @@ SILENCE_S = 120.0
 """The gateway keeps the deadline, and sends keep-alives. This only ends the wait for one that has vanished."""
 SMALL_BODY_BYTES = 64 * 1024
 BODY_END_S = 2.0
+USAGE_HEADER = "x-seamreach-usage"
+"""Holds what the provider had reported when the answer began, for a client that leaves before the end."""
 
 _read_batch = msgspec.json.Decoder(Batch).decode
 
@@ -70,10 +73,12 @@ class RemoteModels:
         await self._http.aclose()
 
     def _stream(self, request: ChatRequest) -> Stream:
-        return Stream.from_batches(self._batches(request), output=request.output)
+        progress = Progress()
+        return Stream.from_batches(self._batches(request, progress), output=request.output, progress=progress)
 
-    async def _batches(self, request: ChatRequest) -> Batches:
+    async def _batches(self, request: ChatRequest, progress: Progress) -> Batches:
         response, now = await self._post("/v1/stream", request), asyncio.get_running_loop().time
+        progress.ended_usage = _early_usage(response)
         watchdog = Watchdog(now() + SILENCE_S, SILENCE_S, response.close, limit=math.inf)
         unfinished, is_whole = list[bytes](), False
         try:
@@ -131,6 +136,13 @@ class RemoteModels:
     def _stranger(self, status: int) -> ModelError:
         problem = f"{self._url} answered HTTP {status}, but not as a seamreach gateway does. Give its URL without /v1."
         return ModelError(Failure("protocol", problem, status))
+
+
+def _early_usage(response: Response) -> Usage | None:
+    try:
+        return msgspec.json.decode(text, type=Usage) if (text := response.headers.get(USAGE_HEADER)) else None
+    except (msgspec.DecodeError, UnicodeError):
+        return None
 
 
 async def _small_body(response: Response) -> bytes:

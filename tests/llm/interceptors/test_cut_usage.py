@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from seamreach import BlockEnd, Finish, OutputGuard, Seam, Text, Usage
+from seamreach import BlockEnd, Finish, Gateway, OutputGuard, Seam, Text, Usage
+from seamreach.server.run import serving
 from tests.llm.responses.bodies import encode
 from tests.runtime.test_meter import records
 from tests.support.wire import STALL, Wire, head, piece, until
@@ -106,3 +107,16 @@ async def test_an_interceptor_that_asks_again_after_an_abort_sends_nothing():
         async for _ in stream:
             stream.abort()
     assert (stream.reply.finish.reason, len(wire.requests)) == ("abort", 1)
+
+
+async def test_a_gateways_client_has_the_usage_of_an_answer_that_it_cuts(tmp_path):
+    billed, key = [], "an-agents-key-0123456789abcdef"
+    async with stalling() as wire:
+        config = config_of(wire) | {"agents": {"a": {"key": key, "models": ["*"]}}}
+        async with (
+            Gateway(config, data=tmp_path) as gateway,
+            serving(gateway) as url,
+            Seam(url=url, key=key, interceptors=[billing(billed), OutputGuard("#")]) as seam,
+        ):
+            reply = await seam.complete("hi")
+    assert (reply.finish.reason, reply.usage, billed) == ("content_filter", REPORTED, [REPORTED])

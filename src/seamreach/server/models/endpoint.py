@@ -6,9 +6,10 @@ from starlette.types import Receive, Scope, Send
 from seamreach.core.store import StoreError
 from seamreach.governance.audit import new_request_id
 from seamreach.llm.chunks import Batch, Failure, Finish, Usage
-from seamreach.llm.wire.answering import Encoder, Incoming
+from seamreach.llm.wire.answering import Encoder, Incoming, dump
 from seamreach.runtime.gateway import Gateway
 from seamreach.runtime.metering.meter import MeteredCall
+from seamreach.runtime.remote_models import USAGE_HEADER
 from seamreach.server.departure import Departure
 from seamreach.server.models.admission import Refusal, admit, record_refusal
 from seamreach.server.models.answers import call_headers, failed, refused, send_answer
@@ -148,4 +149,7 @@ class _Call:
         return call_headers(self._scope, self._request_id, self._model(), notices)
 
     def _stream_headers(self) -> Headers:
-        return [(b"content-type", self._protocol.encoder.content_type.encode()), *_UNBUFFERED, *self._headers()]
+        headers = [(b"content-type", self._protocol.encoder.content_type.encode()), *_UNBUFFERED, *self._headers()]
+        if self._protocol.is_lossless and self._finish is None and (usage := self._metered.progress.usage):
+            headers.append((USAGE_HEADER.encode(), dump(usage)))
+        return headers
