@@ -28,7 +28,7 @@ async def test_granted_actions_are_tools_and_a_run_is_one_trace(scripted, gatewa
     assert len(set(request_ids)) == 2
 
 
-@pytest.mark.parametrize("protocol", ["openai-chat", "openai-responses", "anthropic", "bedrock"])
+@pytest.mark.parametrize("protocol", ["openai-chat", "openai-responses", "anthropic", "bedrock", "gemini"])
 async def test_a_number_keeps_every_digit_from_the_model_to_the_system_and_back(scripted, tmp_path, protocol):
     amount, received = '{"amount":99999999999999.99}', []
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
 
-import msgspec
-
+from seamreach.core import exact_json
 from seamreach.llm.chunks import Batch, BlockDelta, BlockEnd, BlockKind, BlockStart, OutputBlock
 from seamreach.llm.messages import Opaque, Source, Text, Thinking, ToolCall
 from seamreach.llm.provider_request import ProviderRequest
@@ -154,7 +153,7 @@ def arguments_text(arguments: Any) -> str:
     """Any protocol's arguments may come as JSON text or as the value itself."""
     if isinstance(arguments, str):
         return arguments
-    return msgspec.json.encode(arguments).decode() if arguments else ""
+    return exact_json.encode(arguments).decode() if arguments else ""
 
 
 def _whole(block: Block) -> OutputBlock:

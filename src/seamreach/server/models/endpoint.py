@@ -15,8 +15,8 @@ from seamreach.server.models.admission import Refusal, admit, record_refusal
 from seamreach.server.models.answers import call_headers, failed, refused, send_answer
 from seamreach.server.models.keepalive import Headers, LiveResponse
 from seamreach.server.models.protocols import RESPONSES, ClientProtocol
-from seamreach.server.models.reasoning.carrier import Carrier
-from seamreach.server.models.reasoning.shelf import Shelf
+from seamreach.server.models.reasoning.codec import ReplayCodec
+from seamreach.server.models.reasoning.store import ReplayStore
 
 _UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 _NO_STORE = Failure("overloaded", "the gateway cannot read its store, so it sent nothing. Try again shortly.")
@@ -45,20 +45,20 @@ class ModelEndpoint:
         gateway, protocol = self._gateway, self._protocol
         caller, incoming, trace_id = await admit(gateway, protocol, scope, receive, request_id)
         meter, via = gateway.snapshot.meter, protocol.name
-        carrier = Carrier(gateway.resources.shared(Shelf), caller, incoming.request)
+        replay = ReplayCodec(gateway.resources.shared(ReplayStore), caller, incoming.request)
         try:
-            request = incoming.request if protocol.is_lossless else await carrier.restored()
+            request = incoming.request if protocol.is_lossless else await replay.restored()
         except StoreError:
             record_refusal(gateway, caller, _NO_STORE, via=via, request_id=request_id, trace_id=trace_id)
             raise Refusal(_NO_STORE) from None
         metered = meter.call(caller, request, via=via, request_id=request_id, trace_id=trace_id, remote=True)
-        return _Call(scope, request_id, protocol, incoming, metered, carrier)
+        return _Call(scope, request_id, protocol, incoming, metered, replay)
 
 
 class _Call:
     """One admitted call, whose answer is either relayed as it streams or collected and sent whole."""
 
-    __slots__ = ("_carrier", "_finish", "_metered", "_protocol", "_request_id", "_scope", "incoming")
+    __slots__ = ("_finish", "_metered", "_protocol", "_replay", "_request_id", "_scope", "incoming")
 
     def __init__(
         self,
@@ -67,14 +67,14 @@ class _Call:
         protocol: ClientProtocol,
         incoming: Incoming,
         metered: MeteredCall,
-        carrier: Carrier,
+        replay: ReplayCodec,
     ) -> None:
         self.incoming = incoming
         self._scope = scope
         self._request_id = request_id
         self._protocol = protocol
         self._metered = metered
-        self._carrier = carrier
+        self._replay = replay
         self._finish: Finish | None = None
 
     async def collect(self, send: Send) -> None:
@@ -92,20 +92,20 @@ class _Call:
             answer = failed(self._protocol.encoder, finish.failure, finish.attempts)
         else:
             if self._protocol.has_signatures:
-                await self._carrier.sign(chunks, self._metered)
+                await self._replay.sign(chunks, self._metered)
             if finish.replay_state:
-                await self._carrier.keep(self._metered)
+                await self._replay.save(self._metered)
             answer = self._encoder().whole(chunks)
         await send_answer(send, answer, self._headers())
 
     async def relay(self, send: Send) -> None:
-        protocol, metered, carrier = self._protocol, self._metered, self._carrier
+        protocol, metered, replay = self._protocol, self._metered, self._replay
         response = LiveResponse(send, self._stream_headers, protocol.encoder.heartbeat)
         batches, encoder = metered.batches, None
         try:
             async for batch in batches:
                 if protocol.has_signatures:
-                    await carrier.sign(batch, metered)
+                    await replay.sign(batch, metered)
                 if type(finish := batch[-1]) is Finish:
                     self._finish = finish
                     is_only_failure = not response.started and isinstance(batch[0], Usage | Finish)
@@ -114,7 +114,7 @@ class _Call:
                         answer = failed(protocol.encoder, finish.failure, finish.attempts)
                         return await send_answer(send, answer, self._headers())
                     if finish.replay_state and not protocol.is_lossless:  # before the client can begin its next turn
-                        await carrier.keep(metered)
+                        await replay.save(metered)
                 encoder = encoder or self._encoder()
                 if data := encoder.feed(batch):
                     await response.write(data, self._finish is not None)
@@ -127,7 +127,7 @@ class _Call:
         return self._protocol.encoder(
             model=self._model() or incoming.request.model or "",
             stream_usage=incoming.stream_usage,
-            signatures=self._carrier.signatures,
+            signatures=self._replay.signatures,
             tool_forms=incoming.tool_forms,
             joins_text=not (self._protocol.is_lossless or self._texts_are_messages()),
         )

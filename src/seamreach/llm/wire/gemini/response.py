@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 import msgspec
 
+from seamreach.core import exact_json
 from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.blocks import arguments_text
@@ -48,7 +49,8 @@ class _Event(msgspec.Struct, gc=False, rename="camel"):
     error: Any = None
 
 
-_read_event = msgspec.json.Decoder(_Event).decode
+_read_event = exact_json.decoder(_Event)
+_read_whole = msgspec.json.Decoder(_Event | list[_Event], float_hook=exact_json.read_number).decode
 
 
 class GeminiDecoder(Decoder):
@@ -73,7 +75,7 @@ class GeminiDecoder(Decoder):
         self._read_response(_read_event(payload))
 
     def read_whole(self, body: bytes) -> None:
-        whole = msgspec.json.decode(body, type=_Event | list[_Event])
+        whole = _read_whole(body)
         for response in whole if isinstance(whole, list) else [whole]:
             self._read_response(response)
 
@@ -155,6 +157,7 @@ class GeminiDecoder(Decoder):
             text = arguments_text(call.args) or "{}"
         else:
             block = blocks.new(kind if is_text else "opaque")
+            part = msgspec.json.decode(exact_json.encode(part))  # Replay state holds only plain floats.
         block.state = part if block.kind == "opaque" else {"thoughtSignature": signature} if signature else {}
         blocks.add(block, text)
         blocks.end(block)

@@ -17,7 +17,7 @@ from seamreach.llm.chunks import Batch, BlockEnd, Finish
 from seamreach.llm.messages import ContentBlock, Message, ReplayState, Thinking
 from seamreach.llm.request import ChatRequest
 from seamreach.runtime.metering.meter import MeteredCall
-from seamreach.server.models.reasoning.shelf import Shelf
+from seamreach.server.models.reasoning.store import ReplayStore
 from seamreach.server.models.reasoning.tokens import PREFIX, ReplayRecord, TokenCipher
 
 MAX_SIGNED_BLOCKS = 1000
@@ -30,12 +30,12 @@ _encode = msgspec.json.Encoder().encode
 _logger = logging.getLogger("seamreach.server")
 
 
-class Carrier:
+class ReplayCodec:
     """Restores and saves the replay state of one model call, for one caller."""
 
     __slots__ = ("_blocks", "_owner", "_request", "_signed", "_store", "signatures")
 
-    def __init__(self, store: Shelf, caller: Caller, request: ChatRequest) -> None:
+    def __init__(self, store: ReplayStore, caller: Caller, request: ChatRequest) -> None:
         self._store = store
         self._owner = f"{len(caller.tenant)}:{caller.tenant}/{caller.name}"
         self._request = request
@@ -68,7 +68,7 @@ class Carrier:
                     state = _state_so_far(batch, call) if is_signed else None
                     self.signatures[chunk.index] = await self._token(chunk.index, state) if state else PREFIX
 
-    async def keep(self, call: MeteredCall) -> None:
+    async def save(self, call: MeteredCall) -> None:
         """Stores a finished answer's state. A failure is only logged, so that the client still gets the answer."""
         if call.stream is None or (answer := call.stream.reply.message).replay_state is None:
             return

@@ -35,7 +35,7 @@ class _Seen(NamedTuple):
     expires_at: float
 
 
-class Shelf:
+class ReplayStore:
     """Keeps a gateway's replay tokens for a few hours. An owner with none costs only a few reads a second."""
 
     def __init__(self, resources: Resources) -> None:
