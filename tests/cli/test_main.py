@@ -14,7 +14,7 @@ async def test_help_lists_every_command_and_loads_nothing_heavy(tmp_path):
     assert sorted(re.findall(r"^  (\w+)  ", outcome.out, re.MULTILINE)) == sorted(COMMANDS)
     assert "..." not in outcome.out.partition("Commands:")[2]  # no summary is cut
     assert "typer" in loaded
-    assert not loaded & {"aiofastnet", "asyncio", "starlette", "uvicorn", "jsonschema_rs", "sqlite3"}
+    assert not loaded & {"httptools", "asyncio", "starlette", "uvicorn", "jsonschema_rs", "sqlite3"}
 
 
 async def test_version(tmp_path):

@@ -3,7 +3,7 @@ import gzip
 import socket
 import ssl
 import zlib
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 import pytest
 import trustme
@@ -11,6 +11,7 @@ import uvloop
 from yarl import URL
 
 from seamreach.core.net import HttpClient, NetworkError, read_at_most
+from seamreach.core.net.tls import TlsSession
 from tests.support.wire import CLOSE, END, RESET, STALL, Wire, head, piece, until, whole
 
 LONG = b"one line of many\n" * 150_000
@@ -23,14 +24,12 @@ async def http():
         yield client
 
 
-@pytest.fixture(scope="module", params=["direct", "fallback"])
-def tls(request):
-    """aiofastnet calls OpenSSL directly, or through `ssl` in a Python that has it built in, such as uv's."""
+@pytest.fixture(scope="module")
+def tls():
     authority = trustme.CA()
     server, client = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     authority.issue_cert("127.0.0.1").configure_cert(server)
     authority.configure_trust(client)
-    client._aiofastnet_force_fallback_ssl = request.param == "fallback"
     return server, client
 
 
@@ -111,3 +110,41 @@ def test_a_slow_reader_gets_all_that_came_before_the_socket_ended(tls, run, size
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         assert run(ask()) == len(body)
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+@pytest.mark.parametrize("is_secure", [False, True])
+def test_bytes_that_arrive_together_with_a_reset_are_read_before_the_error(tls, run, is_secure):
+    async def ask():
+        go = asyncio.Event()
+        script = [head(), go, piece(b"so far"), RESET]
+        async with Wire(script, tls=tls[0] if is_secure else None) as wire, aclosing(HttpClient()) as http:
+            response = await http.send("GET", URL(wire.url), headers={}, tls=tls[1])
+            go.set()
+            async with asyncio.timeout(10):
+                return await response.read_next(), await response.read_next(), response.error.sent
+
+    assert run(ask()) == (b"so far", b"", True)
+
+
+@pytest.mark.parametrize("step", [1, 7, 20_000])
+def test_tls_split_at_any_byte_gives_the_same_text_and_then_its_end(tls, step):
+    incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+    server, text = tls[0].wrap_bio(incoming, outgoing, server_side=True), LONG[:40_000]
+    client = TlsSession(tls[1], "127.0.0.1", incoming.write)
+
+    def deliver():
+        data = outgoing.read()
+        return b"".join(client.decrypt(data[start : start + step]) for start in range(0, len(data), step))
+
+    client.decrypt(b"")
+    for _ in range(3):
+        with suppress(ssl.SSLWantReadError):
+            server.do_handshake()
+        deliver()
+    client.send(text)
+    while incoming.pending:
+        server.write(server.read(99_999))
+    with suppress(ssl.SSLWantReadError):
+        server.unwrap()
+    assert (deliver(), client.has_ended, client.error) == (text, True, None)

@@ -109,7 +109,7 @@ async def test_a_command_for_a_running_gateway_loads_none_of_its_own(command, tm
     remote = ("--url", f"http://127.0.0.1:{free_port()}", "--key", ADMIN_KEY)
     outcome, loaded = await imports_of(*command.split(), *remote, cwd=tmp_path)
     outcome.assert_refused("not available")
-    assert "aiofastnet" in loaded
+    assert "httptools" in loaded
     assert not loaded & {"seamreach.runtime.gateway", "seamreach.server", "sqlite3", "starlette"}
 
 
@@ -122,7 +122,7 @@ async def test_reading_the_local_store_loads_no_http_client(tmp_path):
     (tmp_path / "seamreach.yaml").write_text(json.dumps(crm_config("http://127.0.0.1:1")))
     await seamreach("keys", "create", "ci", "--agent", "support", cwd=tmp_path)
     outcome, loaded = await imports_of("logs", cwd=tmp_path)
-    assert ("create key ci" in outcome.out, "aiofastnet" in loaded) == (True, False)
+    assert ("create key ci" in outcome.out, "httptools" in loaded) == (True, False)
 
 
 async def test_a_live_check_says_what_to_fix_and_calls_no_action(tmp_path):

@@ -52,9 +52,8 @@ class HttpClient:
             target = f"{destination.origin}{target}"
         connection = dialer.pool.take(destination) or await dialer.connect(destination, connect_timeout_s)
         try:
-            response = connection.request(
-                method, url, request_head(method, target, destination.headers, headers, body), body
-            )
+            head = request_head(method, target, destination.headers, headers, body)
+            response = connection.request(method, url, head + body if body else head)
         except BaseException:
             connection.close()
             raise

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import cache
 from ipaddress import ip_address, ip_network
 
-import aiofastnet
 from aiohappyeyeballs import AddrInfoType, start_connection
 from yarl import URL
 
@@ -21,6 +20,7 @@ from seamreach.core.net.pool import Connection, Pool
 from seamreach.core.net.tls import client_tls
 from seamreach.core.net.transport import NetworkError
 
+CONNECT_S = 60.0
 DNS_CACHE_S = 10.0
 NEXT_ADDRESS_S = 0.25
 """How long one of a host's addresses is tried alone, before the next is tried beside it (RFC 8305)."""
@@ -82,11 +82,8 @@ class Dialer:
     async def connect(self, destination: Destination, timeout_s: float | None) -> Connection:
         origin = destination.origin
         try:
-            async with asyncio.timeout(timeout_s):
-                if destination.proxy and origin.scheme == "https":
-                    connection = await self._tunnel(destination.proxy, destination)
-                else:
-                    connection = await self._open(destination.proxy or origin, destination)
+            async with asyncio.timeout(CONNECT_S if timeout_s is None else timeout_s):
+                connection = await self._open(destination)
         except TimeoutError as error:
             raise NetworkError(f"connecting to {origin} timed out", sent=False, timed_out=True) from error
         except (OSError, ValueError) as error:
@@ -98,37 +95,25 @@ class Dialer:
         connection.key = destination
         return connection
 
-    async def _open(self, server: URL, destination: Destination) -> Connection:
-        pool = self.pool
-        tls = (destination.tls or _system_tls()) if server.scheme == "https" else None
+    async def _open(self, destination: Destination) -> Connection:
+        origin, proxy = destination.origin, destination.proxy
+        server = proxy or origin
         addresses = await self._resolve(server.raw_host or "", server.port)
         if guard := self._guard:  # the socket connects to these very addresses, so nothing changes after the check
             addresses = [address for address in addresses if guard.permits(str(address[4][0]))]
             if not addresses:
                 raise GuardError(f"{server} is refused: its address is private, local or reserved", sent=False)
-        connection, name = Connection(pool), _certified_name(server) if tls else None
         opened = await start_connection(addresses, happy_eyeballs_delay=NEXT_ADDRESS_S)
-        await aiofastnet.create_connection(pool.loop, lambda: connection, sock=opened, ssl=tls, server_hostname=name)
-        return connection
-
-    async def _tunnel(self, proxy: URL, destination: Destination) -> Connection:
-        origin, connection = destination.origin, await self._open(proxy, destination)
+        _, connection = await self.pool.loop.create_connection(lambda: Connection(self.pool), sock=opened)
         try:
-            target = f"{origin.host_subcomponent}:{origin.port}"
-            head = request_head("CONNECT", target, {"Host": target}, basic_credentials("Proxy-Authorization", proxy))
-            response = connection.request("CONNECT", origin, head)
-            with suppress(NetworkError):
-                await response.wait_for_headers()
-            if not 200 <= response.status < 300 or connection.transport.is_closing():
-                answer = f"HTTP {response.status}" if response.status else "it gave no answer"
-                raise NetworkError(f"the proxy refused to connect to {origin} ({answer})", sent=False)
-            tls, name = destination.tls or _system_tls(), _certified_name(origin)
-            connection.transport = await aiofastnet.start_tls(
-                self.pool.loop, connection.transport, connection, tls, server_hostname=name
-            )
+            if proxy and proxy.scheme == "https":
+                await connection.start_tls(destination.tls or _system_tls(), proxy.raw_host or "")
+            if proxy and origin.scheme == "https":
+                await _ask_for_tunnel(connection, proxy, origin)
+            if origin.scheme == "https":
+                await connection.start_tls(destination.tls or _system_tls(), origin.raw_host or "")
         except BaseException:
             connection.close()
-            self.pool.connections.discard(connection)  # a failed handshake does not tell the connection
             raise
         return connection
 
@@ -149,15 +134,24 @@ class Dialer:
         return await asyncio.shield(self._lookups[key])
 
 
+async def _ask_for_tunnel(connection: Connection, proxy: URL, origin: URL) -> None:
+    target = f"{origin.host_subcomponent}:{origin.port}"
+    head = request_head("CONNECT", target, {"Host": target}, basic_credentials("Proxy-Authorization", proxy))
+    if connection.transport.is_closing():
+        raise ConnectionResetError
+    response = connection.request("CONNECT", origin, head)
+    with suppress(NetworkError):
+        await response.wait_for_headers()
+    if not 200 <= response.status < 300:
+        answer = f"HTTP {response.status}" if response.status else "it gave no answer"
+        raise NetworkError(f"the proxy refused to connect to {origin} ({answer})", sent=False)
+
+
 @cache
 def _system_tls() -> ssl.SSLContext:
     context = client_tls()
     context.set_alpn_protocols(["http/1.1"])
     return context
-
-
-def _certified_name(url: URL) -> str:
-    return (url.raw_host or "").rstrip(".")
 
 
 def _reason(error: OSError | ValueError) -> str:

@@ -65,7 +65,7 @@ class ResponseParser:
         self._bytes_without_body = 0
         self.is_complete = self.keeps_alive = False
 
-    def feed(self, data: bytes) -> bytes:
+    def feed(self, data: bytes | memoryview) -> bytes:
         """Returns the part of the body that `data` holds, even if something invalid follows it."""
         try:
             self._parser.feed_data(data)

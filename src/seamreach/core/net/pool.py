@@ -1,12 +1,15 @@
 """The open connections of one event loop. Each carries one request at a time, and waits in the pool between them."""
 
 import asyncio
-from collections.abc import Hashable
+import ssl
+from collections.abc import Callable, Hashable
 from time import monotonic
+from typing import cast
 
 from yarl import URL
 
 from seamreach.core.net.http1 import ResponseParser, has_no_length
+from seamreach.core.net.tls import TlsSession
 from seamreach.core.net.transport import NetworkError, Response
 
 MAX_UNREAD_BYTES = 256 * 1024
@@ -19,6 +22,8 @@ class Pool:
     def __init__(self, keepalive_s: float) -> None:
         self.loop = asyncio.get_running_loop()
         self.connections: set[Connection] = set()
+        self.buffer = memoryview(bytearray(64 * 1024))
+        """Every socket is read into this, in turn. asyncio would allocate 256 KiB for each read."""
         self.is_closed = False
         self._keepalive_s = keepalive_s
         self._idle: dict[Hashable, list[tuple[float, Connection]]] = {}
@@ -57,7 +62,7 @@ class Pool:
         self._sweep = self.loop.call_later(self._keepalive_s, self._close_expired) if self._idle else None
 
 
-class Connection(asyncio.Protocol):
+class Connection(asyncio.BufferedProtocol):
     """One socket to a server. It returns to the pool after a whole response, and closes after any other."""
 
     transport: asyncio.Transport
@@ -68,12 +73,31 @@ class Connection(asyncio.Protocol):
         self._pool = pool
         self._parser = ResponseParser()
         self._response: StreamedResponse | None = None
+        self._sessions: list[TlsSession] = []
+        """The TLS with a proxy, if there is any, and then the TLS with the server."""
+        self._handshake: asyncio.Event | None = None
 
-    def request(self, method: str, url: URL, head: bytes, body: bytes | None = None) -> "StreamedResponse":
+    async def start_tls(self, context: ssl.SSLContext, host: str) -> None:
+        """Encrypts all that follows. Raises `OSError` if the handshake fails."""
+        session = TlsSession(context, host, self._writer())
+        self._sessions.append(session)
+        if not self.transport.is_closing():
+            session.decrypt(b"")
+            self._handshake = asyncio.Event()
+            if not session.has_ended:
+                await self._handshake.wait()
+            self._handshake = None
+        if session.has_ended or not session.is_ready:
+            raise session.error or ssl.SSLEOFError()
+
+    def request(self, method: str, url: URL, data: bytes) -> "StreamedResponse":
         """Writes a request. From here on, the server may have seen it."""
         response = self._response = StreamedResponse(url, self, self._pool.loop)
         self._parser.expect(response, method)
-        self.transport.writelines((head, body) if body else (head,))
+        try:
+            self._writer()(data)
+        except ssl.SSLError:  # the server is in the middle of a new handshake
+            self.close()
         return response
 
     def close(self, problem: str | None = None) -> None:
@@ -82,27 +106,32 @@ class Connection(asyncio.Protocol):
             self._response, origin = None, response.url.origin()
             broke = f"the connection to {origin} broke before the answer was complete"
             response.end(NetworkError(f"{origin} sent {problem}" if problem else broke, sent=True))
+        if self._handshake:
+            self._handshake.set()
         self.transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = transport  # type: ignore[assignment]  # aiofastnet's transports are not asyncio's subclasses
+        self.transport = cast(asyncio.Transport, transport)
         self._pool.connections.add(self)
 
-    def data_received(self, data: bytes) -> None:
-        response, parser = self._response, self._parser
-        if response is None:  # an answer that came unasked would pass for that of the next request
-            return self.close()
-        response.feed(parser.feed(data))
-        if parser.is_complete:
-            self._response = None
-            response.end()
-            if self.key is None and not parser.problem:
-                return None
-            # Bytes that are still to be written mean that the server answered without hearing the request out.
-            if parser.keeps_alive and not parser.problem and not self.transport.get_write_buffer_size():
-                return self._pool.put(self.key, self)
-            return self.close()
-        return self.close(parser.problem) if parser.problem else None
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._pool.buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        data: bytes | memoryview = self._pool.buffer[:nbytes]
+        ended = None
+        for session in self._sessions:
+            data = session.decrypt(data)
+            if session.has_ended:
+                ended = session
+        if self._handshake and self._sessions[-1].is_ready:
+            self._handshake.set()
+        if data:
+            self._receive(data)
+        if ended and ended.error:
+            self.close(f"a TLS error ({ended.error.reason})")
+        elif ended:
+            self.eof_received()
 
     def eof_received(self) -> None:
         if (response := self._response) and response.status and has_no_length(response):
@@ -112,10 +141,28 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._pool.connections.discard(self)
-        if exc is None:  # many servers end TLS without announcing it, and then this is the only notice
-            self.eof_received()
-        else:
+        self.close()
+
+    def _writer(self) -> Callable[[bytes], object]:
+        return self._sessions[-1].send if self._sessions else self.transport.write
+
+    def _receive(self, data: bytes | memoryview) -> None:
+        response, parser = self._response, self._parser
+        if response is None:  # an answer that came unasked would pass for that of the next request
             self.close()
+            return
+        response.feed(parser.feed(data))
+        if parser.is_complete:
+            self._response = None
+            response.end()
+        if parser.problem:
+            self.close(parser.problem)
+        elif parser.is_complete and self.key is not None:
+            # Bytes that are still to be written mean that the server answered without hearing the request out.
+            if parser.keeps_alive and not self.transport.get_write_buffer_size():
+                self._pool.put(self.key, self)
+            else:
+                self.close()
 
 
 class StreamedResponse(Response):

@@ -1,7 +1,10 @@
-"""Builds the TLS settings of every outgoing connection: to HTTP servers, databases, brokers and mail servers."""
+"""A client's TLS: the settings of every connection to an HTTP, database or mail server, and one HTTP session."""
 
 import ssl
+from collections.abc import Callable
 from pathlib import Path
+
+_RECORD_BYTES = 16 * 1024
 
 
 def client_tls(
@@ -25,3 +28,46 @@ def client_tls(
     if cert_file:  # given no password at all, OpenSSL would ask for one on the terminal
         context.load_cert_chain(folder / cert_file, folder / key_file if key_file else None, key_password or "")
     return context
+
+
+class TlsSession:
+    """Encrypts one connection, with no I/O of its own. Bytes for the server go to `write`.
+
+    An event loop's own TLS costs more CPU, holds 256 KiB for each connection, and can drop bytes for a slow reader.
+    """
+
+    def __init__(self, context: ssl.SSLContext, host: str, write: Callable[[bytes], object]) -> None:
+        self.is_ready = False
+        """Whether the handshake is done. `decrypt(b"")` begins it."""
+        self.has_ended = False
+        self.error: ssl.SSLError | None = None
+        """Why the session ended, unless the server closed it in good order."""
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host.rstrip("."))
+        self._write = write
+
+    def send(self, data: bytes) -> None:
+        view, records = memoryview(data), []
+        while view:  # a record at a time, as the buffer would keep the size of the largest request
+            view = view[self._tls.write(view[:_RECORD_BYTES]) :]
+            records.append(self._outgoing.read())
+        self._write(b"".join(records))
+
+    def decrypt(self, data: bytes | memoryview) -> bytes:
+        """Returns all the text that `data` completes, even if the session ends after it."""
+        self._incoming.write(data)
+        text = []
+        try:
+            if not self.is_ready:
+                self._tls.do_handshake()
+                self.is_ready = True
+            while self._incoming.pending and not self.has_ended:
+                text.append(record := self._tls.read(_RECORD_BYTES))
+                self.has_ended = not record
+        except ssl.SSLWantReadError:
+            pass
+        except ssl.SSLError as error:
+            self.has_ended, self.error = True, error
+        if self._outgoing.pending:
+            self._write(self._outgoing.read())
+        return b"".join(text)
