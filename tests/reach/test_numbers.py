@@ -221,3 +221,13 @@ async def test_an_imported_schema(tmp_path, name):
     api = {"openapi": "3.1.0", "info": {"title": "Bank"}, "servers": [{"url": "http://127.0.0.1"}], "paths": paths}
     (tmp_path / name).write_text("# YAML\n" * name.endswith("yaml") + json.dumps(api).replace('"LONG"', LONG))
     assert f"maximum: {LONG}" in (await seamreach("import", "openapi", name, cwd=tmp_path)).out
+
+
+async def test_a_models_settings_and_a_share_take_long_numbers_as_floats(tmp_path):
+    (tmp_path / "seamreach.yaml").write_text("""
+telemetry: {otlp: {endpoint: "http://127.0.0.1:1", sample: 0.10000000000000001}}
+providers:
+  own: {protocol: openai-chat, base_url: "http://127.0.0.1:1", dialect: {body: {top_p: 0.90000000000000002}}}
+""")
+    shown = await seamreach("ask", "--explain", "--json", "--model", "own/m", "hi", cwd=tmp_path)
+    assert json.loads(shown.out)[0]["body"]["top_p"] == 0.9
