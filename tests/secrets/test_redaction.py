@@ -70,7 +70,10 @@ async def test_a_weak_secret_leaves_only_what_concerns_its_own_connector(tmp_pat
     kind, params = f"{__name__}:Echo", {"text": f"<{secret}> x{secret}x"}
     login = {"me": {"basic": {"username": secret}}}
     config = {
-        "connectors": {"postgres": {"type": kind, "identities": login}, "crm": {"type": kind}},
+        "connectors": {
+            "postgres": {"type": kind, "identities": login, "record": True},
+            "crm": {"type": kind, "record": True},
+        },
         "agents": {"a": {"allow": "*", "identities": {"postgres": "me"}}},
     }
     for name, text in (("postgres", f"<{REDACTED}> x{secret}x"), ("crm", params["text"])):
@@ -83,11 +86,26 @@ async def test_a_weak_secret_leaves_only_what_concerns_its_own_connector(tmp_pat
         async with Gateway(config, data=tmp_path) as gateway:
             record = (await gateway.records(name))[0]
         assert (record.action, record.params, record.message) == (f"{name}.write", {"text": text}, f"no {text}")
+        [file] = tmp_path.glob(f"snapshots/{name}/*.jsonl")
+        snapshot = json.loads(file.read_text().splitlines()[-1])
+        assert (snapshot["connector"], snapshot["params"]) == (name, {"text": text})
 
 
-async def test_a_providers_weak_key_leaves_its_errors():
+@pytest.mark.parametrize("secret", ["sesame", "1234"])
+async def test_a_weak_key_leaves_only_what_concerns_its_own_provider(tmp_path, secret):
     async with downstream() as system:
-        system.default = Answer({"error": {"message": "sesame is not a key"}}, status=400)
-        async with Seam({"providers": {"own": {"base_url": system.url, "api_key": "sesame"}}}) as seam:
-            with pytest.raises(ModelError, match=r"\[redacted\] is not a key"):
-                await seam.complete("hi", model="own/m")
+        system.default = Answer({"error": {"message": f"{secret} is not a key"}}, status=400)
+        config = {
+            "providers": {"own": {"base_url": system.url, "api_key": secret}, "other": {"base_url": system.url}},
+            "agents": {"a": {"models": "*"}},
+            "retention": {"prompts": True},
+        }
+        for name, shown in (("own", REDACTED), ("other", secret)):
+            async with Seam(config, agent="a", data=tmp_path) as seam:
+                [explanation] = await seam.explain(f"say {secret}", model=f"{name}/m", max_tokens=1234)
+                with pytest.raises(ModelError) as caught:
+                    await seam.complete(f"say {secret}", model=f"{name}/m", trace_id=name)
+            async with Gateway(config, data=tmp_path) as gateway:
+                [record] = await gateway.records(name)
+            assert f"{shown} is not a key" in caught.value.failure.message == record.message
+            assert all(f"say {shown}" in str(kept) for kept in (explanation.body, record.params))

@@ -10,7 +10,6 @@ import msgspec
 from seamreach.core.alarms import Alarm, TimeLimit
 from seamreach.core.errors import SeamreachError
 from seamreach.core.net import HttpClient, NetworkError, Response, is_header_value, read_at_most
-from seamreach.core.secrets import Redactor
 from seamreach.llm.chunks import Batch, Failure, Finish, ModelError, Usage
 from seamreach.llm.messages import ReplayState
 from seamreach.llm.operation import CLOCK_SLACK_S, PAST_DEADLINE
@@ -31,9 +30,8 @@ AFTER_ANSWER_S = 2.0
 class HttpAdapter:
     """Makes one chat attempt on a provider: it sends the request, and feeds the answer's bytes to a decoder."""
 
-    def __init__(self, http: HttpClient, redactor: Redactor) -> None:
+    def __init__(self, http: HttpClient) -> None:
         self._http = http
-        self.redactor = redactor
 
     async def attempt(self, request: ChatRequest, target: Target, allowed_s: float, progress: Progress) -> Batches:
         settings, loop = target.provider.settings, asyncio.get_running_loop()
@@ -118,7 +116,7 @@ class HttpAdapter:
         if finish.failure:
             from seamreach.llm.failures import explained
 
-            finish.failure = explained(finish.failure, target, request.api_key, self.redactor)
+            finish.failure = explained(finish.failure, target, request.api_key)
         return batch
 
 

@@ -33,7 +33,7 @@ class Chat(Operation[ChatRequest, BlockStart | BlockDelta | BlockEnd]):
     name = "chat"
 
     def __init__(self, http: HttpClient, redactor: Redactor, providers: Mapping[str, Provider]) -> None:
-        self._adapter = HttpAdapter(http, redactor)
+        self._adapter = HttpAdapter(http)
         self._redactor = redactor
         self._providers = providers
 

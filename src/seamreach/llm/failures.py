@@ -13,7 +13,6 @@ from typing import NamedTuple
 import msgspec
 
 from seamreach.core.net import retry_after_ms
-from seamreach.core.secrets import Redactor
 from seamreach.llm.chunks import Failure, FailureKind
 from seamreach.llm.providers import Target
 
@@ -162,9 +161,9 @@ def classify(report: object, *, status: int, headers: Mapping[str, str], vendor:
     return failure
 
 
-def explained(failure: Failure, target: Target, own_key: str | None, redactor: Redactor) -> Failure:
+def explained(failure: Failure, target: Target, own_key: str | None) -> Failure:
     """The failure as a caller sees it: whose it is, free of secrets, short, and with the fix where we know one."""
-    message = redactor.redact(failure.message, also=own_key)
+    message = target.provider.redactor.redact(failure.message, also=own_key)
     message = " ".join(message[:MESSAGE_LENGTH].split())
     setting = f"providers.{target.provider.name}"
     fix = ""

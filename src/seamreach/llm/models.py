@@ -59,7 +59,6 @@ class Models:
     """Every model of one version of the config. `stream` is a chat call, and `router` carries any operation."""
 
     def __init__(self, settings: SeamSettings, services: ModelServices, *, secrets: Secrets, folder: Path) -> None:
-        self._redactor = secrets.redactor
         policies = _policies(settings) if services.policies is None else services.policies
         names = Names(settings, services.models, secrets=secrets, folder=folder)
         self.router = Router(settings.router, names, Recovery(settings.recovery, policies, services.health))
@@ -76,7 +75,7 @@ class Models:
     async def explain(self, request: ChatRequest) -> list[Explanation]:
         route = await self.router.route(self.chat, request)
         await self.check()  # a secret must have been read to be recognised
-        return [explain(each.request, each.target, self._redactor) for each in route if each.target]
+        return [explain(each.request, each.target) for each in route if each.target]
 
     async def context_window(self, request: ChatRequest) -> int | None:
         """The window of the model that would be asked first, if it is known."""

@@ -1,12 +1,13 @@
 """Makes the exact bytes that one target gets for a request, and explains them without sending anything."""
 
 from collections.abc import Collection
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
 import msgspec
 
-from seamreach.core.secrets import REDACTED, Redactor
+from seamreach.core.secrets import REDACTED
 from seamreach.llm.chunks import ModelError
 from seamreach.llm.fitting import fit
 from seamreach.llm.native import put_back
@@ -99,7 +100,7 @@ class Explanation(msgspec.Struct, kw_only=True):
     """Why this target would not be asked at all."""
 
 
-def explain(request: ChatRequest, target: Target, redactor: Redactor) -> Explanation:
+def explain(request: ChatRequest, target: Target) -> Explanation:
     provider = target.provider
     credential = "the request" if request.api_key else provider.credentials.source
     secret_headers = [*([target.key_header] if credential else []), *provider.headers]
@@ -116,6 +117,9 @@ def explain(request: ChatRequest, target: Target, redactor: Redactor) -> Explana
     except ModelError as error:
         explanation.refusal = error.failure.message
     else:
-        explanation.body = msgspec.json.decode(redactor.redact(prepared.body.decode(), also=request.api_key))
+        from seamreach.governance.audit import redact_json  # a plain Seam does not otherwise load the store
+
+        redact = partial(target.provider.redactor.redact, also=request.api_key)
+        explanation.body = msgspec.json.decode(redact_json(prepared.body.decode(), redact))
         explanation.notices = prepared.notices
     return explanation

@@ -50,6 +50,8 @@ class Provider:
         self.name = name
         self.settings = settings
         self._path: KeyPath = ("providers", name)
+        secrets = secrets.of(self._path)
+        self.redactor = secrets.redactor
         self.vendor = settings.vendor or (name if name in PRESETS else None)
         self.preset = preset = self._find_preset()
         self.region = settings.region or _usual_region(preset)

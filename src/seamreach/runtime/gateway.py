@@ -229,8 +229,7 @@ async def _build_snapshot(
     catalog = Catalog()
     try:
         with config.document.locating():
-            secrets = resources.secrets.of(("providers",))
-            models = Models(config.seam, model_services, secrets=secrets, folder=resources.folder)
+            models = Models(config.seam, model_services, secrets=resources.secrets, folder=resources.folder)
             await catalog.load(config.reach, resources, strict=strict, previous=previous)
             catalog.check_identities(config.access)
             check_policies(config.access, catalog)

@@ -76,5 +76,4 @@ class PlainModels:
         with config.document.locating():
             if config.access.vault != self._config.access.vault:
                 raise ConfigError(FIXED_AT_START, ("vault",))
-            secrets = self._secrets.of(("providers",))
-            return Models(config.seam, self._model_services, secrets=secrets, folder=config.document.folder)
+            return Models(config.seam, self._model_services, secrets=self._secrets, folder=config.document.folder)

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 FILE_REREAD_S = 1.0
 # How other tools write a reference. Taken as a value, it would be a key that anyone could guess.
 _MISWRITTEN = re.compile(r"\$\{[^{}]+\}|\A(?:\$[A-Z_][A-Z0-9_]*\Z|(?i:env:|os\.environ/|file:|vault:)\S+\Z)")
-_SYSTEM_SECTIONS = (("connectors",), ("providers",), ("agents",))
 _FORMS = "env://NAME, file://path, vault://mount/path#field"
 
 
@@ -94,7 +93,7 @@ class Secrets:
 
     def resolve(self, reference: str, path: KeyPath = ()) -> Secret:
         """`path` is where the config holds the reference."""
-        redactor = self.redactor.of(self.redactor.system or (path[:2] if path[:1] in _SYSTEM_SECTIONS else GATEWAY))
+        redactor = self.redactor.of(self.redactor.system or (path[:2] if path[:1] == ("agents",) else GATEWAY))
         if not is_reference(reference):
             if _MISWRITTEN.search(reference):
                 raise ConfigError(f"this looks like a reference, but would be the secret itself. Write {_FORMS}.", path)

@@ -128,7 +128,7 @@ class Recorder:
             self._declared = {key: declared for key, declared in self._declared.items() if key[0] != folder}
         lines = []
         for each in batch:
-            info, redact = each.exchange.action.info, redaction(each.exchange.caller, self._resources)
+            info, redact = each.exchange.action.info, redaction(each.exchange.caller, each.exchange.action.resources)
             declared = Declared(version=VERSION, action=info.name, description=info.description, params=info.params)
             news = [] if self._declared.get((folder, info.name)) == declared else [declared]
             with suppress(RecursionError, msgspec.DecodeError):  # what cannot be searched is not written

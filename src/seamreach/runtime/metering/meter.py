@@ -190,7 +190,8 @@ class ModelMeter:
             messages = [{"role": message.role, "content": message.content} for message in request.messages]
             record.params = {"system": request.system, "messages": messages, "answer": answer}
         record.duration_ms = milliseconds(now - started)
-        self._resources.audit.add(record, redaction(caller, self._resources))
+        provider = ("providers", (finish.model or "").partition("/")[0])
+        self._resources.audit.add(record, redaction(caller, self._resources, provider))
 
 
 def _label(text: str | None) -> str | None:
