@@ -19,7 +19,7 @@ from seamreach.reach.connector_types import check_health, connector_type
 from seamreach.reach.envelope import ActionInfo
 from seamreach.reach.identities.identity import Identity
 from seamreach.reach.names import ACTION_NAME, tool_name
-from seamreach.reach.policy.visibility import shown_to
+from seamreach.reach.policy.rules import shown_to
 from seamreach.reach.resources import Resources
 from seamreach.reach.settings import ActionSettings, ReachSettings
 

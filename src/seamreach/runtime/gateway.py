@@ -21,7 +21,7 @@ from seamreach.reach.controls import Controls
 from seamreach.reach.discovery import Discovery
 from seamreach.reach.health.systems import Systems
 from seamreach.reach.pipeline import Pipeline
-from seamreach.reach.policy.slips import check_policies
+from seamreach.reach.policy.validation import check_policies
 from seamreach.reach.replay.recorder import Recorder
 from seamreach.reach.resources import Resources
 from seamreach.reach.upkeep import Upkeep

@@ -3,17 +3,20 @@
 `rules_for` gathers them. The stages `fixed`, `policy`, `approval` and `result` enforce them.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
+
+from msgspec.structs import replace
 
 from seamreach.core import exact_json
 from seamreach.core.config import Patterns
 from seamreach.core.config.zones import time_zone
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.access.policies import DAY_MINUTES, PolicySettings, RangeSettings
+from seamreach.reach.envelope import ActionInfo
 from seamreach.reach.policy.sensitive import SensitiveFields
 
 MAX_LISTED = 30
@@ -59,6 +62,25 @@ def takes_path(schema: Mapping[str, Any], path: str) -> bool:
 @lru_cache(maxsize=4096)
 def _gather(caller: Caller, action: str) -> Rules:
     return Rules([policy for policy in caller.policies if action in Patterns(policy.actions)])
+
+
+def shown_to(caller: Caller, info: ActionInfo) -> ActionInfo:
+    """The action as this agent is shown it: without the parameters that the config fixes."""
+    fixed = rules_for(caller, info.name).fixed
+    return replace(info, params=_without(info.params, fixed)) if fixed else info
+
+
+def _without(schema: Any, names: Collection[str]) -> Any:
+    if not isinstance(schema, dict):
+        return schema
+    shown = dict(schema)
+    if "properties" in schema:
+        shown["properties"] = {name: each for name, each in schema["properties"].items() if name not in names}
+    if "required" in schema:
+        shown["required"] = [name for name in schema["required"] if name not in names]
+    for keyword in schema.keys() & {"allOf", "anyOf", "oneOf"}:
+        shown[keyword] = [_without(each, names) for each in schema[keyword]]
+    return shown
 
 
 class Hours:

@@ -9,7 +9,7 @@ from seamreach.reach.call import Call, Handler, Route
 from seamreach.reach.errors import ReachError
 from seamreach.reach.policy.rules import AllowedValues, Hours, rules_for, takes_path
 from seamreach.reach.policy.sensitive import MASKED, SensitiveFields
-from seamreach.reach.policy.slips import NearMisses, declared_paths, stray_parameter
+from seamreach.reach.policy.validation import NearMisses, declared_paths, stray_parameter
 
 
 def stage(route: Route, rest: Handler) -> Handler:
