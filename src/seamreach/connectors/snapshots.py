@@ -67,7 +67,8 @@ class SnapshotConnector(BaseConnector):
         self._actions[line.action]["effect"] = line.effect
         if (masked := tuple(line.masked)) not in self._masks[line.action]:
             self._masks[line.action][masked] = line.sensitive
-        self._answers[self._key(line.action, line, line.params)].append(line)
+        params = self._masks[line.action][masked].hide(line.params)[0]  # as a call's will be, whoever wrote the file
+        self._answers[self._key(line.action, line, params)].append(line)
 
     def _key(self, action: str, call: Context | Snapshot, params: dict[str, Any]) -> bytes:
         identity = call.identity if isinstance(call, Snapshot) else call.identity and call.identity.name
