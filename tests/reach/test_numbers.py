@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from seamreach import BaseConnector, Reach, ReachError, sync
+from seamreach import BaseConnector, Reach, ReachError, Seam, Tool, sync
 from tests.connectors.service.running import services, shop_config
 from tests.support.cli import seamreach
 from tests.support.downstream import Answer, downstream
@@ -223,7 +223,7 @@ async def test_an_imported_schema(tmp_path, name):
     assert f"maximum: {LONG}" in (await seamreach("import", "openapi", name, cwd=tmp_path)).out
 
 
-async def test_a_models_settings_and_a_share_take_long_numbers_as_floats(tmp_path):
+async def test_the_settings_of_a_model_and_a_share_take_long_numbers(tmp_path):
     (tmp_path / "seamreach.yaml").write_text("""
 telemetry: {otlp: {endpoint: "http://127.0.0.1:1", sample: 0.10000000000000001}}
 providers:
@@ -231,3 +231,12 @@ providers:
 """)
     shown = await seamreach("ask", "--explain", "--json", "--model", "own/m", "hi", cwd=tmp_path)
     assert json.loads(shown.out)[0]["body"]["top_p"] == 0.9
+
+
+@pytest.mark.parametrize("protocol", ["openai-chat", "openai-responses", "anthropic", "gemini"])
+async def test_an_actions_schema_serves_as_a_models_tool(served, protocol):
+    schema = next(action.params for action in await served.reach.actions() if action.name == "pay.capped")
+    provider = {"protocol": protocol, "base_url": "http://127.0.0.1:1"}
+    async with Seam({"providers": {"own": provider}}) as seam:
+        [target] = await seam.explain("Pay.", model="own/m", tools=[Tool("pay", "Pays.", schema)])
+    assert "maximum" in json.dumps(target.body)

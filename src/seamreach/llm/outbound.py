@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from seamreach.core import exact_json
 from seamreach.core.secrets import REDACTED
 from seamreach.llm.chunks import ModelError
 from seamreach.llm.fitting import fit
@@ -16,8 +17,6 @@ from seamreach.llm.provider_request import ProviderRequest
 from seamreach.llm.providers import Target
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.wire import is_protocol
-
-_encode = msgspec.json.Encoder().encode
 
 
 def prepare(request: ChatRequest, target: Target) -> ProviderRequest:
@@ -37,7 +36,7 @@ def prepare(request: ChatRequest, target: Target) -> ProviderRequest:
         for fields in (target.dialect.body, extra):
             if fields:
                 body = _merged(body, fields)
-        prepared.body = _encode(body)
+        prepared.body = exact_json.encode(body)
     except (TypeError, ValueError, AttributeError, RecursionError) as error:
         raise prepared.refusal(f"the request cannot be written as JSON: {error}.") from error
     return prepared

@@ -14,6 +14,7 @@ from typing import Any
 
 import msgspec
 
+from seamreach.core import exact_json
 from seamreach.core.errors import suggest
 from seamreach.core.schema.validation import SchemaError, Validator
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart
@@ -37,7 +38,7 @@ class Expectation:
 
     @staticmethod
     def of(schema: Mapping[str, Any]) -> "Expectation":
-        return _compiled(msgspec.json.encode(schema))
+        return _compiled(exact_json.encode(schema))
 
     def member(self, key: str | int) -> "Expectation":
         if isinstance(key, int) and any(key >= schema.get("maxItems", math.inf) for schema in self._schemas):

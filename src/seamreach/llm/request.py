@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from seamreach.core import exact_json
 from seamreach.llm.messages import ContentBlock, Document, Image, Message, Opaque, Text, Thinking, ToolCall
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -169,7 +170,7 @@ def estimate_tokens(subject: ChatRequest | Iterable[Message]) -> int:
     """Counts without a tokenizer, well enough to choose a model or to see that a window is filling."""
     if not isinstance(subject, ChatRequest):
         return sum([MESSAGE_TOKENS + sum(map(block_tokens, message.content)) for message in subject])
-    tools = msgspec.json.encode(subject.tools).decode() if subject.tools else ""
+    tools = exact_json.encode(subject.tools).decode() if subject.tools else ""
     return estimate_tokens(subject.messages) + text_tokens(subject.system or "") + text_tokens(tools)
 
 

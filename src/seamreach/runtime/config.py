@@ -21,17 +21,7 @@ class Config:
 def read_config(source: ConfigSource) -> Config:
     """Loads and checks the shape of the config. Build from it inside `config.document.locating()`."""
     document = load(source)
-    data = {
-        key: _rounded(part) if key in SeamSettings.__struct_fields__ else part for key, part in document.data.items()
-    }
     with document.locating():
-        return Config(document, *parse_parts(data, SeamSettings, AccessSettings, ReachSettings, RuntimeSettings))
-
-
-def _rounded(value: object) -> object:
-    """The settings of models with plain floats, which is how providers read their numbers."""
-    if isinstance(value, dict):
-        return {key: _rounded(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_rounded(item) for item in value]
-    return float(value) if isinstance(value, float) else value
+        return Config(
+            document, *parse_parts(document.data, SeamSettings, AccessSettings, ReachSettings, RuntimeSettings)
+        )

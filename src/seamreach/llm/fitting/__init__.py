@@ -7,8 +7,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, get_args
 
-import msgspec
-
+from seamreach.core import exact_json
 from seamreach.core.errors import SeamreachError, suggest
 from seamreach.llm.dialect import portable_name
 from seamreach.llm.fitting.history import drop_stale_thinking, repair_history
@@ -165,7 +164,7 @@ def fit_output(prepared: ProviderRequest) -> None:
         prepared.json_mode = support == "json"
         prepared.note("this model cannot enforce the output schema, so it was given as an instruction")
         instruction = "Give your final answer as one JSON value, with no other text, that follows this JSON Schema:"
-        parts = (request.system, f"{instruction}\n{msgspec.json.encode(schema).decode()}")
+        parts = (request.system, f"{instruction}\n{exact_json.encode(schema).decode()}")
         request.system = "\n\n".join(filter(None, parts))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from seamreach.core import exact_json
 from seamreach.llm.dialect import accepts_call_id, derived_call_id, portable_name
 from seamreach.llm.messages import (
     ContentBlock,
@@ -239,7 +240,7 @@ def drop_stale_thinking(prepared: ProviderRequest) -> None:
     """
     if not prepared.dialect.thinking_bound_to_prefix:
         return
-    request, encode = prepared.request, msgspec.json.encode
+    request, encode = prepared.request, exact_json.encode
     extra = request.extra or {}
     prefix = sha256(encode([request.system, request.tools, extra.get("system"), extra.get("tools")]))
     messages = []

@@ -7,8 +7,7 @@ the description, where the model still reads it, and values are always checked a
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import msgspec
-
+from seamreach.core import exact_json
 from seamreach.llm.provider_request import ProviderRequest
 
 Schema = dict[str, Any]
@@ -146,7 +145,7 @@ def _keep(node: Schema, allowed: set[str], prepared: ProviderRequest) -> Schema:
 
 def _described(node: Schema, constraints: Schema) -> Schema:
     if constraints:
-        node["description"] = f"{node.get('description', '')} {msgspec.json.encode(constraints).decode()}".strip()
+        node["description"] = f"{node.get('description', '')} {exact_json.encode(constraints).decode()}".strip()
     return node
 
 

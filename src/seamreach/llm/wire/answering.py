@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import msgspec
 
+from seamreach.core import exact_json
 from seamreach.core.errors import SeamreachError
 from seamreach.core.ids import random_hex
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, Finish, OutputBlock, StreamChunk, Usage
@@ -20,7 +21,7 @@ T = TypeVar("T", bound=msgspec.Struct)
 
 _LINE_BREAKS = ((b"\xe2\x80\xa8", rb"\u2028"), (b"\xe2\x80\xa9", rb"\u2029"), (b"\xc2\x85", rb"\u0085"))
 
-dump = msgspec.json.Encoder().encode
+dump = exact_json.encode
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 

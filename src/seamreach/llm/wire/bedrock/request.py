@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from seamreach.core import exact_json
 from seamreach.llm.fitting.schemas import without_root_choices
 from seamreach.llm.messages import ContentBlock, Document, Image, Opaque, Text, Thinking, ToolCall, ToolResult
 from seamreach.llm.provider_request import ProviderRequest
@@ -60,7 +61,7 @@ def _tool_config(prepared: ProviderRequest) -> Json:
 
 
 def _text_format(schema: Json) -> Json:
-    definition = {"name": "answer", "schema": msgspec.json.encode(schema).decode()}
+    definition = {"name": "answer", "schema": exact_json.encode(schema).decode()}
     return {"type": "json_schema", "structure": {"jsonSchema": definition}}
 
 
