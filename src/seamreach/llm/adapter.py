@@ -7,9 +7,8 @@ from functools import partial
 
 import msgspec
 
-from seamreach.core.alarms import Alarm, TimeLimit
 from seamreach.core.errors import SeamreachError
-from seamreach.core.net import HttpClient, NetworkError, Response, is_header_value, read_at_most
+from seamreach.core.net import NetworkError, Response, Transport, is_header_value, read_at_most
 from seamreach.llm.chunks import Batch, Failure, Finish, ModelError, Usage
 from seamreach.llm.messages import ReplayState
 from seamreach.llm.operation import CLOCK_SLACK_S, PAST_DEADLINE
@@ -30,8 +29,8 @@ AFTER_ANSWER_S = 2.0
 class HttpAdapter:
     """Makes one chat attempt on a provider: it sends the request, and feeds the answer's bytes to a decoder."""
 
-    def __init__(self, http: HttpClient) -> None:
-        self._http = http
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
 
     async def attempt(self, request: ChatRequest, target: Target, allowed_s: float, progress: Progress) -> Batches:
         settings, loop = target.provider.settings, asyncio.get_running_loop()
@@ -71,18 +70,22 @@ class HttpAdapter:
         finally:
             watchdog.stop()
             if decoder.done and decoder.raw_reason is not None:
-                self._http.close_soon(response, AFTER_ANSWER_S)
+                response.close_soon(AFTER_ANSWER_S)
             else:
                 response.close()
         progress.is_cut = decoder.is_cut
         yield self._complete_finish(batch, request, prepared, target, decoder.charges())
 
+    def transport_for(self, target: Target) -> Transport:
+        """Is asked before any credential is fetched. The pytest plugin refuses real providers here."""
+        return self._transport
+
     async def _send(self, prepared: ProviderRequest, target: Target, deadline: float, limit: float) -> Response:
-        provider = target.provider
+        provider, transport = target.provider, self.transport_for(target)
         headers = await wire_headers(prepared, target)
         try:
-            with TimeLimit(min(deadline, limit) - asyncio.get_running_loop().time()):
-                response = await self._http.send(
+            async with asyncio.timeout_at(min(deadline, limit)):
+                response = await transport.send(
                     "POST",
                     target.url,
                     headers=headers,
@@ -218,9 +221,9 @@ class Watchdog:
     def stop(self) -> None:
         self._timer.cancel()
 
-    def _nap(self) -> Alarm:
+    def _nap(self) -> asyncio.TimerHandle:
         left_s = min(self.deadline, self.limit) - self._loop.time()
-        return Alarm(min(left_s, self._longest_nap_s), self._wake, self._loop)
+        return self._loop.call_later(min(left_s, self._longest_nap_s), self._wake)
 
     def _wake(self) -> None:
         if self._loop.time() < min(self.deadline, self.limit):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from time import monotonic
 
-from seamreach.core.net import HttpClient
+from seamreach.core.net import Transport
 from seamreach.core.secrets import Redactor
 from seamreach.llm.adapter import HttpAdapter
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, ModelError, Usage
@@ -32,8 +32,8 @@ class Chat(Operation[ChatRequest, BlockStart | BlockDelta | BlockEnd]):
 
     name = "chat"
 
-    def __init__(self, http: HttpClient, redactor: Redactor, providers: Mapping[str, Provider]) -> None:
-        self._adapter = HttpAdapter(http)
+    def __init__(self, transport: Transport, redactor: Redactor, providers: Mapping[str, Provider]) -> None:
+        self._adapter = HttpAdapter(transport)
         self._redactor = redactor
         self._providers = providers
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from seamreach.core.errors import ConfigError, KeyPath, SeamreachError, import_named
-from seamreach.core.net import HttpClient
+from seamreach.core.net import HttpClient, Transport
 from seamreach.core.secrets import Secrets
 from seamreach.llm.chat import Chat, drop_refused_fields, drop_refused_reasoning
 from seamreach.llm.chunks import ModelError
@@ -51,7 +51,7 @@ class ModelServices:
     interceptors: Sequence[Interceptor] = ()
     models: Mapping[str, ChatModel] = field(default_factory=dict)
     policies: Sequence[Policy] | None = None
-    http: HttpClient = field(default_factory=HttpClient)
+    http: Transport = field(default_factory=HttpClient)
     health: Health = field(default_factory=Health)
 
 

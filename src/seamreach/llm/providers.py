@@ -17,6 +17,7 @@ from seamreach.core.config import Patterns, parse
 from seamreach.core.config.document import overlay
 from seamreach.core.errors import ConfigError, KeyPath, suggest
 from seamreach.core.net import base_url
+from seamreach.core.net.tls import client_tls
 from seamreach.core.secrets import Secrets
 from seamreach.llm.credentials import AwsSigner, Credentials, GoogleSigner, Signer
 from seamreach.llm.dialect import Dialect
@@ -151,7 +152,7 @@ class Provider:
 
     def _load_ca(self, file: Path) -> ssl.SSLContext:
         try:
-            return ssl.create_default_context(cafile=file)
+            return client_tls(str(file))
         except OSError as error:
             problem = f"{file} cannot be read as PEM certificates: {error.strerror}."
             raise ConfigError(problem, (*self._path, "ca_file")) from None

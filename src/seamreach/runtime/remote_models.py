@@ -10,7 +10,7 @@ import msgspec
 from yarl import URL
 
 from seamreach.core.errors import SeamreachError
-from seamreach.core.net import HttpClient, NetworkError, Response, base_url, is_header_value, read_at_most
+from seamreach.core.net import NetworkError, Response, Transport, base_url, is_header_value, read_at_most
 from seamreach.core.schema.python_types import encode
 from seamreach.llm.adapter import Watchdog
 from seamreach.llm.chunks import Batch, Failure, Finish, ModelError, Usage
@@ -37,13 +37,13 @@ class RemoteModels:
     Each request is sent once, as the gateway makes the attempts. `interceptors` run here, before it is sent.
     """
 
-    def __init__(self, url: str, key: str | None, interceptors: Sequence[Interceptor] = ()) -> None:
+    def __init__(self, url: str, key: str | None, interceptors: Sequence[Interceptor], http: Transport) -> None:
         self._url = str(base_url(url, ("url",))).rstrip("/")
         key = (os.environ.get("SEAMREACH_KEY", "") if key is None else key).strip()
         if not (key and is_header_value(key)):
             raise SeamreachError("a gateway needs an agent's key, on one line. Give it as key=, or set SEAMREACH_KEY.")
         self._headers = {"Content-Type": "application/json", "Authorization": f"Bearer {key}"}
-        self._http = HttpClient()
+        self._http = http
         self._chain = chained(interceptors, self._stream)
 
     def stream(self, request: ChatRequest) -> Stream:
@@ -95,7 +95,7 @@ class RemoteModels:
         finally:
             watchdog.stop()
             if is_whole:
-                self._http.close_soon(response, BODY_END_S)
+                response.close_soon(BODY_END_S)
             else:
                 response.close()
         if watchdog.expired:

@@ -8,6 +8,7 @@ from weakref import WeakSet
 
 from seamreach.core.config import ConfigSource
 from seamreach.core.errors import SeamreachError
+from seamreach.core.net import HttpClient, Transport
 from seamreach.core.traces import current_traceparent
 from seamreach.llm.interceptors import Interceptor
 from seamreach.llm.messages import Message
@@ -53,6 +54,7 @@ class Seam:
     Files are watched. A plain `Seam` opens no store and writes no file. With `agent`, each call is held to that
     agent's grants and budgets, and recorded in `data`. With `url` and an agent's `key`, a running gateway makes the
     calls. `async with` closes the connections at once; without it, they close when the event loop ends.
+    A `transport` carries the HTTP requests in place of the built-in client, and is closed with the seam.
     """
 
     def __init__(
@@ -66,17 +68,21 @@ class Seam:
         interceptors: Sequence[Interceptor] = (),
         models: Mapping[str, ChatModel] | None = None,
         policies: Sequence[Policy] | None = None,
+        transport: Transport | None = None,
     ) -> None:
         own = {name: _Nested(name, each) if isinstance(each, Seam) else each for name, each in (models or {}).items()}
-        model_services = ModelServices(interceptors=interceptors, models=own, policies=policies)
+        http = transport or HttpClient()
+        model_services = ModelServices(interceptors=interceptors, models=own, policies=policies, http=http)
         self._streams: WeakSet[Stream] = WeakSet()
         self._backend: _Backend
         if url is not None:
             from seamreach.runtime.remote_models import RemoteModels
 
             if any(option is not None for option in (config, agent, data, models, policies)):
-                raise SeamreachError("a gateway has its own config. With url=, give only key= and interceptors=.")
-            self._backend = RemoteModels(url, key, interceptors)
+                raise SeamreachError(
+                    "a gateway has its own config. With url=, give only key=, interceptors= and transport=."
+                )
+            self._backend = RemoteModels(url, key, interceptors, http)
         elif key is not None:
             raise SeamreachError(
                 "key= is an agent's key for a gateway. Give url= too, or put a provider's in the config."

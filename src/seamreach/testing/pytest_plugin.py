@@ -3,11 +3,12 @@
 import os
 from collections.abc import Generator, Iterator
 from ipaddress import ip_address
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
 if TYPE_CHECKING:
+    from seamreach.core.net import Transport
     from seamreach.llm.providers import Target
     from seamreach.testing.provider import ScriptedProvider
 
@@ -39,18 +40,18 @@ def no_real_providers(request: pytest.FixtureRequest, monkeypatch: pytest.Monkey
     if direct != "*":
         monkeypatch.setenv("no_proxy", ",".join(filter(None, (direct, "127.0.0.1,localhost,::1"))))
     blocked = request.node.stash[_BLOCKED] = []
-    send = HttpAdapter._send
+    transport_for = HttpAdapter.transport_for
 
-    async def guarded(adapter: HttpAdapter, draft: Any, target: "Target", *rest: Any, **named: Any) -> Any:
+    def only_on_loopback(adapter: HttpAdapter, target: "Target") -> "Transport":
         if _is_loopback(target.url.host or ""):
-            return await send(adapter, draft, target, *rest, **named)
+            return transport_for(adapter, target)
         blocked.append(
             f"the test called the model {target.name} at {target.url.origin()}, but real providers are blocked. "
             "Give the seam `scripted_provider.config()` as that provider, or a `ScriptedModel`."
         )
         raise ModelError.of("denied", blocked[-1])
 
-    monkeypatch.setattr(HttpAdapter, "_send", guarded)
+    monkeypatch.setattr(HttpAdapter, "transport_for", only_on_loopback)
     yield
     _report(blocked)
 

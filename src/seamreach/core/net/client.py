@@ -81,9 +81,6 @@ class HttpClient:
         finally:
             response.close()
 
-    def close_soon(self, response: Response, seconds: float) -> None:
-        response.close_soon(seconds)
-
     async def aclose(self) -> None:
         """Closes this event loop's connections. A later request opens new ones."""
         if opened := self._loops.pop(asyncio.get_running_loop(), None):

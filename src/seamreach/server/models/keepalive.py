@@ -5,8 +5,6 @@ from collections.abc import Awaitable, Callable
 
 from starlette.types import Message, Send
 
-from seamreach.core.alarms import Alarm
-
 Headers = list[tuple[bytes, bytes]]
 
 HOLD_S = 15.0
@@ -26,7 +24,7 @@ class LiveResponse:
         self._beating: asyncio.Task[None] | None = None
         self._is_quiet = True
         self.started = False
-        self._timer = Alarm(HOLD_S, self._tick, asyncio.get_running_loop())
+        self._timer = asyncio.get_running_loop().call_later(HOLD_S, self._tick)
 
     def write(self, data: bytes, is_last: bool) -> Awaitable[None]:
         """Waits while the reader is behind."""
@@ -45,7 +43,7 @@ class LiveResponse:
         if self._is_quiet and (self._beating is None or self._beating.done()):
             self._beating = asyncio.create_task(self._beat())
         self._is_quiet = True
-        self._timer = Alarm(TICK_S, self._tick, asyncio.get_running_loop())
+        self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick)
 
     async def _send_in_turn(self, message: Message) -> None:
         if self._beating is not None:
