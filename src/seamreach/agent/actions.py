@@ -3,8 +3,6 @@
 import asyncio
 from typing import Any
 
-import msgspec
-
 from seamreach.agent.tools import CallContext, CallFailed, NeedsApproval, parse_arguments
 from seamreach.core import exact_json
 from seamreach.llm.messages import ToolCall
@@ -25,7 +23,7 @@ class ActionTool:
         self._reach = reach
         self._action = action
         # Providers read a schema's numbers as floats. The gateway checks the parameters against the exact ones.
-        self.spec = Tool(tool_name(action), description, msgspec.json.decode(exact_json.encode(params)))
+        self.spec = Tool(tool_name(action), description, exact_json.rounded(params))
         self.origin = f"the action {action}"
 
     async def call(self, call: ToolCall, context: CallContext) -> object:

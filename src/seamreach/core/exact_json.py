@@ -104,6 +104,11 @@ def _as_decimal(value: object) -> Decimal:
     return Decimal(bytes(write_number(value)).decode())
 
 
+def rounded(value: Any) -> Any:
+    """A copy of decoded JSON with plain floats only, for code that does not use this module's encoders."""
+    return msgspec.json.decode(encode(value))
+
+
 def encode_checked(value: object, encoder: Callable[[Any], bytes] = encode) -> bytes:
     """Raises `ValueError` for NaN and infinity, which msgspec would write as null."""
     text = encoder(value)

@@ -1,5 +1,6 @@
 import json
 
+import msgspec
 import pytest
 
 from seamreach import Message, Usage, to_json
@@ -301,3 +302,27 @@ async def test_claudes_last_counts_win_and_a_null_keeps_the_earlier():
     start = {"type": "message_start", "message": {"usage": first}}
     end = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": last}
     assert (await fold("anthropic", encode("anthropic", start, end))).usage == Usage(12, 3, 5)
+
+
+CALL = {"id": "1", "name": "f"}
+
+
+@cases("protocol, body", {
+    "chat": (CHAT, {"choices": [
+        {"message": {"tool_calls": [{"id": "1", "function": {"name": "f", "arguments": {"a": "@"}}}]},
+         "finish_reason": "tool_calls"},
+    ]}),
+    "anthropic": ("anthropic", {"type": "message", "stop_reason": "tool_use", "content": [
+        {"type": "server_tool_use", **CALL, "input": {"a": "@"}}, {"type": "tool_use", **CALL, "input": {"a": "@"}},
+    ]}),
+    "gemini": ("gemini", {"candidates": [
+        {"content": {"parts": [{"other": "@"}, {"functionCall": {**CALL, "args": {"a": "@"}}}]}, "finishReason": "STOP"}
+    ]}),
+    "bedrock": ("bedrock", {"stopReason": "tool_use", "output": {"message": {"content": [
+        {"toolUse": {"toolUseId": "1", "name": "f", "input": {"a": "@"}}},
+    ]}}}),
+})  # fmt: skip
+async def test_arguments_that_come_as_an_object_keep_every_digit(protocol, body):
+    reply = await fold(protocol, json.dumps(body).replace('"@"', "99999999999999.99").encode())
+    assert [call.arguments for call in reply.tool_calls] == ['{"a":99999999999999.99}']
+    assert msgspec.json.encode(reply.message)  # The next request holds this message.

@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 import msgspec
 
+from seamreach.core import exact_json
 from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.blocks import Block, arguments_text
@@ -52,7 +53,8 @@ class _Event(msgspec.Struct, gc=False):
     error: Any = None
 
 
-_read_event = msgspec.json.Decoder(_Event).decode
+_read_event = exact_json.decoder(_Event)
+_read_whole = exact_json.decoder(_Message)
 
 
 class MessagesDecoder(IndexedDecoder):
@@ -97,7 +99,7 @@ class MessagesDecoder(IndexedDecoder):
             self.events -= 1
 
     def read_whole(self, body: bytes) -> None:
-        self._read_message(msgspec.json.decode(body, type=_Message))
+        self._read_message(_read_whole(body))
 
     def settle(self, index: int, block: Block) -> None:
         # The start's input is a placeholder, except on servers that send no deltas.
@@ -137,7 +139,7 @@ class MessagesDecoder(IndexedDecoder):
         kind = content.get("type")
         if kind not in ("text", "thinking", "tool_use"):
             # Redacted thinking, and the tools that the provider runs itself: never the caller's to run.
-            self.start(index, "opaque").state = content
+            self.start(index, "opaque").state = exact_json.rounded(content)
             return
         start = msgspec.convert(content, _Start)
         if kind == "tool_use":

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import msgspec
 
+from seamreach.core import exact_json
 from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
 from seamreach.llm.messages import Source
 from seamreach.llm.pricing import Charges
@@ -96,6 +97,7 @@ class _Event(msgspec.Struct, gc=False, rename="camel"):
 
 
 _read_event = msgspec.json.Decoder(_Event).decode
+_read_whole = exact_json.decoder(_Summary)
 
 
 class ConverseDecoder(IndexedDecoder):
@@ -133,11 +135,11 @@ class ConverseDecoder(IndexedDecoder):
             self.events -= 1
 
     def read_whole(self, body: bytes) -> None:
-        whole = msgspec.json.decode(body, type=_Summary)
+        whole = _read_whole(body)
         for index, content in enumerate(whole.output.message.content if whole.output else ()):
             delta = msgspec.convert(content, _Delta)
             if delta.tool_use or delta.tool_result:
-                self._read_start(index, msgspec.convert(content, dict[str, dict[str, Any]]))
+                self._read_start(index, msgspec.convert(exact_json.rounded(content), dict[str, dict[str, Any]]))
                 delta.tool_result = None
             self._read_delta(index, delta)
             self.stop(index)

@@ -157,7 +157,7 @@ class GeminiDecoder(Decoder):
             text = arguments_text(call.args) or "{}"
         else:
             block = blocks.new(kind if is_text else "opaque")
-            part = msgspec.json.decode(exact_json.encode(part))  # Replay state holds only plain floats.
+            part = exact_json.rounded(part)
         block.state = part if block.kind == "opaque" else {"thoughtSignature": signature} if signature else {}
         blocks.add(block, text)
         blocks.end(block)

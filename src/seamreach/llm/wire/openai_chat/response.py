@@ -20,7 +20,8 @@ _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 
 class _Function(msgspec.Struct, gc=False):
     name: str | None = None
-    arguments: Any = None
+    arguments: str | dict[str, msgspec.Raw] | list[Any] | int | float | bool | None = None
+    """Some servers send an object, whose values stay raw so that its numbers keep their digits."""
 
 
 class _Call(msgspec.Struct, gc=False):
