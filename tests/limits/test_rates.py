@@ -11,7 +11,7 @@ from tests.support.clock import on_fake_clock
 @on_fake_clock
 async def test_a_refusal_says_exactly_when_to_return():
     rate = Rate(RateSettings(calls=6, per="minute", burst=2))
-    assert [rate.take("a", dry_run=True), rate.take("a"), rate.take("a")] == [0, 0, 0]
+    assert [rate.wait_s("a"), rate.take("a"), rate.take("a")] == [0, 0, 0]
     wait_s = rate.take("a")
     assert wait_s == pytest.approx(10)
     await asyncio.sleep(wait_s)

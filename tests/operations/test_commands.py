@@ -67,7 +67,14 @@ async def test_an_operators_change_names_its_subject_and_a_failed_model_call_sho
     lines = (await seamreach("logs", cwd=tmp_path)).out.splitlines()
     call, change = await asyncio.gather(*(seamreach("trace", line.split()[-1], cwd=tmp_path) for line in lines))
     assert "suspend support" in lines[1]
-    assert [line.split()[0] for line in call.out.splitlines()] == ["p/m", "request", "caller", "attempt", "error"]
+    assert [line.split()[0] for line in call.out.splitlines()] == [
+        "p/m",
+        "request",
+        "caller",
+        "checks",
+        "attempt",
+        "error",
+    ]
     assert [line.split()[0] for line in change.out.splitlines()] == ["suspend", "request", "operator", "params"]
 
 

@@ -69,8 +69,12 @@ class Progress(msgspec.Struct, eq=False):
         return self if self.inner is None else self.inner.innermost
 
     @property
+    def latest_attempt(self) -> Attempt | None:
+        return self.innermost.attempt
+
+    @property
     def model(self) -> str | None:
-        attempt = self.innermost.attempt
+        attempt = self.latest_attempt
         return attempt.model if attempt else None
 
     @property

@@ -1,47 +1,41 @@
 """One call on its way through the pipeline, and the shape of the stages that it passes."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from time import monotonic
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
 from seamreach.core import exact_json
 from seamreach.core.traces import split_trace
-from seamreach.governance.access.callers import Caller
-from seamreach.governance.audit import Decision, Record, new_request_id
+from seamreach.governance.audit import Record, new_request_id
+from seamreach.governance.calls import GovernedCall, GovernedRoute, RefusalCode
 from seamreach.reach.catalog import Action, Catalog
 from seamreach.reach.envelope import CallContext, Envelope
+from seamreach.reach.errors import ReachError
+from seamreach.reach.health.instance import Instance
 from seamreach.reach.identities.identity import Identity
 from seamreach.reach.resources import Resources
+
+if TYPE_CHECKING:
+    from seamreach.reach.writes.claims import Claim
 
 Fault = Literal["system", "timeout"]
 
 _NO_CONTEXT = CallContext()
 
 
-class Call:
-    __slots__ = (
-        "context",
-        "deadline",
-        "envelope",
-        "fault",
-        "fingerprint",
-        "identity",
-        "instance",
-        "params",
-        "record",
-        "request_id",
-        "sent",
-        "started",
-        "undelivered",
-        "watch_caller",
-    )
+class Call(GovernedCall):
+    """One call to an action, with what the stages have found out about it so far."""
 
-    deadline: float
-    """Set by the deadline stage, on the clock of `time.monotonic`."""
+    __slots__ = (
+        "context", "envelope", "fault", "fingerprint", "identity", "instance", "params", "request_id", "undelivered",
+        "watch_caller",
+    )  # fmt: skip
+
+    instance: Instance
+    """The instance that the breaker stage chose."""
 
     def __init__(self, envelope: Envelope, *, via: str, trace: str | None = None) -> None:
         self.envelope = envelope
@@ -50,19 +44,14 @@ class Call:
         self.context = context = envelope.context or _NO_CONTEXT
         self.identity: Identity | None = None
         self.fingerprint: str | None = None
-        self.instance: Any = None
-        """The instance that the breaker stage chose."""
-        self.sent = False
-        """Whether the system may have seen the call. One that was never sent uses up nothing."""
         self.fault: Fault | None = None
         """What the latest attempt has against the system."""
         self.watch_caller: Callable[[], None] | None = None
         """From when this is called, the caller's leaving cancels the call's task without delay."""
-        self.undelivered: list[Any] | None = None
+        self.undelivered: list[Claim] | None = None
         """Where the result will not go to the caller at once, a write that succeeds adds its claim here."""
-        self.started = monotonic()
         trace_id, parent_span = split_trace(context.trace_id or trace)
-        self.record = Record(
+        record = Record(
             request_id=self.request_id,
             trace_id=trace_id,
             parent_span=parent_span,
@@ -72,24 +61,35 @@ class Call:
             action=envelope.action or None,
             params=msgspec.Raw(exact_json.encode(self.params)),  # as they arrived: a connector may change its own
         )
+        super().__init__(record, user=context.user_stamp)
 
-    def elapsed_ms(self) -> float:
-        return int((monotonic() - self.started) * 1e6) / 1000
-
-    def decide(self, stage: str, verdict: str, detail: str | None = None) -> None:
-        self.record.decisions.append(Decision(stage, verdict, self.elapsed_ms(), detail))
+    def refusal(
+        self,
+        code: RefusalCode,
+        message: str,
+        *,
+        retry_after_ms: int | None = None,
+        details: Mapping[str, object] | None = None,
+    ) -> ReachError:
+        retryable = retry_after_ms is not None or code in ("overloaded", "deadline_exceeded")
+        return ReachError(code, message, retryable=retryable, retry_after_ms=retry_after_ms, details=details)
 
 
 @dataclass(frozen=True, slots=True)
-class Route:
-    """What is known before any call arrives: who calls, and what."""
+class Route(GovernedRoute):
+    """One agent and one action, under one version of the config."""
 
-    caller: Caller
     action: Action
     catalog: Catalog
     resources: Resources
 
+    def granted(self) -> str:
+        return self.catalog.describe_grants(self.caller)
 
-Handler = Callable[[Call], Awaitable[Any]]
+
+Send = Callable[[Call], Awaitable[object]]
+"""Makes a call's attempts, and gives whatever the connector returned."""
+Handler = Callable[[Call], Awaitable[msgspec.Raw]]
+"""Gives a call's result as JSON, or raises `ReachError`."""
 Stage = Callable[[Route, Handler], Handler]
 """Wraps the rest of a route's chain. A stage with nothing to do on that route returns the rest as it is."""

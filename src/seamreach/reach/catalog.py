@@ -28,6 +28,8 @@ T = TypeVar("T")
 DEFAULT_TIMEOUT_MS = 10_000
 DEFAULT_MAX_TIMEOUT_MS = 60_000
 
+MAX_LISTED = 10
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Action:
@@ -72,6 +74,14 @@ class Catalog:
         self.on_change: Callable[[], None] = lambda: None
         self._attached: dict[str, _Attached] = {}
         self._open: WeakKeyDictionary[Caller, list[ActionInfo]] = WeakKeyDictionary()
+
+    def describe_grants(self, caller: Caller) -> str:
+        """A sentence that names what the caller may call."""
+        actions = self.open_to(caller)
+        if not actions:
+            return "This agent may call no action."
+        more = f" and {len(actions) - MAX_LISTED} more" if len(actions) > MAX_LISTED else ""
+        return f"This agent may call {', '.join(action.name for action in actions[:MAX_LISTED])}{more}."
 
     def open_to(self, caller: Caller) -> list[ActionInfo]:
         if caller not in self._open:

@@ -3,6 +3,9 @@
 import msgspec
 
 from seamreach.core.store.polled_board import PolledBoard
+from seamreach.governance.budgets import Budgets
+from seamreach.governance.calls import Governance
+from seamreach.reach.announcer import Announcer
 from seamreach.reach.health.systems import Systems
 from seamreach.reach.resources import Resources
 
@@ -11,8 +14,7 @@ SUSPENDED, DRAINED = "suspended/", "drained/"
 
 class Controls:
     def __init__(self, resources: Resources) -> None:
-        self.suspended: dict[str, str] = {}
-        """For each agent, who suspended it."""
+        self.suspended = resources.shared(governance_of).suspended
         self._systems = resources.shared(Systems)
         # Never on etcd, which a node must be able to start without.
         self._owns_board = not isinstance(resources.board, PolledBoard)
@@ -47,5 +49,10 @@ class Controls:
         self._systems.set_drained(connector, instance, is_drained=by is not None)
 
 
-def suspension(agent: str) -> str:
-    return f'Agent "{agent}" has been suspended by an operator, and nothing was sent. Stop, and tell a person.'
+def governance_of(resources: Resources) -> Governance:
+    return Governance(resources.audit, resources.shared(_budgets_of))
+
+
+def _budgets_of(resources: Resources) -> Budgets:
+    announcer = resources.shared(Announcer)
+    return Budgets(resources.store, on_warning=lambda text, facts: announcer.announce("budget", text, **facts))

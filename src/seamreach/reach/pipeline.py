@@ -1,7 +1,7 @@
-"""The journey of a call. Every entry point goes through `Pipeline.run`.
+"""The journey of a call to an action. Every entry point goes through `Pipeline.run`.
 
-The audit record opens, the action is looked up by its exact name, `STAGES` run in order around the connector, and
-the record closes.
+The record opens, the action is looked up by its exact name, and `STAGES` run in order. Then the attempts are made
+and their result is screened, so that the claim stores what the agent is given. Last, the call is settled and recorded.
 """
 
 from collections.abc import Awaitable, Iterable, Iterator
@@ -10,72 +10,54 @@ from typing import NoReturn
 
 import msgspec
 
+from seamreach.governance import stages as shared
 from seamreach.governance.access.callers import Caller
+from seamreach.governance.calls import Operation, SharedLimits, redaction
 from seamreach.reach.call import Call, Handler, Route, Stage
-from seamreach.reach.catalog import Catalog
+from seamreach.reach.catalog import Action, Catalog
+from seamreach.reach.controls import governance_of
 from seamreach.reach.errors import ReachError
+from seamreach.reach.health.systems import Systems
 from seamreach.reach.resources import Resources
-from seamreach.reach.stages import (
-    approval,
-    attempt,
-    audit,
-    breaker,
-    budget,
-    cache,
-    claim,
-    deadline,
-    degradation,
-    duplicate,
-    fixed,
-    grant,
-    identity,
-    lookup,
-    params,
-    policy,
-    rate,
-    recording,
-    result,
-    share,
-    standing,
-)
+from seamreach.reach.stages import access, approval, attempt, audit, dry_run, parameters, resilience, results, writes
 from seamreach.reach.writes.ledger import Ledger
 
 MAX_CHAINS = 20_000
 STAGES: tuple[Stage, ...] = (
-    standing.stage,
-    grant.stage,
-    identity.stage,
-    fixed.stage,
-    params.stage,
-    deadline.stage,
-    duplicate.stage,
-    policy.stage,
-    approval.stage,
-    cache.stage,
-    degradation.stage,  # on the way back: it names the alternatives
-    budget.stage,
-    rate.stage,
-    share.stage,
-    breaker.stage,
-    claim.stage,
-    recording.stage,
-    result.stage,  # on the way back, so that the claim stores what the agent is given
+    shared.suspension,
+    access.own_name,
+    shared.grant,
+    access.identity,
+    parameters.fixed,
+    parameters.schema,
+    resilience.deadline,
+    writes.duplicate,
+    parameters.policy,
+    approval.approval,
+    results.cache,
+    resilience.alternatives,  # acts on the way back
+    shared.budget,
+    shared.rate,
+    shared.fair_share,
+    resilience.breaker,
+    writes.claim,
+    results.snapshot,  # acts on the way back
 )
 
 
 class Pipeline:
-    """Belongs to one snapshot of the config, as do the chains that it keeps."""
+    """Runs calls to the actions of one snapshot of the config. It composes each route's chain once, and keeps it."""
 
     def __init__(self, catalog: Catalog, resources: Resources) -> None:
         self._catalog = catalog
         self._resources = resources
-        self._chains: dict[tuple[Caller, str], Handler] = {}
+        self._chains: dict[tuple[Caller, str, bool], Handler] = {}
         catalog.on_change = self._chains.clear
 
     def run(self, caller: Caller, call: Call) -> Awaitable[msgspec.Raw]:
         """Gives the result as JSON, or raises `ReachError`."""
-        chain = self._chains.get((caller, call.envelope.action)) or self._compose(caller, call.envelope.action)
-        return chain(call)
+        key = caller, call.envelope.action, call.context.dry_run
+        return (self._chains.get(key) or self._compose(*key))(call)
 
     async def refuse(self, caller: Caller | None, call: Call, error: ReachError) -> NoReturn:
         """Records and raises the refusal of a request that never became a call: it was malformed, or had no key."""
@@ -84,7 +66,7 @@ class Pipeline:
             call.decide("request", "refused")
             raise error
 
-        await audit.recorded(refusal, caller, self._resources)(call)
+        await self._recorded(refusal, caller, None, is_dry=call.context.dry_run)(call)
         raise error
 
     async def deliver(self, calls: Iterable[Call]) -> None:
@@ -104,15 +86,34 @@ class Pipeline:
             for connector in connectors:
                 connector.calls_running -= 1
 
-    def _compose(self, caller: Caller, name: str) -> Handler:
+    def _compose(self, caller: Caller, name: str, is_dry: bool) -> Handler:
         action = self._catalog.actions.get(name)
-        if action is None:  # not kept, as callers can invent names without end
-            return audit.recorded(lookup.not_found(caller, self._catalog), caller, self._resources)
-        route = Route(caller, action, self._catalog, action.resources)
-        chain = attempt.handler(route)
+        if action is None:  # This chain is not kept, as callers can invent names without end.
+            return self._recorded(access.not_found(caller, self._catalog), caller, None, is_dry=is_dry)
+        route = self._route(caller, action)
+        chain = dry_run.send_nothing if is_dry else results.screened(route, attempt.attempts(route))
         for stage in reversed(STAGES):
-            chain = stage(route, chain)
-        if len(self._chains) >= MAX_CHAINS:  # callers with a token come and go without end
+            chain = (dry_run.PREVIEWS.get(stage, stage) if is_dry else stage)(route, chain)
+        if len(self._chains) >= MAX_CHAINS:  # Callers with a token come and go without end.
             del self._chains[next(iter(self._chains))]
-        chain = self._chains[caller, name] = audit.recorded(chain, caller, route.resources)
+        chain = self._chains[caller, name, is_dry] = self._recorded(chain, caller, action, is_dry=is_dry)
         return chain
+
+    def _route(self, caller: Caller, action: Action) -> Route:
+        connector, names = action.connector, (action.name,)
+        system = self._resources.shared(Systems).of(connector)
+        operation = Operation(
+            kind="action",
+            names=names,
+            budget_names=names,
+            effect=action.effect,
+            limits=SharedLimits(connector.name, system.rate, system.slots, connector.settings.max_queue),
+            price_setting=f"connectors.{connector.name}.actions.{action.name}.price_usd",
+        )
+        return Route(caller, operation, self._resources.shared(governance_of), action, self._catalog, action.resources)
+
+    def _recorded(self, chain: Handler, caller: Caller | None, action: Action | None, *, is_dry: bool) -> Handler:
+        resources = action.resources if action else self._resources
+        if is_dry and caller is not None:
+            chain = dry_run.reported(chain, redaction(caller, resources.secrets.redactor))
+        return audit.recorded(chain, caller, resources, action)

@@ -17,7 +17,7 @@ from seamreach.llm.models import Models, ModelServices
 from seamreach.reach.announcer import Announcer, check_webhook
 from seamreach.reach.catalog import Catalog, close
 from seamreach.reach.connector import BaseConnector
-from seamreach.reach.controls import Controls
+from seamreach.reach.controls import Controls, governance_of
 from seamreach.reach.discovery import Discovery
 from seamreach.reach.health.systems import Systems
 from seamreach.reach.pipeline import Pipeline
@@ -27,7 +27,7 @@ from seamreach.reach.resources import Resources
 from seamreach.reach.upkeep import Upkeep
 from seamreach.runtime.config import Config, read_config
 from seamreach.runtime.membership import Membership
-from seamreach.runtime.metering.meter import ModelMeter
+from seamreach.runtime.metering.pipeline import ModelPipeline
 from seamreach.runtime.reloading import FIXED_AT_START, Source, require_new_secrets
 from seamreach.runtime.storage import make_board, make_store
 
@@ -51,7 +51,7 @@ class Snapshot:
     catalog: Catalog
     pipeline: Pipeline
     models: Models
-    meter: ModelMeter
+    model_pipeline: ModelPipeline
 
 
 class Gateway:
@@ -239,8 +239,10 @@ async def _build_snapshot(
     except BaseException:
         await catalog.aclose(sparing=previous)
         raise
-    meter = ModelMeter(models, resources, keep_prompts=config.reach.retention.prompts)
-    return Snapshot(config, directory, catalog, Pipeline(catalog, resources), models, meter)
+    model_pipeline = ModelPipeline(
+        models, resources.shared(governance_of), resources.secrets.redactor, keep_prompts=config.reach.retention.prompts
+    )
+    return Snapshot(config, directory, catalog, Pipeline(catalog, resources), models, model_pipeline)
 
 
 async def _retire(connector: BaseConnector) -> None:

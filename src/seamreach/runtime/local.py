@@ -25,6 +25,7 @@ from seamreach.reach.envelope import (
 from seamreach.reach.errors import ReachError
 from seamreach.reach.exports.files import Exports
 from seamreach.runtime.gateway import Gateway
+from seamreach.runtime.metering.chat import ChatCall
 
 
 class LocalGateway:
@@ -80,9 +81,9 @@ class LocalGateway:
 
         async def metered() -> Batches:
             snapshot = (await self.open()).snapshot
-            call = snapshot.meter.call(snapshot.directory.agent(self._agent), request, via="local")
+            caller, call = snapshot.directory.agent(self._agent), ChatCall(snapshot.models, request, via="local")
             progress.inner = call.progress
-            async with aclosing(call.batches) as batches:
+            async with aclosing(snapshot.model_pipeline.run(caller, call)) as batches:
                 async for batch in batches:
                     yield batch
 

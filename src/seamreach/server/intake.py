@@ -1,13 +1,10 @@
 """How every route that carries calls begins: who is calling, and the body, if there is room for it."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from starlette.types import Receive, Scope
 
 from seamreach.governance.access.callers import Caller
-from seamreach.governance.audit import ModelUse
-from seamreach.reach.call import Call
-from seamreach.reach.envelope import Envelope, salvage_envelope
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.asgi import SEAT, read_body
@@ -17,6 +14,9 @@ from seamreach.server.capacity import NoRoomError
 # Enough to find the request id for the record of the refusal.
 MAX_STRANGER_BYTES = 16_000
 
+Refuse = Callable[[Caller | None, bytes, ReachError], Awaitable[object]]
+"""Records a refused request, from its caller (if known) and the start of its body."""
+
 
 async def caller_and_body(
     gateway: Gateway,
@@ -24,11 +24,9 @@ async def caller_and_body(
     receive: Receive,
     *,
     limit: int,
-    via: str,
-    for_model: bool = False,
-    salvage: Callable[[bytes], Envelope] = salvage_envelope,
+    refuse: Refuse,
 ) -> tuple[Caller, bytes]:
-    """The body may be just past `limit`. A request with no valid credential or no room is recorded, and raises.
+    """The body may be just past `limit`. A request with no valid credential or no room goes to `refuse`.
 
     The caller is of the snapshot that is in force on return, however long the body took to come.
     """
@@ -51,7 +49,5 @@ async def caller_and_body(
             body = await read_body(receive, MAX_STRANGER_BYTES)
         elif isinstance(error, NoRoomError):
             body = body or error.body_start
-        call = Call(salvage(body[:MAX_STRANGER_BYTES]), via=via)
-        if for_model:
-            call.record.kind, call.record.model = "model", ModelUse()
-        await snapshot.pipeline.refuse(caller if error.code == "overloaded" else None, call, error)
+        await refuse(caller if error.code == "overloaded" else None, body[:MAX_STRANGER_BYTES], error)
+        raise

@@ -25,7 +25,7 @@ class Invoke:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            caller, body = await caller_and_body(self._gateway, scope, receive, limit=MAX_BYTES, via="http")
+            caller, body = await caller_and_body(self._gateway, scope, receive, limit=MAX_BYTES, refuse=self._refuse)
             pipeline, headers = self._gateway.snapshot.pipeline, headers_of(scope)
             key = headers.get(b"idempotency-key")
             default_id = None if key is None else await _as_request_id(key, pipeline, caller, body)
@@ -37,6 +37,9 @@ class Invoke:
             pass
         else:
             await send_json(send, encode(answer), caller)
+
+    async def _refuse(self, caller: Caller | None, body: bytes, error: ReachError) -> None:
+        await self._gateway.snapshot.pipeline.refuse(caller, Call(salvage_envelope(body), via="http"), error)
 
     async def _answer(
         self,

@@ -20,8 +20,26 @@ class Rate:
         self._filled_at = monotonic()
         self._parts: OrderedDict[str, tuple[float, float]] = OrderedDict()  # tokens and time, the stalest first
 
-    def take(self, caller: str, *, dry_run: bool = False) -> float:
+    def take(self, caller: str) -> float:
         """Takes one call and returns 0, or else returns the seconds until the caller could."""
+        wait_s, own = self._refill(caller)
+        if not wait_s:
+            self._tokens, own = self._tokens - 1, max(0.0, own - 1)
+        self._parts[caller] = own, self._filled_at
+        self._parts.move_to_end(caller)
+        return wait_s
+
+    def wait_s(self, caller: str) -> float:
+        """What `take` would return. It takes nothing."""
+        return self._refill(caller)[0]
+
+    def give_back(self, caller: str) -> None:
+        self._tokens += 1
+        if part := self._parts.get(caller):
+            self._parts[caller] = part[0] + 1, part[1]
+
+    def _refill(self, caller: str) -> tuple[float, float]:
+        """Returns how long the caller must wait, and the tokens in its own part."""
         settings, now, parts = self.settings, monotonic(), self._parts
         each_second = settings.calls / _SECONDS[settings.per] / self.nodes
         burst = max(1.0, (settings.burst or settings.calls) / self.nodes)
@@ -39,14 +57,4 @@ class Rate:
         wait_s = max(
             _ALMOST_ONE - self._tokens, min((_ALMOST_ONE - own) * callers, spare_from * _ALMOST_ONE - self._tokens), 0.0
         ) / each_second  # fmt: skip
-        if not dry_run:
-            if not wait_s:
-                self._tokens, own = self._tokens - 1, max(0.0, own - 1)
-            parts[caller] = own, now
-            parts.move_to_end(caller)
-        return wait_s
-
-    def give_back(self, caller: str) -> None:
-        self._tokens += 1
-        if part := self._parts.get(caller):
-            self._parts[caller] = part[0] + 1, part[1]
+        return wait_s, own

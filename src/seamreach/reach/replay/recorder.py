@@ -21,9 +21,9 @@ from seamreach.governance.access.callers import Caller
 from seamreach.governance.access.policies import PolicySettings
 from seamreach.governance.access.settings import AccessSettings
 from seamreach.governance.audit import redact_json
+from seamreach.governance.calls import redaction
 from seamreach.reach.catalog import Action
 from seamreach.reach.errors import ReachError
-from seamreach.reach.policy.redaction import redaction
 from seamreach.reach.policy.rules import rules_for
 from seamreach.reach.policy.sensitive import SensitiveFields, scrub
 from seamreach.reach.replay.snapshots import VERSION, Declared, Refusal, Snapshot
@@ -128,7 +128,10 @@ class Recorder:
             self._declared = {key: declared for key, declared in self._declared.items() if key[0] != folder}
         lines = []
         for each in batch:
-            info, redact = each.exchange.action.info, redaction(each.exchange.caller, each.exchange.action.resources)
+            info, redact = (
+                each.exchange.action.info,
+                redaction(each.exchange.caller, each.exchange.action.resources.secrets.redactor),
+            )
             declared = Declared(version=VERSION, action=info.name, description=info.description, params=info.params)
             news = [] if self._declared.get((folder, info.name)) == declared else [declared]
             with suppress(RecursionError, msgspec.DecodeError):  # what cannot be searched is not written

@@ -1,1 +1,1 @@
-"""One file for each stage of a call. `reach.pipeline` puts them in order."""
+"""The stages that only actions have. `reach.pipeline` puts them in order, among those of `governance.stages`."""

@@ -2,7 +2,8 @@
 
 import asyncio
 from datetime import UTC, datetime
-from typing import Any
+
+import msgspec
 
 from seamreach.core.store import StoreError, Transaction
 from seamreach.reach.announcer import Announcer
@@ -17,32 +18,28 @@ from seamreach.reach.writes.ledger import Ledger, unavailable
 ASK_AGAIN_MS = 1_000
 
 
-def stage(route: Route, rest: Handler) -> Handler:
+def approval(route: Route, rest: Handler) -> Handler:
     if not rules_for(route.caller, route.action.name).approval:
         return rest
     store, ledger = route.resources.store, route.resources.shared(Ledger)
     is_write = route.action.effect == "write"
 
-    async def check(call: Call) -> Any:
+    async def check(call: Call) -> msgspec.Raw:
         key = key_of(route, call)
-        try:
-            rows = await store.fetch(*approvals.current(key))
-        except StoreError as error:
-            raise unavailable(error) from None
-        approval = Approval(*rows[0]) if rows else None
-        if approval is None and is_write and (answer := await ledger.earlier_answer(key, call)) is not None:
+        found = await current(route, key)
+        if found is None and is_write and (answer := await ledger.earlier_answer(key, call)) is not None:
             return answer  # its twin has just used the approval
-        if approval is None or approval.state != "approved":
-            raise await refusal(route, call, key, approval)
-        call.decide("approval", "approved", f"{approval.id} by {approval.decided_by}")
-        return await (rest(call) if is_write or call.context.dry_run else use(call, key))
+        if found is None:
+            raise refusal(route, call, await ask(route, call, key))
+        require_approved(route, call, found)
+        return await (rest(call) if is_write else use(call, key))
 
-    async def use(call: Call, key: Key) -> Any:
+    async def use(call: Call, key: Key) -> msgspec.Raw:
         using = ledger.start(store.transact(approvals.use(key)))
         try:
             try:
                 if await asyncio.shield(using) is None:
-                    raise await refusal(route, call, key)
+                    raise refusal(route, call, await ask(route, call, key))
             except StoreError as error:
                 raise unavailable(error) from None
             return await rest(call)
@@ -59,19 +56,32 @@ def stage(route: Route, rest: Handler) -> Handler:
     return check
 
 
-async def refusal(route: Route, call: Call, key: Key, approval: Approval | None = None) -> ReachError:
-    """Asks for an approval if the call has none, and says why it cannot be sent yet."""
+async def current(route: Route, key: Key) -> Approval | None:
+    try:
+        rows = await route.resources.store.fetch(*approvals.current(key))
+    except StoreError as error:
+        raise unavailable(error) from None
+    return Approval(*rows[0]) if rows else None
+
+
+def require_approved(route: Route, call: Call, approval: Approval) -> None:
+    if approval.state != "approved":
+        raise refusal(route, call, approval)
+    call.decide("approval", "approved", f"{approval.id} by {approval.decided_by}")
+
+
+async def ask(route: Route, call: Call, key: Key) -> Approval:
+    """Asks a person for an approval. It runs apart from the call, so it is announced even if the caller hangs up."""
+    asked = await asyncio.shield(route.resources.shared(Ledger).start(_ask(route, call, key)))
+    if isinstance(asked, ReachError):
+        call.decide("approval", "refused")
+        raise asked
+    return asked
+
+
+def refusal(route: Route, call: Call, approval: Approval) -> ReachError:
+    """Says why a call cannot be sent under this approval."""
     action = route.action.name
-    if approval is None and call.context.dry_run:
-        call.decide("approval", "required")
-        return ReachError("approval_required", f"{action} needs a person's approval. A dry run asks for none.")
-    if approval is None:
-        # Apart from the call, so that an approval is announced even if its caller hangs up.
-        asked = await asyncio.shield(route.resources.shared(Ledger).start(_ask(route, call, key)))
-        if isinstance(asked, ReachError):
-            call.decide("approval", "refused")
-            return asked
-        approval = asked
     if approval.state == "rejected":
         call.decide("approval", "rejected", f"{approval.id} by {approval.decided_by}")
         reason = f" The reason given: {approval.note}" if approval.note else ""

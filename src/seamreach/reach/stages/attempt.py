@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from inspect import iscoroutinefunction
 from time import monotonic
-from typing import Any
 
 from seamreach.core.secrets.logs import log_subject
 from seamreach.governance.audit import Attempt
+from seamreach.governance.calls import milliseconds
 from seamreach.governance.limits.backoff import JITTER, backoff_s
-from seamreach.reach.call import Call, Fault, Handler, Route
+from seamreach.reach.call import Call, Fault, Route, Send
 from seamreach.reach.catalog import Action
 from seamreach.reach.connector import Context, called
 from seamreach.reach.errors import HTTP_STATUS, ReachError
@@ -24,7 +24,7 @@ MAX_BACKOFF_S = 5.0
 _CREDENTIAL_REFUSED = (401, 403, 407)
 
 
-def handler(route: Route) -> Handler:
+def attempts(route: Route) -> Send:
     return _Attempts(route).run
 
 
@@ -35,12 +35,10 @@ class _Attempts:
         self._system = route.resources.shared(Systems).of(connector)
         self._path = connector.path
         self._retries = connector.settings.retries if retries is None else retries
-        invoke: Callable[..., Awaitable[Any]] = connector.invoke
+        invoke: Callable[..., Awaitable[object]] = connector.invoke
         self._invoke = invoke if iscoroutinefunction(invoke) else partial(called, invoke)
 
-    async def run(self, call: Call) -> Any:
-        if call.context.dry_run:
-            return None
+    async def run(self, call: Call) -> object:
         tried: list[Instance] = []
         while True:
             try:
@@ -76,7 +74,7 @@ class _Attempts:
         call.instance = instance
         return wait_s
 
-    async def _attempt(self, call: Call, instance: Instance) -> Any:
+    async def _attempt(self, call: Call, instance: Instance) -> object:
         action, started = self._action, monotonic()
         if started >= call.deadline:
             raise _late(action, call)
@@ -113,7 +111,7 @@ class _Attempts:
             instance.running -= 1
             call.sent = call.sent or outcome == "ok" or context.may_have_run or context.upstream_status is not None
             status = call.record.upstream_status = context.upstream_status
-            at_ms, duration_ms = int((started - call.started) * 1e6) / 1000, int((monotonic() - started) * 1e6) / 1000
+            at_ms, duration_ms = milliseconds(started - call.started), milliseconds(monotonic() - started)
             call.record.attempts.append(Attempt(context.instance, at_ms, duration_ms, outcome, status))
 
     def _reached(self, context: Context, chosen: Instance) -> Instance:

@@ -3,70 +3,68 @@
 import logging
 import traceback
 from collections.abc import Callable
-from functools import partial
 
 import msgspec
 
 from seamreach.core import exact_json
-from seamreach.core.store import StoreError
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.audit import redact_json
 from seamreach.governance.audit.redaction import RecordRedaction
-from seamreach.governance.limits.rates import Rate
-from seamreach.governance.limits.settings import RateSettings
+from seamreach.governance.calls import redaction
 from seamreach.reach.call import Call, Handler
+from seamreach.reach.catalog import Action
+from seamreach.reach.controls import governance_of
 from seamreach.reach.errors import ReachError
-from seamreach.reach.policy.redaction import redaction
 from seamreach.reach.policy.rules import Rules, rules_for
 from seamreach.reach.policy.sensitive import scrub
 from seamreach.reach.resources import Resources
-from seamreach.reach.writes.ledger import problem_of
 
 _GONE = ("caller", "gone")
 _logger = logging.getLogger("seamreach.reach")
 
 
-def recorded(chain: Handler, caller: Caller | None, resources: Resources) -> Handler:
-    """Wraps the whole chain. `resources` are those of the action's connector, if the action is known."""
-    return partial(_run, chain, caller, resources, redaction(caller, resources))
+def recorded(chain: Handler, caller: Caller | None, resources: Resources, action: Action | None) -> Handler:
+    """Wraps a whole chain. `resources` are those of the action's connector, if the action is known."""
+    governance, redact = resources.shared(governance_of), redaction(caller, resources.secrets.redactor)
+    system, price = (action.connector.name, action.settings.price_usd) if action else (None, None)
+
+    async def run(call: Call) -> msgspec.Raw:
+        record = call.record
+        record.system, record.price_usd = system, price
+        if caller is None:
+            record.params = None  # a stranger cannot fill the store
+        else:
+            record.agent, record.tenant = caller.name, caller.tenant
+        try:
+            if governance.audit.behind:
+                await governance.catch_up(call)
+            return await chain(call)
+        except Exception as cause:
+            error = cause if isinstance(cause, ReachError) else _internal(call, redact)
+            note_failure(call, error, redact)
+            raise error from None  # its cause has not been redacted
+        except BaseException:
+            if record.outcome == "ok" and not any((step.stage, step.verdict) == _GONE for step in record.decisions):
+                record.outcome = "cancelled"
+            raise
+        finally:
+            try:
+                if caller is not None and caller.policies and record.params is not None:
+                    _mask_record(caller, call, redact)
+            finally:
+                governance.close(call, redact)
+
+    return run
 
 
-async def _run(
-    chain: Handler, caller: Caller | None, resources: Resources, redact: RecordRedaction, call: Call
-) -> msgspec.Raw:
-    record = call.record
-    if caller is None:
-        record.params = None  # a stranger cannot fill the store
-    else:
-        record.agent, record.tenant = caller.name, caller.tenant
-    if resources.audit.behind:
-        await _catch_up(call, resources, redact)
-    try:
-        data: msgspec.Raw = await chain(call)
-    except Exception as cause:
-        error = cause if isinstance(cause, ReachError) else _internal(call, redact)
-        error.request_id = call.request_id
-        error.message = redact(error.message)
-        error.args = error.code, error.message
-        if error.details:
-            error.details = exact_json.decode(redact_json(exact_json.encode(error.details).decode(), redact.every))
-        record.outcome, record.message = error.code, error.message
-        if call.context.dry_run and caller is not None and error.code != "internal":
-            return _dry_run_report(call, error)
-        raise error from None  # its cause has not been redacted
-    except BaseException:
-        if record.outcome == "ok" and not any((step.stage, step.verdict) == _GONE for step in record.decisions):
-            record.outcome = "cancelled"
-        raise
-    else:
-        return _dry_run_report(call, None) if call.context.dry_run else data
-    finally:
-        if caller is not None and caller.policies:
-            _mask_record(caller, call, redact)
-        if not call.sent:
-            record.price_usd = None
-        record.duration_ms = call.elapsed_ms()
-        resources.audit.add(record, redact)
+def note_failure(call: Call, error: ReachError, redact: RecordRedaction) -> None:
+    """Removes every secret from the error, and makes it the call's outcome."""
+    error.request_id = call.request_id
+    error.message = redact(error.message)
+    error.args = error.code, error.message
+    if error.details:
+        error.details = exact_json.decode(redact_json(exact_json.encode(error.details).decode(), redact.every))
+    call.record.outcome, call.record.message = error.code, error.message
 
 
 def outlived_caller(call: Call, error: BaseException | None) -> None:
@@ -78,44 +76,15 @@ def outlived_caller(call: Call, error: BaseException | None) -> None:
         call.record.outcome = "outcome_unknown" if call.sent else "internal"
 
 
-def _dry_run_report(call: Call, refusal: ReachError | None) -> msgspec.Raw:
-    call.record.outcome = "dry_run"
-    report = {
-        "dry_run": True,
-        "allowed": refusal is None,
-        "decisions": call.record.decisions,
-        "error": refusal and problem_of(refusal),
-    }
-    return msgspec.Raw(exact_json.encode(report))
-
-
 def _mask_record(caller: Caller, call: Call, redact: Callable[[str], str]) -> None:
     record = call.record
     # A misspelt action is meant for some policy, but nobody knows which.
     known = not any(decision.stage == "lookup" for decision in record.decisions)
     sensitive = (rules_for(caller, call.envelope.action) if known else Rules(caller.policies)).sensitive
     if sensitive:
-        record.params, found = sensitive.hide(exact_json.decode(record.params))
+        params, record.params = record.params, None  # If masking fails, the record holds no parameters.
+        record.params, found = sensitive.hide(exact_json.decode(params))
         record.message = record.message and scrub(redact(record.message), found)
-
-
-async def _catch_up(call: Call, resources: Resources, redact: Callable[[str], str]) -> None:
-    try:
-        await resources.audit.catch_up()
-    except StoreError:
-        message = "The gateway cannot store its audit records, so it sent nothing. Try again later."
-        record = call.record
-        if not resources.shared(_overload_records).take(record.agent or ""):
-            call.decide("audit", "refused")
-            record.params, record.outcome, record.message = None, "overloaded", message
-            record.duration_ms = call.elapsed_ms()
-            resources.audit.add(record, redact)
-        raise ReachError("overloaded", message, retryable=True, request_id=call.request_id) from None
-
-
-def _overload_records(resources: Resources) -> Rate:
-    """These wait in memory for as long as the store is down, so there cannot be one for every call of a flood."""
-    return Rate(RateSettings(calls=1_000, per="hour", burst=10_000))
 
 
 def _internal(call: Call, redact: Callable[[str], str]) -> ReachError:

@@ -8,8 +8,8 @@ import msgspec
 
 from seamreach.core import exact_json
 from seamreach.governance.audit import redact_json
+from seamreach.governance.calls import redaction
 from seamreach.reach.call import Call, Route
-from seamreach.reach.policy.redaction import redaction
 from seamreach.reach.policy.rules import rules_for
 
 _UNROUNDED = Context(prec=MAX_PREC)
@@ -62,7 +62,7 @@ def describe(route: Route, call: Call) -> str:
         action=action,
         params=rules_for(caller, action).sensitive.hide(call.params)[0],
     )
-    return redact_json(exact_json.encode(intent).decode(), redaction(caller, route.resources))
+    return redact_json(exact_json.encode(intent).decode(), redaction(caller, route.resources.secrets.redactor))
 
 
 def _fingerprint(asked: object) -> str:

@@ -78,23 +78,31 @@ class Ledger:
         self._stoppable: dict[Call, asyncio.Task[Any]] = {}
         self._is_cut_off = False
 
-    async def earlier_answer(self, key: Key, call: Call) -> msgspec.Raw | None:
+    async def earlier_answer(self, key: Key, call: Call, *, read_only: bool = False) -> msgspec.Raw | None:
         """The stored result, if the call repeats a write. Raises the stored error, or why it must not be sent."""
         try:
             while True:
                 write = claims.obstacle(await self._related(key), key, repeat=call.context.repeat)
                 if write is None:
                     return None
-                if (answer := await self.answer(write, key, call)) is not None:
+                if (answer := await self.answer(write, key, call, read_only=read_only)) is not None:
                     return answer
         except StoreError as error:
             raise unavailable(error) from None
 
-    async def answer(self, write: Write, key: Key, call: Call) -> msgspec.Raw | None:
-        """Answers a call that `write` is in the way of. None means look again."""
+    async def answer(self, write: Write, key: Key, call: Call, *, read_only: bool = False) -> msgspec.Raw | None:
+        """Answers a call that `write` is in the way of. None means look again.
+
+        Unless `read_only`, the ledger notes that a caller has now been told of the write.
+        """
+
+        async def tell() -> None:
+            if write.hold is not None and write.told_to is None and not read_only:
+                await self.record(lambda: claims.tell(key, write))
+
         if write.request_id == key.request_id:
             result = _answer_repeat(write, key, call)
-            await self._tell(write, key, call)
+            await tell()
             return result
         if write.state != "ok":
             call.decide("duplicate", "held", f"identical to {write.request_id}")
@@ -105,12 +113,12 @@ class Ledger:
         untold = f"identical to {write.request_id}, whose caller never got the result"
         if not write.is_recent_at(now):  # this may be a late retry or the next day's job, and only the caller knows
             call.decide("duplicate", "refused", untold)
-            await self._tell(write, key, call)
+            await tell()
             raise _done_before(write)
-        if not call.context.dry_run:
+        if not read_only:
             await self._store.transact(claims.adopt(key, write))
         call.decide("duplicate", "replayed", untold)
-        await self._tell(write, key, call)
+        await tell()
         return msgspec.Raw(write.outcome or "null")
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -142,7 +150,7 @@ class Ledger:
         for claim in undelivered:
             self.answered(claim)
 
-    async def until_cut_off(self, handler: Handler, call: Call) -> Any:
+    async def until_cut_off(self, handler: Handler, call: Call) -> msgspec.Raw:
         """Runs a call whose request may hold a write. `cut_off` ends it with an error, and leaves the request going."""
         task = asyncio.current_task()
         assert task is not None
@@ -185,10 +193,6 @@ class Ledger:
                 if (write := Write(*row)).fingerprint == rounded and not write.is_exact:
                     writes.insert(0, write._replace(fingerprint=key.fingerprint))
         return writes
-
-    async def _tell(self, write: Write, key: Key, call: Call) -> None:
-        if write.hold is not None and write.told_to is None and not call.context.dry_run:
-            await self.record(lambda: claims.tell(key, write))
 
     async def _release(self) -> None:
         answered, self._answered = self._answered, []

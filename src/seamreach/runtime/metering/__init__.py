@@ -1,1 +1,1 @@
-"""The meter: the interceptor that holds a model call to its agent's grants and budgets, and leaves its record."""
+"""Holds model calls to the grants, budgets and records that actions have too. Start at `pipeline`."""

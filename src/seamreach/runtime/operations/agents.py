@@ -10,8 +10,7 @@ from msgspec import Struct
 from seamreach.core.config.patterns import Patterns
 from seamreach.core.store import Store
 from seamreach.governance.audit.activity import HOUR, MINUTE, Totals, totals
-from seamreach.governance.limits.quotas.budgets import UNITS_PER_USD, Budget, budgets_of, period_around
-from seamreach.governance.limits.quotas.counters import Counter
+from seamreach.governance.budgets.counters import UNITS_PER_USD, Budget, Counter, budgets_of, period_around
 from seamreach.reach.controls import Controls
 from seamreach.runtime.gateway import Gateway
 

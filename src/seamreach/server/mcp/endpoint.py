@@ -1,6 +1,6 @@
 """`POST /mcp`: the caller's actions as MCP tools. It keeps no session, so any worker can answer any request."""
 
-from functools import partial
+from typing import NoReturn
 from urllib.parse import quote, urlsplit
 
 from starlette.requests import ClientDisconnect, Request
@@ -9,6 +9,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from seamreach.core.config.hosts import LOCAL_HOSTS
+from seamreach.governance.access.callers import Caller
 from seamreach.reach.call import Call
 from seamreach.reach.envelope import MAX_BYTES
 from seamreach.reach.errors import ReachError
@@ -40,14 +41,17 @@ class Mcp:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
 
+    async def _refuse(self, caller: Caller | None, body: bytes, error: ReachError) -> NoReturn:
+        snapshot = self._gateway.snapshot
+        await snapshot.pipeline.refuse(caller, Call(tools.salvage(snapshot, body), via="mcp"), error)
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         gateway, headers = self._gateway, headers_of(scope)
-        salvage = partial(tools.salvage, gateway.snapshot)
         try:
             if b"origin" in headers and not _is_local(headers[b"origin"]):
-                call = Call(salvage(await read_body(receive, MAX_STRANGER_BYTES)), via="mcp")
-                await gateway.snapshot.pipeline.refuse(None, call, ReachError("denied", _FOREIGN_ORIGIN))
-            caller, body = await caller_and_body(gateway, scope, receive, limit=MAX_BYTES, via="mcp", salvage=salvage)
+                body = await read_body(receive, MAX_STRANGER_BYTES)
+                await self._refuse(None, body, ReachError("denied", _FOREIGN_ORIGIN))
+            caller, body = await caller_and_body(gateway, scope, receive, limit=MAX_BYTES, refuse=self._refuse)
             with Departure(receive) as departure:
                 exchange = Exchange(gateway.snapshot, caller, headers, departure, scope.get("client"))
                 status, answer = await exchange.answer(body)

@@ -1,22 +1,19 @@
 """From a client's bytes to a request under its agent's name, or to a refusal that has left its record."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from typing import Any
 
 from starlette.types import Receive, Scope
 
 from seamreach.core.errors import SeamreachError
 from seamreach.core.net import is_header_value
-from seamreach.core.traces import split_trace
 from seamreach.governance.access.callers import Caller
-from seamreach.governance.audit import Decision, ModelUse, Record
 from seamreach.llm.chunks import Failure, FailureKind
 from seamreach.llm.request import ChatRequest, Native
 from seamreach.llm.wire.answering import Incoming
 from seamreach.reach.errors import ReachError
-from seamreach.reach.policy.redaction import redaction
 from seamreach.runtime.gateway import Gateway
+from seamreach.runtime.metering.chat import ChatCall
 from seamreach.server.asgi import headers_of, traceparent_in
 from seamreach.server.intake import caller_and_body
 from seamreach.server.models.protocols import ClientProtocol
@@ -33,31 +30,33 @@ _KINDS: dict[str, FailureKind] = {"unauthenticated": "auth", "overloaded": "over
 class Refusal(Exception):
     """A request to a model endpoint that is turned away before it reaches the meter."""
 
-    def __init__(self, failure: Failure, *, too_large: bool = False, request_id: str | None = None) -> None:
+    def __init__(self, failure: Failure, *, too_large: bool = False) -> None:
         self.failure = failure
         self.too_large = too_large
-        self.request_id = request_id
 
     @classmethod
     def of(cls, error: ReachError) -> "Refusal":
         failure = Failure(_KINDS.get(error.code, "invalid_request"), error.message, retry_after_ms=error.retry_after_ms)
-        return cls(failure, too_large=error.code == "too_large", request_id=error.request_id)
+        return cls(failure, too_large=error.code == "too_large")
 
 
 async def admit(
     gateway: Gateway, protocol: ClientProtocol, scope: Scope, receive: Receive, request_id: str
 ) -> tuple[Caller, Incoming, str | None]:
     """The caller, its request and its trace id. Raises `Refusal`."""
+    headers = headers_of(scope)
+    trace_id = traceparent_in(headers)
+
+    async def refuse(caller: Caller | None, body: bytes, error: ReachError) -> None:
+        await record_refusal(gateway, caller, error.code, error.message, protocol.name, request_id, trace_id)
+
     try:
-        caller, body = await caller_and_body(
-            gateway, scope, receive, limit=MAX_BYTES, via=protocol.name, for_model=True
-        )
+        caller, body = await caller_and_body(gateway, scope, receive, limit=MAX_BYTES, refuse=refuse)
     except ReachError as error:
         raise Refusal.of(error) from None
-    headers = headers_of(scope)
     if (beta := protocol.beta_header) in headers:  # a list, which may come on several lines
         headers[beta] = b",".join([value for name, value in scope["headers"] if name == beta])
-    trace_id, too_large = traceparent_in(headers), len(body) > MAX_BYTES
+    too_large = len(body) > MAX_BYTES
     try:
         if too_large:
             raise SeamreachError(f"the request is over {MAX_BYTES >> 20} MiB. Send fewer or smaller images and files.")
@@ -68,29 +67,18 @@ async def admit(
         _read_headers(headers, protocol, incoming.request)
     except SeamreachError as error:
         failure = Failure("invalid_request", str(error)[:MAX_MESSAGE_LENGTH])
-        record_refusal(gateway, caller, failure, via=protocol.name, request_id=request_id, trace_id=trace_id)
+        await record_refusal(gateway, caller, failure.kind, failure.message, protocol.name, request_id, trace_id)
         raise Refusal(failure, too_large=too_large) from None
     return caller, incoming, trace_id
 
 
-def record_refusal(
-    gateway: Gateway, caller: Caller, failure: Failure, *, via: str, request_id: str, trace_id: str | None
+async def record_refusal(
+    gateway: Gateway, caller: Caller | None, outcome: str, message: str, via: str, request_id: str, trace_id: str | None
 ) -> None:
-    """For a request that never reached the meter."""
-    record = Record(
-        request_id=request_id,
-        trace_id=split_trace(trace_id)[0],
-        kind="model",
-        via=via,
-        started_at=datetime.now(UTC),
-        agent=caller.name,
-        tenant=caller.tenant,
-        decisions=[Decision("request", "refused", 0.0)],
-        model=ModelUse(),
-        outcome=failure.kind,
-        message=failure.message,
-    )
-    gateway.resources.audit.add(record, redaction(caller, gateway.resources))
+    """Leaves the record of a request that never became a call."""
+    snapshot = gateway.snapshot
+    call = ChatCall(snapshot.models, ChatRequest(messages=[]), via=via, request_id=request_id, trace_id=trace_id)
+    await snapshot.model_pipeline.refuse(caller, call, outcome, message)
 
 
 def _read_headers(headers: Mapping[bytes, bytes], protocol: ClientProtocol, request: ChatRequest) -> None:

@@ -6,9 +6,10 @@ from starlette.types import Receive, Scope, Send
 from seamreach.core.store import StoreError
 from seamreach.governance.audit import new_request_id
 from seamreach.llm.chunks import Batch, Failure, Finish, Usage
+from seamreach.llm.stream import Batches
 from seamreach.llm.wire.answering import Encoder, Incoming, dump
 from seamreach.runtime.gateway import Gateway
-from seamreach.runtime.metering.meter import MeteredCall
+from seamreach.runtime.metering.chat import ChatCall
 from seamreach.runtime.remote_models import USAGE_HEADER
 from seamreach.server.departure import Departure
 from seamreach.server.models.admission import Refusal, admit, record_refusal
@@ -37,28 +38,29 @@ class ModelEndpoint:
                 await (call.relay(send) if call.incoming.stream else call.collect(send))
         except Refusal as refusal:
             answer = refused(self._protocol.encoder, refusal)
-            await send_answer(send, answer, call_headers(scope, refusal.request_id or request_id))
+            await send_answer(send, answer, call_headers(scope, request_id))
         except ClientDisconnect:
             pass
 
     async def _begin(self, scope: Scope, receive: Receive, request_id: str) -> "_Call":
         gateway, protocol = self._gateway, self._protocol
         caller, incoming, trace_id = await admit(gateway, protocol, scope, receive, request_id)
-        meter, via = gateway.snapshot.meter, protocol.name
+        snapshot, via = gateway.snapshot, protocol.name
         replay = ReplayCodec(gateway.resources.shared(ReplayStore), caller, incoming.request)
         try:
             request = incoming.request if protocol.is_lossless else await replay.restored()
         except StoreError:
-            record_refusal(gateway, caller, _NO_STORE, via=via, request_id=request_id, trace_id=trace_id)
+            await record_refusal(gateway, caller, _NO_STORE.kind, _NO_STORE.message, via, request_id, trace_id)
             raise Refusal(_NO_STORE) from None
-        metered = meter.call(caller, request, via=via, request_id=request_id, trace_id=trace_id, remote=True)
-        return _Call(scope, request_id, protocol, incoming, metered, replay)
+        metered = ChatCall(snapshot.models, request, via=via, request_id=request_id, trace_id=trace_id)
+        batches = snapshot.model_pipeline.run(caller, metered, remote=True)
+        return _Call(scope, request_id, protocol, incoming, metered, batches, replay)
 
 
 class _Call:
     """One admitted call, whose answer is either relayed as it streams or collected and sent whole."""
 
-    __slots__ = ("_finish", "_metered", "_protocol", "_replay", "_request_id", "_scope", "incoming")
+    __slots__ = ("_batches", "_finish", "_metered", "_protocol", "_replay", "_request_id", "_scope", "incoming")
 
     def __init__(
         self,
@@ -66,7 +68,8 @@ class _Call:
         request_id: str,
         protocol: ClientProtocol,
         incoming: Incoming,
-        metered: MeteredCall,
+        metered: ChatCall,
+        batches: Batches,
         replay: ReplayCodec,
     ) -> None:
         self.incoming = incoming
@@ -74,12 +77,13 @@ class _Call:
         self._request_id = request_id
         self._protocol = protocol
         self._metered = metered
+        self._batches = batches
         self._replay = replay
         self._finish: Finish | None = None
 
     async def collect(self, send: Send) -> None:
         chunks: Batch = []
-        batches = self._metered.batches
+        batches = self._batches
         try:
             async for batch in batches:
                 chunks += batch
@@ -101,7 +105,7 @@ class _Call:
     async def relay(self, send: Send) -> None:
         protocol, metered, replay = self._protocol, self._metered, self._replay
         response = LiveResponse(send, self._stream_headers, protocol.encoder.heartbeat)
-        batches, encoder = metered.batches, None
+        batches, encoder = self._batches, None
         try:
             async for batch in batches:
                 if protocol.has_signatures:
@@ -135,7 +139,7 @@ class _Call:
     def _texts_are_messages(self) -> bool:
         """In Responses, each text is a message with its own id, such as a remark before the final answer."""
         if self._finish is None:
-            attempt = self._metered.progress.innermost.attempt
+            attempt = self._metered.progress.latest_attempt
             return attempt is not None and attempt.protocol == RESPONSES.name
         states = self._finish.replay_state.blocks if self._finish.replay_state else ()
         return any(state and "id" in state for state in states)
@@ -144,7 +148,7 @@ class _Call:
         return self._finish.model if self._finish else self._metered.progress.model
 
     def _headers(self) -> Headers:
-        attempt = self._metered.progress.innermost.attempt
+        attempt = self._metered.progress.latest_attempt
         notices = self._finish.notices if self._finish else attempt.notices if attempt else ()
         return call_headers(self._scope, self._request_id, self._model(), notices)
 

@@ -34,7 +34,7 @@ class _Question(ABC):
         try:
             caller, incoming, _ = await admit(self._gateway, self.protocol, scope, receive, request_id)
         except Refusal as refusal:
-            headers = call_headers(scope, refusal.request_id or request_id)
+            headers = call_headers(scope, request_id)
             await send_answer(send, refused(self.protocol.encoder, refusal), headers)
         except ClientDisconnect:
             pass

@@ -17,12 +17,12 @@ from seamreach.core import exact_json
 from seamreach.core.errors import SeamreachError
 from seamreach.core.secrets.logs import logging_about
 from seamreach.governance.audit import redact_json
+from seamreach.governance.calls import redaction
 from seamreach.reach.catalog import Action
 from seamreach.reach.connector import OVERSIZED, Context, called
 from seamreach.reach.envelope import MAX_BYTES, Failure
 from seamreach.reach.errors import ReachError
 from seamreach.reach.health.systems import Systems
-from seamreach.reach.policy.redaction import redaction
 from seamreach.reach.replay.recorder import Exchange, Recorder, settings_for
 from seamreach.reach.sandbox import Sandbox
 from seamreach.reach.settings import HealthSettings
@@ -39,7 +39,7 @@ class Host:
         self.system = sandbox.resources.shared(Systems).of(self.connector)
         self.last_call_at = 0.0
         self._resources = sandbox.resources
-        self._redact = redaction(None, self.connector.resources)
+        self._redact = redaction(None, self.connector.resources.secrets.redactor)
         self._authorization = f"Bearer {token}".encode()
         self._unpack = Unpacker(self.connector.resources).unpack
         self._running: set[asyncio.Task[Answer]] = set()

@@ -16,7 +16,7 @@ from seamreach.governance.access.callers import Caller
 from seamreach.llm.chunks import Batch, BlockEnd, Finish
 from seamreach.llm.messages import ContentBlock, Message, ReplayState, Thinking
 from seamreach.llm.request import ChatRequest
-from seamreach.runtime.metering.meter import MeteredCall
+from seamreach.runtime.metering.chat import ChatCall
 from seamreach.server.models.reasoning.store import ReplayStore
 from seamreach.server.models.reasoning.tokens import PREFIX, ReplayRecord, TokenCipher
 
@@ -58,7 +58,7 @@ class ReplayCodec:
         history = [records[at].restore(message) if at in records else message for at, message in enumerate(messages)]
         return self._request.replace(messages=history)
 
-    async def sign(self, batch: Batch, call: MeteredCall) -> None:
+    async def sign(self, batch: Batch, call: ChatCall) -> None:
         """Makes a signature for each thinking block that ends in `batch`."""
         for chunk in batch:
             if type(chunk) is BlockEnd:
@@ -68,7 +68,7 @@ class ReplayCodec:
                     state = _state_so_far(batch, call) if is_signed else None
                     self.signatures[chunk.index] = await self._token(chunk.index, state) if state else PREFIX
 
-    async def save(self, call: MeteredCall) -> None:
+    async def save(self, call: ChatCall) -> None:
         """Stores a finished answer's state. A failure is only logged, so that the client still gets the answer."""
         if call.stream is None or (answer := call.stream.reply.message).replay_state is None:
             return
@@ -118,7 +118,7 @@ class ReplayCodec:
         return TokenCipher(await self._store.secret(), _encode(self._owner) + name)
 
 
-def _state_so_far(batch: Batch, call: MeteredCall) -> ReplayState | None:
+def _state_so_far(batch: Batch, call: ChatCall) -> ReplayState | None:
     if type(last := batch[-1]) is Finish:
         return last.replay_state
     return call.progress.replay_state

@@ -1,23 +1,78 @@
-"""Turns what the connector returned into JSON that is within the size caps and holds no secret or sensitive field.
-
-A result that cannot be given is withheld: a read fails, and a write still says that it succeeded.
-"""
+"""The stages that handle a result: they screen it, keep a snapshot of it, and cache it."""
 
 from collections.abc import Iterable
+from hashlib import sha256
 from typing import Any
 
 import msgspec
 
 from seamreach.core import exact_json
 from seamreach.governance.audit import redact_json
-from seamreach.reach.call import Call, Handler, Route
+from seamreach.reach.cache import ResultCache
+from seamreach.reach.call import Call, Handler, Route, Send
 from seamreach.reach.connector import OVERSIZED
 from seamreach.reach.errors import ReachError
 from seamreach.reach.policy.rules import rules_for
 from seamreach.reach.policy.sensitive import UNSEARCHABLE, SensitiveFields, decode_exactly, scrub
+from seamreach.reach.replay.recorder import Exchange, Recorder, settings_for
 
 
-def stage(route: Route, rest: Handler) -> Handler:
+def cache(route: Route, rest: Handler) -> Handler:
+    """Answers a repeated read from memory, under `cache_ms`. Any write to the connector empties its cache."""
+    action = route.action
+    if action.effect == "read" and not action.settings.cache_ms:
+        return rest
+    cache, connector = route.resources.shared(ResultCache), action.connector.name
+    keep_s = (action.settings.cache_ms or 0) / 1000
+    # A route is one agent, with its identity and policies, under one config. No other may see its results.
+    owner = object()
+
+    async def read(call: Call) -> msgspec.Raw:
+        params = sha256(exact_json.encode_sorted(call.params)).digest()
+        key = owner, cache.writes[connector], call.context.user_stamp, params
+        if (result := cache.get(key)) is not None:
+            call.decide("cache", "hit")
+            return result
+        call.decide("cache", "miss")
+        result = await rest(call)
+        if call.sent:
+            cache.put(key, result, call.started + keep_s)
+        return result
+
+    async def write(call: Call) -> msgspec.Raw:
+        try:
+            return await rest(call)
+        finally:
+            cache.writes[connector] += call.sent
+
+    return read if action.effect == "read" else write
+
+
+def snapshot(route: Route, rest: Handler) -> Handler:
+    """Keeps a snapshot of what the system answered, for a connector that has `record`."""
+    if (settings := settings_for(route.action)) is None:
+        return rest
+    recorder = route.resources.shared(Recorder)
+
+    async def record(call: Call) -> msgspec.Raw:
+        params, stamp = exact_json.encode(call.params), call.context.user_stamp
+        exchange = Exchange(route.action, route.caller, call.record.identity, call.request_id, stamp, params)
+        try:
+            data = await rest(call)
+        except ReachError as error:
+            recorder.add(exchange, error, settings)
+            raise
+        recorder.add(exchange, bytes(data), settings)
+        return data
+
+    return record
+
+
+def screened(route: Route, rest: Send) -> Handler:
+    """Turns what the connector returned into JSON that is within the size caps and holds no secret or sensitive field.
+
+    A result that cannot be given is withheld: a read fails, and a write still says that it succeeded.
+    """
     action, redact = route.action, route.resources.secrets.redactor.redact
     max_bytes = action.connector.settings.max_result_bytes
     rules = rules_for(route.caller, action.name)

@@ -1,4 +1,4 @@
-"""Claims a write durably before it is sent, and stores how it ended. Once claimed, it runs on without its caller."""
+"""The stages that let a write reach its system at most once: the check for a repeat, and the claim."""
 
 import asyncio
 import time
@@ -11,12 +11,12 @@ from seamreach.core import exact_json
 from seamreach.core.ids import random_hex
 from seamreach.core.store import CommitInDoubt, StoreError
 from seamreach.governance.audit import redact_json
+from seamreach.governance.calls import redaction
 from seamreach.reach.announcer import Announcer
 from seamreach.reach.call import Call, Handler, Route
 from seamreach.reach.errors import ReachError
-from seamreach.reach.policy.redaction import redaction
 from seamreach.reach.policy.rules import rules_for
-from seamreach.reach.stages.approval import refusal
+from seamreach.reach.stages.approval import ask, refusal
 from seamreach.reach.stages.audit import outlived_caller
 from seamreach.reach.writes import claims
 from seamreach.reach.writes.claims import Claim, NotApproved
@@ -25,16 +25,31 @@ from seamreach.reach.writes.intent import describe, key_of
 from seamreach.reach.writes.ledger import Ledger, problem_of, unavailable, unsettled
 
 
-def stage(route: Route, rest: Handler) -> Handler:
+def duplicate(route: Route, rest: Handler, *, read_only: bool = False) -> Handler:
+    """Answers a write that repeats an earlier one, before any policy or budget can refuse it or charge for it."""
+    if route.action.effect != "write":
+        return rest
+    ledger = route.resources.shared(Ledger)
+
+    async def check(call: Call) -> msgspec.Raw:
+        if call.watch_caller is not None:
+            call.watch_caller()
+        if (answer := await ledger.earlier_answer(key_of(route, call), call, read_only=read_only)) is not None:
+            return answer
+        call.decide("duplicate", "overridden" if call.context.repeat else "new")
+        return await rest(call)
+
+    return check
+
+
+def claim(route: Route, rest: Handler) -> Handler:
+    """Claims a write durably before it is sent, and stores how it ended. A claimed write outlives its caller."""
     if route.action.effect != "write":
         return rest
     ledger = route.resources.shared(Ledger)
     needs_approval = rules_for(route.caller, route.action.name).approval
 
-    async def guard(call: Call) -> Any:
-        if call.context.dry_run:  # with no claim, a write goes no further
-            call.decide("claim", "skipped", "dry run")
-            return msgspec.Raw(b"null")
+    async def guard(call: Call) -> msgspec.Raw:
         deadline = time.time() + call.deadline - time.monotonic()
         claim = Claim(
             key_of(route, call), f"wr_{random_hex(6)}", route.action.name, describe(route, call), deadline,
@@ -91,7 +106,7 @@ class _Write:
                 ledger.start(ledger.record(partial(claims.withdraw, claim)))
             raise unavailable(error) from None
         except NotApproved:
-            raise await refusal(self._route, call, claim.key) from None
+            raise refusal(self._route, call, await ask(self._route, call, claim.key)) from None
         call.decide("claim", "taken", claim.id)
         try:
             result: msgspec.Raw = await send(call)  # it checks the deadline, which the commit may have used up
@@ -114,7 +129,8 @@ class _Write:
             error.details["pending_id"] = claim.id
         elif error.retryable:
             error.message += " To try again, use a new request id."
-        stored = redact_json(exact_json.encode(problem_of(error)).decode(), redaction(route.caller, route.resources))
+        redact = redaction(route.caller, route.resources.secrets.redactor)
+        stored = redact_json(exact_json.encode(problem_of(error)).decode(), redact)
         if unknown:
             announcement = partial(announce_unknown, route.resources.shared(Announcer), claim.id, claim.intent)
             await self._ledger.record(lambda: claims.doubt(claim, stored, announcement()))

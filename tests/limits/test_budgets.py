@@ -10,9 +10,9 @@ from seamreach import ConfigError
 from seamreach.core.config import parse
 from seamreach.core.store import StoreError
 from seamreach.core.store.sqlite import SqliteStore
-from seamreach.governance.limits.quotas import BudgetExhausted, Quotas, Unpriced
-from seamreach.governance.limits.quotas.account import Account
-from seamreach.governance.limits.quotas.budgets import period_around
+from seamreach.governance.budgets import Budgets
+from seamreach.governance.budgets.counters import period_around
+from seamreach.governance.budgets.leases import BudgetExhausted, BudgetLease, Unpriced
 from seamreach.governance.limits.settings import BudgetSettings
 from tests.support.clock import on_fake_clock
 
@@ -21,7 +21,7 @@ class Worker:
     def __init__(self, folder):
         self.warnings = []
         self.store = SqliteStore(folder)
-        self.quotas = Quotas(self.store, on_warning=self.warn)
+        self.budgets = Budgets(self.store, on_warning=self.warn)
 
     def warn(self, text, fields):
         self.warnings.append(fields)
@@ -29,7 +29,7 @@ class Worker:
 
     def meter(self, *budgets, agent="support"):
         settings = [parse({"models": "*", "per": "day", **budget}, BudgetSettings) for budget in budgets]
-        return self.quotas.meter(agent, "default", settings, models=["fast"])
+        return self.budgets.covering(agent, "default", settings, "model", ["fast"])
 
     def lose_store(self):
         async def fail(*_):
@@ -45,7 +45,7 @@ async def workers(folder, count=1):
         for worker in started:
             await worker.store.open()
             stack.push_async_callback(worker.store.aclose)
-            stack.push_async_callback(worker.quotas.aclose)
+            stack.push_async_callback(worker.budgets.aclose)
         yield started
 
 
@@ -197,7 +197,7 @@ async def test_each_user_has_a_count_that_is_not_kept_in_memory(tmp_path):
         assert set(await asyncio.gather(*(spend(meter, 2, user=user) for user in users))) == {2}
         await asyncio.sleep(10)
         gc.collect()
-        assert not any(type(each) is Account and each.counter.user == "7" for each in gc.get_objects())
+        assert not any(type(each) is BudgetLease and each.counter.user == "7" for each in gc.get_objects())
         assert set(await asyncio.gather(*(spend(meter, user=user) for user in users))) == {1}
 
 

@@ -1,0 +1,170 @@
+"""What governance knows about a call: the operation that it asks for, and what it has used.
+
+Each half subclasses `GovernedCall` and `GovernedRoute`, so nothing here knows of envelopes or chat requests.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from time import monotonic
+from typing import Literal, NamedTuple
+
+from seamreach.core.errors import KeyPath
+from seamreach.core.secrets import Redactor
+from seamreach.core.store import StoreError
+from seamreach.governance.access.callers import Caller
+from seamreach.governance.access.settings import Effect
+from seamreach.governance.audit import AuditLog, Decision, Record
+from seamreach.governance.audit.redaction import RecordRedaction
+from seamreach.governance.budgets import Budgets, Reservation
+from seamreach.governance.limits.rates import Rate
+from seamreach.governance.limits.settings import RateSettings
+from seamreach.governance.limits.slots import Slots
+
+RefusalCode = Literal["denied", "budget_exhausted", "rate_limited", "overloaded", "deadline_exceeded"]
+
+
+class SharedLimits(NamedTuple):
+    """The limits that all callers of one system share."""
+
+    system: str
+    rate: Rate | None
+    slots: Slots
+    max_queue: int
+    """How many calls of one caller may wait for a slot."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Operation:
+    """What a caller asks for, in the terms of its grants, budgets and limits."""
+
+    kind: Literal["action", "model"]
+    names: tuple[str, ...]
+    """The action, or each model that may answer. The caller needs a grant for every name."""
+    budget_names: tuple[str, ...]
+    """A budget covers the call if it covers any of these."""
+    effect: Effect = "read"
+    limits: SharedLimits | None = None
+    price_setting: str = "its price"
+    """The config key that would give the operation a price, for the message when it has none."""
+
+
+class GovernedCall(ABC):
+    """One call on its way through the stages, with its record and what the stages have taken for it."""
+
+    __slots__ = (
+        "cost_usd", "deadline", "estimate_note", "is_recorded", "rate", "record", "reservation", "sent", "slots",
+        "started", "user",
+    )  # fmt: skip
+
+    def __init__(self, record: Record, *, user: str | None) -> None:
+        self.record = record
+        self.user = user
+        """The person whom the caller says that it acts for."""
+        self.started = monotonic()
+        self.deadline = float("inf")
+        """No stage waits beyond this time on the monotonic clock."""
+        self.sent = False
+        """Whether the system may have seen the call. A call that was never sent uses up nothing."""
+        self.cost_usd: float | None = None
+        """What the call really cost. Where that is not known, it is charged its whole estimate."""
+        self.estimate_note: str | None = None
+        """What the estimate has changed in the call, for its record."""
+        self.is_recorded = True
+        self.reservation: Reservation | None = None
+        self.rate: Rate | None = None
+        self.slots: Slots | None = None
+
+    @abstractmethod
+    def refusal(
+        self,
+        code: RefusalCode,
+        message: str,
+        *,
+        retry_after_ms: int | None = None,
+        details: Mapping[str, object] | None = None,
+    ) -> Exception:
+        """The error with which this half refuses a call."""
+
+    async def estimate_usd(self) -> float | None:
+        """The most that the call can cost, or None if nobody knows. It is asked only under a dollar budget."""
+        return self.record.price_usd
+
+    def lower_estimate(self, remaining_usd: float) -> float | None:
+        """Makes the call cheap enough for what remains of a budget, if it can, and returns the new estimate."""
+        return None
+
+    def elapsed_ms(self) -> float:
+        return milliseconds(monotonic() - self.started)
+
+    def decide(self, stage: str, verdict: str, detail: str | None = None) -> None:
+        """Notes a stage's verdict in the record."""
+        self.record.decisions.append(Decision(stage, verdict, self.elapsed_ms(), detail))
+
+
+class Governance:
+    """The state that every call of this process is held to, and the two ends of a call's record."""
+
+    def __init__(self, audit: AuditLog, budgets: Budgets) -> None:
+        self.audit = audit
+        self.budgets = budgets
+        self.suspended: dict[str, str] = {}
+        """For each suspended agent, the operator who suspended it."""
+        # Records wait in memory while the store is down, so there cannot be one for every call of a flood.
+        self._outage_records = Rate(RateSettings(calls=1_000, per="hour", burst=10_000))
+
+    async def catch_up(self, call: GovernedCall) -> None:
+        """Holds a call back while `audit.behind`, and refuses it if the records cannot be stored."""
+        try:
+            await self.audit.catch_up()
+        except StoreError:
+            call.record.params = None
+            call.is_recorded = not self._outage_records.take(call.record.agent or "")
+            call.decide("audit", "refused")
+            message = "The gateway cannot store its audit records, so it sent nothing. Try again later."
+            raise call.refusal("overloaded", message) from None
+
+    def close(self, call: GovernedCall, redact: RecordRedaction) -> None:
+        """Settles what the stages took for the call, and leaves its record. Call it once, however the call ends."""
+        record = call.record
+        agent = record.agent or ""
+        if call.slots is not None:
+            call.slots.release(agent)
+        if call.sent:
+            if call.reservation is not None:
+                call.reservation.settle(usd=call.cost_usd)
+        else:
+            record.price_usd = None
+            if call.reservation is not None:
+                call.reservation.release()
+            if call.rate is not None:
+                call.rate.give_back(agent)
+        if call.is_recorded:
+            record.duration_ms = call.elapsed_ms()
+            self.audit.add(record, redact)
+
+
+@dataclass(frozen=True, slots=True)
+class GovernedRoute(ABC):
+    """What is known before any call arrives: who calls, and what."""
+
+    caller: Caller
+    operation: Operation
+    governance: Governance
+
+    @abstractmethod
+    def granted(self) -> str:
+        """A sentence that names what the caller may use, for the message that refuses it something else."""
+
+
+def milliseconds(seconds: float) -> float:
+    return int(seconds * 1e6) / 1000
+
+
+def redaction(caller: Caller | None, shared: Redactor, system: KeyPath = ()) -> RecordRedaction:
+    """Removes every strong secret, and the weak ones of the caller and of one system: by default, that of `shared`."""
+    if caller is None:
+        return RecordRedaction(shared.redact_strong, shared.redact)
+    strong, weak, own = shared.redact_strong, shared.redact_weak, caller.redactor.redact_strong
+    system, agent = system or shared.system, ("agents", caller.name)
+    return RecordRedaction(lambda text: own(strong(text)), lambda text: weak(weak(own(strong(text)), system), agent))

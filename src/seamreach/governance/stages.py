@@ -1,0 +1,175 @@
+"""The stages that model calls and actions share: suspension, grant, budget, rate and fair share.
+
+A stage takes a route and the rest of its chain, and returns a handler. A stage with nothing to do on a route returns
+the rest as it is. A model's answer outlives its chain, so a stage never gives back what it took: it notes that on
+the call, and `Governance.close` settles it.
+"""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from time import monotonic
+from typing import NoReturn, TypeVar
+
+from seamreach.core.store import StoreError
+from seamreach.governance.budgets import BudgetSet, Reservation
+from seamreach.governance.budgets.leases import BudgetExhausted, Unpriced
+from seamreach.governance.calls import GovernedCall, GovernedRoute
+from seamreach.governance.limits.rates import Rate
+
+CallT = TypeVar("CallT", bound=GovernedCall)
+ResultT = TypeVar("ResultT")
+Handler = Callable[[CallT], Awaitable[ResultT]]
+
+BUDGET_ERRORS = (BudgetExhausted, Unpriced, StoreError, TimeoutError)
+FULL_QUEUE_RETRY_MS = 1000
+MAX_NAME_LENGTH = 256
+
+
+def suspension(route: GovernedRoute, rest: Handler[CallT, ResultT]) -> Handler[CallT, ResultT]:
+    """Stops an agent that an operator has suspended."""
+    agent, suspended = route.caller.name, route.governance.suspended
+
+    def admit(call: CallT) -> Awaitable[ResultT]:
+        if agent in suspended:
+            call.decide("suspension", "refused", f"by {suspended[agent]}")
+            advice = "Stop, and tell a person."
+            raise call.refusal(
+                "denied", f'Agent "{agent}" has been suspended by an operator, and nothing was sent. {advice}'
+            )
+        return rest(call)
+
+    return admit
+
+
+def grant(route: GovernedRoute, rest: Handler[CallT, ResultT]) -> Handler[CallT, ResultT]:
+    """Lets a call through only if its caller has a grant for each of the operation's names."""
+    caller, operation = route.caller, route.operation
+    is_model = operation.kind == "model"
+    lacking = [
+        name
+        for name in operation.names
+        if not (name in caller.models if is_model else caller.grants.permit(name, operation.effect))
+    ]
+
+    def admit(call: CallT) -> Awaitable[ResultT]:
+        call.decide("grant", "allowed")
+        return rest(call)
+
+    def refuse(call: CallT) -> NoReturn:
+        name = lacking[0][:MAX_NAME_LENGTH].encode(errors="replace").decode()
+        if is_model:
+            reason, fix = f'has no grant for the model "{name}"', f"add it to {caller.place}.models"
+        elif caller.grants.forbid(name, operation.effect):
+            reason, fix = f"is denied {name}", f"take it out of the `deny` of {caller.place} or its roles"
+        else:
+            reason, fix = f"has no grant for {name}", f"add it to {caller.place}.allow"
+        call.decide("grant", "refused", f"{caller.name} {reason}")
+        message = f'Agent "{caller.name}" {reason}. {route.granted()} To allow this one, an operator can {fix}.'
+        raise call.refusal("denied", message)
+
+    return refuse if lacking else admit
+
+
+def budget(route: GovernedRoute, rest: Handler[CallT, ResultT]) -> Handler[CallT, ResultT]:
+    """Reserves the call, at its estimate, in every budget that covers it."""
+    if (budgets := budgets_covering(route)) is None:
+        return rest
+
+    async def reserve(call: CallT) -> ResultT:
+        try:
+            if budgets.counts_dollars:
+                call.reservation = await _reserve_dollars(budgets, call)
+            else:
+                call.reservation = await budgets.reserve(user=call.user, deadline=call.deadline)
+        except BUDGET_ERRORS as error:
+            raise budget_refusal(route, call, error) from None
+        call.decide("budget", "reserved", call.estimate_note)
+        return await rest(call)
+
+    return reserve
+
+
+def rate(route: GovernedRoute, rest: Handler[CallT, ResultT]) -> Handler[CallT, ResultT]:
+    """Holds all callers together to the system's rate."""
+    if (limits := route.operation.limits) is None or (shared := limits.rate) is None:
+        return rest
+
+    def pace(call: CallT) -> Awaitable[ResultT]:
+        if wait_s := shared.take(route.caller.name):
+            raise rate_refusal(call, limits.system, shared, wait_s)
+        call.rate = shared
+        call.decide("rate", "allowed")
+        return rest(call)
+
+    return pace
+
+
+def fair_share(route: GovernedRoute, rest: Handler[CallT, ResultT]) -> Handler[CallT, ResultT]:
+    """Caps the calls that run on a system at once. A slot that comes free goes to the caller that has the fewest."""
+    if (limits := route.operation.limits) is None:
+        return rest
+    agent, slots = route.caller.name, limits.slots
+
+    def admit(call: CallT) -> Awaitable[ResultT]:
+        if not slots.take(agent):
+            return queue(call)
+        call.slots = slots
+        return rest(call)
+
+    async def queue(call: CallT) -> ResultT:
+        if slots.queued(agent) >= limits.max_queue:
+            call.decide("share", "refused")
+            waiting = f"{limits.max_queue:,} calls of this agent are waiting for {limits.system}"
+            raise call.refusal(
+                "overloaded", f"{waiting}. Nothing was sent: slow down.", retry_after_ms=FULL_QUEUE_RETRY_MS
+            )
+        call.decide("share", "queued", f"{slots.used} running")
+        try:
+            async with asyncio.timeout(None if call.deadline == math.inf else call.deadline - monotonic()):
+                await slots.wait(agent)
+        except TimeoutError:
+            message = f"{limits.system} was busy with other calls until the deadline. Nothing was sent."
+            raise call.refusal("deadline_exceeded", message) from None
+        call.slots = slots
+        call.decide("share", "admitted")
+        return await rest(call)
+
+    return admit
+
+
+def budgets_covering(route: GovernedRoute) -> BudgetSet | None:
+    caller, operation = route.caller, route.operation
+    return route.governance.budgets.covering(
+        caller.name, caller.tenant, caller.budgets, operation.kind, operation.budget_names
+    )
+
+
+def budget_refusal(route: GovernedRoute, call: GovernedCall, error: Exception) -> Exception:
+    """The refusal for one of `BUDGET_ERRORS`."""
+    call.decide("budget", "refused")
+    if isinstance(error, BudgetExhausted):
+        return call.refusal("budget_exhausted", str(error), retry_after_ms=error.retry_after_ms, details=error.details)
+    if isinstance(error, Unpriced):
+        advice = f"An operator can set {route.operation.price_setting}."
+        return call.refusal("budget_exhausted", f"{call.record.action} was not sent: {error}. {advice}")
+    message = "The gateway could not check this agent's budget, so it sent nothing. Try again shortly."
+    return call.refusal("overloaded", message)
+
+
+def rate_refusal(call: GovernedCall, system: str, limit: Rate, wait_s: float) -> Exception:
+    call.decide("rate", "refused")
+    allowance = f"{system} takes {limit.settings.calls:,} calls a {limit.settings.per}"
+    message = f"{allowance}, and nothing was sent. Try again in {wait_s:.2g} s."
+    return call.refusal("rate_limited", message, retry_after_ms=math.ceil(wait_s * 1000))
+
+
+async def _reserve_dollars(budgets: BudgetSet, call: GovernedCall) -> Reservation:
+    usd = await call.estimate_usd()
+    try:
+        return await budgets.reserve(user=call.user, usd=usd, deadline=call.deadline)
+    except BudgetExhausted as error:
+        is_short_of_money = error.details["unit"] == "usd" and error.details["reason"] != "held"
+        if not is_short_of_money or (usd := call.lower_estimate(error.details["remaining"])) is None:
+            raise
+    return await budgets.reserve(user=call.user, usd=usd, deadline=call.deadline)

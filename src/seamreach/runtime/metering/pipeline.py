@@ -1,0 +1,152 @@
+"""The journey of a model call under an agent's name. Every entry point goes through `ModelPipeline.run`.
+
+The record opens, and `STAGES` run in order. Then the answer streams through the interceptors, the router and recovery.
+When it ends, in any way, the call is settled and recorded.
+"""
+
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from seamreach.core.secrets import Redactor
+from seamreach.governance import stages as shared
+from seamreach.governance.access.callers import Caller
+from seamreach.governance.calls import Governance, GovernedRoute, Operation, redaction
+from seamreach.llm.chunks import Failure, Finish, ModelError, Usage, culprit
+from seamreach.llm.models import Models
+from seamreach.llm.operation import OutputT, RequestT
+from seamreach.llm.routing import AUTO
+from seamreach.runtime.metering.call import ModelCall
+
+MAX_CHAINS = 4096
+MAX_LISTED = 20
+
+_logger = logging.getLogger("seamreach.models")
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRoute(GovernedRoute):
+    """One agent and the models that it asks for, under one version of the config."""
+
+    def granted(self) -> str:
+        return f"It may use: {', '.join(self.caller.models.texts[:MAX_LISTED]) or 'no model'}."
+
+
+Handler = Callable[[ModelCall[Any, Any]], Awaitable[None]]
+"""Returns once a call may be sent, or raises `ModelError`."""
+
+
+def own_fields(route: ModelRoute, rest: Handler) -> Handler:
+    """Refuses a request whose own fields would get around the other stages."""
+
+    def check(call: ModelCall[Any, Any]) -> Awaitable[None]:
+        call.check_fields()
+        return rest(call)
+
+    return check
+
+
+STAGES: tuple[Callable[[ModelRoute, Handler], Handler], ...] = (
+    shared.suspension,
+    shared.grant,
+    own_fields,
+    shared.budget,
+    shared.rate,  # No provider has a rate or a cap on its calls yet, so these two leave themselves out.
+    shared.fair_share,
+)
+
+
+class ModelPipeline:
+    """Runs calls to the models of one snapshot of the config. It composes each route's chain once, and keeps it."""
+
+    def __init__(self, models: Models, governance: Governance, redactor: Redactor, *, keep_prompts: bool) -> None:
+        self.models = models
+        self._governance = governance
+        self._redactor = redactor
+        self._keep_prompts = keep_prompts
+        self._chain = lru_cache(MAX_CHAINS)(self._compose)
+
+    async def run(
+        self, caller: Caller, call: ModelCall[RequestT, OutputT], *, remote: bool = False
+    ) -> AsyncGenerator[list[OutputT | Usage | Finish], None]:
+        """The answer's chunks, which end in a finish even if the call was refused. Their reader must close them.
+
+        An exception from an interceptor or a policy reaches the caller. A `remote` caller gets a failure instead.
+        """
+        governance, use, progress, is_closed = self._governance, call.use, call.progress, False
+        call.record.agent, call.record.tenant = caller.name, caller.tenant
+
+        def close(finish: Finish | None) -> None:
+            nonlocal is_closed
+            if not is_closed:
+                is_closed = True
+                try:
+                    call.end(finish or progress.finish("abort"), keep_prompt=self._keep_prompts)
+                finally:
+                    provider = ("providers", (use.answered_by or "").partition("/")[0])
+                    governance.close(call, redaction(caller, self._redactor, provider))
+
+        try:
+            if governance.audit.behind:
+                await governance.catch_up(call)
+            names = tuple(self.models.router.names_asked(call.request))
+            await self._chain(caller, names, call.request.model in (None, AUTO))(call)
+            batches = call.start()
+            try:
+                async for batch in batches:
+                    last = batch[-1]
+                    if use.first_output_ms is None and (len(batch) > 2 or type(last) is not Finish):
+                        use.first_output_ms = call.elapsed_ms()
+                    if type(last) is Finish:
+                        close(last)  # This comes first, as the caller may start its next call on seeing the finish.
+                    yield batch
+            finally:
+                await batches.aclose()
+        except ModelError as error:
+            if not any(decision.verdict == "refused" for decision in call.record.decisions):
+                call.decide(error.failure.kind, "refused")
+            close(Finish("error", attempts=0, failure=error.failure))
+            yield [progress.finish("error", error.failure)]
+        except Exception as error:
+            failure = Failure("protocol", f"{culprit(error) or 'seamreach'} raised {type(error).__name__}")
+            close(progress.finish("error", failure))
+            if not remote:
+                raise
+            _logger.exception("%s in request %s", failure.message, call.record.request_id)
+            yield [*filter(None, [progress.usage]), progress.finish("error", failure)]
+        finally:
+            close(None)
+
+    async def refuse(self, caller: Caller | None, call: ModelCall[Any, Any], outcome: str, message: str) -> None:
+        """Records a request that never became a call: it was malformed, had no key, or found no room."""
+        record = call.record
+        record.action, record.outcome, record.message = None, outcome, message
+        if caller is not None:
+            record.agent, record.tenant = caller.name, caller.tenant
+        call.decide("request", "refused")
+        try:
+            if self._governance.audit.behind:
+                with suppress(ModelError):
+                    await self._governance.catch_up(call)
+        finally:
+            self._governance.close(call, redaction(caller, self._redactor))
+
+    def _compose(self, caller: Caller, names: tuple[str, ...], by_rule: bool) -> Handler:
+        operation = Operation(
+            kind="model",
+            # A grant or a budget for `auto` covers whichever models the router's rules choose.
+            names=(AUTO,) if by_rule and AUTO in caller.models else names,
+            budget_names=(*names, AUTO) if by_rule else names,
+        )
+        route = ModelRoute(caller, operation, self._governance)
+        chain: Handler = _admitted
+        for stage in reversed(STAGES):
+            chain = stage(route, chain)
+        return chain
+
+
+async def _admitted(call: ModelCall[Any, Any]) -> None:
+    pass
