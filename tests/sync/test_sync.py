@@ -95,12 +95,14 @@ def test_a_blocking_call_from_the_loop_itself_is_refused_rather_than_stuck(seam_
 def test_a_script_that_closes_nothing_exits_quietly(entered):
     provider = entered(ScriptedProvider(["hello"]))
     script = f"""
+import atexit, threading
+atexit.register(lambda: print([thread.name for thread in threading.enumerate()]))
 from seamreach.sync import Seam
 seam = Seam({{"providers": {{"p": {provider.config()!r}}}}})
 print(seam.complete("hi", model="p/m").text)
 """
     done = subprocess.run([sys.executable, "-X", "dev", "-c", script], capture_output=True, text=True, timeout=60)
-    assert (done.returncode, done.stdout) == (0, "hello\n")
+    assert (done.returncode, done.stdout) == (0, "hello\n['MainThread']\n")
     assert "Warning" not in done.stderr
     assert "Unclosed" not in done.stderr
 

@@ -103,4 +103,13 @@ def _shut_down() -> None:
         await asyncio.get_running_loop().shutdown_asyncgens()
 
     if os.getpid() in _loops:
-        _submit(close_everything()).result(EXIT_WAIT_S)
+        loop, thread = _loops[os.getpid()]
+        try:
+            _submit(close_everything()).result(EXIT_WAIT_S)
+        finally:
+            # uvloop would crash the process if it ran a callback after the interpreter has ended.
+            del _loops[os.getpid()]
+            loop.call_soon_threadsafe(loop.stop)
+            thread.join(EXIT_WAIT_S)
+            if not thread.is_alive():
+                loop.close()
