@@ -200,6 +200,20 @@ async def test_a_degraded_answer_names_the_alternatives_that_are_healthy_and_all
     assert not chat.requests
 
 
+@on_fake_clock
+async def test_a_write_that_may_have_happened_is_offered_no_alternative(tmp_path):
+    async with downstream() as chat:
+        others = {"type": "http", "base_url": chat.url, "actions": {"ops.note": {"path": "/"}}}
+        overlay = {"connectors": {"ops": others}, "agents": {"support": {"allow": ["crm.*", "ops.*"]}}}
+        actions = {name: {"alternatives": ["ops.note"]} for name in ("crm.ticket.create", "crm.contact.read")}
+        async with crm(tmp_path, overlay=overlay, actions=actions, retries=0) as (reach, system):
+            system.default = BROKEN
+            read = await refusal(reach.invoke("crm.contact.read", CONTACT))
+            write = await refusal(reach.invoke("crm.ticket.create", {"title": "Refund"}))
+    assert (read.code, read.alternatives) == ("upstream_failed", ["ops.note"])
+    assert (write.code, write.alternatives, "ops.note" in write.message) == ("outcome_unknown", [], False)
+
+
 @pytest.mark.parametrize(
     ("action", "problem"), [({"alternatives": "crm.contact.raed"}, "Did you mean"), ({"cache_ms": 5}, "only a read")]
 )

@@ -1,4 +1,4 @@
-"""An operation that is not chat gets the same routing, retries, fallbacks and breakers."""
+"""An operation that is not chat gets the same routing, retries, fallbacks, breakers, budgets and records."""
 
 import json
 from contextlib import aclosing, asynccontextmanager
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import aiohttp
 
-from seamreach import Finish, Usage
+from seamreach import Finish, Gateway, Usage
 from seamreach.core.config import parse
 from seamreach.core.secrets import Secrets
 from seamreach.llm.failures import classify
@@ -15,6 +15,7 @@ from seamreach.llm.models import Models, ModelServices
 from seamreach.llm.operation import Operation
 from seamreach.llm.progress import Progress
 from seamreach.llm.settings import SeamSettings
+from seamreach.runtime.metering.call import ModelCall
 from tests.support.wire import Wire, whole
 
 VECTOR = whole(json.dumps({"vector": [0.5, 0.25], "tokens": 7}).encode())
@@ -94,3 +95,23 @@ async def test_it_falls_back_and_the_breaker_spares_a_dead_model():
     assert {finish.model for finish in finishes} == {"b/e"}
     assert [finish.attempts for finish in finishes] == [4, 4, 4, 2, 2, 1]
     assert finishes[-1].notices == ["a/e was skipped: its recent calls failed"]
+
+
+async def test_it_is_held_to_the_agents_grants_and_budgets_and_leaves_a_record(tmp_path):
+    async with Wire(VECTOR) as wire:
+        config = {
+            "providers": {"a": {"base_url": wire.url, "dialect": {"price": {"input": 100_000, "output": 0}}}},
+            "agents": {"indexer": {"models": ["a/e"], "budgets": [{"models": "*", "usd": 1, "per": "day"}]}},
+        }
+        async with Gateway(config, data=tmp_path) as gateway:
+            snapshot, records = gateway.snapshot, []
+            for model in ("a/other", "a/e", "a/e"):
+                call = ModelCall(snapshot.models, Embedding(), EmbeddingRequest("hello", model), via="local")
+                async for _ in snapshot.model_pipeline.run(snapshot.directory.agent("indexer"), call):
+                    pass
+                records += await gateway.records(call.record.request_id)
+    assert [(record.outcome, record.model.cost_usd) for record in records] == [
+        ("denied", None),
+        ("ok", 0.7),
+        ("budget", None),
+    ]

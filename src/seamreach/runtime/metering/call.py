@@ -140,7 +140,9 @@ class ModelCall(GovernedCall, Generic[RequestT, OutputT]):
         return self.models.router.run(self.operation, self.request, self.progress)
 
     def reported_usage(self) -> Usage | None:
-        return self.progress.usage
+        """What the providers have reported. Counts that came without a cost get that of the model's price."""
+        usage = self.progress.usage
+        return self._priced(usage, self.progress.model) if usage and usage.cost_usd is None else usage
 
     def output_tokens(self, withheld: Sequence[object] | None = None) -> int:
         """An estimate of the output that the caller has got, or else of an attempt's `withheld` output."""
