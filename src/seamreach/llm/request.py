@@ -1,12 +1,13 @@
 """What a caller asks of a chat model, and an estimate of its size in tokens."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import msgspec
 
 from seamreach.core import exact_json
 from seamreach.llm.messages import ContentBlock, Document, Image, Message, Opaque, Text, Thinking, ToolCall
+from seamreach.llm.original import Original
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 TOOL_MODES = ("auto", "none", "required")
@@ -101,7 +102,7 @@ class Tool(msgspec.Struct):
     parameters: dict[str, Any] = msgspec.field(default_factory=lambda: {"type": "object", "properties": {}})
 
 
-class ChatRequest(msgspec.Struct, omit_defaults=True):
+class ChatRequest(msgspec.Struct, omit_defaults=True, dict=True):
     """One chat call: the conversation, the model to ask, and how it should answer.
 
     Nothing that handles a request changes it. Make a changed copy with `replace`.
@@ -135,6 +136,8 @@ class ChatRequest(msgspec.Struct, omit_defaults=True):
     """The time allowed for the whole request: every attempt, wait and delta."""
     native: Native | None = None
     """Set by the gateway: what its client wrote that only a provider of the same protocol can take."""
+    original = cast("Original | None", None)
+    """Set by the gateway: what its client sent. It is no field, so it is never written, read or shown."""
 
     def __post_init__(self) -> None:
         if isinstance(self.stop, str):
@@ -149,8 +152,12 @@ class ChatRequest(msgspec.Struct, omit_defaults=True):
             if not isinstance(value := getattr(self, name), str) and value is not None:
                 raise TypeError(f"{name} takes text, not a {type(value).__name__}.{fix}")
 
-    def replace(self, **changes: object) -> "ChatRequest":
-        return msgspec.structs.replace(self, **changes)
+    def replace(self, **changes: Any) -> "ChatRequest":
+        original = changes.pop("original", self.original)
+        changed = msgspec.structs.replace(self, **changes)
+        if original is not None:
+            changed.original = original
+        return changed
 
     def __rich_repr__(self) -> list[tuple[str, object]]:
         shown = msgspec.structs.asdict(self) | {"api_key": self.api_key and "[redacted]"}
