@@ -53,7 +53,7 @@ class HttpClient:
         connection = dialer.pool.take(destination) or await dialer.connect(destination, connect_timeout_s)
         try:
             head = request_head(method, target, destination.headers, headers, body)
-            response = connection.request(method, url, head + body if body else head)
+            response = connection.request(method, url, head, body or b"")
         except BaseException:
             connection.close()
             raise

@@ -9,7 +9,7 @@ from typing import cast
 from yarl import URL
 
 from seamreach.core.net.http1 import ResponseParser, has_no_length
-from seamreach.core.net.tls import TlsSession
+from seamreach.core.net.tls import CHUNK_BYTES, TlsSession
 from seamreach.core.net.transport import NetworkError, Response
 
 MAX_UNREAD_BYTES = 256 * 1024
@@ -22,7 +22,7 @@ class Pool:
     def __init__(self, keepalive_s: float) -> None:
         self.loop = asyncio.get_running_loop()
         self.connections: set[Connection] = set()
-        self.buffer = memoryview(bytearray(64 * 1024))
+        self.buffer = memoryview(bytearray(CHUNK_BYTES))
         """Every socket is read into this, in turn. asyncio would allocate 256 KiB for each read."""
         self.is_closed = False
         self._keepalive_s = keepalive_s
@@ -90,12 +90,14 @@ class Connection(asyncio.BufferedProtocol):
         if session.has_ended or not session.is_ready:
             raise session.error or ssl.SSLEOFError()
 
-    def request(self, method: str, url: URL, data: bytes) -> "StreamedResponse":
+    def request(self, method: str, url: URL, head: bytes, body: bytes = b"") -> "StreamedResponse":
         """Writes a request. From here on, the server may have seen it."""
         response = self._response = StreamedResponse(url, self, self._pool.loop)
         self._parser.expect(response, method)
         try:
-            self._writer()(data)
+            # Joining saves a system call, which costs less than copying a large body.
+            for data in (head + body,) if len(body) < CHUNK_BYTES else (head, body):
+                self._writer()(data)
         except ssl.SSLError:  # the server is in the middle of a new handshake
             self.close()
         return response
@@ -144,7 +146,11 @@ class Connection(asyncio.BufferedProtocol):
         self.close()
 
     def _writer(self) -> Callable[[bytes], object]:
-        return self._sessions[-1].send if self._sessions else self.transport.write
+        return self._sessions[-1].send if self._sessions else self._write
+
+    def _write(self, data: bytes) -> None:
+        if not self.transport.is_closing():  # an earlier write may have failed
+            self.transport.write(data)
 
     def _receive(self, data: bytes | memoryview) -> None:
         response, parser = self._response, self._parser

@@ -4,6 +4,9 @@ import ssl
 from collections.abc import Callable
 from pathlib import Path
 
+CHUNK_BYTES = 64 * 1024
+"""The most that is read or encrypted at once. A larger block would be new memory from the system each time."""
+
 _RECORD_BYTES = 16 * 1024
 
 
@@ -47,11 +50,10 @@ class TlsSession:
         self._write = write
 
     def send(self, data: bytes) -> None:
-        view, records = memoryview(data), []
-        while view:  # a record at a time, as the buffer would keep the size of the largest request
-            view = view[self._tls.write(view[:_RECORD_BYTES]) :]
-            records.append(self._outgoing.read())
-        self._write(b"".join(records))
+        view = memoryview(data)
+        while view:
+            view = view[self._tls.write(view[:CHUNK_BYTES]) :]
+            self._write(self._outgoing.read())
 
     def decrypt(self, data: bytes | memoryview) -> bytes:
         """Returns all the text that `data` completes, even if the session ends after it."""
