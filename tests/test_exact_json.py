@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from seamreach.core import exact_json
-from seamreach.core.schema.validation import Validator
+from seamreach.core.json_schema import Validator
 
 
 def test_any_number_keeps_its_value():

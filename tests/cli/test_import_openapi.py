@@ -13,7 +13,7 @@ from seamreach import Reach
 from seamreach.cli.importing import openapi_config
 from seamreach.cli.importing.openapi_document import Document
 from seamreach.core.errors import SeamreachError
-from seamreach.core.schema.validation import Validator
+from seamreach.core.json_schema import Validator
 from tests.support.cli import seamreach
 from tests.support.downstream import downstream, until
 from tests.support.gateway import refusal

@@ -8,7 +8,7 @@ import pytest
 from seamreach import Reach
 from seamreach.governance.audit import AuditLog, Record
 from seamreach.governance.audit.log import MAX_FOUND
-from seamreach.governance.audit.search import Query, search
+from seamreach.governance.audit.search import RecordQuery, search
 from seamreach.reach.envelope import MAX_BYTES
 from tests.support.cli import seamreach
 from tests.support.downstream import downstream
@@ -39,11 +39,11 @@ async def test_a_flood_under_its_ids_does_not_push_a_write_out(make_store, agent
         log.add(Record(request_id="pay-1", trace_id="t-1", via="http", **facts), str)
     await log.aclose()
 
-    page = await search(store, Query(request_id="pay-1", each_caller=True))
+    page = await search(store, RecordQuery(request_id="pay-1", each_caller=True))
     for records in (await log.by_request("pay-1"), await log.by_trace("t-1"), page.records):
         assert [record.message for record in records if record.message] == ["the write"]
         assert len(records) <= MAX_FOUND
-    assert page.next == (await search(store, Query(request_id="pay-1"))).next
+    assert page.next == (await search(store, RecordQuery(request_id="pay-1"))).next
 
 
 async def test_a_keyless_request_under_a_traces_id_does_not_hide_the_trace(served, tmp_path):

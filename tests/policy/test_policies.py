@@ -9,7 +9,7 @@ from seamreach import Reach, ReachError
 from seamreach.core.config import parse
 from seamreach.core.errors import ConfigError
 from seamreach.core.exact_json import ExactFloat
-from seamreach.governance.access.policies import PolicySettings
+from seamreach.governance.access.settings import PolicySettings
 from seamreach.reach.connector import BaseConnector
 from seamreach.reach.policy.rules import AllowedValues, Hours
 from tests.support.cli import seamreach

@@ -4,8 +4,16 @@ import msgspec
 import pydantic
 import pytest
 
-from seamreach.core.schema.python_types import decode_as, encode, schema_of
-from seamreach.core.schema.validation import MAX_PROBLEM_LENGTH, MAX_PROBLEMS, SchemaError, Validator, closed
+from seamreach.core.json_schema import (
+    MAX_PROBLEM_LENGTH,
+    MAX_PROBLEMS,
+    SchemaError,
+    Validator,
+    closed,
+    decode_as,
+    encode,
+    schema_of,
+)
 
 
 class Contact(pydantic.BaseModel):

@@ -146,7 +146,7 @@ async def test_only_the_modern_revision_cancels_a_change_by_hanging_up(system, t
 async def test_an_unknown_tool_and_the_gateways_own_fault_are_protocol_errors(served, monkeypatch):
     error = (await post(served, rpc("tools/call", name="crm_contact_reed")))[1]["error"]
     assert (error["code"], "Did you mean crm_contact_read" in error["message"]) == (-32602, True)
-    monkeypatch.setattr("seamreach.core.schema.validation.Validator.problems", lambda *_: 1 / 0)
+    monkeypatch.setattr("seamreach.core.json_schema.Validator.problems", lambda *_: 1 / 0)
     headers = {"mcp_protocol_version": MODERN, "mcp_method": "tools/call", "mcp_name": "crm_ticket_create"}
     status, answer = await post(served, modern("tools/call", name="crm_ticket_create"), **headers)
     assert (status, answer["error"]["code"], "Nothing was sent" in answer["error"]["message"]) == (200, -32603, True)

@@ -1,6 +1,6 @@
 import json
 
-from seamreach.core.schema.validation import Validator
+from seamreach.core.json_schema import Validator
 from tests.support.gateway import running_gateway
 
 

@@ -45,7 +45,7 @@ def server(request, tmp_path_factory):
 
 @pytest.fixture
 def ask(tmp_path, monkeypatch):
-    monkeypatch.setattr("seamreach.core.config.hosts.LOCAL_HOSTS", ())
+    monkeypatch.setattr("seamreach.core.config.values.LOCAL_HOSTS", ())
 
     async def ask(url, sql="select 1", action="query"):
         async with Reach.local(config(url), agent="analyst", data=tmp_path) as reach:

@@ -239,7 +239,7 @@ async def test_retention_goes_on_after_a_file_that_it_cannot_remove(tmp_path, mo
 
 
 async def test_retention_keeps_recent_and_unknown_writes(crm, tmp_path, monkeypatch):
-    monkeypatch.setattr("seamreach.core.store.pruning.STEP_ROWS", 2)
+    monkeypatch.setattr("seamreach.core.store.statements.STEP_ROWS", 2)
     crm.script(RESET)
     async with running_gateway(crm_config(crm.url), tmp_path) as served:
         for number in range(6):

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any, NotRequired, TypedDict, get_ty
 import msgspec
 
 from seamreach.agent.tools import CallContext, bad_arguments, parse_arguments
+from seamreach.core import json_schema
 from seamreach.core.errors import SeamreachError
-from seamreach.core.schema import python_types
-from seamreach.core.schema.validation import SchemaError, Validator
+from seamreach.core.json_schema import SchemaError, Validator
 from seamreach.llm.dialect import PORTABLE_NAME
 from seamreach.llm.messages import ToolCall
 from seamreach.llm.request import Tool
@@ -84,18 +84,18 @@ class _Arguments:
 
     def __init__(self, parameters: list[inspect.Parameter], hints: dict[str, Any], notes: dict[str, str]) -> None:
         kinds = {each.name: _parameter_type(each, hints.get(each.name, Any)) for each in parameters}
-        needy = [name for name, kind in kinds.items() if python_types.needs_pydantic(kind)]
+        needy = [name for name, kind in kinds.items() if json_schema.needs_pydantic(kind)]
         self.pydantic_keys = {
             name: _key(name, kind)
             for name, kind in kinds.items()
-            if name in needy or (needy and not python_types.needs_msgspec(kind))
+            if name in needy or (needy and not json_schema.needs_msgspec(kind))
         }
         """For each parameter that pydantic reads, the name under which the model passes it."""
         groups = [_msgspec_group([each for each in parameters if each.name not in self.pydantic_keys], kinds)]
         if needy:
             groups.append(_pydantic_group([each for each in parameters if each.name in self.pydantic_keys], kinds))
-        schemas = [python_types.schema_of(group, prefix="m0_") for group in groups]
-        self._decoders = [python_types.decoder(group) for group in groups]
+        schemas = [json_schema.schema_of(group, prefix="m0_") for group in groups]
+        self._decoders = [json_schema.decoder(group) for group in groups]
 
         keys = [self.pydantic_keys.get(name, name) for name in kinds]
         if len(set(keys)) < len(keys):
@@ -116,7 +116,7 @@ class _Arguments:
         }
         if definitions := {name: part for each in schemas for name, part in each.get("$defs", {}).items()}:
             schema["$defs"] = definitions
-        self.schema: dict[str, Any] = python_types.rewrite_schema(schema, _widen_decimal)
+        self.schema: dict[str, Any] = json_schema.rewrite_schema(schema, _widen_decimal)
         self._validator = Validator(self.schema)
 
     def read(self, call: ToolCall) -> dict[str, object]:
@@ -146,7 +146,7 @@ def _is_field(value: object) -> bool:
 
 
 def _fields(kind: Any) -> list["FieldInfo"]:
-    return [each for each in python_types.metadata_of(kind) if _is_field(each)]
+    return [each for each in json_schema.metadata_of(kind) if _is_field(each)]
 
 
 def _parameter_type(parameter: inspect.Parameter, hint: Any) -> Any:
@@ -157,7 +157,7 @@ def _parameter_type(parameter: inspect.Parameter, hint: Any) -> Any:
     # pydantic takes a field's alias and default only in a class.
     holder = make_dataclass("Parameter", [("value", kind)], kw_only=True)
     try:
-        python_types.schema_of(holder)
+        json_schema.schema_of(holder)
     except SchemaError as error:
         raise SchemaError(
             f"for its parameter `{parameter.name}`, {error}\nUse plain types, dataclasses or pydantic models, "

@@ -8,7 +8,7 @@ from seamreach.agent.conversation import Conversation
 from seamreach.agent.entries import Entry, Header
 from seamreach.agent.sessions import VERSION, SessionStore, damaged, refuse_newer
 from seamreach.core import exact_json
-from seamreach.core.schema.python_types import replace_surrogates
+from seamreach.core.json_schema import replace_surrogates
 
 
 class Journal:

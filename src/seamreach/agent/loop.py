@@ -18,7 +18,7 @@ from seamreach.agent.sessions import FileSessions, SessionStore
 from seamreach.agent.steps import Steps
 from seamreach.agent.tools import Toolbox
 from seamreach.core.errors import SeamreachError, suggest
-from seamreach.core.schema.python_types import replace_surrogates
+from seamreach.core.json_schema import replace_surrogates
 from seamreach.core.traces import current_traceparent
 from seamreach.llm.chunks import Usage
 from seamreach.llm.messages import ContentBlock, Message

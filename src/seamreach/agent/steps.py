@@ -17,7 +17,7 @@ from seamreach.agent.journal import Journal
 from seamreach.agent.run import Aborted, AbortSignal, why_unfinished
 from seamreach.agent.tools import CallContext, NeedsApproval, Toolbox, interrupted, not_run
 from seamreach.core.errors import SeamreachError
-from seamreach.core.schema.python_types import replace_surrogates
+from seamreach.core.json_schema import replace_surrogates
 from seamreach.llm.chunks import Failure, Finish, ModelError, Usage
 from seamreach.llm.messages import Message, ToolCall
 from seamreach.llm.request import ChatRequest

@@ -14,13 +14,13 @@ from seamreach.core.errors import SeamreachError, suggest
 
 if TYPE_CHECKING:
     from seamreach.governance.audit import Record
-    from seamreach.governance.audit.search import Found, Query
+    from seamreach.governance.audit.search import RecordPage, RecordQuery
 
 POLL_S = 0.5
 OVERLAP_S = 3.0
 """A record is stored a moment after its call ends, so each look goes back this far."""
 
-Search = Callable[["Query"], Awaitable["Found"]]
+Search = Callable[["RecordQuery"], Awaitable["RecordPage"]]
 
 
 def logs(
@@ -39,9 +39,9 @@ def logs(
 ) -> None:
     """Show the latest calls. With --json, each is a line of JSON."""
     from seamreach.cli.terminal import run
-    from seamreach.governance.audit.search import Query
+    from seamreach.governance.audit.search import RecordQuery
 
-    query = checked(Query, agent=agent, action=action, outcome=outcome)
+    query = checked(RecordQuery, agent=agent, action=action, outcome=outcome)
     run(_connect(partial(_show, query=query, lines=lines, follow=follow, as_json=json), url, key, config, data))
 
 
@@ -52,17 +52,17 @@ async def _connect(
     config: list[Path] | None,
     data: Path | None,
 ) -> None:
-    from seamreach.governance.audit.search import Found, search
+    from seamreach.governance.audit.search import RecordPage, search
 
     if is_remote(url, key):
         async with remote_gateway(url, key) as gateway:
-            await show(lambda query: gateway.request(f"/admin/calls?{query_string(query)}", Found))
+            await show(lambda query: gateway.request(f"/admin/calls?{query_string(query)}", RecordPage))
     else:
         async with local_store(config, data) as store:
             await show(partial(search, store))
 
 
-async def _show(search: Search, *, query: "Query", lines: int, follow: bool, as_json: bool) -> None:
+async def _show(search: Search, *, query: "RecordQuery", lines: int, follow: bool, as_json: bool) -> None:
     from seamreach.cli.terminal import err
 
     records, now = await _latest(search, query, most=lines)
@@ -88,7 +88,9 @@ def _refuse_misspelt(outcome: str | None) -> None:
         raise SeamreachError(f'--outcome: no call ends in "{outcome}". {suggest(outcome, known)}')
 
 
-async def _arrivals(search: Search, query: "Query", *, known: list["Record"], now: float) -> AsyncIterator["Record"]:
+async def _arrivals(
+    search: Search, query: "RecordQuery", *, known: list["Record"], now: float
+) -> AsyncIterator["Record"]:
     """Without end, each record that the look before did not find."""
     import asyncio
 
@@ -102,7 +104,7 @@ async def _arrivals(search: Search, query: "Query", *, known: list["Record"], no
 
 
 async def _latest(
-    search: Search, query: "Query", *, most: int = 100_000, after: float | None = None
+    search: Search, query: "RecordQuery", *, most: int = 100_000, after: float | None = None
 ) -> tuple[list["Record"], float]:
     from msgspec.structs import replace
 

@@ -111,7 +111,7 @@ def settle(
 
 def _decide(identifier: str, verdict: "Verdict", note: str | None, options: _Options) -> None:
     from seamreach.cli.terminal import print_json, run, say
-    from seamreach.governance.access.operators import Operator
+    from seamreach.governance.access.callers import Operator
     from seamreach.reach.writes.inbox import MAX_NOTE, Ruling
     from seamreach.runtime.operations.changes import Author
 

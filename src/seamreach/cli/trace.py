@@ -60,7 +60,7 @@ def print_trace(records: Sequence["Record"]) -> None:
 
 
 def colour_of(record: "Record") -> str:
-    from seamreach.governance.audit.outcomes import blame
+    from seamreach.governance.audit.records import blame
 
     return "cyan" if record.operator else {"ok": "green", "failed": "red"}.get(blame(record.outcome), "yellow")
 

@@ -1,11 +1,21 @@
-"""W3C trace context. Wherever a trace id is taken, a whole `traceparent` may stand in its place."""
+"""Ids and W3C trace context. Wherever a trace id is taken, a whole `traceparent` may stand in its place."""
 
+import os
+import random
 import re
 import sys
 from hashlib import sha256
 
+_random = random.Random()  # of its own, so that no other code can seed it
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_random.seed)
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}")
 _STANDARD_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
+
+
+def random_hex(size: int) -> str:
+    """Of `size` bytes."""
+    return _random.getrandbits(size * 8).to_bytes(size).hex()
 
 
 def valid_traceparent(text: object) -> str | None:

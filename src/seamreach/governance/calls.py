@@ -35,7 +35,7 @@ class SharedLimits(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Operation:
+class GovernedOperation:
     """What a caller asks for, in the terms of its grants, budgets and limits."""
 
     kind: Literal["action", "model"]
@@ -149,7 +149,7 @@ class GovernedRoute(ABC):
     """What is known before any call arrives: who calls, and what."""
 
     caller: Caller
-    operation: Operation
+    operation: GovernedOperation
     governance: Governance
 
     @abstractmethod

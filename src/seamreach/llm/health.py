@@ -4,8 +4,8 @@ from collections import OrderedDict
 from collections.abc import Callable
 from time import monotonic
 
-from seamreach.governance.limits.breaker import Breaker, Ticket
-from seamreach.governance.limits.retry_budget import RetryBudget
+from seamreach.governance.limits.breaker import Breaker, Permit
+from seamreach.governance.limits.retries import RetryBudget
 from seamreach.governance.limits.settings import BreakerSettings
 from seamreach.llm.chunks import Failure
 from seamreach.llm.operation import Candidate, RequestT
@@ -30,7 +30,7 @@ class TargetHealth:
     def is_down(self) -> bool:
         return bool(self.breaker.wait_s) or monotonic() < self.resting_until
 
-    def report(self, ticket: Ticket | None, failure: Failure | None) -> None:
+    def report(self, ticket: Permit | None, failure: Failure | None) -> None:
         """Takes a request's last outcome on this target. Single attempts are not counted."""
         if failure is None:
             self.resting_until = 0.0
@@ -45,7 +45,7 @@ class TargetHealth:
         if ticket is not None:
             self.breaker.report(ticket, succeeded)
 
-    def abstain(self, ticket: Ticket | None) -> None:
+    def abstain(self, ticket: Permit | None) -> None:
         """Hands back the ticket of a cancelled request, which says nothing about the target."""
         if ticket is not None:
             self.breaker.report(ticket, None)

@@ -8,8 +8,7 @@ from typing import Any
 import msgspec
 
 from seamreach.core import exact_json
-from seamreach.core.schema.python_types import decode_as, rewrite_schema, schema_of
-from seamreach.core.schema.validation import Validator
+from seamreach.core.json_schema import Validator, decode_as, rewrite_schema, schema_of
 
 _WRAPPER = "value"
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)

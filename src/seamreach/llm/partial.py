@@ -16,7 +16,7 @@ import msgspec
 
 from seamreach.core import exact_json
 from seamreach.core.errors import suggest
-from seamreach.core.schema.validation import SchemaError, Validator
+from seamreach.core.json_schema import SchemaError, Validator
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart
 from seamreach.llm.request import Tool
 

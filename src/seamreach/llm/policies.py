@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic
 
-from seamreach.governance.limits.backoff import backoff_s
+from seamreach.governance.limits.retries import backoff_s
 from seamreach.llm.chunks import FailedAttempt, Failure
 from seamreach.llm.operation import Candidate, RequestT
 from seamreach.llm.settings import RecoverySettings

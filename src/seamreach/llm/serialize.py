@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 def to_json(value: object) -> str:
     """JSON text for a message, a chunk, a request, or a list of them. Replay state is kept."""
-    from seamreach.core.schema.python_types import encode  # slow to import, and a plain call never needs it
+    from seamreach.core.json_schema import encode  # slow to import, and a plain call never needs it
 
     return encode(value).decode()
 
@@ -22,7 +22,7 @@ def from_json(text: str | bytes, kind: type[T]) -> T: ...
 def from_json(text: str | bytes, kind: Any) -> Any: ...
 def from_json(text: str | bytes, kind: Any) -> Any:
     """Reads back what `to_json` wrote: `from_json(text, Message)`, or `list[Message]`, or `StreamChunk`."""
-    from seamreach.core.schema.python_types import decode_as
+    from seamreach.core.json_schema import decode_as
 
     try:
         return decode_as(text, kind)

@@ -15,13 +15,13 @@ import msgspec
 from yarl import URL
 
 from seamreach.core.errors import ConfigError
-from seamreach.core.ids import random_hex
 from seamreach.core.net import NetworkError, base_url, retry_after_ms
 from seamreach.core.secrets import Secret, SecretError, Secrets
 from seamreach.core.store import StoreError, Transaction
 from seamreach.core.store.statements import one
+from seamreach.core.traces import random_hex
 from seamreach.governance.audit import redact_json
-from seamreach.governance.limits.backoff import backoff_s
+from seamreach.governance.limits.retries import backoff_s
 from seamreach.reach.resources import Resources
 from seamreach.reach.writes.settings import NotifySettings
 

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from seamreach.core.config import parse
 from seamreach.core.errors import ConfigError, suggest
-from seamreach.core.schema.validation import SchemaError, Validator, closed
+from seamreach.core.json_schema import SchemaError, Validator, closed
 from seamreach.core.secrets import SecretError
 from seamreach.core.secrets.logs import logging_about
 from seamreach.governance.access.callers import Caller

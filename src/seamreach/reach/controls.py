@@ -2,7 +2,7 @@
 
 import msgspec
 
-from seamreach.core.store.polled_board import PolledBoard
+from seamreach.core.store.cluster_state import PolledClusterState
 from seamreach.governance.budgets import Budgets
 from seamreach.governance.calls import Governance
 from seamreach.reach.announcer import Announcer
@@ -17,8 +17,8 @@ class Controls:
         self.suspended = resources.shared(governance_of).suspended
         self._systems = resources.shared(Systems)
         # Never on etcd, which a node must be able to start without.
-        self._owns_board = not isinstance(resources.board, PolledBoard)
-        self._board = PolledBoard(resources.store) if self._owns_board else resources.board
+        self._owns_board = not isinstance(resources.board, PolledClusterState)
+        self._board = PolledClusterState(resources.store) if self._owns_board else resources.board
 
     async def load(self) -> None:
         self._board.follow(SUSPENDED, self._hear_suspension)

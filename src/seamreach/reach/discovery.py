@@ -5,7 +5,7 @@ import logging
 from contextlib import suppress
 
 from seamreach.core.secrets.logs import logging_about
-from seamreach.governance.limits.backoff import backoff_s
+from seamreach.governance.limits.retries import backoff_s
 from seamreach.reach.catalog import Catalog
 from seamreach.reach.connector import BaseConnector, called
 from seamreach.reach.resources import Resources

@@ -12,7 +12,7 @@ import msgspec
 
 from seamreach.governance import stages as shared
 from seamreach.governance.access.callers import Caller
-from seamreach.governance.calls import Operation, SharedLimits, redaction
+from seamreach.governance.calls import GovernedOperation, SharedLimits, redaction
 from seamreach.reach.call import Call, Handler, Route, Stage
 from seamreach.reach.catalog import Action, Catalog
 from seamreach.reach.controls import governance_of
@@ -102,7 +102,7 @@ class Pipeline:
     def _route(self, caller: Caller, action: Action) -> Route:
         connector, names = action.connector, (action.name,)
         system = self._resources.shared(Systems).of(connector)
-        operation = Operation(
+        operation = GovernedOperation(
             kind="action",
             names=names,
             budget_names=names,

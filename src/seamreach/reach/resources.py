@@ -10,7 +10,7 @@ from seamreach.core.errors import KeyPath
 from seamreach.core.net import HttpClient
 from seamreach.core.secrets import Secrets
 from seamreach.core.store import Store
-from seamreach.core.store.board import Board
+from seamreach.core.store.cluster_state import ClusterState
 from seamreach.governance.audit import AuditLog
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ class Resources:
     """The folder for what the gateway writes."""
     secrets: Secrets
     store: Store
-    board: Board
+    board: ClusterState
     audit: AuditLog
     http: HttpClient = field(default_factory=lambda: HttpClient(keepalive_s=4.0))  # many servers close at 5 s
     write_http: HttpClient = field(default_factory=lambda: HttpClient(keepalive_s=WRITE_KEEPALIVE_S))

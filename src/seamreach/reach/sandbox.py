@@ -11,7 +11,7 @@ from seamreach.core import exact_json
 from seamreach.core.secrets import Secrets
 from seamreach.core.secrets.logs import scrubbing_logs
 from seamreach.core.secrets.settings import VaultSettings
-from seamreach.core.store.polled_board import PolledBoard
+from seamreach.core.store.cluster_state import PolledClusterState
 from seamreach.core.store.sqlite import SqliteStore
 from seamreach.governance.access.callers import Caller, build_caller
 from seamreach.governance.access.settings import DEFAULT_TENANT, AgentSettings
@@ -66,7 +66,12 @@ async def sandbox(
         data = Path(stack.enter_context(TemporaryDirectory(prefix="seamreach-")))
         secrets, store = Secrets(folder, vault=vault), SqliteStore(data)
         resources = Resources(
-            folder=folder, data=data, secrets=secrets, store=store, board=PolledBoard(store), audit=AuditLog(store)
+            folder=folder,
+            data=data,
+            secrets=secrets,
+            store=store,
+            board=PolledClusterState(store),
+            audit=AuditLog(store),
         )
         stack.enter_context(scrubbing_logs(secrets.redactor))
         stack.callback(secrets.close)

@@ -5,8 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta, field
 
 from seamreach.core.config import Section
-from seamreach.governance.access.policies import SensitiveSettings
-from seamreach.governance.access.settings import Effect
+from seamreach.governance.access.settings import Effect, SensitiveSettings
 from seamreach.governance.limits.settings import BreakerSettings, Dollars, Positive, RateSettings, Share
 from seamreach.reach.identities.settings import IdentitySettings
 from seamreach.reach.writes.settings import NotifySettings, RetentionSettings

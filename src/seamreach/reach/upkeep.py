@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from seamreach.connectors.service import history
 from seamreach.core.store import StoreError
-from seamreach.core.store.pruning import prune
+from seamreach.core.store.statements import prune
 from seamreach.governance.audit.activity import DAY, forget
 from seamreach.reach.announcer import Announcer
 from seamreach.reach.exports.files import Exports

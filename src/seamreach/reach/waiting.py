@@ -6,7 +6,7 @@ from time import monotonic
 from typing import Any
 from weakref import WeakValueDictionary
 
-from seamreach.governance.limits.backoff import backoff_s
+from seamreach.governance.limits.retries import backoff_s
 from seamreach.reach.errors import ReachError
 
 QUEUED = frozenset({"budget_exhausted", "rate_limited", "degraded", "overloaded"})

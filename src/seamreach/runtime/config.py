@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from seamreach.core.config import ConfigSource, Document, load, parse_parts
+from seamreach.core.config import ConfigDocument, ConfigSource, load, parse_parts
 from seamreach.governance.access.settings import AccessSettings
 from seamreach.llm.settings import SeamSettings
 from seamreach.reach.settings import ReachSettings
@@ -11,7 +11,7 @@ from seamreach.runtime.settings import RuntimeSettings
 
 @dataclass(frozen=True)
 class Config:
-    document: Document
+    document: ConfigDocument
     seam: SeamSettings
     access: AccessSettings
     reach: ReachSettings

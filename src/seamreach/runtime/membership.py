@@ -5,7 +5,7 @@ import os
 import socket
 from secrets import token_hex
 
-from seamreach.governance.limits.sharing import SharedBreakers
+from seamreach.governance.limits.breaker import SharedBreakers
 from seamreach.llm.health import Health
 from seamreach.reach.health.systems import Systems
 from seamreach.reach.resources import Resources

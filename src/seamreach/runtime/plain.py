@@ -5,7 +5,7 @@ from contextlib import aclosing
 from seamreach.core.config import ConfigSource
 from seamreach.core.errors import ConfigError
 from seamreach.core.secrets import Secrets
-from seamreach.core.secrets.flight import Flight
+from seamreach.core.single_flight import SingleFlight
 from seamreach.llm.models import Models, ModelServices
 from seamreach.llm.progress import Progress
 from seamreach.llm.request import ChatRequest
@@ -24,7 +24,7 @@ class PlainModels:
         self._secrets = Secrets(first.document.folder, vault=first.access.vault)
         self._models = self._build(first)
         self._is_edited = False
-        self._following = Flight(self._follow_edit)
+        self._following = SingleFlight(self._follow_edit)
         model_services.health.apply(first.seam.recovery.breaker)
 
     def stream(self, request: ChatRequest) -> Stream:

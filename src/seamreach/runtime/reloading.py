@@ -8,7 +8,7 @@ from pathlib import Path
 
 from seamreach.core.config import ConfigSource
 from seamreach.core.config.document import layers_of
-from seamreach.core.config.watch import Watch
+from seamreach.core.config.watch import FileWatch
 from seamreach.core.errors import ConfigError, SeamreachError
 from seamreach.core.secrets import Secrets
 from seamreach.llm.models import Models
@@ -24,7 +24,7 @@ class Source:
         self._layers = layers_of(source)
         self._folder = Path.cwd()
         self.files = [Path(layer).expanduser() for layer in self._layers if not isinstance(layer, Mapping)]
-        self.watch = Watch(self.files)
+        self.watch = FileWatch(self.files)
         self.version = 1
         self.applied_at = datetime.now(UTC)
         self.rejection: str | None = None

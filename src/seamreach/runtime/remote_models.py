@@ -10,8 +10,8 @@ import msgspec
 from yarl import URL
 
 from seamreach.core.errors import SeamreachError
+from seamreach.core.json_schema import encode
 from seamreach.core.net import NetworkError, Response, Transport, base_url, is_header_value, read_at_most
-from seamreach.core.schema.python_types import encode
 from seamreach.llm.adapter import Watchdog
 from seamreach.llm.chunks import Batch, Failure, Finish, ModelError, Usage
 from seamreach.llm.interceptors import Interceptor, chained

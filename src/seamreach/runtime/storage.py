@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from seamreach.core.secrets import Secrets
-from seamreach.core.store.board import Board
-from seamreach.core.store.interface import Store
+from seamreach.core.store import Store
+from seamreach.core.store.cluster_state import ClusterState
 from seamreach.core.store.settings import ClusterSettings, EtcdSettings
 
 
@@ -20,13 +20,13 @@ def make_store(cluster: ClusterSettings | None, secrets: Secrets, data: Path) ->
     return PostgresStore(url.read, max_connections=cluster.max_connections)
 
 
-def make_board(cluster: ClusterSettings | None, store: Store, secrets: Secrets, folder: Path) -> Board:
+def make_board(cluster: ClusterSettings | None, store: Store, secrets: Secrets, folder: Path) -> ClusterState:
     if cluster is None or not cluster.etcd:
-        from seamreach.core.store.polled_board import PolledBoard
+        from seamreach.core.store.cluster_state import PolledClusterState
 
-        return PolledBoard(store)
-    from seamreach.core.store.etcd import EtcdBoard
+        return PolledClusterState(store)
+    from seamreach.core.store.etcd import EtcdClusterState
 
     etcd = cluster.etcd if isinstance(cluster.etcd, EtcdSettings) else EtcdSettings(cluster.etcd)
     password = secrets.resolve(etcd.password, ("cluster", "etcd", "password")).read if etcd.password else None
-    return EtcdBoard(etcd, folder, password)
+    return EtcdClusterState(etcd, folder, password)

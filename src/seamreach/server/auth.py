@@ -5,11 +5,10 @@ from urllib.parse import quote
 from starlette.types import Scope
 
 from seamreach.core.store import StoreError
-from seamreach.governance.access.callers import Caller
+from seamreach.governance.access.callers import Caller, CredentialError, Operator, UnverifiableError
 from seamreach.governance.access.directory import Directory
-from seamreach.governance.access.errors import CredentialError, UnverifiableError
-from seamreach.governance.access.operators import Level, Operator
-from seamreach.governance.access.signatures import Message
+from seamreach.governance.access.settings import Level
+from seamreach.governance.access.signatures import SignedRequest
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Snapshot
 from seamreach.server.asgi import CALLER, headers_of
@@ -63,7 +62,7 @@ def key_in(scope: Scope) -> bytes:
     return headers.get(b"x-api-key", b"").strip()
 
 
-def _message(scope: Scope) -> Message:
+def _message(scope: Scope) -> SignedRequest:
     headers: dict[str, str] = {}
     for raw_name, raw_value in scope["headers"]:
         name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
@@ -72,7 +71,7 @@ def _message(scope: Scope) -> Message:
     scheme = "https" if headers.get("x-forwarded-proto", scope["scheme"]) == "https" else "http"
     if not set("/?#@").isdisjoint(host := headers.get("host", "")):
         raise CredentialError("The Host header must hold only a host and a port.")
-    return Message(scope["method"], f"{scheme}://{host}{_target(scope)}", headers)
+    return SignedRequest(scope["method"], f"{scheme}://{host}{_target(scope)}", headers)
 
 
 def _target(scope: Scope) -> str:

@@ -8,7 +8,7 @@ from seamreach.connectors.service import history
 from seamreach.connectors.service.connector import ServiceConnector
 from seamreach.connectors.service.protocol import HEARTBEAT_PATH, MAX_HEARTBEAT_BYTES, Heartbeat, Receipt
 from seamreach.core import exact_json
-from seamreach.governance.access.errors import CredentialError, UnverifiableError
+from seamreach.governance.access.callers import CredentialError, UnverifiableError
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.asgi import json_response, read_body

@@ -7,7 +7,7 @@ import pydantic
 import pytest
 
 from seamreach import OutputError, Tool
-from seamreach.core.schema.validation import Validator
+from seamreach.core.json_schema import Validator
 from tests.llm.requests.routes import prepared
 from tests.llm.requests.wire import MODELS, check
 

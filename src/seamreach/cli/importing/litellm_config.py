@@ -5,8 +5,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from seamreach.core.config.yaml_file import read_yaml
-from seamreach.core.config.yaml_values import unquoted
+from seamreach.core.config.yaml_file import read_yaml, unquoted
 from seamreach.core.errors import SeamreachError
 from seamreach.core.secrets.redaction import MIN_LENGTH
 from seamreach.llm.presets import PRESETS

@@ -13,8 +13,8 @@ from seamreach.connectors.http.request import RequestPlan
 from seamreach.connectors.http.settings import METHODS, HttpActionSettings, HttpSettings
 from seamreach.core.config import Patterns, parse
 from seamreach.core.errors import ConfigError, SeamreachError
+from seamreach.core.json_schema import SchemaError, Validator
 from seamreach.core.net import base_url
-from seamreach.core.schema.validation import SchemaError, Validator
 from seamreach.reach.identities.settings import IdentitySettings
 from seamreach.reach.names import tool_name
 

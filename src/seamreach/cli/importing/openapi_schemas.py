@@ -7,8 +7,8 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from seamreach.cli.importing.openapi_document import Document, Json, as_list, as_map, free_name
-from seamreach.core.config.yaml_values import unquoted
-from seamreach.core.schema.validation import SchemaError, Validator
+from seamreach.core.config.yaml_file import unquoted
+from seamreach.core.json_schema import SchemaError, Validator
 
 DEFS = "#/$defs/"
 _ONE = ("items", "additionalProperties", "unevaluatedProperties", "not", "if", "then", "else", "contains",

@@ -35,7 +35,7 @@ def write_config(
 def _as_yaml(data: Mapping[str, Any]) -> str:
     import yaml
 
-    from seamreach.core.config.yaml_values import MISSPACED, NUMBER
+    from seamreach.core.config.yaml_file import MISSPACED, NUMBER
     from seamreach.core.exact_json import ExactFloat
 
     class Dumper(yaml.CSafeDumper):

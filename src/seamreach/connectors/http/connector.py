@@ -14,7 +14,7 @@ from seamreach.connectors.http.settings import HttpSettings, InstanceSettings
 from seamreach.core.errors import SeamreachError
 from seamreach.core.net import NetworkError, Response, base_url, read_at_most
 from seamreach.core.secrets import SecretError
-from seamreach.core.secrets.names import names_a_secret
+from seamreach.core.secrets.redaction import names_a_secret
 from seamreach.reach.connector import BaseConnector, Context, Declarations
 from seamreach.reach.errors import ReachError
 from seamreach.reach.health.reports import HealthReport

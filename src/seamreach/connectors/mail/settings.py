@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from seamreach.core.config.hosts import is_local
+from seamreach.core.config.values import is_local
 from seamreach.core.errors import ConfigError
 from seamreach.reach.settings import ActionSettings, ConnectorSettings, Positive
 

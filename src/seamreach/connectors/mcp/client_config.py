@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from seamreach.core.secrets import is_reference
-from seamreach.core.secrets.names import may_name_a_secret
+from seamreach.core.secrets.redaction import may_name_a_secret
 
 IDENTITY = "main"
 _PLACEHOLDER = re.compile(r"\$\{(?:(env|input):)?([\w.-]+)(?::-([^}]*))?\}")

@@ -13,7 +13,7 @@ from seamreach.connectors.mcp.stdio import Child
 from seamreach.core.errors import ConfigError, KeyPath
 from seamreach.core.net import base_url
 from seamreach.core.secrets import Secret, SecretError, is_reference
-from seamreach.core.secrets.names import names_a_secret
+from seamreach.core.secrets.redaction import names_a_secret
 from seamreach.reach.identities.identity import Identity
 from seamreach.reach.resources import Resources
 

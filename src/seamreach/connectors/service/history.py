@@ -9,7 +9,7 @@ import msgspec
 from seamreach.connectors.service.protocol import Registration
 from seamreach.core import exact_json
 from seamreach.core.store import Store, Transaction
-from seamreach.core.store.pruning import prune
+from seamreach.core.store.statements import prune
 
 Event = Literal["registered", "left", "expired"]
 

@@ -11,7 +11,7 @@ from yarl import URL
 
 from seamreach.connectors.logins import require_logins
 from seamreach.connectors.sql.driver import failed
-from seamreach.core.config.hosts import is_local
+from seamreach.core.config.values import is_local
 from seamreach.core.errors import ConfigError
 from seamreach.core.net.tls import client_tls
 from seamreach.core.secrets import SecretError

@@ -6,7 +6,7 @@ from msgspec import Meta, field
 
 from seamreach.core.config import Section
 from seamreach.core.errors import ConfigError
-from seamreach.governance.access.policies import SensitiveSettings
+from seamreach.governance.access.settings import SensitiveSettings
 from seamreach.reach.exports.formats import FormatName
 from seamreach.reach.settings import ActionSettings, ConnectorSettings, Positive
 

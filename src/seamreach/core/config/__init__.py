@@ -1,7 +1,7 @@
 """Reads config files, overlays them, and turns their sections into typed settings."""
 
-from seamreach.core.config.document import ConfigSource, Document, load
-from seamreach.core.config.patterns import Patterns
+from seamreach.core.config.document import ConfigDocument, ConfigSource, load
 from seamreach.core.config.sections import Section, parse, parse_parts
+from seamreach.core.config.values import Patterns
 
-__all__ = ["ConfigSource", "Document", "Patterns", "Section", "load", "parse", "parse_parts"]
+__all__ = ["ConfigDocument", "ConfigSource", "Patterns", "Section", "load", "parse", "parse_parts"]

@@ -20,7 +20,7 @@ ConfigSource = Layer | Sequence[Layer] | None
 
 
 @dataclass
-class Document:
+class ConfigDocument:
     data: dict[str, Any] = field(default_factory=dict)
     files: list["YamlFile"] = field(default_factory=list, repr=False)
 
@@ -61,9 +61,9 @@ def layers_of(source: ConfigSource) -> list[Layer]:
     return [source] if isinstance(source, Mapping | str | os.PathLike) else list(source or [])
 
 
-def load(source: ConfigSource) -> Document:
+def load(source: ConfigSource) -> ConfigDocument:
     """Reads a mapping, a file, or a list of either. Later ones win: maps merge, and lists replace."""
-    document = Document()
+    document = ConfigDocument()
     for layer in layers_of(source):
         if isinstance(layer, Mapping):
             document.data = overlay(document.data, layer)

@@ -21,7 +21,7 @@ REMOVAL_SETTLE_S = 3.0
 Stamp = tuple[int, int, int, int] | None
 
 
-class Watch:
+class FileWatch:
     """Make it before reading the files, so that no change falls between the two."""
 
     def __init__(self, files: Sequence[Path]) -> None:

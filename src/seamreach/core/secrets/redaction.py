@@ -39,6 +39,12 @@ _URL_SAFE = str.maketrans("+/", "-_")
 
 _Held = dict[Hashable, dict[str, set[str]]]
 """For each owner, its secrets, oldest first, with their forms."""
+_SECRET_NAME = re.compile(
+    r"key|token|secret|passw|pwd|auth|credential|cookie|dsn|(\b|_)(pat|pass)(\b|_)", re.IGNORECASE
+)
+_SETTING_NAME = re.compile(
+    r"(\b|_)(mode|type|method|enabled|required|ttl|timeout|limit|file|path|dir|name|author|max_tokens)$", re.IGNORECASE
+)
 
 
 class Redactor:
@@ -179,3 +185,12 @@ def _forms(value: str) -> set[str]:
         *in_base64,
         *(form.translate(_URL_SAFE) for form in in_base64),
     }
+
+
+def may_name_a_secret(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None
+
+
+def names_a_secret(name: str) -> bool:
+    """Not if it is only about one, as `AUTH_MODE` is: redacting an ordinary setting would garble results."""
+    return may_name_a_secret(name) and not _SETTING_NAME.search(name)

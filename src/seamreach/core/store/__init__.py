@@ -1,5 +1,55 @@
-"""What must outlast the process, behind one interface for every database."""
+"""The database for all that must outlast the process, behind one interface.
 
-from seamreach.core.store.interface import Alone, CommitInDoubt, Row, Statement, Store, StoreError, Transaction
+Write SQL that SQLite and PostgreSQL both take, with `$1`, `$2`… for values.
+"""
 
-__all__ = ["Alone", "CommitInDoubt", "Row", "Statement", "Store", "StoreError", "Transaction"]
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from seamreach.core.errors import SeamreachError
+
+T = TypeVar("T")
+
+ReadSecret = Callable[[], Awaitable[str]]
+"""Raises `SeamreachError` while the secret cannot be had."""
+Row = tuple[Any, ...]
+Statement = tuple[str, Sequence[Any]]
+Transaction = Generator[Statement, list[Row], T]
+"""Yields statements, is sent each one's rows, and returns a result. If it raises, its statements are undone.
+
+It does no I/O of its own, so one function serves every database. It may run on another thread.
+"""
+
+
+class SingleStatement(NamedTuple):
+    """A statement that is its transaction's only one. It is atomic by itself, which saves the store its framing."""
+
+    sql: str
+    values: Sequence[Any]
+
+
+class StoreError(SeamreachError):
+    """The store cannot be opened, read or written."""
+
+
+class CommitInDoubt(StoreError):
+    """The connection broke, and the transaction may have been committed all the same."""
+
+
+class Store(Protocol):
+    """A transaction returns once it is durable, and cancelling its caller does not undo it.
+
+    Others may run beside it, in any process: rely on unique indexes, row locks and compare-and-set.
+    """
+
+    spans_machines: bool
+    problem: str | None
+    """Why the store cannot be used, while that lasts."""
+
+    async def open(self) -> None: ...
+
+    async def fetch(self, sql: str, values: Sequence[Any] = ()) -> list[Row]: ...
+
+    async def transact(self, transaction: Transaction[T]) -> T: ...
+
+    async def aclose(self) -> None: ...

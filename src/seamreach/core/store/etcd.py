@@ -15,8 +15,8 @@ import msgspec
 from seamreach.core.errors import ConfigError, SeamreachError
 from seamreach.core.net import HttpClient, Response, base_url, read_at_most
 from seamreach.core.net.tls import client_tls
-from seamreach.core.store.board import Board, Entry
-from seamreach.core.store.interface import ReadSecret, StoreError
+from seamreach.core.store import ReadSecret, StoreError
+from seamreach.core.store.cluster_state import ClusterState, StateEntry
 from seamreach.core.store.settings import EtcdSettings
 
 ANSWER_S = 2.0
@@ -27,7 +27,7 @@ MAX_ANSWER_BYTES = 256 * 1024 * 1024
 _PATH = ("cluster", "etcd")
 
 
-class EtcdBoard(Board):
+class EtcdClusterState(ClusterState):
     """The state that a cluster's nodes share, kept in etcd. A failed request moves on to the next endpoint."""
 
     def __init__(self, settings: EtcdSettings, folder: Path, read_password: ReadSecret | None) -> None:
@@ -46,7 +46,7 @@ class EtcdBoard(Board):
         await super().aclose()
         await self._http.aclose()
 
-    async def _send(self, key: str, entry: Entry) -> None:
+    async def _send(self, key: str, entry: StateEntry) -> None:
         name = _encoded(self._prefix + key)
         if entry.value is None:
             await self._ask("kv/deleterange", {"key": name})

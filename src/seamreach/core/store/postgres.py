@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from seamreach.core.errors import SeamreachError, import_extra
-from seamreach.core.store.interface import Alone, CommitInDoubt, ReadSecret, Row, StoreError, Transaction
+from seamreach.core.store import CommitInDoubt, ReadSecret, Row, SingleStatement, StoreError, Transaction
 from seamreach.core.store.migrations import migrate
 from seamreach.core.store.postgres_tls import needs_verifying, verifying
 
@@ -135,7 +135,7 @@ async def _commit(connection: Any, transaction: Transaction[T]) -> T:
     framed = False
     try:
         statement = next(transaction)
-        if framed := not isinstance(statement, Alone):
+        if framed := not isinstance(statement, SingleStatement):
             await connection.execute("BEGIN")
         while True:
             sql, values = statement

@@ -5,7 +5,7 @@ import re
 import ssl
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from seamreach.core.config.hosts import is_local
+from seamreach.core.config.values import is_local
 from seamreach.core.net.tls import client_tls
 
 _PORT = re.compile(r":\d*\Z")

@@ -3,22 +3,26 @@
 import asyncio
 import re
 import sqlite3
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
-from seamreach.core.store.interface import Alone, Row, Statement, StoreError, Transaction
+from seamreach.core.store import Row, SingleStatement, Statement, StoreError, Transaction
 from seamreach.core.store.migrations import migrate
-from seamreach.core.store.worker import Outcome, Worker
 
 T = TypeVar("T")
 
 FILE_NAME = "seamreach.db"
 LOCK_WAIT_S = 10.0
 MAX_SAVEPOINTS = 32
+Job = TypeVar("Job")
+Outcome = tuple[Any, Exception | None]
+"""A job's result, or else its error."""
 
 
 class SqliteStore:
@@ -32,8 +36,8 @@ class SqliteStore:
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE_NAME
         self.problem: str | None = None
-        self._writer = Worker("seamreach-store-writer", self._commit)
-        self._reader = Worker("seamreach-store-reader", self._read)
+        self._writer = _BatchThread("seamreach-store-writer", self._commit)
+        self._reader = _BatchThread("seamreach-store-reader", self._read)
         self._connections: list[sqlite3.Connection] = []
 
     async def open(self) -> None:
@@ -70,7 +74,7 @@ class SqliteStore:
         await asyncio.wrap_future(self._writer.thread.submit(self._close))
         self._writer.thread.shutdown()
 
-    def _submit(self, worker: Worker[T], job: T) -> asyncio.Future[Any]:
+    def _submit(self, worker: "_BatchThread[T]", job: T) -> asyncio.Future[Any]:
         try:
             return worker.submit(job)
         except RuntimeError:
@@ -129,7 +133,7 @@ class SqliteStore:
         connection, framed = self._writing, False
         try:
             statement = next(transaction)
-            if not isinstance(statement, Alone):
+            if not isinstance(statement, SingleStatement):
                 connection.execute("SAVEPOINT member")
                 framed = True
             while True:
@@ -168,3 +172,43 @@ def _switch_to_wal(connection: sqlite3.Connection) -> None:
             time.sleep(0.01)
         else:
             return
+
+
+class _BatchThread(Generic[Job]):
+    """Any event loop may use it. A job runs even if its caller is cancelled."""
+
+    def __init__(self, name: str, run: Callable[[list[Job]], list[Outcome]]) -> None:
+        self.thread = ThreadPoolExecutor(1, name)
+        self._run = run
+        self._waiting: dict[asyncio.AbstractEventLoop, dict[asyncio.Future[Any], Job]] = {}
+        self._taking = threading.Lock()
+
+    def submit(self, job: Job) -> asyncio.Future[Any]:
+        """Raises `RuntimeError` once the thread has been shut down."""
+        loop = asyncio.get_running_loop()
+        outcome = loop.create_future()
+        with self._taking:
+            if loop not in self._waiting:
+                asyncio.wrap_future(self.thread.submit(self._work, loop)).add_done_callback(_deliver)
+                self._waiting[loop] = {}
+            self._waiting[loop][outcome] = job
+        return outcome
+
+    def _work(self, loop: asyncio.AbstractEventLoop) -> list[tuple[asyncio.Future[Any], Outcome]]:
+        with self._taking:
+            group = self._waiting.pop(loop)
+        try:
+            outcomes = self._run(list(group.values()))
+        except Exception as error:
+            outcomes = [(None, error)] * len(group)
+        return list(zip(group, outcomes, strict=True))
+
+
+def _deliver(done: asyncio.Future[list[tuple[asyncio.Future[Any], Outcome]]]) -> None:
+    for outcome, (result, error) in done.result():
+        if outcome.cancelled():
+            continue
+        if error is None:
+            outcome.set_result(result)
+        else:
+            outcome.set_exception(error)

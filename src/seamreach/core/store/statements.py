@@ -1,18 +1,21 @@
-"""Transactions that several tables need."""
+"""Store operations that several tables need: one statement, a bulk insert, and the removal of old rows."""
 
+import asyncio
+import time
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-from seamreach.core.store.interface import Alone, Row, Transaction
+from seamreach.core.store import Row, SingleStatement, Store, Transaction
 
 MAX_ROWS_PER_INSERT = 256
+STEP_ROWS = 250
 
 
 def one(sql: str, values: Sequence[Any] = ()) -> Transaction[list[Row]]:
     """A whole transaction, and not a step of one."""
-    return (yield Alone(sql, values))
+    return (yield SingleStatement(sql, values))
 
 
 def insert(table: str, columns: tuple[str, ...], rows: Sequence[Row], *, then: str = "") -> Transaction[None]:
@@ -31,3 +34,16 @@ def _insert(table: str, columns: tuple[str, ...], count: int, then: str) -> str:
     width = len(columns)
     rows = (",".join(f"${row * width + place + 1}" for place in range(width)) for row in range(count))
     return f"INSERT INTO {table} ({','.join(columns)}) VALUES ({'),('.join(rows)}) {then}"
+
+
+async def prune(store: Store, table: str, column: str, *, before: float, only: str = "1 = 1") -> None:
+    """`column` holds a time, and has an index. Of the rows from `before` it, those that match `only` go."""
+    between, after = f"{column} > $1 AND {column} <= $2", float("-inf")
+    step = f"SELECT {column} FROM {table} WHERE {between} ORDER BY {column} LIMIT {STEP_ROWS}"
+    while (
+        last := (await store.fetch(f"SELECT max({column}) FROM ({step}) AS step", (after, before)))[0][0]
+    ) is not None:
+        started = time.monotonic()
+        await store.transact(one(f"DELETE FROM {table} WHERE {between} AND {only}", (after, last)))
+        await asyncio.sleep(time.monotonic() - started)  # at most half of the writer's time
+        after = last

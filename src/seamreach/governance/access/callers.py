@@ -1,16 +1,53 @@
-"""An authenticated agent, with everything that it holds itself and through its roles."""
+"""Whom a credential can stand for: an agent with its grants, or an operator."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import get_args
 from urllib.parse import quote
 
 from seamreach.core.config import Patterns
-from seamreach.core.errors import ConfigError, suggest
+from seamreach.core.errors import ConfigError, SeamreachError, suggest
 from seamreach.core.secrets import Redactor
-from seamreach.governance.access.grants import Grants
-from seamreach.governance.access.policies import PolicySettings
-from seamreach.governance.access.settings import AgentSettings, RoleSettings
+from seamreach.governance.access.settings import (
+    LEVELS,
+    OIDC_CALLER,
+    RESERVED_PREFIXES,
+    AgentSettings,
+    Effect,
+    GrantSettings,
+    Level,
+    PolicySettings,
+    RoleSettings,
+)
 from seamreach.governance.limits.settings import BudgetSettings
+
+
+class CredentialError(SeamreachError):
+    """The credential is not good."""
+
+
+class UnverifiableError(SeamreachError):
+    """The credential cannot be checked right now, and may well be good."""
+
+
+class Grants:
+    def __init__(self, *, allow: Sequence[str | GrantSettings], deny: Sequence[str | GrantSettings]) -> None:
+        self._allow = {effect: Patterns(_patterns(allow, effect)) for effect in get_args(Effect)}
+        self._deny = {effect: Patterns(_patterns(deny, effect)) for effect in get_args(Effect)}
+
+    def permit(self, action: str, effect: Effect) -> bool:
+        return action in self._allow[effect] and not self.forbid(action, effect)
+
+    def forbid(self, action: str, effect: Effect) -> bool:
+        return action in self._deny[effect]
+
+
+def _patterns(grants: Iterable[str | GrantSettings], effect: Effect) -> Iterable[str]:
+    for grant in grants:
+        if isinstance(grant, str):
+            yield grant
+        elif not grant.effect or effect in grant.effect:
+            yield from grant.actions
 
 
 @dataclass(frozen=True, eq=False, slots=True, weakref_slot=True, kw_only=True)
@@ -65,3 +102,31 @@ def build_caller(name: str, agent: AgentSettings, roles: Mapping[str, RoleSettin
         policies=[policy for held in holdings for policy in held.policies],
         redactor=Redactor(),
     )
+
+
+@dataclass(frozen=True, slots=True)
+class Operator:
+    name: str
+    level: Level
+    aliases: tuple[str, ...] = ()
+    """Other names of the same person, such as the email address in their token."""
+
+    def reaches(self, level: Level) -> bool:
+        return LEVELS.index(self.level) >= LEVELS.index(level)
+
+    def is_requester(self, agent: str, user_stamp: str | None) -> bool:
+        """Whether a call by `agent` can be told to be this operator's own, or to be made for them.
+
+        An agent in the config is a program, so its name says nothing about a person.
+        """
+        names = {name.casefold() for name in (self.name, _bare(self.name), *self.aliases)}
+        if user_stamp and user_stamp.strip().casefold() in names:
+            return True
+        if agent.startswith(OIDC_CALLER) and self.name.startswith(OIDC_CALLER):
+            return agent == self.name  # two providers may give one subject to different people
+        return agent.startswith(RESERVED_PREFIXES) and _bare(agent).casefold() in names
+
+
+def _bare(name: str) -> str:
+    """A key's own name, or a token's subject."""
+    return name.split(":", 2)[-1]

@@ -10,13 +10,10 @@ from seamreach.core.net import HttpClient
 from seamreach.core.secrets import Secret, Secrets
 from seamreach.core.secrets.redaction import KEY_PREFIX
 from seamreach.core.store import Store
-from seamreach.governance.access.callers import Caller, build_caller
-from seamreach.governance.access.errors import CredentialError, UnverifiableError
-from seamreach.governance.access.keyring import Holder, Keyring
-from seamreach.governance.access.keys import KeyInfo, KeyStore
+from seamreach.governance.access.callers import Caller, CredentialError, Operator, UnverifiableError, build_caller
+from seamreach.governance.access.keys import Holder, KeyInfo, Keyring, KeyStore
 from seamreach.governance.access.oidc import KEYS_FRESH_S, OidcProvider, Subject, claimed_issuer
-from seamreach.governance.access.operators import KEY_CALLER, Level, Operator
-from seamreach.governance.access.settings import DEFAULT_TENANT, AccessSettings, AgentSettings
+from seamreach.governance.access.settings import DEFAULT_TENANT, KEY_CALLER, AccessSettings, AgentSettings, Level
 from seamreach.governance.access.signatures import SignatureChecker
 
 MAX_REMEMBERED = 4096

@@ -13,10 +13,9 @@ from yarl import URL
 
 from seamreach.core.errors import ConfigError, KeyPath, SeamreachError, import_extra
 from seamreach.core.net import HttpClient, NetworkError, base_url
-from seamreach.core.secrets.flight import Flight
-from seamreach.governance.access.errors import CredentialError, UnverifiableError
-from seamreach.governance.access.operators import LEVELS, OIDC_CALLER, Level
-from seamreach.governance.access.settings import OidcSettings
+from seamreach.core.single_flight import SingleFlight
+from seamreach.governance.access.callers import CredentialError, UnverifiableError
+from seamreach.governance.access.settings import LEVELS, OIDC_CALLER, Level, OidcSettings
 
 KEYS_FRESH_S = 300.0
 # Anyone can send a token with a made-up key id.
@@ -71,7 +70,7 @@ class OidcProvider:
         self._keys: list[dict[str, Any]] | None = None
         self._stale_at = 0.0
         self._fetched_at = -MIN_FETCH_GAP_S
-        self._flight = Flight(self._refresh)
+        self._flight = SingleFlight(self._refresh)
 
     async def verify(self, token: bytes) -> Subject:
         jwt, settings = self._jwt, self._settings

@@ -15,8 +15,7 @@ from typing import Any
 from seamreach.core.errors import ConfigError, KeyPath, SeamreachError, import_extra
 from seamreach.core.secrets import SecretError, Secrets
 from seamreach.core.store import Store, Transaction
-from seamreach.governance.access.callers import label
-from seamreach.governance.access.errors import CredentialError, UnverifiableError
+from seamreach.governance.access.callers import CredentialError, UnverifiableError, label
 from seamreach.governance.access.settings import SigningSettings
 
 MAX_AGE_S = 60
@@ -30,7 +29,7 @@ _REFUSED = "The signature is not valid"
 
 
 @dataclass
-class Message:
+class SignedRequest:
     method: str
     url: str
     headers: dict[str, str]
@@ -46,7 +45,7 @@ class RequestSigner:
 
     def signed(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None) -> dict[str, str]:
         """A copy of `headers`, with the signature."""
-        message = Message(method, url, dict(headers))
+        message = SignedRequest(method, url, dict(headers))
         # Not @target-uri: its scheme changes at a proxy that ends TLS.
         covered = ("@method", *_TARGET)
         self._signer.sign(
@@ -72,7 +71,7 @@ class SignatureChecker:
                 if strict:
                     raise ConfigError(str(error), path) from None
 
-    async def check(self, message: Message, body: bytes, *, public_url: str | None = None) -> str:
+    async def check(self, message: SignedRequest, body: bytes, *, public_url: str | None = None) -> str:
         """The name of the agent that signed. Before a proxy changed it, the message may have had `public_url`."""
         if not self._agents:
             raise CredentialError("No agent here signs its requests. Send the header `Authorization: Bearer <key>`.")
@@ -130,7 +129,7 @@ def _spend(nonce: str) -> Transaction[bool]:
     return bool((yield sql, (sha256(nonce.encode()).hexdigest(), now + NONCE_KEPT_S)))
 
 
-def _key_id(message: Message) -> str:
+def _key_id(message: SignedRequest) -> str:
     fields = import_extra("http_sf", extra="signed-requests")
     try:
         [(_, parameters)] = fields.parse(message.headers["signature-input"].encode(), tltype="dictionary").values()

@@ -10,8 +10,7 @@ from msgspec import Struct, field
 
 from seamreach.core.store import Row, Store, Transaction
 from seamreach.core.store.statements import insert, one
-from seamreach.governance.audit.outcomes import blame, counted_name
-from seamreach.governance.audit.records import ModelUse, Record
+from seamreach.governance.audit.records import ModelUse, Record, blame, counted_name
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 MINUTES_KEPT_S = 2 * DAY

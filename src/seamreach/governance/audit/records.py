@@ -1,4 +1,4 @@
-"""What is kept about a call. Each `at_ms` counts from the call's start."""
+"""The audit record of a call, and how its outcome is classed. Each `at_ms` counts from the call's start."""
 
 import time
 from datetime import datetime
@@ -6,7 +6,17 @@ from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType, field
 
-from seamreach.core.ids import random_hex
+from seamreach.core.traces import random_hex
+
+Blame = Literal["ok", "mistake", "held", "failed"]
+_MISTAKES = (
+    "invalid_request", "invalid_params", "unauthenticated", "denied", "policy_violation", "action_not_found",
+    "not_found", "request_conflict", "too_large", "upstream_rejected", "context_overflow", "content_filter",
+)  # fmt: skip
+_HELD = (
+    "budget", "budget_exhausted", "rate_limited", "approval_required", "in_progress", "cancelled", "skipped", "dry_run",
+)  # fmt: skip
+_BLAME: dict[str, Blame] = {"ok": "ok", **dict.fromkeys(_MISTAKES, "mistake"), **dict.fromkeys(_HELD, "held")}
 
 
 class Decision(Struct, omit_defaults=True, gc=False):
@@ -16,7 +26,7 @@ class Decision(Struct, omit_defaults=True, gc=False):
     detail: str | None = None
 
 
-class Attempt(Struct, omit_defaults=True, gc=False):
+class AttemptRecord(Struct, omit_defaults=True, gc=False):
     target: str
     """The connector, or the provider and model."""
     at_ms: float
@@ -78,7 +88,7 @@ class Record(Struct, kw_only=True):
     params: Any = None
     identity: str | None = None
     decisions: list[Decision] = field(default_factory=list)
-    attempts: list[Attempt] = field(default_factory=list)
+    attempts: list[AttemptRecord] = field(default_factory=list)
     model: ModelUse | UnsetType = UNSET
     mcp: McpRequest | UnsetType = UNSET
     upstream_status: int | None = None
@@ -90,3 +100,22 @@ class Record(Struct, kw_only=True):
 def new_request_id() -> str:
     # It starts with the time, so that the index on it grows at one end.
     return f"ar_{time.time_ns() // 1_000_000:011x}{random_hex(8)}"
+
+
+def blame(outcome: str) -> Blame:
+    """`held` is for a call that a limit, a person or its own caller stopped."""
+    return _BLAME.get(outcome, "failed")
+
+
+def codes_of(*blames: Blame) -> list[str]:
+    """`failed` has no list: it is every other code."""
+    return [code for code, own in _BLAME.items() if own in blames]
+
+
+def counted_name(record: Record) -> tuple[str, str]:
+    """The system, and the action or model, to count a call under. A name that a caller made up counts as none."""
+    if not isinstance(use := record.model, ModelUse):
+        return (record.system, record.action or "") if record.system else ("", "")
+    if use.answered_by is None or record.outcome == "not_found":
+        return "", ""
+    return use.answered_by.partition("/")[0], use.answered_by

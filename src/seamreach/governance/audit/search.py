@@ -9,8 +9,7 @@ from msgspec import Meta, Struct
 
 from seamreach.core import exact_json
 from seamreach.core.store import Row, Store
-from seamreach.governance.audit.outcomes import codes_of
-from seamreach.governance.audit.records import Record
+from seamreach.governance.audit.records import Record, codes_of
 
 Text = Annotated[str, Meta(max_length=256, pattern=r"\A[^\x00]*\Z")]
 Moment = Annotated[float, Meta(ge=0, le=1e11)]
@@ -19,7 +18,7 @@ SCANNED = 4_000
 """A search on several fields reads no more than this for one page, which may then be short."""
 
 
-class Query(Struct, forbid_unknown_fields=True, omit_defaults=True):
+class RecordQuery(Struct, forbid_unknown_fields=True, omit_defaults=True):
     request_id: Text | None = None
     trace_id: Text | None = None
     agent: Text | None = None
@@ -35,7 +34,7 @@ class Query(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """Adds the records of each caller that the others' have pushed off this page. It needs a request or trace id."""
 
 
-class Found(Struct):
+class RecordPage(Struct):
     records: list[Record]
     now: float
     next: float | None = None
@@ -57,7 +56,7 @@ _PARTIAL = {"outcome": "outcome <> 'ok' AND "}  # only with this does SQLite see
 _decode = exact_json.decoder(Record)
 
 
-async def search(store: Store, query: Query) -> Found:
+async def search(store: Store, query: RecordQuery) -> RecordPage:
     now, before = time.time(), query.before or 1e11
     # Each field but the last has an index. The first that is given leads, and bounds what the others must read.
     fields = ("request_id", "trace_id", "outcome", "action", "agent", "kind")
@@ -85,7 +84,7 @@ async def search(store: Store, query: Query) -> Found:
         values[1] = query.after or 0.0
         fair = await fair_rows(store, where, values, query.limit)
         rows = [*rows, *(row for row in fair if row not in rows)]
-    return Found([_decode(text) for _, text in rows], now, following)
+    return RecordPage([_decode(text) for _, text in rows], now, following)
 
 
 async def fair_rows(store: Store, where: str, values: Sequence[Any], limit: int) -> list[Row]:

@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import Literal, NamedTuple
 
-from seamreach.core.config.zones import time_zone
+from seamreach.core.config.values import time_zone
 from seamreach.core.store import Row, Store, Transaction
 from seamreach.governance.limits.settings import BudgetSettings, Period
 

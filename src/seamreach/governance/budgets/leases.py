@@ -8,7 +8,7 @@ from secrets import token_hex
 from time import monotonic, time
 from typing import Any
 
-from seamreach.core.config.zones import time_zone
+from seamreach.core.config.values import time_zone
 from seamreach.core.errors import SeamreachError
 from seamreach.core.store import Store, StoreError
 from seamreach.governance.budgets.counters import (

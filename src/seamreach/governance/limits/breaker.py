@@ -5,16 +5,26 @@ Report a call's final outcome, never each attempt: counting attempts turns a fla
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from secrets import token_hex
 from time import monotonic
 from typing import Literal, NamedTuple
+from weakref import WeakValueDictionary
 
+import msgspec
+
+from seamreach.core.store.cluster_state import ClusterState
 from seamreach.governance.limits.settings import BreakerSettings
 
 MAX_PROBES = 3
 BUCKETS = 20
+PREFIX = "breakers/"
+OPEN_FOR_S = 60.0
+"""Beyond the wait for its next probe. With no call to keep it open, it is then forgotten."""
 
 
-class Ticket(NamedTuple):
+class Permit(NamedTuple):
     """Leave for one call. Give it to `Breaker.report` exactly once, however the call ends."""
 
     epoch: int
@@ -29,7 +39,7 @@ class Breaker:
         """Why it last opened."""
         self.on_change: Callable[[Breaker], None] = lambda breaker: None
         """Hears when its own calls open it, keep it open, or close it."""
-        self._ticket = Ticket(0, False)
+        self._ticket = Permit(0, False)
         self._buckets: deque[list[float]] = deque()  # each holds its end, its calls and its failures
         self._failures_in_a_row = 0
         self._probes = 0
@@ -48,7 +58,7 @@ class Breaker:
             return 0.0
         return self.cooldown_s if self._probes >= MAX_PROBES else max(0.0, self._probe_at - monotonic())
 
-    def admit(self) -> Ticket | None:
+    def admit(self) -> Permit | None:
         if self.is_open:
             if self.wait_s:
                 return None
@@ -56,7 +66,7 @@ class Breaker:
             self._probe_at = monotonic() + self.cooldown_s  # a probe that hangs does not hold up the next
         return self._ticket
 
-    def report(self, ticket: Ticket, succeeded: bool | None) -> None:
+    def report(self, ticket: Permit, succeeded: bool | None) -> None:
         """`None` is for a call that says nothing about the target: it was cancelled, or its caller was at fault."""
         if ticket is not self._ticket:  # admitted before the last change of state
             return
@@ -128,6 +138,41 @@ class Breaker:
 
     def _switch(self, *, is_open: bool) -> None:
         self.is_open = is_open
-        self._ticket = Ticket(self._ticket.epoch + 1, is_open)
+        self._ticket = Permit(self._ticket.epoch + 1, is_open)
         self._buckets.clear()
         self._failures_in_a_row = self._probes = 0
+
+
+class _Opened(msgspec.Struct):
+    reason: str
+    cooldown_s: float
+    nonce: str
+    """So that each failed probe is news, and holds back the others' probes."""
+
+
+class SharedBreakers:
+    def __init__(self, board: ClusterState) -> None:
+        self._board = board
+        self._breakers: WeakValueDictionary[str, Breaker] = WeakValueDictionary()
+        board.follow(PREFIX, self._hear)
+
+    def add(self, name: str, breaker: Breaker) -> None:
+        key = PREFIX + name
+        if self._breakers.get(key) is not breaker:
+            self._breakers[key], breaker.on_change = breaker, partial(self._tell, key)
+            self._hear(key, self._board.get(key))
+
+    def _tell(self, key: str, breaker: Breaker) -> None:
+        if self._breakers.get(key) is breaker:
+            opened = msgspec.json.encode(_Opened(breaker.reason, breaker.cooldown_s, token_hex(4))).decode()
+            self._board.put(key, opened if breaker.is_open else None, ttl_s=breaker.cooldown_s + OPEN_FOR_S)
+
+    def _hear(self, key: str, value: str | None) -> None:
+        if (breaker := self._breakers.get(key)) is None:
+            return
+        if value is None:
+            breaker.follow_closing()
+            return
+        with suppress(msgspec.DecodeError):
+            opened = msgspec.json.decode(value, type=_Opened)
+            breaker.follow_opening(opened.reason, opened.cooldown_s)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from seamreach.core.config import Section
-from seamreach.core.config.zones import time_zone
+from seamreach.core.config.values import time_zone
 from seamreach.core.errors import ConfigError
 
 Period = Literal["minute", "hour", "day", "week", "month"]

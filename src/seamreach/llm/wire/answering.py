@@ -9,7 +9,7 @@ import msgspec
 
 from seamreach.core import exact_json
 from seamreach.core.errors import SeamreachError
-from seamreach.core.ids import random_hex
+from seamreach.core.traces import random_hex
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, Finish, OutputBlock, StreamChunk, Usage
 from seamreach.llm.messages import CLIENT_ISSUER, ContentBlock, Message, ReplayState, ToolCall, ToolResult
 from seamreach.llm.request import ChatRequest

@@ -11,8 +11,7 @@ from pathlib import Path
 from secrets import token_hex
 from typing import BinaryIO
 
-from seamreach.core.store.pruning import prune
-from seamreach.core.store.statements import insert
+from seamreach.core.store.statements import insert, prune
 from seamreach.governance.access.callers import Caller
 from seamreach.reach.errors import ReachError
 from seamreach.reach.resources import Resources

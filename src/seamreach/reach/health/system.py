@@ -9,7 +9,7 @@ from time import monotonic
 from seamreach.core.secrets.logs import logging_about
 from seamreach.governance.limits.breaker import Breaker
 from seamreach.governance.limits.rates import Rate
-from seamreach.governance.limits.retry_budget import RetryBudget
+from seamreach.governance.limits.retries import RetryBudget
 from seamreach.governance.limits.slots import Slots
 from seamreach.reach.connector import BaseConnector, called
 from seamreach.reach.errors import ReachError

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import msgspec
 
-from seamreach.governance.limits.sharing import SharedBreakers
+from seamreach.governance.limits.breaker import SharedBreakers
 from seamreach.reach.catalog import Catalog
 from seamreach.reach.connector import BaseConnector
 from seamreach.reach.health.instance import Instance

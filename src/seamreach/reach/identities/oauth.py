@@ -14,7 +14,7 @@ from yarl import URL
 from seamreach.core.errors import KeyPath
 from seamreach.core.net import NetworkError, base_url, is_header_value
 from seamreach.core.secrets import SecretError, is_reference
-from seamreach.core.secrets.flight import Flight
+from seamreach.core.single_flight import SingleFlight
 from seamreach.reach.identities.scheme import Scheme
 from seamreach.reach.identities.settings import OAuth2Settings
 from seamreach.reach.resources import Resources
@@ -44,7 +44,7 @@ class OAuth2(Scheme):
         self._url = URL(settings.token_url.strip())  # as written: some providers need the trailing slash
         self._settings = settings
         self._http = resources.write_http
-        self._flight = Flight(self._refresh)
+        self._flight = SingleFlight(self._refresh)
         self._header = self._problem = ""
         self._refresh_at = self._expires_at = 0.0
         self._refused_at = deque([-math.inf] * MAX_REFUSALS, MAX_REFUSALS)

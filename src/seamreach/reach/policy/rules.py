@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from seamreach.core import exact_json
 from seamreach.core.config import Patterns
-from seamreach.core.config.zones import time_zone
+from seamreach.core.config.values import time_zone
 from seamreach.governance.access.callers import Caller
-from seamreach.governance.access.policies import DAY_MINUTES, PolicySettings, RangeSettings
+from seamreach.governance.access.settings import DAY_MINUTES, PolicySettings, RangeSettings
 from seamreach.reach.envelope import ActionInfo
 from seamreach.reach.policy.sensitive import SensitiveFields
 

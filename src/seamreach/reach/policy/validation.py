@@ -13,8 +13,7 @@ from urllib.parse import unquote
 
 from seamreach.core.config import Patterns
 from seamreach.core.errors import ConfigError, KeyPath, suggest
-from seamreach.governance.access.policies import PolicySettings
-from seamreach.governance.access.settings import AccessSettings
+from seamreach.governance.access.settings import AccessSettings, PolicySettings
 from seamreach.reach.catalog import Action, Catalog
 from seamreach.reach.policy.rules import takes, takes_path
 from seamreach.reach.policy.sensitive import plain_name

@@ -18,8 +18,7 @@ import msgspec
 from seamreach.core import exact_json
 from seamreach.core.config import Patterns
 from seamreach.governance.access.callers import Caller
-from seamreach.governance.access.policies import PolicySettings
-from seamreach.governance.access.settings import AccessSettings
+from seamreach.governance.access.settings import AccessSettings, PolicySettings
 from seamreach.governance.audit import redact_json
 from seamreach.governance.calls import redaction
 from seamreach.reach.catalog import Action

@@ -9,9 +9,9 @@ from inspect import iscoroutinefunction
 from time import monotonic
 
 from seamreach.core.secrets.logs import log_subject
-from seamreach.governance.audit import Attempt
+from seamreach.governance.audit import AttemptRecord
 from seamreach.governance.calls import milliseconds
-from seamreach.governance.limits.backoff import JITTER, backoff_s
+from seamreach.governance.limits.retries import JITTER, backoff_s
 from seamreach.reach.call import Call, Fault, Route, Send
 from seamreach.reach.catalog import Action
 from seamreach.reach.connector import Context, called
@@ -112,7 +112,7 @@ class _Attempts:
             call.sent = call.sent or outcome == "ok" or context.may_have_run or context.upstream_status is not None
             status = call.record.upstream_status = context.upstream_status
             at_ms, duration_ms = milliseconds(started - call.started), milliseconds(monotonic() - started)
-            call.record.attempts.append(Attempt(context.instance, at_ms, duration_ms, outcome, status))
+            call.record.attempts.append(AttemptRecord(context.instance, at_ms, duration_ms, outcome, status))
 
     def _reached(self, context: Context, chosen: Instance) -> Instance:
         """A connector may pass a call on to another instance, if the chosen one lacks the action."""

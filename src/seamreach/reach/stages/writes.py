@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from seamreach.core import exact_json
-from seamreach.core.ids import random_hex
 from seamreach.core.store import CommitInDoubt, StoreError
+from seamreach.core.traces import random_hex
 from seamreach.governance.audit import redact_json
 from seamreach.governance.calls import redaction
 from seamreach.reach.announcer import Announcer

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from seamreach.core.store import Alone, Transaction
+from seamreach.core.store import SingleStatement, Transaction
 from seamreach.reach.writes import approvals
 from seamreach.reach.writes.intent import Key
 
@@ -127,7 +127,7 @@ def succeed(claim: Claim, result: str, *, caller_gone: bool) -> Transaction[None
     now = time.time()
     changes = "state = 'ok', outcome = $5, ended_at = $6, busy_until = $7, intent = NULL"
     values = (*_own(claim), result, now, now if caller_gone else now + HANDOVER_S)
-    yield Alone(f"UPDATE writes SET {changes} WHERE {_OWN} AND ended_at IS NULL", values)
+    yield SingleStatement(f"UPDATE writes SET {changes} WHERE {_OWN} AND ended_at IS NULL", values)
 
 
 def fail(claim: Claim, problem: str) -> Transaction[None]:
@@ -152,7 +152,7 @@ def release(answered: Sequence[Claim]) -> Transaction[None]:
     """Their callers have the results, so an identical write is now a new one."""
     sql = f"UPDATE writes SET hold = NULL WHERE {_OWN}"
     for claim in answered:
-        yield Alone(sql, _own(claim)) if len(answered) == 1 else (sql, _own(claim))
+        yield SingleStatement(sql, _own(claim)) if len(answered) == 1 else (sql, _own(claim))
 
 
 def adopt(key: Key, first: Write) -> Transaction[None]:
@@ -167,7 +167,7 @@ def adopt(key: Key, first: Write) -> Transaction[None]:
 def tell(key: Key, first: Write) -> Transaction[None]:
     """Notes that the call with `key` was told of `first`, whose hold may now end."""
     values = key.tenant, key.agent, first.request_id, first.id, key.request_id
-    yield Alone(f"UPDATE writes SET told_to = $5 WHERE {_OWN} AND told_to IS NULL", values)
+    yield SingleStatement(f"UPDATE writes SET told_to = $5 WHERE {_OWN} AND told_to IS NULL", values)
 
 
 def _own(claim: Claim) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ import msgspec
 
 from seamreach.core import exact_json
 from seamreach.core.store import Row, Store, Transaction
-from seamreach.governance.access.operators import Operator
+from seamreach.governance.access.callers import Operator
 from seamreach.governance.audit import Decision, Record, insertion
 from seamreach.reach.announcer import Announcer
 from seamreach.reach.envelope import Problem

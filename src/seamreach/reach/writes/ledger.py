@@ -15,7 +15,7 @@ import msgspec
 from seamreach.core import exact_json
 from seamreach.core.store import StoreError, Transaction
 from seamreach.governance.access.callers import Caller
-from seamreach.governance.limits.backoff import backoff_s
+from seamreach.governance.limits.retries import backoff_s
 from seamreach.reach.call import Call, Handler
 from seamreach.reach.envelope import Failure, Problem
 from seamreach.reach.errors import ReachError

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Generic
 
 from seamreach.core.traces import split_trace
-from seamreach.governance.audit import Attempt, ModelUse, Record, new_request_id
+from seamreach.governance.audit import AttemptRecord, ModelUse, Record, new_request_id
 from seamreach.governance.calls import GovernedCall, RefusalCode, milliseconds
 from seamreach.llm.chunks import Failure, FailureKind, Finish, ModelError, Usage
 from seamreach.llm.dialect import Price
@@ -199,16 +199,16 @@ class ModelCall(GovernedCall, Generic[RequestT, OutputT]):
                 usage.cost_usd = target.pricing.cost_usd(usage)
         return usage
 
-    def _attempts(self) -> Iterator[Attempt]:
+    def _attempts(self) -> Iterator[AttemptRecord]:
         progress = self.progress.innermost
         for began, ended, failed in zip_longest(
             progress.moments[::2], progress.moments[1::2], progress.failed_attempts
         ):
             at_ms, duration_ms = milliseconds(began - self.started), milliseconds((ended or monotonic()) - began)
             if failed:
-                yield Attempt(failed.model, at_ms, duration_ms, failed.failure.kind, failed.failure.status)
+                yield AttemptRecord(failed.model, at_ms, duration_ms, failed.failure.kind, failed.failure.status)
             else:
-                yield Attempt(progress.model or "", at_ms, duration_ms, self.record.outcome)
+                yield AttemptRecord(progress.model or "", at_ms, duration_ms, self.record.outcome)
 
 
 def label(text: str | None) -> str | None:

@@ -14,7 +14,7 @@ from typing import Any
 from seamreach.core.secrets import Redactor
 from seamreach.governance import stages as shared
 from seamreach.governance.access.callers import Caller
-from seamreach.governance.calls import Governance, GovernedRoute, Operation, redaction
+from seamreach.governance.calls import Governance, GovernedOperation, GovernedRoute, redaction
 from seamreach.llm.chunks import Failure, Finish, ModelError, Usage, culprit
 from seamreach.llm.models import Models
 from seamreach.llm.operation import OutputT, RequestT
@@ -135,7 +135,7 @@ class ModelPipeline:
             self._governance.close(call, redaction(caller, self._redactor))
 
     def _compose(self, caller: Caller, names: tuple[str, ...], by_rule: bool) -> Handler:
-        operation = Operation(
+        operation = GovernedOperation(
             kind="model",
             # A grant or a budget for `auto` covers whichever models the router's rules choose.
             names=(AUTO,) if by_rule and AUTO in caller.models else names,

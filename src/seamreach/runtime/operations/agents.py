@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from seamreach.core.config.patterns import Patterns
+from seamreach.core.config.values import Patterns
 from seamreach.core.store import Store
 from seamreach.governance.audit.activity import HOUR, MINUTE, Totals, totals
 from seamreach.governance.budgets.counters import UNITS_PER_USD, Budget, Counter, budgets_of, period_around

@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from seamreach.governance.audit.outcomes import Blame
+from seamreach.governance.audit.records import Blame
 from seamreach.llm.chunks import FailureKind
 from seamreach.reach.errors import HTTP_STATUS
 from seamreach.reach.writes.inbox import Verdict

@@ -12,7 +12,7 @@ from time import monotonic
 import msgspec
 
 from seamreach.governance.audit import Record
-from seamreach.governance.audit.outcomes import blame
+from seamreach.governance.audit.records import blame
 from seamreach.runtime.settings import TelemetrySettings
 
 MAX_WAITING = 10_000

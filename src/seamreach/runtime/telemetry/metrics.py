@@ -9,7 +9,7 @@ from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from seamreach.governance.audit import ModelUse, Record
-from seamreach.governance.audit.outcomes import blame, counted_name
+from seamreach.governance.audit.records import blame, counted_name
 
 MAX_SERIES = 2000
 """For each metric. Beyond it, agents and names are counted as `other`."""

@@ -8,7 +8,7 @@ from seamreach.core.errors import import_extra
 from seamreach.core.secrets import Secrets
 from seamreach.core.traces import span_id, split_trace, standard_trace_id
 from seamreach.governance.audit import McpRequest, ModelUse, Record
-from seamreach.governance.audit.outcomes import counted_name
+from seamreach.governance.audit.records import counted_name
 from seamreach.reach.errors import JSON_RPC_CODE
 from seamreach.reach.names import tool_name
 from seamreach.runtime.settings import OtlpSettings

@@ -11,7 +11,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from seamreach.core import exact_json
-from seamreach.governance.access.operators import Level, Operator
+from seamreach.governance.access.callers import Operator
+from seamreach.governance.access.settings import Level
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
 from seamreach.runtime.operations.changes import Author

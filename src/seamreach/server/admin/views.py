@@ -9,8 +9,8 @@ from seamreach.core.errors import SeamreachError
 from seamreach.core.store import Store, StoreError
 from seamreach.governance.audit import Record
 from seamreach.governance.audit.activity import Totals
-from seamreach.governance.audit.outcomes import Blame, blame
-from seamreach.governance.audit.search import Found, Query, search
+from seamreach.governance.audit.records import Blame, blame
+from seamreach.governance.audit.search import RecordPage, RecordQuery, search
 from seamreach.reach.errors import ReachError
 from seamreach.reach.writes.inbox import Inbox
 from seamreach.runtime.gateway import Gateway
@@ -49,9 +49,9 @@ async def usage(asked: Asked) -> list[Totals]:
     return await activity.usage(await _store(asked), asked.query(activity.UsageQuery))
 
 
-async def calls(asked: Asked) -> Found:
+async def calls(asked: Asked) -> RecordPage:
     """Records, the latest first, by request_id, trace_id, agent, action, outcome or kind."""
-    return await search(await _store(asked), asked.query(Query))
+    return await search(await _store(asked), asked.query(RecordQuery))
 
 
 async def call(asked: Asked) -> list[Record]:

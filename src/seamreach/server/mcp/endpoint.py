@@ -8,7 +8,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from seamreach.core.config.hosts import LOCAL_HOSTS
+from seamreach.core.config.values import LOCAL_HOSTS
 from seamreach.governance.access.callers import Caller
 from seamreach.reach.call import Call
 from seamreach.reach.envelope import MAX_BYTES

@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 
-from seamreach.core.store.interface import StoreError, Transaction
+from seamreach.core.store import StoreError, Transaction
 
 MIGRATIONS: dict[str, list[str]] = {
     file.name.removesuffix(".sql"): [part for part in file.read_text("utf-8").split(";\n") if part.strip()]

@@ -8,10 +8,8 @@ from secrets import token_hex
 from time import monotonic, time
 from typing import NamedTuple
 
-from seamreach.core.store import StoreError
-from seamreach.core.store.interface import Transaction
-from seamreach.core.store.pruning import prune
-from seamreach.core.store.statements import one
+from seamreach.core.store import StoreError, Transaction
+from seamreach.core.store.statements import one, prune
 from seamreach.reach.resources import Resources
 
 KEPT_S = 6 * 3600

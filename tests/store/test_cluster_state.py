@@ -11,8 +11,8 @@ import pytest
 import trustme
 
 from seamreach.core.secrets import Secrets
-from seamreach.core.store import board as boards
-from seamreach.core.store.polled_board import PolledBoard
+from seamreach.core.store import cluster_state
+from seamreach.core.store.cluster_state import PolledClusterState
 from seamreach.core.store.settings import ClusterSettings, EtcdSettings
 from seamreach.runtime.storage import make_board
 from tests.support.cluster import Server, running_etcd
@@ -60,7 +60,10 @@ async def keeps_the_contract(ours, theirs):
 
 
 async def test_the_polled_board(make_store):  # noqa: F811
-    async with aclosing(PolledBoard(await make_store())) as ours, aclosing(PolledBoard(await make_store())) as theirs:
+    async with (
+        aclosing(PolledClusterState(await make_store())) as ours,
+        aclosing(PolledClusterState(await make_store())) as theirs,
+    ):
         await keeps_the_contract(ours, theirs)
 
 
@@ -75,7 +78,7 @@ async def test_a_read_from_before_our_own_write_does_not_undo_it(make_store, mon
         return rows
 
     monkeypatch.setattr(store, "fetch", slowly)
-    async with aclosing(PolledBoard(store)) as board:
+    async with aclosing(PolledClusterState(store)) as board:
         board.follow("", lambda key, value: heard.append((key, value)))
         await has_read.wait()
         board.put("node", "up", ttl_s=60)
@@ -90,7 +93,7 @@ async def test_the_board_on_etcd_with_one_endpoint_down(etcd, tmp_path, closing)
     ours, theirs = closing(on_etcd(tmp_path, etcd.url)), closing(on_etcd(tmp_path, "http://127.0.0.1:9", etcd.url))
     await theirs.loaded()
     await until(lambda: theirs.problem is None)
-    await asyncio.sleep(boards.RECOVERY_S)
+    await asyncio.sleep(cluster_state.RECOVERY_S)
     await keeps_the_contract(ours, theirs)
 
 
@@ -106,7 +109,7 @@ async def test_entries_outlive_an_outage_and_return_to_an_etcd_that_has_lost_the
     (tmp_path / "etcd").rename(tmp_path / "lost")
     await etcd.start()
     await until(lambda: theirs.get("meanwhile"))
-    await asyncio.sleep(boards.RECOVERY_S + 1)
+    await asyncio.sleep(cluster_state.RECOVERY_S + 1)
     assert heard == [("node", "up"), ("meanwhile", "written")]
 
 

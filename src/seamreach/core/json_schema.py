@@ -1,4 +1,4 @@
-"""Converts between Python types and JSON: a type's schema, and its values to and from text.
+"""JSON Schema: checks a value against a schema, derives one from a Python type, and converts that type's values.
 
 msgspec handles built-in types, dataclasses and its own structs, and hands any pydantic model among them to that
 model's methods. A type that has pydantic's annotations outside a model goes to pydantic whole, since msgspec would
@@ -8,11 +8,11 @@ ignore them. Only such a type makes this module import pydantic.
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache, partial
-from itertools import count
+from itertools import count, islice
 from typing import (
     TYPE_CHECKING,
     Annotated,
@@ -26,16 +26,18 @@ from typing import (
     is_typeddict,
 )
 
+import jsonschema_rs
 import msgspec
 
 from seamreach.core import exact_json
-from seamreach.core.schema.validation import MAX_PROBLEMS, SchemaError
+from seamreach.core.errors import SeamreachError
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
+MAX_PROBLEMS = 5
+MAX_PROBLEM_LENGTH = 300
 T = TypeVar("T")
-
 _REFERENCE = "#/$defs/"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _HAS_FIELDS = ("__dataclass_fields__", "__struct_fields__", "__attrs_attrs__", "__total__", "_fields")
@@ -50,6 +52,47 @@ _INAPPLICABLE: dict[str, tuple[type, ...]] = {
     "pattern": (bool, *_NUMBERS, *_COLLECTIONS),
 }
 """For each constraint, the types on which pydantic accepts it and then fails for every value."""
+
+
+class SchemaError(SeamreachError):
+    """The schema itself is not valid."""
+
+
+class Validator:
+    def __init__(self, schema: Mapping[str, Any]) -> None:
+        try:
+            # Offline, so that a `$ref` never fetches a URL or reads a file.
+            self._compiled = jsonschema_rs.validator_for(exact_json.with_decimals(dict(schema)), offline=True)
+        except jsonschema_rs.ValidationError as error:
+            raise SchemaError(f"not a valid JSON Schema: {_describe(error)}") from None
+        except (TypeError, ValueError, jsonschema_rs.ReferencingError) as error:
+            raise SchemaError(f"not a valid JSON Schema: {error}") from None
+
+    def problems(self, value: Any) -> list[str]:
+        """What is wrong with `value`: nothing, if it is valid."""
+        try:
+            value = exact_json.with_decimals(value)
+            if self._compiled.is_valid(value):
+                return []
+            return [_describe(error) for error in islice(self._compiled.iter_errors(value), MAX_PROBLEMS)]
+        except (TypeError, ValueError) as error:
+            return [f"not a JSON value: {error}"]
+
+
+def closed(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """The schema, refusing any property beyond those that it lists, unless it says otherwise itself."""
+    if "properties" not in schema or schema.keys() & {"additionalProperties", "unevaluatedProperties"}:
+        return dict(schema)
+    composed = schema.keys() & {"allOf", "anyOf", "oneOf", "$ref", "if", "dependentSchemas"}
+    return {**schema, "unevaluatedProperties" if composed else "additionalProperties": False}
+
+
+def _describe(error: jsonschema_rs.ValidationError) -> str:
+    message, half = error.message, MAX_PROBLEM_LENGTH // 2
+    if len(message) > MAX_PROBLEM_LENGTH:  # it starts with the value, and ends with the rule
+        message = f"{message[:half]} … {message[-half:]}"
+    where = ".".join(map(str, error.instance_path))
+    return f"{where}: {message}" if where else message
 
 
 def schema_of(kind: Any, prefix: str = "") -> dict[str, Any]:

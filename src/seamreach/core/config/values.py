@@ -1,6 +1,12 @@
-"""Name patterns, as the config writes them: `*` matches anything, dots included, and nothing else is special."""
+"""Three kinds of value that many sections of the config hold: name patterns, time zones and host names."""
 
 from collections.abc import Iterable
+from datetime import UTC, tzinfo
+from zoneinfo import ZoneInfo, available_timezones
+
+from seamreach.core.errors import ConfigError, nearest
+
+LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
 
 
 class Patterns:
@@ -27,3 +33,16 @@ def _matches(pieces: list[str], name: str) -> bool:
             return False
         position += len(piece)
     return True
+
+
+def time_zone(name: str) -> tzinfo:
+    try:
+        return UTC if name == "UTC" else ZoneInfo(name)  # UTC needs no database of zones
+    except (KeyError, ValueError, OSError):
+        example = next(iter(nearest(name, available_timezones())), "Asia/Shanghai")
+        raise ConfigError(f'there is no time zone "{name}". Use a name such as "{example}".', ("timezone",)) from None
+
+
+def is_local(host: str) -> bool:
+    """A path is the folder of a Unix socket."""
+    return host.lower() in LOCAL_HOSTS or host.startswith("/")

@@ -1,18 +1,20 @@
-"""The live table that all workers and nodes share: who is up, what is registered, what is down.
+"""The cluster state: live keys and values that all workers share, such as who is up and which breakers are open.
 
 Reading it is a look-up in memory. Writing takes effect here at once, and reaches the others within a second. While
-the others cannot be reached, the table stays as it last was, and what was written is sent when they can.
+the others cannot be reached, the state stays as it last was, and what was written is sent when they can.
 """
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from hashlib import sha256
 from math import inf
 from time import monotonic
 from typing import NamedTuple
 
-from seamreach.core.store.interface import StoreError
+from seamreach.core.store import Store, StoreError, Transaction
 
 RETRY_S = 0.5
 CLOSING_S = 2.0
@@ -23,15 +25,18 @@ Listener = Callable[[str, str | None], None]
 """Takes a key, and its new value or None."""
 
 _logger = logging.getLogger("seamreach.board")
+POLL_S = 0.25
+FOREVER = 1e18
+PURGE_AFTER_S = 3600
 
 
-class Entry(NamedTuple):
+class StateEntry(NamedTuple):
     value: str | None
     ttl_s: float | None
     expires_at: float
 
 
-class Board:
+class ClusterState:
     """It does nothing until it is first written or followed. A subclass implements `_send` and `_receive`."""
 
     def __init__(self) -> None:
@@ -39,8 +44,8 @@ class Board:
         """Why the others cannot be reached, while that lasts."""
         self._values: dict[str, str] = {}
         self._listeners: list[tuple[str, Listener]] = []
-        self._own: dict[str, Entry] = {}
-        self._unsent: dict[str, Entry] = {}
+        self._own: dict[str, StateEntry] = {}
+        self._unsent: dict[str, StateEntry] = {}
         self._sent_since_read: set[str] = set()
         """A read that began before these were sent may not have them."""
         self._written = asyncio.Event()
@@ -65,7 +70,7 @@ class Board:
 
     def put(self, key: str, value: str | None, *, ttl_s: float | None = None) -> None:
         """None removes the key. Putting the same value again only renews it."""
-        entry = self._unsent[key] = Entry(value, ttl_s, inf if ttl_s is None else monotonic() + ttl_s)
+        entry = self._unsent[key] = StateEntry(value, ttl_s, inf if ttl_s is None else monotonic() + ttl_s)
         self._own.pop(key, None)
         if value is not None and ttl_s is not None:
             self._own[key] = entry
@@ -95,7 +100,7 @@ class Board:
             async with asyncio.timeout(CLOSING_S):
                 await self.flush()
 
-    async def _send(self, key: str, entry: Entry) -> None:
+    async def _send(self, key: str, entry: StateEntry) -> None:
         raise NotImplementedError
 
     async def _receive(self) -> None:
@@ -168,3 +173,40 @@ class Board:
                 self._note(error)
                 self._loaded.set()
                 await asyncio.sleep(RETRY_S)
+
+
+class PolledClusterState(ClusterState):
+    def __init__(self, store: Store) -> None:
+        super().__init__()
+        self._store = store
+        self._known: dict[str, tuple[str, str]] = {}
+        """By key: a digest and its value, so that a value is fetched only when it has changed."""
+
+    async def _send(self, key: str, entry: StateEntry) -> None:
+        await self._store.transact(_write(key, entry, time.time()))
+
+    async def _receive(self) -> None:
+        fetch, known = self._store.fetch, {}
+        for key, digest in await fetch("SELECT name, digest FROM board WHERE expires_at > $1", (time.time(),)):
+            if key in self._known and self._known[key][0] == digest:
+                known[key] = self._known[key]
+            elif rows := await fetch("SELECT digest, value FROM board WHERE name = $1", (key,)):
+                known[key] = rows[0]
+        self._known = known
+        self._replace({key: value for key, (_, value) in known.items()})
+        await asyncio.sleep(POLL_S)
+
+
+def _write(key: str, entry: StateEntry, now: float) -> Transaction[None]:
+    if entry.value is None:
+        yield "DELETE FROM board WHERE name = $1 OR expires_at < $2", (key, now - PURGE_AFTER_S)
+        return
+    digest = sha256(entry.value.encode()).hexdigest()[:16]
+    expires_at = FOREVER if entry.ttl_s is None else now + entry.ttl_s
+    renewal = "UPDATE board SET expires_at = $3 WHERE name = $1 AND digest = $2 RETURNING 1"
+    if not (yield renewal, (key, digest, expires_at)):
+        yield (
+            "INSERT INTO board (name, digest, expires_at, value) VALUES ($1, $2, $3, $4) ON CONFLICT (name) "
+            "DO UPDATE SET digest = excluded.digest, expires_at = excluded.expires_at, value = excluded.value",
+            (key, digest, expires_at, entry.value),
+        )

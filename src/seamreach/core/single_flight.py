@@ -1,4 +1,4 @@
-"""One refresh at a time, shared by everyone who needs it."""
+"""Runs a refresh once at a time, and shares it among everyone who needs it."""
 
 import asyncio
 import math
@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 
-class Flight:
+class SingleFlight:
     """A caller that is cancelled, or tires of waiting, does not stop the work that others wait for."""
 
     def __init__(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:

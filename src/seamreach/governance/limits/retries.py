@@ -1,12 +1,19 @@
-"""Keeps retries to a small share of a target's traffic, so that they cannot flatten one that is struggling."""
+"""How long to wait before a retry, and whether a struggling target can afford one."""
 
+import random
 from time import monotonic
 
+JITTER = 0.2
 # A strict share would refuse the retries of a quiet target, and of every unlucky run. Hence a bucket.
 CAPACITY = 20.0
 EARNED_BY_SUCCESS = 0.2
 EARNED_EACH_SECOND = 1.0
 SUSPENDING_FAILURES = 3
+
+
+def backoff_s(failures: int, *, base_s: float, cap_s: float) -> float:
+    """`base_s` after the first failure, doubling up to `cap_s`, give or take 20% so that callers spread out."""
+    return min(cap_s, base_s * 2.0 ** min(failures - 1, 32)) * random.uniform(1 - JITTER, 1 + JITTER)
 
 
 class RetryBudget:
