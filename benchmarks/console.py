@@ -39,7 +39,7 @@ async def fill(folder: Path, records: int) -> None:
     """Evenly over the days, and over every pair of agent and action."""
     pick, now = random.Random(1), datetime.now(UTC)
     async with Gateway({}, data=folder / ".seamreach") as gateway:
-        audit = gateway.resources.audit
+        audit = gateway.services.audit
         for number in range(records):
             system = f"system-{pick.randrange(SYSTEMS)}"
             record = Record(

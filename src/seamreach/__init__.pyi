@@ -52,8 +52,8 @@ from seamreach.llm.stream import OutputError as OutputError
 from seamreach.llm.stream import Reply as Reply
 from seamreach.llm.stream import Stream as Stream
 from seamreach.reach.connector import BaseConnector as BaseConnector
+from seamreach.reach.connector import HealthReport as HealthReport
 from seamreach.reach.errors import ReachError as ReachError
-from seamreach.reach.health.reports import HealthReport as HealthReport
 from seamreach.runtime.gateway import Gateway as Gateway
 from seamreach.runtime.reach import Reach as Reach
 from seamreach.runtime.seam import Seam as Seam

@@ -58,7 +58,7 @@ async def test_keys_expire_have_levels_and_unknown_ones_share_store_reads(crm, t
             assert (await served.request(path, key=viewer["key"]))[0] == status
         brief = {"name": "b", "agent": "support", "expires_in_s": 0.2}
         await becomes(served, (await served.request("/admin/keys", brief, key=ADMIN_KEY))[1]["key"], 401)
-        store, reads = served.gateway.resources.store, []
+        store, reads = served.gateway.services.store, []
         monkeypatch.setattr(store, "fetch", lambda *query, fetch=store.fetch: reads.append(query) or fetch(*query))
         answers = await asyncio.gather(*(post(served, {"x-api-key": f"srkey_{n:064x}"}) for n in range(200)))
         assert set(answers) == {(401, None)}

@@ -23,7 +23,7 @@ async def test_granted_actions_are_tools_and_a_run_is_one_trace(scripted, gatewa
     ]
     assert notes() == ["hello", "hello"]
     request_ids = [event.request_id for event in events if event.type == "tool_result"]
-    records = await gateway.resources.audit.by_trace(events[-1].trace_id)
+    records = await gateway.services.audit.by_trace(events[-1].trace_id)
     assert [(each.request_id, each.user_stamp) for each in records] == [(each, "night-shift") for each in request_ids]
     assert len(set(request_ids)) == 2
 

@@ -58,9 +58,9 @@ async def test_in_the_incident_the_analyst_trips_the_breaker_and_one_write_lands
     async with staged(pace_s=0) as stage, connected(stage) as traffic:
         await incident(stage, traffic)
         offered = await refusal(traffic.reach["ticket-agent"].invoke("billing.invoice.list", {"customer": "C-10086"}))
-        await stage.gateway.resources.audit.flush()
+        await stage.gateway.services.audit.flush()
         billing = next(each for each in (await system_states(stage.gateway)).connectors if each.name == "billing")
-        inbox = await Inbox(stage.gateway.resources.store).page()
+        inbox = await Inbox(stage.gateway.services.store).page()
 
     assert (billing.breaker.state, billing.load[0].of["agent"]) == ("open", "analyst")
     assert (offered.code, list(offered.alternatives)) == ("degraded", ["data.payments.list"])

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from seamreach import Agent, Gateway, Reach, ReachError, Seam, SqlSessions, Thinking
-from seamreach.reach.replay import snapshots
+from seamreach.reach.snapshots import read_snapshots
 from seamreach.server.run import serving
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -46,7 +46,7 @@ async def test_a_session_in_the_database_opens(project):
 
 async def test_the_databases_records_open(project):
     async with Gateway(project) as gateway:
-        store = gateway.resources.store
+        store = gateway.services.store
         requests = await store.fetch("SELECT request_id FROM calls")
         assert [len(await gateway.records(request_id)) for (request_id,) in requests] == [1] * 11
         model, *actions = await gateway.records("t-1")
@@ -68,13 +68,13 @@ async def test_the_dump_has_the_tables_of_a_new_database(project, tmp_path):
     tables = []
     for data in (tmp_path / ".seamreach", tmp_path / "new"):
         async with Gateway(project, data=data) as gateway:
-            tables.append(await gateway.resources.store.fetch("SELECT name, sql FROM sqlite_master ORDER BY name"))
+            tables.append(await gateway.services.store.fetch("SELECT name, sql FROM sqlite_master ORDER BY name"))
     assert tables[0] == tables[1]
 
 
 async def test_snapshots_open_and_stand_in_for_their_system(tmp_path):
     sample = SAMPLES / "snapshot-1.jsonl"
-    assert len(list(snapshots.read([sample]))) == 6
+    assert len(list(read_snapshots([sample]))) == 6
     config = {"connectors": {"notes": {"type": "snapshots", "path": str(sample)}}, "agents": {"a": {"allow": ["*"]}}}
     async with Reach.local(config, agent="a", data=tmp_path) as reach:
         assert (await reach.invoke("notes.list"))["rows"] == [[1, "Call Northwind", "[masked]"]]

@@ -46,7 +46,7 @@ async def test_totals_keep_mistakes_apart_from_failures(system, config, tmp_path
         system.default = Answer({}, status=503)
         await refusal(served.reach.invoke(*READ))
         reply = await seam.complete("Hi", model="p/m")
-        await served.gateway.resources.audit.flush()
+        await served.gateway.services.audit.flush()
 
         [agent] = await admin(served, "usage?by=agent")
         assert [agent[name] for name in ("calls", "ok", "mistake", "failed", "cost_usd")] == [5, 2, 2, 1, 0.5]
@@ -69,7 +69,7 @@ async def test_totals_keep_mistakes_apart_from_failures(system, config, tmp_path
 async def test_search_pages_through_every_match_once(config, tmp_path):
     async with running_gateway(config, tmp_path) as served:
         await asyncio.gather(*(served.invoke(*READ, request_id=f"r-{number}") for number in range(13)))
-        await served.gateway.resources.audit.flush()
+        await served.gateway.services.audit.flush()
         found, page = [], await admin(served, "calls?agent=support&limit=4")
         while found.extend(record["request_id"] for record in page["records"]) or page["next"]:
             page = await admin(served, f"calls?agent=support&limit=4&before={page['next']}")
@@ -123,7 +123,7 @@ async def test_a_suspension_stops_actions_and_models_and_outlasts_a_restart(syst
 
         await admin(served, "agents/support/resume", {})
         await served.reach.invoke(*READ)
-        await served.gateway.resources.audit.flush()
+        await served.gateway.services.audit.flush()
         records = (await admin(served, "calls?kind=operator"))["records"]
         assert [(record["operator"], record["action"]) for record in records] == [
             ("admin", "resume"),

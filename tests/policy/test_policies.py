@@ -74,9 +74,9 @@ async def test_masked_fields_reach_the_system_but_no_result_error_or_table(tmp_p
         assert PHONE not in str(answers) and PHONE in crm.requests[0].body.decode()
         await served.invoke("crm.misspelt", {"phone_number": PHONE})
         assert (await served.invoke(CREATE, {"phone_number": "[masked]"}))[0] == 403
-        resources = served.gateway.resources
-        await resources.audit.flush()
-        assert PHONE not in str([await resources.store.fetch(f"SELECT * FROM {name}") for name in ("calls", "writes")])
+        services = served.gateway.services
+        await services.audit.flush()
+        assert PHONE not in str([await services.store.fetch(f"SELECT * FROM {name}") for name in ("calls", "writes")])
 
 
 async def test_refused_fields_and_large_results_are_withheld(tmp_path):
@@ -106,7 +106,7 @@ async def test_a_dry_run_reports_each_decision_and_changes_nothing(tmp_path):
         assert [report["decisions"][-1]["stage"] for report in reports[1:]] == ["policy", "approval"]
         assert {record["outcome"] for record in await served.records("r")} == {"dry_run"}
         assert not crm.requests
-        assert not await served.gateway.resources.store.fetch("SELECT id FROM approvals UNION SELECT id FROM writes")
+        assert not await served.gateway.services.store.fetch("SELECT id FROM approvals UNION SELECT id FROM writes")
 
 
 UNREADABLE = [

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from seamreach import BaseConnector, ConfigError, Reach
-from seamreach.reach.names import tool_name
+from seamreach.reach.envelope import tool_name
 from seamreach.runtime.gateway import check_config
 from tests.support.gateway import crm_config, refusal
 

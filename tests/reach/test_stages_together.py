@@ -6,7 +6,6 @@ from contextlib import suppress
 import pytest
 
 from seamreach import BaseConnector, ConfigError, Gateway, Reach
-from seamreach.reach.health.systems import Systems
 from seamreach.reach.writes import claims
 from seamreach.runtime.gateway import check_config
 from tests.support.clock import on_fake_clock
@@ -156,7 +155,7 @@ async def test_a_missing_webhook_stops_check_but_in_a_library_fails_only_its_own
 async def test_a_chats_default_rate_is_divided_among_workers(tmp_path):
     config = {"connectors": {"ops": {"type": "slack", "webhook": "http://127.0.0.1:9/hooks/token-0123456789"}}}
     async with Gateway(config, data=tmp_path) as gateway:
-        systems = gateway.resources.shared(Systems)
+        systems = gateway.services.systems
         systems.divide_among(2)
         assert [not systems.by_name["ops"].rate.take("support") for _ in range(3)] == [True, True, False]
 

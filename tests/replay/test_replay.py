@@ -8,7 +8,7 @@ from msgspec import UNSET
 
 from seamreach import ConfigError, Reach
 from seamreach.core.config import Patterns
-from seamreach.reach.replay.differences import differences
+from seamreach.runtime.replay import differences
 from tests.support.cli import seamreach
 from tests.support.gateway import TOKEN, crm_config, refusal
 

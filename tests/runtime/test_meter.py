@@ -28,7 +28,7 @@ async def metered(folder, script, *, retention=None, **agent):
 
 async def records(folder):
     async with Gateway({}, data=folder) as gateway:
-        rows = await gateway.resources.store.fetch("SELECT request_id FROM calls ORDER BY ended_at")
+        rows = await gateway.services.store.fetch("SELECT request_id FROM calls ORDER BY ended_at")
         return [(await gateway.records(request_id))[0] for (request_id,) in rows]
 
 

@@ -10,7 +10,6 @@ import pytest
 
 from seamreach import Reach
 from seamreach.core.exact_json import ExactFloat
-from seamreach.reach.exports.files import Exports
 from tests.support.gateway import refusal
 
 SSN, PHONE, SALARY = "078-05-1120", "555-0100", "987654"
@@ -139,7 +138,7 @@ def config(url, *, agent=None, actions=None, **connector):
 async def exported(reach, result):
     gateway = await reach._gateway.open()
     caller = gateway.snapshot.directory.agent("analyst")
-    download = await gateway.resources.shared(Exports).fetch(result["export_id"], caller)
+    download = await gateway.services.exports.fetch(result["export_id"], caller)
     return b"".join([piece async for piece in download.pieces]).decode()
 
 

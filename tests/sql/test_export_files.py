@@ -8,7 +8,6 @@ import stat
 import pytest
 
 from seamreach import ConfigError, Reach, SeamreachError, sync
-from seamreach.reach.exports.files import Exports
 from tests.sql.scenarios import config, exported
 from tests.support.gateway import ADMIN_KEY, KEY, refusal, running_gateway
 from tests.support.ports import free_port
@@ -85,7 +84,7 @@ async def test_an_export_expires_and_its_file_goes(url, tmp_path):
             return list((tmp_path / ".seamreach/exports").iterdir())
 
         while files():
-            await served.gateway.resources.shared(Exports).expire()
+            await served.gateway.services.exports.expire()
         status, answer = await served.request(result["path"])
         assert (status, answer["error"]["code"]) == (404, "not_found")
 

@@ -7,7 +7,7 @@ from tests.support.gateway import crm_config, refusal, running_gateway
 async def test_a_full_disk_refuses_clearly_sends_no_write_and_loses_no_record(tmp_path, monkeypatch):
     monkeypatch.setattr(log, "MAX_BACKLOG_CHARS", 100_000)
     async with downstream() as system, running_gateway(crm_config(system.url), tmp_path) as served:
-        store, big = served.gateway.resources.store, {"id": "x" * 7000}
+        store, big = served.gateway.services.store, {"id": "x" * 7000}
         await store.transact(one("PRAGMA max_page_count = 1"))  # SQLite then fails just as it does on a full disk
         error = await refusal(served.reach.invoke("crm.ticket.create", big))
         assert (error.code, "disk is full" in error.message, system.requests) == ("overloaded", True, [])

@@ -84,7 +84,7 @@ async def test_other_nodes_deliver_what_a_killed_one_had_to_announce(crm, tmp_pa
             def end_the_lease():
                 yield "UPDATE announcements SET due_at = 0 WHERE event = 'approval_required'", ()
 
-            await one.gateway.resources.store.transact(end_the_lease())
+            await one.gateway.services.store.transact(end_the_lease())
             await until(lambda: len(hook.requests) == 3)
         assert sorted(events(hook)) == EVENTS
 
@@ -94,7 +94,7 @@ async def test_a_fact_is_not_stored_without_its_announcement(crm, tmp_path):
         yield "CREATE TRIGGER no_room BEFORE INSERT ON announcements BEGIN SELECT RAISE(ABORT, 'full'); END", ()
 
     async with downstream() as hook, running_gateway(config(crm, hook), tmp_path) as served:
-        await served.gateway.resources.store.transact(refuse_announcements())
+        await served.gateway.services.store.transact(refuse_announcements())
         for action in (READ, CREATE):
             assert (await served.invoke(action, {"id": "C-1"}))[1]["error"]["code"] == "overloaded"
         assert (await served.request("/admin/pending", key=ADMIN_KEY))[1]["items"] == []

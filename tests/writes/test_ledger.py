@@ -6,7 +6,6 @@ from itertools import permutations
 import pytest
 
 from seamreach.core.store import CommitInDoubt
-from seamreach.reach.upkeep import Upkeep
 from seamreach.reach.writes.ledger import write_state
 from seamreach.runtime.gateway import Gateway
 from tests.support.cli import seamreach
@@ -61,7 +60,7 @@ async def test_a_stored_refusal_is_repeated_and_holds_no_secret(crm, tmp_path):
     async with running_gateway(crm_config(crm.url), tmp_path) as served:
         assert [await create(served, request_id="r") for _ in range(2)] == ["upstream_rejected"] * 2
         assert len(crm.requests) == 1
-        assert TOKEN not in str(await served.gateway.resources.store.fetch("SELECT * FROM writes"))
+        assert TOKEN not in str(await served.gateway.services.store.fetch("SELECT * FROM writes"))
 
 
 @pytest.mark.parametrize(("fault", "verdict"), [(RESET, "happened"), (HANG, "not_happened")])
@@ -106,10 +105,10 @@ async def test_a_write_outlives_its_caller_whose_next_try_gets_the_result(crm, t
         [record] = await served.records("first")
         assert (record["outcome"], record["decisions"][-1]["verdict"]) == ("ok", "gone")
         gateway = served.gateway
-        await gateway.resources.store.transact(statement("UPDATE writes SET ended_at = ended_at - 600"))
+        await gateway.services.store.transact(statement("UPDATE writes SET ended_at = ended_at - 600"))
         assert await create(served, request_id="second") == {"id": 7}
         assert (
-            await write_state(gateway.resources, gateway.snapshot.directory.agent("support"), "first")
+            await write_state(gateway.services.store, gateway.snapshot.directory.agent("support"), "first")
         ).state == "ok"
         assert len(crm.requests) == 1
         await create(served)
@@ -163,7 +162,7 @@ async def test_a_settled_write_holds_nothing_back_for_long_once_its_caller_knows
 async def test_nothing_is_sent_without_a_stored_claim(crm, tmp_path):
     async with running_gateway(crm_config(crm.url), tmp_path) as served:
         full = "CREATE TRIGGER no_room BEFORE INSERT ON writes BEGIN SELECT RAISE(ABORT, 'full'); END"
-        await served.gateway.resources.store.transact(statement(full))
+        await served.gateway.services.store.transact(statement(full))
         assert await create(served) == "overloaded"
         assert not crm.requests
 
@@ -232,7 +231,7 @@ async def test_the_command_decides_and_the_webhook_announces_once(crm, tmp_path)
 
 async def test_retention_goes_on_after_a_file_that_it_cannot_remove(tmp_path, monkeypatch, caplog):
     for interval in ("SWEEP_S", "RETENTION_S"):
-        monkeypatch.setattr(f"seamreach.reach.upkeep.{interval}", 0.01)
+        monkeypatch.setattr(f"seamreach.runtime.upkeep.{interval}", 0.01)
     (tmp_path / "exports/ex_folder").mkdir(parents=True)
     async with Gateway({}, data=tmp_path):
         await until(lambda: caplog.text.count("upkeep failed") > 1)
@@ -244,13 +243,13 @@ async def test_retention_keeps_recent_and_unknown_writes(crm, tmp_path, monkeypa
     async with running_gateway(crm_config(crm.url), tmp_path) as served:
         for number in range(6):
             await create(served, {"n": number}, request_id=str(number))
-        resources, now = served.gateway.resources, time.time()
-        await resources.audit.flush()
+        services, now = served.gateway.services, time.time()
+        await services.audit.flush()
         for days, kept in ((29, [(str(number),) for number in range(6)]), (91, [("0",)])):
             monkeypatch.setattr(time, "time", lambda days=days: now + days * 86400)
-            await resources.shared(Upkeep).expire()
+            await services.upkeep.expire()
             for table in ("writes", "calls"):
-                assert await resources.store.fetch(f"SELECT request_id FROM {table} ORDER BY 1") == kept
+                assert await services.store.fetch(f"SELECT request_id FROM {table} ORDER BY 1") == kept
 
 
 @pytest.mark.parametrize("landed", [True, False])
@@ -258,7 +257,7 @@ async def test_a_claim_whose_commit_is_in_doubt_uses_up_no_approval(crm, tmp_pat
     async with running_gateway(crm_config(crm.url, APPROVAL), tmp_path) as served:
         assert await create(served) == "approval_required"
         await decide(served, (await waiting(served))[0]["id"], "approved")
-        store = served.gateway.resources.store
+        store = served.gateway.services.store
         transact, withdrawn = store.transact, asyncio.Event()
 
         async def breaking(transaction):

@@ -7,8 +7,8 @@ from seamreach.agent.tools import CallContext, CallFailed, NeedsApproval, parse_
 from seamreach.core import exact_json
 from seamreach.llm.messages import ToolCall
 from seamreach.llm.request import Tool
+from seamreach.reach.envelope import tool_name
 from seamreach.reach.errors import ReachError
-from seamreach.reach.names import tool_name
 from seamreach.runtime.reach import Reach
 
 ASK_AGAIN_MS = 100

@@ -41,7 +41,7 @@ def call(
     """Call one action as an agent, and print its result."""
     from seamreach.cli.terminal import note, print_json, run
     from seamreach.governance.audit import new_request_id
-    from seamreach.reach.envelope import Failure
+    from seamreach.reach.envelope import FailureAnswer
     from seamreach.reach.errors import ReachError
     from seamreach.runtime.reach import Reach
 
@@ -67,7 +67,7 @@ def call(
         result = run(invoke())
     except ReachError as error:
         if json:
-            print_json(Failure.of(error))
+            print_json(FailureAnswer.of(error))
             raise typer.Exit(1) from None
         raise SeamreachError(f"{error} (request {error.request_id})" if error.request_id else str(error)) from None
     print_json({"request_id": request_id, "ok": True, "data": result} if json else result)

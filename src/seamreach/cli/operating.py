@@ -63,7 +63,7 @@ def remote_gateway(url: str, key: str | None, *, agents_too: bool = False) -> "a
 async def local_store(config: list[Path] | None, data: Path | None, *, make: bool = False) -> AsyncIterator["Store"]:
     """The config's cluster, if it names one, or else the data folder."""
     from seamreach.core.secrets import Secrets
-    from seamreach.runtime.storage import make_store
+    from seamreach.runtime.services import make_store
 
     loaded, folder = _locate(config, data, make=make)
     with closing(Secrets(loaded.document.folder, vault=loaded.access.vault)) as secrets:

@@ -10,8 +10,8 @@ from seamreach.cli.options import ConfigOption, JsonOption, config_files, import
 from seamreach.core.errors import SeamreachError, suggest
 
 if TYPE_CHECKING:
-    from seamreach.reach.replay.replaying import Verdict
     from seamreach.runtime.config import Config
+    from seamreach.runtime.replay import Verdict
 
 MAX_SHOWN = 200
 
@@ -36,13 +36,13 @@ def replay(
     from seamreach.cli.terminal import out, print_json, run
     from seamreach.core.config import Patterns, load
     from seamreach.core.config.document import overlay
-    from seamreach.reach.replay.replaying import Replayer, for_replay
-    from seamreach.reach.replay.snapshots import Snapshot, read
-    from seamreach.reach.sandbox import sandbox
+    from seamreach.reach.snapshots import CallSnapshot, read_snapshots
     from seamreach.runtime.config import read_config
+    from seamreach.runtime.replay import Replayer, for_replay
+    from seamreach.runtime.sandbox import sandbox
 
     # The whole input is checked before any call is sent.
-    counts = Counter(line.connector for _, line in read(paths) if isinstance(line, Snapshot))
+    counts = Counter(line.connector for _, line in read_snapshots(paths) if isinstance(line, CallSnapshot))
     if not counts:
         raise SeamreachError("the snapshots hold no call. Record some first, with `record: true` on the connector.")
     if connector and len(counts) > 1:
@@ -57,8 +57,8 @@ def replay(
     async def replay_all() -> None:
         async with sandbox(sections, folder=loaded.document.folder, vault=loaded.access.vault) as hosted:
             replayer = Replayer(hosted, ignoring=Patterns(ignore or []), writes=writes)
-            for place, line in read(paths):
-                if isinstance(line, Snapshot) and counts[line.connector]:  # a gateway may still be adding more
+            for place, line in read_snapshots(paths):
+                if isinstance(line, CallSnapshot) and counts[line.connector]:  # a gateway may still be adding more
                     counts[line.connector] -= 1
                     verdict = await replayer.replay(place, line)
                     totals[verdict.verdict] += 1

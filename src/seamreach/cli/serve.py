@@ -53,7 +53,7 @@ def _work(
 
     async def serve_until_stopped() -> None:
         async with Gateway(files, data=data, shared=is_shared) as gateway, serving(gateway, listener=listener):
-            gateway.resources.audit.observers.append(CallLog(gateway.snapshot.config.runtime.telemetry).observe)
+            gateway.services.audit.observers.append(CallLog(gateway.snapshot.config.runtime.telemetry).observe)
             # What exists now lives as long as the process, and calls make little garbage that needs the collector.
             gc.freeze()
             gc.set_threshold(20_000)

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import msgspec
 
-from seamreach.governance.audit import redact_json
+from seamreach.connector_api import redact_json
 
 MAX_DETAIL_CHARS = 1_000
 

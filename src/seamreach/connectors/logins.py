@@ -1,8 +1,7 @@
 """Which identities a connector can take, and which it uses when no agent asks."""
 
+from seamreach.connector_api import BaseConnector, Identity
 from seamreach.core.errors import ConfigError, suggest
-from seamreach.reach.connector import BaseConnector
-from seamreach.reach.identities.identity import Identity
 
 
 def require_logins(connector: BaseConnector) -> None:

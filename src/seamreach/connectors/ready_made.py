@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from seamreach.connector_api import ActionSettings
 from seamreach.core.errors import ConfigError, KeyPath, suggest
-from seamreach.reach.settings import ActionSettings
 
 
 def adjusted(

@@ -6,15 +6,21 @@ from typing import Any
 
 from msgspec import field
 
+from seamreach.connector_api import (
+    ActionSnapshot,
+    BaseConnector,
+    CallSnapshot,
+    ConnectorSettings,
+    Context,
+    Declarations,
+    ReachError,
+    Resources,
+    SensitiveFields,
+    read_snapshots,
+)
 from seamreach.core import exact_json
 from seamreach.core.config import Patterns
 from seamreach.core.errors import ConfigError, SeamreachError
-from seamreach.reach.connector import BaseConnector, Context, Declarations
-from seamreach.reach.errors import ReachError
-from seamreach.reach.policy.sensitive import SensitiveFields
-from seamreach.reach.replay.snapshots import Declared, Snapshot, read
-from seamreach.reach.resources import Resources
-from seamreach.reach.settings import ConnectorSettings
 
 
 class SnapshotSettings(ConnectorSettings, frozen=True, kw_only=True):
@@ -33,9 +39,9 @@ class SnapshotConnector(BaseConnector):
         self._ignored = Patterns(settings.ignore)
         self._actions: dict[str, dict[str, Any]] = defaultdict(dict)
         self._masks: dict[str, dict[tuple[str, ...], SensitiveFields]] = defaultdict(dict)
-        self._answers: dict[bytes, deque[Snapshot]] = defaultdict(deque)
+        self._answers: dict[bytes, deque[CallSnapshot]] = defaultdict(deque)
         try:
-            for _, line in read(resources.folder / Path(path).expanduser() for path in settings.path):
+            for _, line in read_snapshots(resources.folder / Path(path).expanduser() for path in settings.path):
                 self._take(line)
         except SeamreachError as error:
             raise ConfigError(str(error), (*self.path, "path")) from None
@@ -60,8 +66,8 @@ class SnapshotConnector(BaseConnector):
             raise ReachError(snapshot.error.code, snapshot.error.message or "The system refused the recorded call.")
         return snapshot.result
 
-    def _take(self, line: Declared | Snapshot) -> None:
-        if isinstance(line, Declared):
+    def _take(self, line: ActionSnapshot | CallSnapshot) -> None:
+        if isinstance(line, ActionSnapshot):
             self._actions[line.action] |= {"description": line.description, "params": line.params}
             return
         self._actions[line.action]["effect"] = line.effect
@@ -70,7 +76,7 @@ class SnapshotConnector(BaseConnector):
         params = self._masks[line.action][masked].hide(line.params)[0]  # as a call's will be, whoever wrote the file
         self._answers[self._key(line.action, line, params)].append(line)
 
-    def _key(self, action: str, call: Context | Snapshot, params: dict[str, Any]) -> bytes:
-        identity = call.identity if isinstance(call, Snapshot) else call.identity and call.identity.name
+    def _key(self, action: str, call: Context | CallSnapshot, params: dict[str, Any]) -> bytes:
+        identity = call.identity if isinstance(call, CallSnapshot) else call.identity and call.identity.name
         kept = {name: value for name, value in params.items() if name not in self._ignored}
         return exact_json.encode_sorted([action, call.tenant, identity if self.settings.identities else None, kept])

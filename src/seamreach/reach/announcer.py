@@ -15,15 +15,14 @@ import msgspec
 from yarl import URL
 
 from seamreach.core.errors import ConfigError
-from seamreach.core.net import NetworkError, base_url, retry_after_ms
+from seamreach.core.net import HttpClient, NetworkError, base_url, retry_after_ms
 from seamreach.core.secrets import Secret, SecretError, Secrets
-from seamreach.core.store import StoreError, Transaction
+from seamreach.core.store import Store, StoreError, Transaction
 from seamreach.core.store.statements import one
 from seamreach.core.traces import random_hex
 from seamreach.governance.audit import redact_json
 from seamreach.governance.limits.retries import backoff_s
-from seamreach.reach.resources import Resources
-from seamreach.reach.writes.settings import NotifySettings
+from seamreach.reach.settings import NotifySettings
 
 POLL_S = 0.5
 ATTEMPT_S = 10.0
@@ -67,8 +66,8 @@ async def check_webhook(settings: NotifySettings, secrets: Secrets, *, strict: b
 class Announcer:
     """Stores announcements, and delivers those of every process that shares the store."""
 
-    def __init__(self, resources: Resources) -> None:
-        self._resources = resources
+    def __init__(self, store: Store, secrets: Secrets, http: HttpClient) -> None:
+        self._store, self._secrets, self._http = store, secrets, http
         self._webhook: Secret | None = None
         self._sender: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()
@@ -77,7 +76,7 @@ class Announcer:
 
     def apply(self, settings: NotifySettings) -> None:
         reference = settings.webhook
-        self._webhook = self._resources.secrets.resolve(reference, _PATH) if reference else None
+        self._webhook = self._secrets.resolve(reference, _PATH) if reference else None
         if self._webhook and self._sender is None:
             self._sender = asyncio.create_task(self._keep_delivering())
 
@@ -87,7 +86,7 @@ class Announcer:
             return
         self._has_announced, now = True, time.time()
         message = {"event": event, "text": text, "at": datetime.fromtimestamp(now, UTC), **fields}
-        body = redact_json(msgspec.json.encode(message, enc_hook=str).decode(), self._resources.secrets.redactor.redact)
+        body = redact_json(msgspec.json.encode(message, enc_hook=str).decode(), self._secrets.redactor.redact)
         yield (
             "INSERT INTO announcements (id, event, body, made_at, due_at) VALUES ($1, $2, $3, $4, 0)",
             (random_hex(12), event, body, now),
@@ -113,7 +112,7 @@ class Announcer:
 
     async def _deliver_due(self) -> float:
         """Delivers until none is due or one fails. Gives the time to wait before the next round."""
-        store = self._resources.store
+        store = self._store
         while (webhook := self._webhook) and (due := await store.fetch(_NEXT, (time.time(),))):
             [(identifier, event, body, attempts)] = due
             if not await store.transact(one(_LEASE, (identifier, attempts, time.time() + LEASE_S))):
@@ -136,7 +135,7 @@ class Announcer:
         headers = {"Content-Type": "application/json"}
         try:
             async with asyncio.timeout(ATTEMPT_S):
-                response, answer, _ = await self._resources.write_http.fetch(
+                response, answer, _ = await self._http.fetch(
                     "POST", URL(await webhook.read()), headers=headers, body=body, limit=MAX_ANSWER_BYTES
                 )
         except SecretError as error:

@@ -19,9 +19,9 @@ from seamreach.reach.envelope import (
     BatchAnswer,
     CallContext,
     Envelope,
-    Failure,
+    FailureAnswer,
     Label,
-    Success,
+    SuccessAnswer,
     decode_envelope,
     decode_request,
     encode_envelope,
@@ -82,7 +82,7 @@ class _Run:
         self._via = via
         self._trace = trace or self.request_id
         self._started = monotonic()
-        self._outcomes: dict[str, asyncio.Task[Success | Failure]] = {}
+        self._outcomes: dict[str, asyncio.Task[SuccessAnswer | FailureAnswer]] = {}
         self._data: dict[str, Any] = {}
         self._calls: list[Call] = []
 
@@ -95,7 +95,7 @@ class _Run:
         results = {name: task.result() for name, task in self._outcomes.items()}
         return BatchAnswer(self.request_id, all(result.ok for result in results.values()), results)
 
-    async def _run_step(self, step: Step, pipeline: Pipeline, caller: Caller) -> Success | Failure:
+    async def _run_step(self, step: Step, pipeline: Pipeline, caller: Caller) -> SuccessAnswer | FailureAnswer:
         await asyncio.sleep(0)  # until every step has its task
         earlier = {name: await asyncio.shield(self._outcomes[name]) for name in self._needs[step.id]}
         # The same batch, sent again, gives each write the same id, and so its stored outcome.
@@ -112,19 +112,19 @@ class _Run:
             call = Call(envelope, via=self._via)
             call.undelivered = []  # a caller that leaves before the last step gets none of the results
             self._calls.append(call)
-            return Success(call.request_id, True, await pipeline.run(caller, call))
+            return SuccessAnswer(call.request_id, True, await pipeline.run(caller, call))
         except ReachError as error:
-            return Failure.of(error)
+            return FailureAnswer.of(error)
 
     def _context(self) -> CallContext:
         context = self._batch.context or CallContext()
         left_ms = context.deadline_ms and max(0, context.deadline_ms - int((monotonic() - self._started) * 1000))
         return msgspec.structs.replace(context, trace_id=context.trace_id or self._trace, deadline_ms=left_ms)
 
-    def _completed(self, envelope: Envelope, earlier: dict[str, Success | Failure]) -> Envelope:
+    def _completed(self, envelope: Envelope, earlier: dict[str, SuccessAnswer | FailureAnswer]) -> Envelope:
         context, size = envelope.context or CallContext(), 0
         for name, outcome in earlier.items():
-            if isinstance(outcome, Failure):
+            if isinstance(outcome, FailureAnswer):
                 raise ReachError("skipped", f'It was not sent, because "{name}" ended in {outcome.error.code}.')
             if name not in self._data:
                 self._data[name] = exact_json.decode(outcome.data)

@@ -6,14 +6,12 @@ from time import monotonic
 
 import msgspec
 
-from seamreach.reach.resources import Resources
-
 MAX_BYTES = 32 * 1024 * 1024
 _ENTRY_BYTES = 400
 
 
 class ResultCache:
-    def __init__(self, resources: Resources) -> None:
+    def __init__(self) -> None:
         self.writes: Counter[str] = Counter()
         """For each connector. It is part of every key, so a write makes all earlier results unreachable."""
         self._entries: OrderedDict[Hashable, tuple[float, msgspec.Raw]] = OrderedDict()

@@ -1,25 +1,20 @@
-"""One call on its way through the pipeline, and the shape of the stages that it passes."""
+"""One call to an action, on its way through the pipeline."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import msgspec
 
 from seamreach.core import exact_json
 from seamreach.core.traces import split_trace
 from seamreach.governance.audit import Record, new_request_id
-from seamreach.governance.calls import GovernedCall, GovernedRoute, RefusalCode
-from seamreach.reach.catalog import Action, Catalog
+from seamreach.governance.calls import GovernedCall, RefusalCode
 from seamreach.reach.envelope import CallContext, Envelope
 from seamreach.reach.errors import ReachError
-from seamreach.reach.health.instance import Instance
-from seamreach.reach.identities.identity import Identity
-from seamreach.reach.resources import Resources
-
-if TYPE_CHECKING:
-    from seamreach.reach.writes.claims import Claim
+from seamreach.reach.health import Instance
+from seamreach.reach.identities import Identity
+from seamreach.reach.writes.claims import Claim
 
 Fault = Literal["system", "timeout"]
 
@@ -75,21 +70,7 @@ class Call(GovernedCall):
         return ReachError(code, message, retryable=retryable, retry_after_ms=retry_after_ms, details=details)
 
 
-@dataclass(frozen=True, slots=True)
-class Route(GovernedRoute):
-    """One agent and one action, under one version of the config."""
-
-    action: Action
-    catalog: Catalog
-    resources: Resources
-
-    def granted(self) -> str:
-        return self.catalog.describe_grants(self.caller)
-
-
 Send = Callable[[Call], Awaitable[object]]
 """Makes a call's attempts, and gives whatever the connector returned."""
 Handler = Callable[[Call], Awaitable[msgspec.Raw]]
 """Gives a call's result as JSON, or raises `ReachError`."""
-Stage = Callable[[Route, Handler], Handler]
-"""Wraps the rest of a route's chain. A stage with nothing to do on that route returns the rest as it is."""

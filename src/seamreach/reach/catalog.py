@@ -1,4 +1,7 @@
-"""Builds the connectors of a config, and the one table of the actions that they declare."""
+"""Builds the connectors of a config, and the one table of the actions that they declare.
+
+Built-in connector types are named as outside ones are, and imported only when a config uses them.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
@@ -8,22 +11,20 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from seamreach.core.config import parse
-from seamreach.core.errors import ConfigError, suggest
+from seamreach.core.errors import ConfigError, KeyPath, import_named, suggest
 from seamreach.core.json_schema import SchemaError, Validator, closed
-from seamreach.core.secrets import SecretError
+from seamreach.core.secrets import Redactor, SecretError
 from seamreach.core.secrets.logs import logging_about
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.access.settings import AccessSettings, Effect
 from seamreach.reach.connector import BaseConnector, Declarations
-from seamreach.reach.connector_types import check_health, connector_type
-from seamreach.reach.envelope import ActionInfo
-from seamreach.reach.identities.identity import Identity
-from seamreach.reach.names import ACTION_NAME, tool_name
+from seamreach.reach.envelope import ACTION_NAME, ActionInfo, tool_name
+from seamreach.reach.identities import Identity
 from seamreach.reach.policy.rules import shown_to
-from seamreach.reach.resources import Resources
-from seamreach.reach.settings import ActionSettings, ReachSettings
+from seamreach.reach.settings import ActionSettings, ConnectorSettings, ReachSettings
 
 T = TypeVar("T")
+BuildConnector = Callable[[type[BaseConnector], str, ConnectorSettings], BaseConnector]
 
 DEFAULT_TIMEOUT_MS = 10_000
 DEFAULT_MAX_TIMEOUT_MS = 60_000
@@ -44,8 +45,8 @@ class Action:
     max_timeout_ms: int
 
     @property
-    def resources(self) -> Resources:
-        return self.connector.resources
+    def redactor(self) -> Redactor:
+        return self.connector.resources.secrets.redactor
 
     def identity_for(self, caller: Caller) -> Identity | None:
         return self.identities.get(caller.identities.get(self.connector.name, ""))
@@ -72,7 +73,7 @@ class Catalog:
         self.tools: dict[str, Action] = {}
         """The same actions, by `tool_name`."""
         self.on_change: Callable[[], None] = lambda: None
-        self._attached: dict[str, _Attached] = {}
+        self.attached: dict[str, _Attached] = {}
         self._open: WeakKeyDictionary[Caller, list[ActionInfo]] = WeakKeyDictionary()
 
     def describe_grants(self, caller: Caller) -> str:
@@ -91,15 +92,15 @@ class Catalog:
         return self._open[caller]
 
     async def load(
-        self, settings: ReachSettings, resources: Resources, *, strict: bool, previous: "Catalog | None" = None
+        self, settings: ReachSettings, build: BuildConnector, *, strict: bool, previous: "Catalog | None" = None
     ) -> None:
         """With `strict`, every secret must be readable now. Close the catalog even if this fails."""
         for name, section in settings.connectors.items():
-            attached = previous._attached.get(name) if previous else None
+            attached = previous.attached.get(name) if previous else None
             if attached is None or attached.section != section:
-                attached = _attach(name, section, resources)
+                attached = _attach(name, section, build, replacing=attached.connector if attached else None)
             connector = self.connectors[name] = attached.connector
-            self._attached[name] = replace(attached)  # the previous catalog may yet hear of a discovery
+            self.attached[name] = replace(attached)  # the previous catalog may yet hear of a discovery
             check_health(connector, section.get("health") or {})
             with logging_about(connector.path):
                 await _read_secrets(connector, strict=strict)
@@ -109,7 +110,7 @@ class Catalog:
                 raise ConfigError(problem, connector.path)
             for action, declared in declarations.items():
                 self._add(_build_action(action, declared, connector))
-        for attached in self._attached.values():
+        for attached in self.attached.values():
             for found in attached.discovered.values():
                 if tool_name(found.name) not in self.tools:
                     self._add(found)
@@ -117,7 +118,7 @@ class Catalog:
 
     def set_discovered(self, connector: BaseConnector, declarations: Declarations) -> list[str]:
         """Replaces the actions that the connector's system named. Returns why any of them was left out."""
-        attached, left_out = self._attached.get(connector.name), []
+        attached, left_out = self.attached.get(connector.name), []
         if attached is None or attached.connector is not connector or attached.last_answer == declarations:
             return []
         for name, action in attached.discovered.items():
@@ -172,10 +173,15 @@ class Catalog:
                 raise ConfigError(f'there is no action "{name}". {suggest(name, self.actions)}', path)
 
 
-def _attach(name: str, section: Mapping[str, Any], resources: Resources) -> _Attached:
+def _attach(
+    name: str, section: Mapping[str, Any], build: BuildConnector, *, replacing: BaseConnector | None
+) -> _Attached:
     path = ("connectors", name)
     kind = connector_type(section.get("type"), (*path, "type"))
-    return _Attached(section, kind(name, parse(section, kind.Settings, path), resources.of(path)))
+    connector = build(kind, name, parse(section, kind.Settings, path))
+    if type(replacing) is kind:
+        connector.take_over(replacing)
+    return _Attached(section, connector)
 
 
 async def _read_secrets(connector: BaseConnector, *, strict: bool) -> None:
@@ -242,3 +248,55 @@ def _without_header_marks(schema: Any) -> Any:
     if isinstance(properties := schema.get("properties"), dict):
         kept["properties"] = {name: _without_header_marks(each) for name, each in properties.items()}
     return kept
+
+
+ENTRY_POINT_GROUP = "seamreach.connectors"
+BUILT_IN = {
+    "http": "seamreach.connectors.http.connector:HttpConnector",
+    "sql": "seamreach.connectors.sql.connector:SqlConnector",
+    "rabbitmq": "seamreach.connectors.rabbitmq.connector:RabbitConnector",
+    **dict.fromkeys(["mail", "smtp"], "seamreach.connectors.mail.connector:MailConnector"),
+    **dict.fromkeys(["wecom", "feishu", "dingtalk", "slack"], "seamreach.connectors.chat.connector:ChatConnector"),
+    "service": "seamreach.runtime.connector_services.connector:ServiceConnector",
+    "snapshots": "seamreach.connectors.snapshots:SnapshotConnector",
+    "web": "seamreach.connectors.web.connector:WebConnector",
+    "grpc": "seamreach.connectors.grpc.connector:GrpcConnector",
+    "mcp": "seamreach.connectors.mcp.connector:McpConnector",
+}
+_REPORT_LIMITS = ("max_load", "min_success_rate", "max_reported_latency_ms", "max_queue_length")
+_TYPES_THAT_READ = {"path": ("http", "web"), **dict.fromkeys(_REPORT_LIMITS, ("http", "service"))}
+"""The `health` keys that only some built-in types can apply."""
+
+
+def connector_type(name: object, path: KeyPath) -> type[BaseConnector]:
+    """Finds a type by its registered name, or as `module:Class`."""
+    if not isinstance(name, str):
+        raise ConfigError(f'"type" must name a kind of connector. {suggest("", _registered())}', path)
+    target = name if ":" in name else BUILT_IN.get(name) or _registered().get(name)
+    if target is None:
+        raise ConfigError(f'there is no connector type "{name}". {suggest(name, _registered())}', path)
+    found = import_named(target, path)
+    if not (isinstance(found, type) and issubclass(found, BaseConnector)):
+        raise ConfigError(f"{target} must be a subclass of seamreach.BaseConnector.", path)
+    if found.__abstractmethods__:
+        raise ConfigError(f"{target} must define {' and '.join(sorted(found.__abstractmethods__))}.", path)
+    return found
+
+
+def check_health(connector: BaseConnector, written: Mapping[str, Any]) -> None:
+    """Refuses a key of the connector's `health` map that would have no effect."""
+    kind = connector.settings.type
+    for key in (key for key, value in written.items() if value is not None):
+        path = (*connector.path, "health", key)
+        if kind in BUILT_IN and kind not in _TYPES_THAT_READ.get(key, (kind,)):
+            types = " and ".join(_TYPES_THAT_READ[key])
+            raise ConfigError(f"a {kind} connector cannot apply this, as only {types} do. Remove it.", path)
+        if not connector.has_probe:
+            fix = "Give `health.path`" if kind in _TYPES_THAT_READ["path"] else "Give its class a `probe` method"
+            raise ConfigError(f"this connector is never probed, so this has no effect. {fix}, or remove this.", path)
+
+
+def _registered() -> dict[str, str]:
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry.value for entry in entry_points(group=ENTRY_POINT_GROUP)} | BUILT_IN

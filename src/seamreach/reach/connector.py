@@ -1,4 +1,4 @@
-"""The contract between the gateway and one kind of outside system."""
+"""The contract between the gateway and one kind of outside system. `seamreach.connector_api` publishes it."""
 
 import asyncio
 import time
@@ -7,16 +7,44 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from hashlib import sha256
 from inspect import isawaitable, iscoroutinefunction
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 from urllib.parse import quote
+
+from msgspec import Meta, Struct
 
 from seamreach.core.errors import KeyPath
 from seamreach.core.traces import traceparent_of
 from seamreach.governance.access.callers import Caller
-from seamreach.reach.health.reports import HealthReport
-from seamreach.reach.identities.identity import Identity
+from seamreach.reach.identities import Identity
+from seamreach.reach.policy.rules import Rules, rules_for
 from seamreach.reach.resources import Resources
-from seamreach.reach.settings import ActionSettings, ConnectorSettings
+from seamreach.reach.settings import ActionSettings, ConnectorSettings, HealthSettings
+
+
+class HealthReport(Struct, kw_only=True, omit_defaults=True):
+    healthy: bool = True
+    """Its own verdict."""
+    load: float | None = None
+    """The share of its scarcest resource that is in use, from 0 to 1."""
+    success_rate: float | None = None
+    latency_ms: float | None = None
+    queue_length: int | None = None
+    detail: Annotated[str, Meta(max_length=500)] | None = None
+
+    def problem(self, limits: HealthSettings) -> str | None:
+        if not self.healthy:
+            return f"it calls itself unhealthy{f': {self.detail}' if self.detail else ''}"
+        if self.success_rate is not None and self.success_rate < limits.min_success_rate:
+            return f"its success rate is {self.success_rate:.0%}, under {limits.min_success_rate:.0%}"
+        for name, value, most in (
+            ("load", self.load, limits.max_load),
+            ("latency_ms", self.latency_ms, limits.max_reported_latency_ms),
+            ("queue_length", self.queue_length, limits.max_queue_length),
+        ):
+            if value is not None and most is not None and value > most:
+                return f"its {name} is {value:g}, over {most:g}"
+        return None
+
 
 Declarations = Mapping[str, ActionSettings | Mapping[str, Any]]
 _PLAIN = "".join(map(chr, range(32, 127))).replace("%", "")
@@ -55,6 +83,10 @@ class Context:
     def idempotency_key(self) -> str:
         """The same for every attempt at this call, and for no other agent's call with the same request id."""
         return sha256(f"{self.tenant}\n{self.agent}\n{self.request_id}".encode()).hexdigest()[:32]
+
+    def rules(self, action: str) -> Rules:
+        """The caller's policies for an action. The gateway applies them to a result, but not to an export's file."""
+        return rules_for(self.caller, action)
 
     def headers(self) -> dict[str, str]:
         """What tells the system whose call this is. Text beyond ASCII is percent-encoded."""
@@ -141,6 +173,13 @@ class BaseConnector(ABC):
 
         Raise `ReachError("upstream_rejected", …)` when the system said no. Other exceptions are `upstream_failed`.
         """
+
+    def take_over(self, previous: Self) -> None:
+        """Shares what should outlive a config edit with the connector that this one is built to replace.
+
+        The edit may yet be refused, and running calls finish on `previous`, so take nothing away from it.
+        """
+        return
 
     def close(self) -> Awaitable[None] | None:
         """Releases what the connector opened."""

@@ -8,7 +8,6 @@ from seamreach.core.secrets.logs import logging_about
 from seamreach.governance.limits.retries import backoff_s
 from seamreach.reach.catalog import Catalog
 from seamreach.reach.connector import BaseConnector, called
-from seamreach.reach.resources import Resources
 
 FIRST_WAIT_S = 10.0
 """How long a start or a reload waits for the systems' first answers."""
@@ -19,7 +18,7 @@ _logger = logging.getLogger("seamreach.reach")
 
 
 class Discovery:
-    def __init__(self, resources: Resources) -> None:
+    def __init__(self) -> None:
         self.problems: dict[str, str] = {}
         """For each connector whose actions could not be had, why."""
         self._catalog = self._next = Catalog()

@@ -1,6 +1,8 @@
-"""What travels between an agent and the gateway, in both directions."""
+"""What travels between an agent and the gateway, in both directions, and the names under which it sees actions."""
 
+import re
 from collections.abc import Callable
+from hashlib import sha256
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -47,19 +49,19 @@ class Problem(Struct):
     details: dict[str, Any] = field(default_factory=dict)
 
 
-class Success(Struct):
+class SuccessAnswer(Struct):
     request_id: str
     ok: bool
     data: msgspec.Raw
 
 
-class Failure(Struct):
+class FailureAnswer(Struct):
     request_id: str | None
     ok: bool
     error: Problem
 
     @classmethod
-    def of(cls, error: ReachError) -> "Failure":
+    def of(cls, error: ReachError) -> "FailureAnswer":
         return cls(error.request_id, False, Problem(*(getattr(error, name) for name in Problem.__struct_fields__)))
 
     def as_error(self) -> ReachError:
@@ -144,3 +146,18 @@ def _nests_too_deep(level: list[Any]) -> bool:
         members = (member for item in level for member in (item.values() if isinstance(item, dict) else item))
         level = [member for member in members if isinstance(member, dict | list)]
     return bool(level)
+
+
+ACTION_NAME = re.compile(r"[\w.:-]{1,200}")
+# Providers allow 64 characters, and clients put a prefix of their own in front.
+MAX_TOOL_NAME = 48
+
+
+def tool_name(action: str) -> str:
+    """`crm.contact.read` is `crm_contact_read`. It depends on this action alone, so adding another renames none."""
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", action)
+    if not re.match(r"[A-Za-z_]", name):
+        name = f"_{name}"
+    if len(name) <= MAX_TOOL_NAME and action.isascii():
+        return name
+    return f"{name[: MAX_TOOL_NAME - 9]}_{sha256(action.encode()).hexdigest()[:8]}"

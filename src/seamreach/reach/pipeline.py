@@ -13,14 +13,12 @@ import msgspec
 from seamreach.governance import stages as shared
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.calls import GovernedOperation, SharedLimits, redaction
-from seamreach.reach.call import Call, Handler, Route, Stage
+from seamreach.reach.call import Call, Handler
 from seamreach.reach.catalog import Action, Catalog
-from seamreach.reach.controls import governance_of
 from seamreach.reach.errors import ReachError
-from seamreach.reach.health.systems import Systems
-from seamreach.reach.resources import Resources
+from seamreach.reach.policy.rules import rules_for
+from seamreach.reach.route import Route, Stage, StageServices
 from seamreach.reach.stages import access, approval, attempt, audit, dry_run, parameters, resilience, results, writes
-from seamreach.reach.writes.ledger import Ledger
 
 MAX_CHAINS = 20_000
 STAGES: tuple[Stage, ...] = (
@@ -48,9 +46,9 @@ STAGES: tuple[Stage, ...] = (
 class Pipeline:
     """Runs calls to the actions of one snapshot of the config. It composes each route's chain once, and keeps it."""
 
-    def __init__(self, catalog: Catalog, resources: Resources) -> None:
+    def __init__(self, catalog: Catalog, services: StageServices) -> None:
         self._catalog = catalog
-        self._resources = resources
+        self._services = services
         self._chains: dict[tuple[Caller, str, bool], Handler] = {}
         catalog.on_change = self._chains.clear
 
@@ -72,7 +70,7 @@ class Pipeline:
     async def deliver(self, calls: Iterable[Call]) -> None:
         """The results of these calls, which were kept back, now go to their caller."""
         if undelivered := [call.undelivered.pop() for call in calls if call.undelivered]:
-            await self._resources.shared(Ledger).deliver(undelivered)
+            await self._services.ledger.deliver(undelivered)
 
     @contextmanager
     def keeping_open(self, names: Iterable[str]) -> Iterator[None]:
@@ -100,8 +98,8 @@ class Pipeline:
         return chain
 
     def _route(self, caller: Caller, action: Action) -> Route:
-        connector, names = action.connector, (action.name,)
-        system = self._resources.shared(Systems).of(connector)
+        services, connector, names = self._services, action.connector, (action.name,)
+        system, rules = services.systems.of(connector), rules_for(caller, action.name)
         operation = GovernedOperation(
             kind="action",
             names=names,
@@ -110,10 +108,10 @@ class Pipeline:
             limits=SharedLimits(connector.name, system.rate, system.slots, connector.settings.max_queue),
             price_setting=f"connectors.{connector.name}.actions.{action.name}.price_usd",
         )
-        return Route(caller, operation, self._resources.shared(governance_of), action, self._catalog, action.resources)
+        return Route(caller, operation, services.governance, action, self._catalog, system, rules, services)
 
     def _recorded(self, chain: Handler, caller: Caller | None, action: Action | None, *, is_dry: bool) -> Handler:
-        resources = action.resources if action else self._resources
+        redact = redaction(caller, action.redactor if action else self._services.secrets.redactor)
         if is_dry and caller is not None:
-            chain = dry_run.reported(chain, redaction(caller, resources.secrets.redactor))
-        return audit.recorded(chain, caller, resources, action)
+            chain = dry_run.reported(chain, redact)
+        return audit.recorded(chain, caller, action, self._services.governance, redact)

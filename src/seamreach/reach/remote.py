@@ -1,8 +1,11 @@
-"""A client of a running gateway's HTTP API. It sends each request once."""
+"""A client of a running gateway's HTTP API, and of its exports. It sends each request once."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import aclosing, contextmanager
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any, Literal, TypeVar
 from urllib.parse import quote
 
@@ -13,9 +16,8 @@ from seamreach.core import exact_json
 from seamreach.core.errors import SeamreachError
 from seamreach.core.net import HttpClient, NetworkError, Response, base_url, is_header_value, read_at_most
 from seamreach.governance.audit import Record, new_request_id
-from seamreach.reach.envelope import ActionInfo, ActionList, BatchAnswer, Envelope, Failure, encode_envelope
+from seamreach.reach.envelope import ActionInfo, ActionList, BatchAnswer, Envelope, FailureAnswer, encode_envelope
 from seamreach.reach.errors import ReachError
-from seamreach.reach.exports.download import pieces_of
 from seamreach.reach.resources import WRITE_KEEPALIVE_S
 
 T = TypeVar("T")
@@ -77,7 +79,7 @@ class RemoteGateway:
             async with asyncio.timeout(SILENCE_S):
                 response = await self._send(f"/v1/exports/{quote(identifier, safe='')}")
                 if response.status != 200:
-                    await self._read(response, Failure, may_run=False)  # which raises it
+                    await self._read(response, FailureAnswer, may_run=False)  # which raises it
         try:
             async for piece in pieces_of(response, silence_s=SILENCE_S):
                 yield piece
@@ -110,7 +112,7 @@ class RemoteGateway:
         try:
             if response.status == 200:
                 return exact_json.decoder(kind)(content)
-            failure = exact_json.decoder(Failure)(content)
+            failure = exact_json.decoder(FailureAnswer)(content)
         except (msgspec.DecodeError, UnicodeDecodeError):
             reason = f"{self._url} answered HTTP {response.status}, but not as a seamreach gateway does"
             raise _no_answer(reason, may_have_run=may_run and not 300 <= response.status < 500) from None
@@ -132,3 +134,36 @@ def _no_answer(reason: str, *, may_have_run: bool) -> ReachError:
         return ReachError("outcome_unknown", f"The gateway's answer was lost: {reason}. {advice}")
     advice = "Check the URL, and that `seamreach serve` is running there."
     return ReachError("degraded", f"The gateway is not available: {reason}. {advice}", retryable=True)
+
+
+def export_id(export: str | Mapping[str, Any]) -> str:
+    """`export` is an export action's result, or its `export_id`."""
+    identifier = export.get("export_id") if isinstance(export, Mapping) else export
+    if not isinstance(identifier, str) or not identifier:
+        raise SeamreachError("this is not an export. Give the result of an action that has `export`, or its export_id.")
+    return identifier
+
+
+async def pieces_of(response: Response, *, silence_s: float) -> AsyncIterator[bytes]:
+    try:
+        while piece := await asyncio.wait_for(response.read_next(), silence_s):
+            yield piece
+        if response.error:
+            raise response.error
+    except (NetworkError, TimeoutError) as error:
+        raise ReachError("degraded", "The download was cut short. Fetch it again.", retryable=True) from error
+
+
+async def save(pieces: AsyncGenerator[bytes, None], to: str | os.PathLike[str]) -> Path:
+    """The file appears whole or not at all, and only its owner can read it."""
+    path = Path(to)
+    with NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as file:
+        unfinished = Path(file.name)
+        try:
+            async with aclosing(pieces):
+                async for piece in pieces:
+                    await asyncio.to_thread(file.write, piece)
+            file.close()
+            return await asyncio.to_thread(unfinished.replace, path)
+        finally:
+            unfinished.unlink(missing_ok=True)  # noqa: ASYNC240

@@ -1,54 +1,37 @@
-"""What stages and connectors share, and what outlives a change of config."""
+"""The narrow environment that the gateway gives a connector. It has no store and no audit log."""
 
-from collections.abc import Callable
-from contextlib import AsyncExitStack
-from dataclasses import dataclass, field, replace
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Protocol
 
-from seamreach.core.errors import KeyPath
 from seamreach.core.net import HttpClient
 from seamreach.core.secrets import Secrets
-from seamreach.core.store import Store
-from seamreach.core.store.cluster_state import ClusterState
-from seamreach.governance.audit import AuditLog
+from seamreach.governance.access.callers import Caller
+from seamreach.reach.exports import ExportFile
 
-T = TypeVar("T")
-
+READ_KEEPALIVE_S = 4.0  # Many servers close an idle connection at 5 s.
 # A write that meets a connection which the server has just closed has an unknown outcome, so few are reused.
 WRITE_KEEPALIVE_S = 0.25
 
 
+class CreateExport(Protocol):
+    """Opens a file that `caller` can fetch for `keep_s` seconds, once the `async with` block has ended."""
+
+    def __call__(
+        self, caller: Caller, action: str, *, format: str, keep_s: float
+    ) -> AbstractAsyncContextManager[ExportFile]: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Resources:
+    """What one connector may use of the gateway. The gateway closes the HTTP clients."""
+
     folder: Path
-    """Where the config's relative paths start."""
-    data: Path
-    """The folder for what the gateway writes."""
+    """The config's folder, where relative paths start."""
     secrets: Secrets
-    store: Store
-    board: ClusterState
-    audit: AuditLog
-    http: HttpClient = field(default_factory=lambda: HttpClient(keepalive_s=4.0))  # many servers close at 5 s
-    write_http: HttpClient = field(default_factory=lambda: HttpClient(keepalive_s=WRITE_KEEPALIVE_S))
-    _shared: dict[Any, Any] = field(default_factory=dict)
-    _root: "Resources | None" = None
-
-    def of(self, system: KeyPath) -> "Resources":
-        """The same resources for one connector. Their redactor also removes that connector's weak secrets."""
-        return replace(self, secrets=self.secrets.of(system), _root=self._root or self)
-
-    def shared(self, kind: Callable[["Resources"], T]) -> T:
-        """The gateway's one instance of `kind`, made on first use. If it has `aclose`, it ends with the gateway."""
-        if kind not in self._shared:
-            self._shared[kind] = kind(self._root or self)
-        instance: T = self._shared[kind]
-        return instance
-
-    async def aclose(self) -> None:
-        """Closes the latest first, and the store last: the others may have something left to write."""
-        async with AsyncExitStack() as stack:
-            shared = sorted(self._shared.values(), key=lambda part: getattr(part, "closes_first", False))
-            for part in (self.store, self.board, self.audit, self.http, self.write_http, *shared):
-                if hasattr(part, "aclose"):
-                    stack.push_async_callback(part.aclose)
+    """Reads secret references. Its redactor also removes this connector's own weak secrets."""
+    http: HttpClient
+    write_http: HttpClient
+    """The client for writes, which does not reuse a connection that has been idle for long."""
+    create_export: CreateExport

@@ -1,16 +1,100 @@
-"""The `connectors` section of the config, and the keys that every connector and action takes."""
+"""The `connectors`, `notify` and `retention` sections of the config, with the keys of every connector and action."""
 
-from typing import Annotated, Any
+import re
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
 from seamreach.core.config import Section
+from seamreach.core.errors import ConfigError
+from seamreach.core.secrets import is_reference
 from seamreach.governance.access.settings import Effect, SensitiveSettings
 from seamreach.governance.limits.settings import BreakerSettings, Dollars, Positive, RateSettings, Share
-from seamreach.reach.identities.settings import IdentitySettings
-from seamreach.reach.writes.settings import NotifySettings, RetentionSettings
 
-__all__ = ["ActionSettings", "ConnectorSettings", "HealthSettings", "Positive", "ReachSettings", "RecordSettings"]
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+class BasicSettings(Section, frozen=True):
+    username: str
+    password: str = ""
+
+
+class QuerySettings(Section, frozen=True):
+    name: str
+    value: str
+
+
+class HeaderSettings(QuerySettings, frozen=True):
+    prefix: str = ""
+
+    def __post_init__(self) -> None:
+        if not HEADER_NAME.fullmatch(self.name):
+            raise ConfigError("write only the header's name, such as X-Api-Key.", ("name",))
+
+
+class HmacSettings(Section, frozen=True):
+    access_key: str
+    secret_key: str
+
+
+class SigV4Settings(HmacSettings, frozen=True):
+    region: str
+    service: str
+    session_token: str | None = None
+
+
+class OAuth2Settings(Section, frozen=True):
+    token_url: str
+    client_id: str
+    client_secret: str
+    scope: list[str] = field(default_factory=list)
+    params: dict[str, str] = field(default_factory=dict)
+    """More fields of the token request, such as `audience` or `resource`."""
+    client_auth: Literal["basic", "basic_unencoded", "body"] = "basic"
+    """`basic` form-encodes the id and the secret first, as the standard says. Some servers do not decode them."""
+
+
+class IdentitySettings(Section, frozen=True):
+    bearer: str | None = None
+    basic: BasicSettings | None = None
+    header: HeaderSettings | None = None
+    query: QuerySettings | None = None
+    hmac: HmacSettings | None = None
+    sigv4: SigV4Settings | None = None
+    oauth2: OAuth2Settings | None = None
+
+    def __post_init__(self) -> None:
+        if sum(getattr(self, scheme) is not None for scheme in self.__struct_fields__) != 1:
+            raise ConfigError(f"give an identity exactly one of: {', '.join(self.__struct_fields__)}.")
+
+    @property
+    def scheme(self) -> str:
+        return next(scheme for scheme in self.__struct_fields__ if getattr(self, scheme) is not None)
+
+
+MIN_WRITES_DAYS = 30
+_SCHEMES = ("http://", "https://")
+
+
+class NotifySettings(Section, frozen=True, kw_only=True):
+    webhook: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.webhook is not None and not (is_reference(self.webhook) or self.webhook.startswith(_SCHEMES)):
+            raise ConfigError("give a URL that starts with https://, or a secret such as env://NAME.", ("webhook",))
+
+
+class RetentionSettings(Section, frozen=True, kw_only=True):
+    records_days: Annotated[float, Meta(gt=0)] = 90
+    writes_days: float = MIN_WRITES_DAYS
+    prompts: bool = False
+    """Whether a model call's record holds its conversation and answer."""
+
+    def __post_init__(self) -> None:
+        if not self.writes_days >= MIN_WRITES_DAYS:
+            problem = f"a request id must stay used for at least {MIN_WRITES_DAYS} days. Raise this."
+            raise ConfigError(problem, ("writes_days",))
+
 
 Count = Annotated[int, Meta(ge=0, le=2**31)]
 Retries = Annotated[int, Meta(ge=0, le=10)]

@@ -12,24 +12,18 @@ from seamreach.core.errors import ConfigError
 from seamreach.core.secrets import Secrets
 from seamreach.core.secrets.logs import scrubbing_logs
 from seamreach.governance.access.directory import Directory
-from seamreach.governance.audit import AuditLog, Record
+from seamreach.governance.audit import Record
 from seamreach.llm.models import Models, ModelServices
-from seamreach.reach.announcer import Announcer, check_webhook
+from seamreach.reach.announcer import check_webhook
 from seamreach.reach.catalog import Catalog, close
 from seamreach.reach.connector import BaseConnector
-from seamreach.reach.controls import Controls, governance_of
-from seamreach.reach.discovery import Discovery
-from seamreach.reach.health.systems import Systems
+from seamreach.reach.health import Systems
 from seamreach.reach.pipeline import Pipeline
 from seamreach.reach.policy.validation import check_policies
-from seamreach.reach.replay.recorder import Recorder
-from seamreach.reach.resources import Resources
-from seamreach.reach.upkeep import Upkeep
 from seamreach.runtime.config import Config, read_config
-from seamreach.runtime.membership import Membership
 from seamreach.runtime.metering.pipeline import ModelPipeline
-from seamreach.runtime.reloading import FIXED_AT_START, Source, require_new_secrets
-from seamreach.runtime.storage import make_board, make_store
+from seamreach.runtime.reloading import FIXED_AT_START, ConfigReader, require_new_secrets
+from seamreach.runtime.services import Services
 
 if TYPE_CHECKING:
     from seamreach.runtime.telemetry.spans import Spans
@@ -73,7 +67,7 @@ class Gateway:
         shared: bool = False,
         model_services: ModelServices | None = None,
     ) -> None:
-        self.source = Source(config_source)
+        self.source = ConfigReader(config_source)
         self.model_services = model_services or ModelServices()
         self.first_config = self.source.read()
         self.draining = False
@@ -83,27 +77,25 @@ class Gateway:
         self._reloading = asyncio.Lock()
         self._background: set[asyncio.Task[None]] = set()
         self.data = Path(data).expanduser() if data else self.first_config.document.folder / DATA_FOLDER
-        self.resources = _resources(self.first_config, self.data)
+        self.services = _build_services(self.first_config, self.data)
 
     async def __aenter__(self) -> Self:
-        resources = self.resources
+        services = self.services
         async with AsyncExitStack() as stack:
-            stack.enter_context(scrubbing_logs(resources.secrets.redactor))
-            stack.callback(resources.secrets.close)
-            self.snapshot = await _build_snapshot(
-                self.first_config, resources, self.model_services, strict=self._strict
-            )
+            stack.enter_context(scrubbing_logs(services.secrets.redactor))
+            stack.callback(services.secrets.close)
+            self.snapshot = await _build_snapshot(self.first_config, services, self.model_services, strict=self._strict)
             stack.push_async_callback(lambda: self.snapshot.catalog.aclose())
             stack.push_async_callback(self.model_services.http.aclose)
             await self._start_tracing(stack)  # so that it ends after the last records have been shown to it
-            await resources.store.open()
-            stack.push_async_callback(resources.aclose)
+            await services.store.open()
+            stack.push_async_callback(services.aclose)
             stack.push_async_callback(self._end_background)
             if self._shared:
-                await resources.shared(Membership).join(self.model_services.health)
-            await resources.shared(Controls).load()
+                await services.membership.join(self.model_services.health)
+            await services.controls.load()
             self._apply(self.snapshot)
-            await resources.shared(Discovery).prepare(self.snapshot.catalog)
+            await services.discovery.prepare(self.snapshot.catalog)
             if self.source.files:
                 self._background.add(asyncio.create_task(self._follow_files()))
             self._closing = stack.pop_all()
@@ -118,7 +110,7 @@ class Gateway:
 
     async def records(self, identifier: str) -> list[Record]:
         """The records of a request id, or else of a trace id, oldest first."""
-        return await self.resources.audit.by_request_or_trace(identifier)
+        return await self.services.audit.by_request_or_trace(identifier)
 
     async def aclose(self) -> None:
         await self._closing.aclose()
@@ -141,34 +133,34 @@ class Gateway:
                 with config.document.locating():
                     raise ConfigError(FIXED_AT_START, (section,))
         old = self.snapshot.catalog
-        snapshot = await _build_snapshot(config, self.resources, self.model_services, strict=self._strict, previous=old)
+        snapshot = await _build_snapshot(config, self.services, self.model_services, strict=self._strict, previous=old)
         try:
             in_force = self.snapshot.config, self.snapshot.models
-            await require_new_secrets(self.resources.secrets, in_force=in_force, edited=(config, snapshot.models))
-            await self.resources.shared(Discovery).prepare(snapshot.catalog)
+            await require_new_secrets(self.services.secrets, in_force=in_force, edited=(config, snapshot.models))
+            await self.services.discovery.prepare(snapshot.catalog)
         except BaseException:
             await snapshot.catalog.aclose(sparing=old)
             raise
         self.snapshot = snapshot
         self.source.applied()
         for connector in old.connectors_beyond(self.snapshot.catalog):
-            self._background.add(retiring := asyncio.create_task(_retire(connector)))
+            self._background.add(retiring := asyncio.create_task(_retire(connector, self.services.systems)))
             retiring.add_done_callback(self._background.discard)
         self._apply(snapshot)
 
     def _apply(self, snapshot: Snapshot) -> None:
         """Tells what outlives a snapshot about the config in force."""
-        shared, settings = self.resources.shared, snapshot.config.reach
-        shared(Announcer).apply(settings.notify)
-        shared(Upkeep).apply(settings.retention)
-        shared(Recorder).follow(snapshot.config.access)
-        shared(Systems).apply(snapshot.catalog)
+        services, settings = self.services, snapshot.config.reach
+        services.announcer.apply(settings.notify)
+        services.upkeep.apply(settings.retention)
+        services.recorder.follow(snapshot.config.access)
+        services.systems.apply(snapshot.catalog)
         self.model_services.health.apply(snapshot.config.seam.recovery.breaker)
-        shared(Discovery).apply(snapshot.catalog)
+        services.discovery.apply(snapshot.catalog)
 
     async def _start_tracing(self, stack: AsyncExitStack) -> None:
-        if spans := await _open_spans(self.first_config, self.resources.secrets):
-            self.resources.audit.observers.append(spans.observe)
+        if spans := await _open_spans(self.first_config, self.services.secrets):
+            self.services.audit.observers.append(spans.observe)
             stack.push_async_callback(spans.aclose)
 
     async def _follow_files(self) -> None:
@@ -187,15 +179,15 @@ class Gateway:
 async def check_config(source: ConfigSource) -> Config:
     """Checks all that a gateway checks when it starts, without opening a store or a socket."""
     config = read_config(source)
-    resources = _resources(config, config.document.folder / DATA_FOLDER)
-    with closing(resources.secrets):
-        snapshot = await _build_snapshot(config, resources, ModelServices(), strict=True)
+    services = _build_services(config, config.document.folder / DATA_FOLDER)
+    with closing(services.secrets):
+        snapshot = await _build_snapshot(config, services, ModelServices(), strict=True)
         await snapshot.catalog.aclose()
         with config.document.locating():
-            for reference, path in list(resources.secrets.referenced.items()):
+            for reference, path in list(services.secrets.referenced.items()):
                 if path and path[0] != "providers":  # `Models.check` lists the problems of those
-                    await resources.secrets.require(reference, path)
-        if spans := await _open_spans(config, resources.secrets):
+                    await services.secrets.require(reference, path)
+        if spans := await _open_spans(config, services.secrets):
             await spans.aclose()
     return config
 
@@ -209,18 +201,16 @@ async def _open_spans(config: Config, secrets: Secrets) -> "Spans | None":
         return await Spans.open(otlp, secrets)
 
 
-def _resources(config: Config, data: Path) -> Resources:
-    folder, cluster = config.document.folder, config.runtime.cluster
+def _build_services(config: Config, data: Path) -> Services:
+    folder = config.document.folder
     secrets = Secrets(folder, vault=config.access.vault)
     with config.document.locating():
-        store = make_store(cluster, secrets, data)
-        board = make_board(cluster, store, secrets, folder)
-    return Resources(folder=folder, data=data, secrets=secrets, store=store, board=board, audit=AuditLog(store))
+        return Services(secrets, folder=folder, data=data, cluster=config.runtime.cluster)
 
 
 async def _build_snapshot(
     config: Config,
-    resources: Resources,
+    services: Services,
     model_services: ModelServices,
     *,
     strict: bool,
@@ -229,27 +219,27 @@ async def _build_snapshot(
     catalog = Catalog()
     try:
         with config.document.locating():
-            models = Models(config.seam, model_services, secrets=resources.secrets, folder=resources.folder)
-            await catalog.load(config.reach, resources, strict=strict, previous=previous)
+            models = Models(config.seam, model_services, secrets=services.secrets, folder=services.folder)
+            await catalog.load(config.reach, services.build_connector, strict=strict, previous=previous)
             catalog.check_identities(config.access)
             check_policies(config.access, catalog)
-            await check_webhook(config.reach.notify, resources.secrets, strict=strict)
-            directory = Directory(config.access, secrets=resources.secrets, store=resources.store, http=resources.http)
+            await check_webhook(config.reach.notify, services.secrets, strict=strict)
+            directory = Directory(config.access, secrets=services.secrets, store=services.store, http=services.http)
             await directory.load(strict=strict)
     except BaseException:
         await catalog.aclose(sparing=previous)
         raise
     model_pipeline = ModelPipeline(
-        models, resources.shared(governance_of), resources.secrets.redactor, keep_prompts=config.reach.retention.prompts
+        models, services.governance, services.secrets.redactor, keep_prompts=config.reach.retention.prompts
     )
-    return Snapshot(config, directory, catalog, Pipeline(catalog, resources), models, model_pipeline)
+    return Snapshot(config, directory, catalog, Pipeline(catalog, services), models, model_pipeline)
 
 
-async def _retire(connector: BaseConnector) -> None:
+async def _retire(connector: BaseConnector, systems: Systems) -> None:
     try:
         await asyncio.sleep(RETIRE_GRACE_S)
         while connector.calls_running:  # noqa: ASYNC110  (an event would cost every call)
             await asyncio.sleep(RETIRE_POLL_S)
     finally:
-        connector.resources.shared(Systems).forget(connector)
+        systems.forget(connector)
         await close(connector)

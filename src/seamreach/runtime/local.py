@@ -23,7 +23,6 @@ from seamreach.reach.envelope import (
     salvage_envelope,
 )
 from seamreach.reach.errors import ReachError
-from seamreach.reach.exports.files import Exports
 from seamreach.runtime.gateway import Gateway
 from seamreach.runtime.metering.chat import ChatCall
 
@@ -73,7 +72,7 @@ class LocalGateway:
     async def export(self, identifier: str) -> AsyncGenerator[bytes, None]:
         gateway = await self.open()
         caller = gateway.snapshot.directory.agent(self._agent)
-        async for piece in (await gateway.resources.shared(Exports).fetch(identifier, caller)).pieces:
+        async for piece in (await gateway.services.exports.fetch(identifier, caller)).pieces:
             yield piece
 
     def stream(self, request: ChatRequest) -> Stream:

@@ -11,14 +11,14 @@ from seamreach.llm.progress import Progress
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, Stream
 from seamreach.runtime.config import Config
-from seamreach.runtime.reloading import FIXED_AT_START, Source, require_new_secrets
+from seamreach.runtime.reloading import FIXED_AT_START, ConfigReader, require_new_secrets
 
 
 class PlainModels:
     """The models of the config in force."""
 
     def __init__(self, config: ConfigSource, model_services: ModelServices) -> None:
-        self._source = Source(config)
+        self._source = ConfigReader(config)
         self._model_services = model_services
         self._config = first = self._source.read()
         self._secrets = Secrets(first.document.folder, vault=first.access.vault)

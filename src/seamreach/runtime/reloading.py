@@ -19,7 +19,7 @@ FIXED_AT_START = "this section is read only at the start. Restart to change it."
 _logger = logging.getLogger("seamreach.config")
 
 
-class Source:
+class ConfigReader:
     def __init__(self, source: ConfigSource) -> None:
         self._layers = layers_of(source)
         self._folder = Path.cwd()

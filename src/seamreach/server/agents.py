@@ -20,9 +20,9 @@ def routes(gateway: Gateway) -> list[Route]:
     async def call(request: Request) -> Response:
         caller = await require_agent(request.scope, gateway.snapshot)
         request_id = request.path_params["request_id"]
-        if write := await write_state(gateway.resources, caller, request_id):
+        if write := await write_state(gateway.services.store, caller, request_id):
             return json_response(write)
-        records = await gateway.resources.audit.by_caller(request_id, tenant=caller.tenant, agent=caller.name)
+        records = await gateway.services.audit.by_caller(request_id, tenant=caller.tenant, agent=caller.name)
         if not records:
             raise ReachError("not_found", "This agent has no finished call with that id.", request_id=request_id)
         # A refused repeat must not hide what happened to the call that was sent.

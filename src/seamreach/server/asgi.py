@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 from seamreach.core.exact_json import encode
 from seamreach.core.traces import valid_traceparent
 from seamreach.governance.access.callers import Caller
-from seamreach.reach.envelope import Failure
+from seamreach.reach.envelope import FailureAnswer
 from seamreach.reach.errors import HTTP_STATUS, ReachError
 from seamreach.server.capacity import NoRoomError, Seat
 
@@ -80,4 +80,4 @@ def error_response(error: ReachError) -> Response:
         headers["retry-after"] = str(math.ceil(error.retry_after_ms / 1000))
     if status == 401:
         headers["www-authenticate"] = "Bearer"
-    return _Answer(encode(Failure.of(error)), status, headers)
+    return _Answer(encode(FailureAnswer.of(error)), status, headers)

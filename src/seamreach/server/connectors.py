@@ -4,12 +4,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from seamreach.connectors.service import history
-from seamreach.connectors.service.connector import ServiceConnector
-from seamreach.connectors.service.protocol import HEARTBEAT_PATH, MAX_HEARTBEAT_BYTES, Heartbeat, Receipt
 from seamreach.core import exact_json
 from seamreach.governance.access.callers import CredentialError, UnverifiableError
 from seamreach.reach.errors import ReachError
+from seamreach.runtime.connector_services.connector import ServiceConnector
+from seamreach.runtime.connector_services.protocol import HEARTBEAT_PATH, MAX_HEARTBEAT_BYTES, Heartbeat, Receipt
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.asgi import json_response, read_body
 from seamreach.server.auth import require_operator
@@ -41,7 +40,7 @@ def routes(gateway: Gateway) -> list[Route]:
         """When each instance of a connector service registered, left or expired."""
         await require_operator(request.scope, gateway.snapshot.directory)
         name = request.path_params["name"]
-        return json_response(await history.latest(gateway.resources.store, name, count=MAX_LISTED))
+        return json_response(await gateway.services.registry.history(name, count=MAX_LISTED))
 
     return [
         Route(HEARTBEAT_PATH, heartbeat, methods=["POST"]),

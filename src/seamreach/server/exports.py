@@ -4,8 +4,7 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-from seamreach.reach.exports.files import Exports
-from seamreach.reach.exports.formats import MEDIA_TYPES
+from seamreach.reach.exports import MEDIA_TYPES
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.asgi import caller_headers
 from seamreach.server.auth import require_agent
@@ -16,7 +15,7 @@ def routes(gateway: Gateway) -> list[Route]:
         """The file of one of the agent's own exports."""
         caller = await require_agent(request.scope, gateway.snapshot)
         identifier = request.path_params["export_id"]
-        download = await gateway.resources.shared(Exports).fetch(identifier, caller)
+        download = await gateway.services.exports.fetch(identifier, caller)
         headers = {
             "content-length": str(download.size),
             "content-disposition": f'attachment; filename="{identifier}.{download.format}"',

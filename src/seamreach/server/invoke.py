@@ -8,7 +8,7 @@ from seamreach.core.exact_json import encode
 from seamreach.governance.access.callers import Caller
 from seamreach.reach.batch import run_batch
 from seamreach.reach.call import Call
-from seamreach.reach.envelope import MAX_BYTES, Label, Success, decode_envelope, salvage_envelope
+from seamreach.reach.envelope import MAX_BYTES, Label, SuccessAnswer, decode_envelope, salvage_envelope
 from seamreach.reach.errors import ReachError
 from seamreach.reach.pipeline import Pipeline
 from seamreach.runtime.gateway import Gateway
@@ -57,7 +57,7 @@ class Invoke:
         except ReachError as error:
             await pipeline.refuse(caller, Call(salvage_envelope(body, default_id), via="http", trace=trace), error)
         call.watch_caller = departure.watch
-        return Success(call.request_id, True, await pipeline.run(caller, call))
+        return SuccessAnswer(call.request_id, True, await pipeline.run(caller, call))
 
 
 class InvokeBatch(Invoke):

@@ -12,7 +12,7 @@ from starlette.routing import Route
 
 from seamreach.governance.audit import Record
 from seamreach.reach.batch import Batch
-from seamreach.reach.envelope import ActionList, BatchAnswer, Envelope, Failure, Success
+from seamreach.reach.envelope import ActionList, BatchAnswer, Envelope, FailureAnswer, SuccessAnswer
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.asgi import json_response
 
@@ -42,7 +42,7 @@ class ResponsesRequest(msgspec.Struct):
 _OBJECT = dict[str, Any]
 # The request and the answer of each route that has a type for them.
 _TYPES: dict[str, tuple[Any, Any]] = {
-    "/v1/invoke": (Envelope, Success),
+    "/v1/invoke": (Envelope, SuccessAnswer),
     "/v1/batch": (Batch, BatchAnswer),
     "/v1/actions": (_OBJECT, ActionList),
     "/admin/calls/{request_id}": (_OBJECT, list[Record]),
@@ -70,7 +70,7 @@ def _document(routes: Sequence[Route]) -> dict[str, Any]:
 
     kinds = [kind for route in routes for kind in _TYPES.get(route.path_format, (_OBJECT, Any))]
     (failure, *schemas), components = msgspec.json.schema_components(
-        [Failure, *kinds], ref_template="#/components/schemas/{name}"
+        [FailureAnswer, *kinds], ref_template="#/components/schemas/{name}"
     )
     components = _in_ecmascript(components)
     paths: dict[str, dict[str, Any]] = {}

@@ -4,7 +4,6 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from seamreach.reach.health.systems import Systems
 from seamreach.runtime.gateway import Gateway
 
 
@@ -15,14 +14,14 @@ def routes(gateway: Gateway) -> list[Route]:
 
     async def ready(request: Request) -> Response:
         """Whether this node can serve anything, and what is down."""
-        resources, cluster = gateway.resources, gateway.snapshot.config.runtime.cluster
+        services, cluster = gateway.services, gateway.snapshot.config.runtime.cluster
         store = "postgres" if cluster else "sqlite"
-        problems = {store: resources.store.problem or resources.audit.behind}
+        problems = {store: services.store.problem or services.audit.behind}
         if cluster and cluster.etcd:
-            problems["etcd"] = resources.board.problem or False
+            problems["etcd"] = services.board.problem or False
         # Anybody may ask, so connectors are counted and not named.
-        unavailable = sum(not system.is_available for system in resources.shared(Systems).by_name.values())
-        is_ready = not (resources.audit.behind or gateway.draining)
+        unavailable = sum(not system.is_available for system in services.systems.by_name.values())
+        is_ready = not (services.audit.behind or gateway.draining)
         body = {
             "ok": is_ready,
             "down": [name for name, problem in problems.items() if problem],

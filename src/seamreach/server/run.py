@@ -105,7 +105,7 @@ async def serving(
     )
     with listener or listen(host, port) as listener:
         url = url_of(listener)
-        server = _Server(config, gateway.resources.shared(Ledger), drain_s=math.ceil(settings.drain_ms / 1000))
+        server = _Server(config, gateway.services.ledger, drain_s=math.ceil(settings.drain_ms / 1000))
         running = asyncio.create_task(server.serve([listener]))
         try:
             await asyncio.wait([running, server.listening], return_when=asyncio.FIRST_COMPLETED)

@@ -4,7 +4,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from seamreach.reach.connector import BaseConnector
-from seamreach.reach.sandbox import Sandbox, sandbox
+from seamreach.runtime.sandbox import Sandbox, sandbox
 
 
 def hosted(kind: type[BaseConnector], /, **settings: Any) -> AbstractAsyncContextManager[Sandbox]:

@@ -8,10 +8,9 @@ import pytest
 from aiohttp.test_utils import TestServer
 
 from seamreach import Reach, ReachError
-from seamreach.connectors.service.protocol import HEARTBEAT_PATH, callback_token
 from seamreach.core.exact_json import ExactFloat
-from seamreach.reach.health.systems import Systems
-from seamreach.server.service.host import Host
+from seamreach.runtime.connector_services.protocol import HEARTBEAT_PATH, callback_token
+from seamreach.server.service.host import ConnectorHost
 from seamreach.testing.connectors import hosted
 from tests.connectors.service.running import ENV, SERVICE_KEY, services, shop_config, until
 from tests.connectors.service.shop import Shop
@@ -22,7 +21,7 @@ NUMBERS = itertools.count()
 
 
 def instances(gateway):
-    return list(gateway.resources.shared(Systems).by_name["shop"].instances.values())
+    return list(gateway.services.systems.by_name["shop"].instances.values())
 
 
 def writes(folder):
@@ -245,7 +244,7 @@ async def test_a_refused_service_says_why_and_exits(tmp_path):
 async def test_a_draining_instance_has_not_run_what_it_refuses(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     async with running_gateway(shop_config(retries=0), tmp_path) as served, hosted(Shop) as shop:
-        host = Host(shop, token=callback_token(SERVICE_KEY, "a"))
+        host = ConnectorHost(shop, token=callback_token(SERVICE_KEY, "a"))
         async with TestServer(host.app(), host="127.0.0.1") as server:
             beat = heartbeat(address=str(server.make_url("")), actions={"shop.write": {}})
             await served.request(HEARTBEAT_PATH, beat, key=SERVICE_KEY)

@@ -5,8 +5,8 @@ from itertools import pairwise
 import pytest
 from botocore.eventstream import EventStreamBuffer
 
+from seamreach.core.net.sse import SseFramer
 from seamreach.llm.wire.bedrock.frames import EventFramer
-from seamreach.llm.wire.sse import SseFramer
 from tests.llm.responses.bodies import CITED, PROTOCOLS, dumps, encode, ending, rich
 from tests.llm.responses.decoding import decode
 

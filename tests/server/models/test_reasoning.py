@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from seamreach.server.models.reasoning import store
+from seamreach.runtime import reasoning
 from seamreach.testing import Call, Say
 from seamreach.testing.protocols import PROTOCOLS
 from tests.server.models.clients import CLIENTS, HI, OTHER_KEY, Chat, Messages, Responses, served
@@ -37,7 +37,7 @@ async def test_a_client_that_knows_no_reasoning_finishes_its_loop_after_a_restar
 @pytest.mark.parametrize("stream", [True, False])
 @pytest.mark.parametrize("kind", [Responses, Messages])
 async def test_signatures_outlast_the_store(gateway, provider, monkeypatch, kind, stream):
-    monkeypatch.setattr(store, "KEPT_S", -1)
+    monkeypatch.setattr(reasoning, "KEPT_S", -1)
     async with kind(gateway.url) as client:
         for model in (MODEL, "via-openai-responses/m", "via-bedrock/m"):
             provider.play([LOOKUP, "Sunny."])

@@ -41,14 +41,14 @@ def run(
     import signal
 
     from seamreach.cli import terminal
-    from seamreach.connectors.service.protocol import Receipt
     from seamreach.core.config import load
     from seamreach.core.config.document import overlay
     from seamreach.core.net import base_url, is_header_value
     from seamreach.core.secrets import Secrets
+    from seamreach.reach.catalog import connector_type
     from seamreach.reach.connector import BaseConnector
-    from seamreach.reach.connector_types import connector_type
-    from seamreach.reach.sandbox import sandbox
+    from seamreach.runtime.connector_services.protocol import Receipt
+    from seamreach.runtime.sandbox import sandbox
     from seamreach.server.listening import listen, url_of
     from seamreach.server.service.run import serve_connector
 

@@ -49,7 +49,7 @@ async def tell(*, model: str | None, model_config: list[Path], once: bool) -> No
             await _call(reach, action, {"id": "C-10086"}, trace_id=done.trace_id)
 
         screen.scene(3, "One trace shows it all", "Every call has a record, whether or not it was allowed.")
-        screen.show_trace(await stage.gateway.resources.audit.by_trace(done.trace_id))
+        screen.show_trace(await stage.gateway.services.audit.by_trace(done.trace_id))
 
         screen.scene(4, "An incident", f"The {ANALYST} asks the slow billing system for {WAVE} reports at once.")
         out.print()

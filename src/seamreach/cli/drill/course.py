@@ -12,9 +12,8 @@ from seamreach.cli.drill.plan import Plan
 from seamreach.governance.access.settings import Effect
 from seamreach.reach.connector import BaseConnector, Context, Declarations
 from seamreach.reach.errors import ReachError
-from seamreach.reach.health.systems import Systems
-from seamreach.reach.sandbox import Sandbox, sandbox, trusted_caller
 from seamreach.reach.settings import ConnectorSettings
+from seamreach.runtime.sandbox import Sandbox, sandbox, trusted_caller
 
 NAME = "stand-in"
 TIMEOUTS_PER_STEP = 3
@@ -90,7 +89,7 @@ async def _run_step(hosted: Sandbox, plan: Plan, condition: Condition, calls: in
     stand_in, caller = hosted.catalog.connectors[NAME], trusted_caller("drill")
     assert isinstance(stand_in, StandIn)
     stand_in.condition, stand_in.attempts = condition, Counter()
-    breaker = hosted.resources.shared(Systems).of(stand_in).breaker
+    breaker = hosted.services.systems.of(stand_in).breaker
     # Long enough for an open breaker to probe.
     length_s, began = max(TIMEOUTS_PER_STEP * plan.timeout_ms / 1000 / plan.speed, 2 * breaker.wait_s), monotonic()
 

@@ -9,9 +9,9 @@ from seamreach.governance.access.settings import Effect
 from seamreach.governance.limits.settings import BreakerSettings
 from seamreach.reach.catalog import DEFAULT_TIMEOUT_MS, Catalog
 from seamreach.reach.connector import BaseConnector
-from seamreach.reach.sandbox import sandbox
 from seamreach.reach.settings import ActionSettings
 from seamreach.runtime.config import Config
+from seamreach.runtime.sandbox import sandbox
 
 SHORTEST_TIMEOUT_MS = 500
 """In real time. Below this, the gateway's own work would show in the figures."""

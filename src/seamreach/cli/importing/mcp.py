@@ -1,6 +1,5 @@
 """`seamreach import mcp`: turns an MCP client's list of servers into connectors, and proposes each tool's effect."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -110,16 +109,16 @@ async def _list_tools(server: "Translation", workspace: Path) -> list["Tool"]:
     from seamreach.core.config import parse
     from seamreach.core.secrets import Secret, Secrets
     from seamreach.core.secrets.logs import logging_about, scrubbing_logs
-    from seamreach.runtime.gateway import Gateway
+    from seamreach.runtime.services import Services
 
     class FromTheFile(Secrets):
         def resolve(self, reference: str, path: tuple[str | int, ...] = ()) -> Secret:
             return super().resolve(server.values.get(reference.removeprefix("env://"), reference), path)
 
     secrets = FromTheFile(workspace)
-    resources = replace(Gateway({}).resources, folder=workspace, secrets=secrets)  # it is never started
+    resources = Services(secrets, folder=workspace, data=workspace).resources_for(server.name)  # No store is opened.
     path = ("connectors", server.name)
-    connector = McpConnector(server.name, parse(server.section, McpConnector.Settings), resources.of(path))
+    connector = McpConnector(server.name, parse(server.section, McpConnector.Settings), resources)
     with scrubbing_logs(secrets.redactor), logging_about(path):
         try:
             async with asyncio.timeout(TIMEOUT_S):

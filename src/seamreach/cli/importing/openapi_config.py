@@ -15,8 +15,8 @@ from seamreach.core.config import Patterns, parse
 from seamreach.core.errors import ConfigError, SeamreachError
 from seamreach.core.json_schema import SchemaError, Validator
 from seamreach.core.net import base_url
-from seamreach.reach.identities.settings import IdentitySettings
-from seamreach.reach.names import tool_name
+from seamreach.reach.envelope import tool_name
+from seamreach.reach.settings import IdentitySettings
 
 MAX_VALUES = 1_000_000
 """In the whole config, which is half of what a config may hold."""

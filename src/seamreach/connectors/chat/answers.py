@@ -2,11 +2,10 @@
 
 import msgspec
 
+from seamreach.connector_api import Context, ReachError
 from seamreach.connectors.chat.services import Service
 from seamreach.connectors.details import Redact, as_detail
 from seamreach.core.net import Response, retry_after_ms
-from seamreach.reach.connector import Context
-from seamreach.reach.errors import ReachError
 
 _BUSY = -1  # a fault inside the service, which says nothing about the message
 

@@ -7,16 +7,21 @@ from typing import Any
 import msgspec
 from yarl import URL
 
+from seamreach.connector_api import (
+    ActionSettings,
+    BaseConnector,
+    ConnectorSettings,
+    Context,
+    Declarations,
+    ReachError,
+    Resources,
+)
 from seamreach.connectors.chat.answers import judge
 from seamreach.connectors.chat.services import SERVICES
 from seamreach.connectors.ready_made import adjusted
 from seamreach.core.errors import ConfigError
 from seamreach.core.net import NetworkError, base_url
 from seamreach.core.secrets import SecretError
-from seamreach.reach.connector import BaseConnector, Context, Declarations
-from seamreach.reach.errors import ReachError
-from seamreach.reach.resources import Resources
-from seamreach.reach.settings import ActionSettings, ConnectorSettings
 
 MAX_ANSWER_BYTES = 64_000
 _JSON = {"Content-Type": "application/json; charset=utf-8"}

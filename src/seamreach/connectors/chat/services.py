@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
-from seamreach.governance.limits.settings import RateSettings
+from seamreach.connector_api import RateSettings
 
 # These services have no escape for their tags, so an invisible space keeps one from being recognised.
 _TAG_OR_ALL = re.compile(r"<(?=\s*(?:@|at\b)|[/a-z])|@(?=all\b(?![.-]\w)|所有人)", re.IGNORECASE | re.ASCII)

@@ -6,9 +6,7 @@ from typing import Any
 import grpc
 from yarl import URL
 
-from seamreach.reach.connector import Context
-from seamreach.reach.errors import ReachError
-from seamreach.reach.identities.identity import Identity
+from seamreach.connector_api import Context, Identity, ReachError
 
 HEALTH_CHECK = "grpc.health.v1.Health/Check"
 # Descriptors are messages too. The number is odd, so that a status that names it is ours and no other client's.

@@ -10,6 +10,16 @@ from google.protobuf.message import DecodeError
 from msgspec.structs import replace
 from yarl import URL
 
+from seamreach.connector_api import (
+    NOT_JSON,
+    OVERSIZED,
+    BaseConnector,
+    Context,
+    Declarations,
+    Identity,
+    ReachError,
+    Resources,
+)
 from seamreach.connectors.grpc.channels import HEALTH_CHECK, Channel, message_limit
 from seamreach.connectors.grpc.methods import Method, unary_methods
 from seamreach.connectors.grpc.reflection import reflect
@@ -19,10 +29,6 @@ from seamreach.connectors.logins import own_identity
 from seamreach.core.config import Patterns
 from seamreach.core.errors import ConfigError, suggest
 from seamreach.core.secrets import SecretError
-from seamreach.reach.connector import NOT_JSON, OVERSIZED, BaseConnector, Context, Declarations
-from seamreach.reach.errors import ReachError
-from seamreach.reach.identities.identity import Identity
-from seamreach.reach.resources import Resources
 
 _SCHEMES = {"grpc": "http", "grpcs": "https", "http": "http", "https": "https"}
 _SERVING = b"\x08\x01"  # HealthCheckResponse(status=SERVING)

@@ -2,8 +2,8 @@
 
 from msgspec import field
 
+from seamreach.connector_api import ActionSettings, ConnectorSettings
 from seamreach.core.errors import ConfigError
-from seamreach.reach.settings import ActionSettings, ConnectorSettings
 
 
 class MethodSettings(ActionSettings, frozen=True, kw_only=True):

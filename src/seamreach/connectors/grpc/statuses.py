@@ -5,8 +5,8 @@ import re
 import grpc
 from grpc import StatusCode
 
+from seamreach.connector_api import ReachError
 from seamreach.connectors.details import Redact, as_detail
-from seamreach.reach.errors import ReachError
 
 _REFUSALS = {
     StatusCode.INVALID_ARGUMENT, StatusCode.NOT_FOUND, StatusCode.ALREADY_EXISTS, StatusCode.PERMISSION_DENIED,

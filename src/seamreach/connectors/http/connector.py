@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 from yarl import URL
 
+from seamreach.connector_api import BaseConnector, Context, Declarations, HealthReport, ReachError, Resources
 from seamreach.connectors.http.request import RequestPlan
 from seamreach.connectors.http.response import CREDENTIAL_REFUSED, MAX_ERROR_BYTES, ResultReader, as_error
 from seamreach.connectors.http.settings import HttpSettings, InstanceSettings
@@ -15,11 +16,6 @@ from seamreach.core.errors import SeamreachError
 from seamreach.core.net import NetworkError, Response, base_url, read_at_most
 from seamreach.core.secrets import SecretError
 from seamreach.core.secrets.redaction import names_a_secret
-from seamreach.reach.connector import BaseConnector, Context, Declarations
-from seamreach.reach.errors import ReachError
-from seamreach.reach.health.reports import HealthReport
-from seamreach.reach.policy.rules import rules_for
-from seamreach.reach.resources import Resources
 
 MAX_REDIRECTS = 5
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -114,7 +110,7 @@ class HttpConnector(BaseConnector):
             try:
                 status = context.upstream_status = response.status
                 if 200 <= status < 300:
-                    sensitive = rules_for(context.caller, action).sensitive
+                    sensitive = context.rules(action).sensitive
                     return await self._readers[action].read(response, params, sensitive)
                 if status == 401 and identity and may_renew:  # the system has not acted, whatever the effect
                     context.may_have_run = may_renew = False

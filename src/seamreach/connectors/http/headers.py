@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable
 
+from seamreach.connector_api import HEADER_NAME
 from seamreach.connectors.http.settings import HttpActionSettings, HttpSettings
 from seamreach.core.errors import ConfigError, KeyPath
 from seamreach.core.net import is_header_value
 from seamreach.core.secrets import is_reference
-from seamreach.reach.identities.settings import HEADER_NAME
 
 _HMAC = ("X-Access-Key", "X-Timestamp", "X-Nonce", "X-Signature")
 _RESERVED = re.compile(

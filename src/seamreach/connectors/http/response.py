@@ -13,16 +13,13 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from seamreach.connector_api import NOT_JSON, OVERSIZED, ReachError, SensitiveFields, redact_json
 from seamreach.connectors.details import Redact, as_detail
 from seamreach.connectors.http.fields import SelectionError, find, holds_object, opened, selected, selection_of
 from seamreach.connectors.http.pages import Following, Pager, Position
 from seamreach.connectors.http.request import RequestPlan
 from seamreach.connectors.http.settings import HttpSettings, SuccessSettings
 from seamreach.core.net import Response, read_at_most, retry_after_ms
-from seamreach.governance.audit import redact_json
-from seamreach.reach.connector import NOT_JSON, OVERSIZED
-from seamreach.reach.errors import ReachError
-from seamreach.reach.policy.sensitive import SensitiveFields
 
 MAX_ERROR_BYTES = 64_000
 CREDENTIAL_REFUSED = (401, 407)

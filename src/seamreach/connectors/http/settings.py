@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
+from seamreach.connector_api import ActionSettings, ConnectorSettings, Count, Positive
 from seamreach.connectors.http.templates import PLACEHOLDER
 from seamreach.core.config import Section
 from seamreach.core.errors import ConfigError, suggest
-from seamreach.reach.settings import ActionSettings, ConnectorSettings, Count, Positive
 
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"

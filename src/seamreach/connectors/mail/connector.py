@@ -7,6 +7,15 @@ from typing import Any
 
 import aiosmtplib
 
+from seamreach.connector_api import (
+    ActionSettings,
+    BaseConnector,
+    Context,
+    Declarations,
+    Identity,
+    ReachError,
+    Resources,
+)
 from seamreach.connectors.details import as_detail
 from seamreach.connectors.logins import require_logins
 from seamreach.connectors.mail.addresses import CONTROL, Domains, Mailbox, mailbox
@@ -16,11 +25,6 @@ from seamreach.connectors.ready_made import adjusted
 from seamreach.core.errors import ConfigError
 from seamreach.core.net.tls import client_tls
 from seamreach.core.secrets import SecretError
-from seamreach.reach.connector import BaseConnector, Context, Declarations
-from seamreach.reach.errors import ReachError
-from seamreach.reach.identities.identity import Identity
-from seamreach.reach.resources import Resources
-from seamreach.reach.settings import ActionSettings
 
 _FIELDS = ("to", "cc", "bcc")
 _CLOSING, _NEEDS_LOGIN = 421, 530

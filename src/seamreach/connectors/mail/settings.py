@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from seamreach.connector_api import ActionSettings, ConnectorSettings, Positive
 from seamreach.core.config.values import is_local
 from seamreach.core.errors import ConfigError
-from seamreach.reach.settings import ActionSettings, ConnectorSettings, Positive
 
 Security = Literal["starttls", "tls", "none"]
 _PORTS = {"starttls": 587, "tls": 465, "none": 25}

@@ -4,12 +4,13 @@ import asyncio
 import logging
 import re
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types import INVALID_PARAMS, CallToolResult, Tool
 from msgspec.structs import replace
 
+from seamreach.connector_api import BaseConnector, Context, Declarations, Identity, ReachError, Resources
 from seamreach.connectors.details import as_detail
 from seamreach.connectors.logins import own_identity
 from seamreach.connectors.mcp.http import EXCHANGE, Exchange
@@ -23,10 +24,6 @@ from seamreach.core.config import Patterns
 from seamreach.core.errors import suggest
 from seamreach.core.secrets import SecretError
 from seamreach.core.traces import traceparent_of
-from seamreach.reach.connector import BaseConnector, Context, Declarations
-from seamreach.reach.errors import ReachError
-from seamreach.reach.identities.identity import Identity
-from seamreach.reach.resources import Resources
 
 T = TypeVar("T")
 
@@ -41,6 +38,7 @@ class McpConnector(BaseConnector):
         super().__init__(name, settings, resources)
         self._server = Server(settings, resources, self.path)
         self._redact = resources.secrets.redactor.redact
+        self.pools = Pools()
         self._held: Pool | None = None
         self._own_identity = own_identity(self, settings.discover_as)
         self._named = {
@@ -98,10 +96,13 @@ class McpConnector(BaseConnector):
             raise ReachError("upstream_failed", f"{self.name} stopped to ask for input, which the gateway cannot give.")
         return as_result(self.name, result, self._redact)
 
+    def take_over(self, previous: Self) -> None:
+        self.pools = previous.pools
+
     async def close(self) -> None:
         if pool := self._held:
             self._held = None
-            await self.resources.shared(Pools).release(pool)
+            await self.pools.release(pool)
 
     def _warn(self, problem: str) -> None:
         if problem not in self._warned:
@@ -111,7 +112,7 @@ class McpConnector(BaseConnector):
     @property
     def _pool(self) -> Pool:
         if self._held is None:
-            self._held = self.resources.shared(Pools).hold(self.name, self._server, self.settings)
+            self._held = self.pools.hold(self._server, self.settings)
         return self._held
 
     async def _send(

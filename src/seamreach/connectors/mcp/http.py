@@ -12,12 +12,11 @@ from mcp.client.streamable_http import streamable_http_client
 from pydantic import BaseModel
 from yarl import URL
 
+from seamreach.connector_api import Identity, Resources
 from seamreach.connectors.mcp.numbers import exact_result, with_exact_arguments
 from seamreach.core.net import NetworkError, Response, retry_after_ms
+from seamreach.core.net.sse import SseFramer
 from seamreach.core.secrets import SecretError
-from seamreach.llm.wire.sse import SseFramer
-from seamreach.reach.identities.identity import Identity
-from seamreach.reach.resources import Resources
 
 CONNECT_TIMEOUT_S = 10.0
 LINGER_S = 0.05

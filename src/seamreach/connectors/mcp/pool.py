@@ -8,11 +8,10 @@ from contextlib import asynccontextmanager
 from mcp_types import Tool
 from msgspec.structs import replace
 
+from seamreach.connector_api import Identity
 from seamreach.connectors.mcp.server import Launch, Server
 from seamreach.connectors.mcp.session import NotOpened, Session
 from seamreach.connectors.mcp.settings import McpSettings
-from seamreach.reach.identities.identity import Identity
-from seamreach.reach.resources import Resources
 
 
 class Pool:
@@ -106,14 +105,14 @@ class Pool:
 class Pools:
     """Lets a connector take over the sessions of the one that it replaces, if it reaches the server the same way."""
 
-    def __init__(self, resources: Resources) -> None:
-        self._pools: dict[Pool, tuple[str, McpSettings]] = {}
+    def __init__(self) -> None:
+        self._pools: dict[Pool, McpSettings] = {}
 
-    def hold(self, name: str, server: Server, settings: McpSettings) -> Pool:
-        key = (name, replace(settings, actions={}, tools=[], timeout_ms=None, max_timeout_ms=None))
+    def hold(self, server: Server, settings: McpSettings) -> Pool:
+        key = replace(settings, actions={}, tools=[], timeout_ms=None, max_timeout_ms=None)
         pool = next((pool for pool, held in self._pools.items() if held == key), None) or Pool(server, settings)
-        for other, (other_name, _) in self._pools.items():
-            if other_name == name and other is not pool:
+        for other in self._pools:
+            if other is not pool:
                 other.retire()
         self._pools[pool] = key
         pool.holders += 1

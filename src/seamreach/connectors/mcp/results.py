@@ -5,12 +5,11 @@ from typing import Any
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp_types import HEADER_MISMATCH, INVALID_PARAMS, METHOD_NOT_FOUND, UNSUPPORTED_PROTOCOL_VERSION, CallToolResult
 
+from seamreach.connector_api import ReachError, redact_json
 from seamreach.connectors.details import Redact, as_detail
 from seamreach.connectors.mcp.http import Exchange
 from seamreach.connectors.mcp.session import describe
 from seamreach.core import exact_json
-from seamreach.governance.audit import redact_json
-from seamreach.reach.errors import ReachError
 
 MAX_DETAIL_BYTES = 16_000
 _SERVER_INFO = "io.modelcontextprotocol/serverInfo"

@@ -7,6 +7,7 @@ from typing import Any
 
 from yarl import URL
 
+from seamreach.connector_api import Identity, Resources
 from seamreach.connectors.mcp.http import http_transport
 from seamreach.connectors.mcp.settings import McpSettings
 from seamreach.connectors.mcp.stdio import Child
@@ -14,8 +15,6 @@ from seamreach.core.errors import ConfigError, KeyPath
 from seamreach.core.net import base_url
 from seamreach.core.secrets import Secret, SecretError, is_reference
 from seamreach.core.secrets.redaction import names_a_secret
-from seamreach.reach.identities.identity import Identity
-from seamreach.reach.resources import Resources
 
 MIN_MESSAGE_BYTES = 32 * 2**20
 """Far above a result's cap: images are described and not passed on, and tool lists are messages too."""

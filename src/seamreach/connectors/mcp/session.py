@@ -12,9 +12,9 @@ from mcp.shared.exceptions import MCPError
 from mcp_types import METHOD_NOT_FOUND, Implementation, Tool
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from seamreach.connector_api import Identity
 from seamreach.connectors.mcp.http import EXCHANGE, Exchange
 from seamreach.connectors.mcp.server import Launch, Server
-from seamreach.reach.identities.identity import Identity
 
 MAX_PAGES = 1_000
 MAX_TOOLS = 10_000

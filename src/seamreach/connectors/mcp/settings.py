@@ -2,10 +2,10 @@
 
 from msgspec import field
 
+from seamreach.connector_api import ActionSettings, ConnectorSettings, Positive
 from seamreach.core.config import Section
 from seamreach.core.errors import ConfigError
 from seamreach.core.net import is_header_value
-from seamreach.reach.settings import ActionSettings, ConnectorSettings, Positive
 
 
 class ToolSettings(ActionSettings, frozen=True, kw_only=True):

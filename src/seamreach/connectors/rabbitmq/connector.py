@@ -12,16 +12,22 @@ import aiormq
 import msgspec
 from yarl import URL
 
+from seamreach.connector_api import (
+    ActionSettings,
+    BaseConnector,
+    ConnectorSettings,
+    Context,
+    Declarations,
+    Identity,
+    Positive,
+    ReachError,
+    Resources,
+)
 from seamreach.connectors.logins import own_identity, require_logins
 from seamreach.connectors.rabbitmq.channels import Channels
 from seamreach.core import exact_json
 from seamreach.core.errors import ConfigError
 from seamreach.core.secrets import SecretError
-from seamreach.reach.connector import BaseConnector, Context, Declarations
-from seamreach.reach.errors import ReachError
-from seamreach.reach.identities.identity import Identity
-from seamreach.reach.resources import Resources
-from seamreach.reach.settings import ActionSettings, ConnectorSettings, Positive
 
 MAX_KEY_BYTES = 255
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")

@@ -14,6 +14,7 @@ import clickhouse_connect
 import msgspec
 from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
 
+from seamreach.connector_api import BaseConnector, Context, Identity, ReachError
 from seamreach.connectors.sql.driver import failed, rejected
 from seamreach.connectors.sql.parameters import Parameter, invalid
 from seamreach.connectors.sql.servers import MARGIN_S, Login, Server
@@ -21,9 +22,6 @@ from seamreach.connectors.sql.statement import Statement
 from seamreach.connectors.sql.table import Table
 from seamreach.connectors.sql.values import MAX_EXACT_INTEGER, decimal_size, text_or_bytes
 from seamreach.core.exact_json import read_number
-from seamreach.reach.connector import BaseConnector, Context
-from seamreach.reach.errors import ReachError
-from seamreach.reach.identities.identity import Identity
 
 # The Native format names no columns when there are no rows, and is decoded in blocks of any size.
 _FORMAT = "JSONCompactEachRowWithNamesAndTypes"

@@ -6,10 +6,10 @@ from typing import Any
 
 from sqlglot import exp
 
+from seamreach.connector_api import SensitiveFields
 from seamreach.connectors.sql.dialects import CLICKHOUSE, POSTGRES
 from seamreach.connectors.sql.statement import refusal
 from seamreach.connectors.sql.syntax import Query, unresolved
-from seamreach.reach.policy.sensitive import SensitiveFields
 
 
 def check_names(query: Query, sensitive: SensitiveFields) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from seamreach.connector_api import FORMATS, BaseConnector, Context, Declarations, Identity, ReachError, SensitiveFields
 from seamreach.connectors.sql.dialects import dialect_of
 from seamreach.connectors.sql.driver import Driver, open_driver
 from seamreach.connectors.sql.export import ExportTable
@@ -14,13 +15,6 @@ from seamreach.connectors.sql.settings import SqlActionSettings, SqlSettings
 from seamreach.connectors.sql.statement import Statement, refusal
 from seamreach.connectors.sql.table import Table
 from seamreach.core.errors import ConfigError, KeyPath, SeamreachError, import_extra, suggest
-from seamreach.reach.connector import BaseConnector, Context, Declarations
-from seamreach.reach.errors import ReachError
-from seamreach.reach.exports.files import Exports
-from seamreach.reach.exports.formats import FORMATS
-from seamreach.reach.identities.identity import Identity
-from seamreach.reach.policy.rules import rules_for
-from seamreach.reach.policy.sensitive import SensitiveFields
 
 MAX_ROWS = 1_000
 MAX_EXPORT_ROWS = 10_000_000
@@ -44,7 +38,7 @@ class SqlConnector(BaseConnector):
 
     async def invoke(self, action: str, params: dict[str, Any], context: Context) -> Any:
         assert self._driver is not None
-        declared, policy = self.settings.actions[action], rules_for(context.caller, action)
+        declared, policy = self.settings.actions[action], context.rules(action)
         sections = [self.settings.sensitive, declared.sensitive, *(each.sensitive for each in policy.policies)]
         sensitive = SensitiveFields(
             refuse=(name for section in sections for name in section.refuse),
@@ -69,9 +63,7 @@ class SqlConnector(BaseConnector):
             await run(table)
             return table.as_result()
         form = params.get("format", declared.export) if declared.free_query else declared.export
-        creating = self.resources.shared(Exports).create(
-            context.caller, action, format=form, keep_s=declared.keep_ms / 1000
-        )
+        creating = self.resources.create_export(context.caller, action, format=form, keep_s=declared.keep_ms / 1000)
         async with self._exporting, creating as draft:
             table = ExportTable(
                 draft, format=form, redact=self.resources.secrets.redactor.redact, sensitive=sensitive, masked=masked,

@@ -4,13 +4,11 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import Any, Protocol
 
+from seamreach.connector_api import BaseConnector, Context, Identity, ReachError
 from seamreach.connectors.sql.dialects import Dialect
 from seamreach.connectors.sql.statement import Statement
 from seamreach.connectors.sql.table import Table
 from seamreach.core.errors import import_extra
-from seamreach.reach.connector import BaseConnector, Context
-from seamreach.reach.errors import ReachError
-from seamreach.reach.identities.identity import Identity
 
 
 class Driver(Protocol):

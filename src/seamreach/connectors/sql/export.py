@@ -6,11 +6,8 @@ from typing import Any
 
 import msgspec
 
+from seamreach.connector_api import FORMATS, ExportFile, ReachError, redact_json
 from seamreach.connectors.sql.table import Rows, Table
-from seamreach.governance.audit import redact_json
-from seamreach.reach.errors import ReachError
-from seamreach.reach.exports.files import Draft
-from seamreach.reach.exports.formats import FORMATS
 
 PREVIEW_ROWS = 10
 PREVIEW_BYTES = 8_000
@@ -21,8 +18,8 @@ class ExportTable(Table):
     """Past `allowed_bytes`, the agent's policy, the export is refused. Past the action's own caps, it is cut."""
 
     def __init__(
-        self, draft: Draft, *, format: str, redact: Callable[[str], str], allowed_bytes: int | None, answer_bytes: int,
-        **caps: Any,
+        self, draft: ExportFile, *, format: str, redact: Callable[[str], str], allowed_bytes: int | None,
+        answer_bytes: int, **caps: Any,
     ) -> None:  # fmt: skip
         super().__init__(**caps)
         self._draft = draft

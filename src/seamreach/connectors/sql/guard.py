@@ -11,6 +11,7 @@ from typing import Any
 
 from sqlglot import exp
 
+from seamreach.connector_api import MASKED, SensitiveFields
 from seamreach.connectors.sql import columns
 from seamreach.connectors.sql.dialects import CLICKHOUSE, POSTGRES, SQLITE
 from seamreach.connectors.sql.settings import TableSettings
@@ -18,7 +19,6 @@ from seamreach.connectors.sql.statement import Statement, refusal
 from seamreach.connectors.sql.syntax import Query, unresolved
 from seamreach.connectors.sql.table import Table
 from seamreach.core.config import Patterns
-from seamreach.reach.policy.sensitive import MASKED, SensitiveFields
 
 Ask = Callable[[Statement, Mapping[str, Any]], Awaitable[Table]]
 """Runs a read as the caller, so that the database itself says what a name means."""

@@ -11,6 +11,7 @@ import asyncmy
 from asyncmy.cursors import SSCursor
 from asyncmy.errors import MySQLError
 
+from seamreach.connector_api import BaseConnector, Context
 from seamreach.connectors.sql.driver import failed, rejected
 from seamreach.connectors.sql.parameters import Parameter, invalid
 from seamreach.connectors.sql.pools import PooledServer
@@ -18,7 +19,6 @@ from seamreach.connectors.sql.servers import Login
 from seamreach.connectors.sql.statement import Statement
 from seamreach.connectors.sql.table import Table
 from seamreach.connectors.sql.values import decimal_size
-from seamreach.reach.connector import BaseConnector, Context
 
 RECEIVE_BYTES = 128 * 1024
 MAX_PRECISION, MAX_SCALE = 65, 30

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal
 
+from seamreach.connector_api import ReachError
 from seamreach.core import exact_json
-from seamreach.reach.errors import ReachError
 
 MAX_LIST_VALUES = 10_000
 """In all the IN lists of one call. Every database can bind three times as many."""

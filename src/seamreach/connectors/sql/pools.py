@@ -8,9 +8,8 @@ from contextlib import asynccontextmanager, suppress
 from time import monotonic
 from typing import Generic, TypeVar
 
+from seamreach.connector_api import BaseConnector, Context, Identity
 from seamreach.connectors.sql.servers import MARGIN_S, Login, Server
-from seamreach.reach.connector import BaseConnector, Context
-from seamreach.reach.identities.identity import Identity
 
 C = TypeVar("C")
 

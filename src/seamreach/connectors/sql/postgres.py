@@ -10,6 +10,7 @@ from typing import Any
 
 import asyncpg  # type: ignore[import-untyped]
 
+from seamreach.connector_api import Context, ReachError
 from seamreach.connectors.sql.driver import failed, rejected
 from seamreach.connectors.sql.parameters import Parameter
 from seamreach.connectors.sql.pools import PooledServer
@@ -19,8 +20,6 @@ from seamreach.connectors.sql.table import Table
 from seamreach.connectors.sql.values import duration
 from seamreach.core import exact_json
 from seamreach.core.store import postgres_tls
-from seamreach.reach.connector import Context
-from seamreach.reach.errors import ReachError
 
 _SETTINGS = {"application_name": "seamreach", "standard_conforming_strings": "on"}
 _PASSING = ("08", "40", "53", "57", "58")  # classes of SQLSTATE: the connection, a deadlock, resources, a shutdown

@@ -9,15 +9,13 @@ from typing import Any
 
 from yarl import URL
 
+from seamreach.connector_api import BaseConnector, Identity, ReachError
 from seamreach.connectors.logins import require_logins
 from seamreach.connectors.sql.driver import failed
 from seamreach.core.config.values import is_local
 from seamreach.core.errors import ConfigError
 from seamreach.core.net.tls import client_tls
 from seamreach.core.secrets import SecretError
-from seamreach.reach.connector import BaseConnector
-from seamreach.reach.errors import ReachError
-from seamreach.reach.identities.identity import Identity
 
 Login = tuple[str | None, str | None]
 

@@ -4,11 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
+from seamreach.connector_api import ActionSettings, ConnectorSettings, FormatName, Positive, SensitiveSettings
 from seamreach.core.config import Section
 from seamreach.core.errors import ConfigError
-from seamreach.governance.access.settings import SensitiveSettings
-from seamreach.reach.exports.formats import FormatName
-from seamreach.reach.settings import ActionSettings, ConnectorSettings, Positive
 
 
 class TableSettings(Section, frozen=True, kw_only=True):

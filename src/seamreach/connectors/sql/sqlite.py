@@ -12,6 +12,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from seamreach.connector_api import BaseConnector, Context, Identity, ReachError
 from seamreach.connectors.sql.driver import failed, rejected
 from seamreach.connectors.sql.parameters import Parameter, invalid
 from seamreach.connectors.sql.statement import Statement
@@ -19,9 +20,6 @@ from seamreach.connectors.sql.table import Table
 from seamreach.connectors.sql.values import text_or_bytes
 from seamreach.core.errors import ConfigError
 from seamreach.core.exact_json import ExactFloat
-from seamreach.reach.connector import BaseConnector, Context
-from seamreach.reach.errors import ReachError
-from seamreach.reach.identities.identity import Identity
 
 THREADS = 8
 TURN_S = 0.02

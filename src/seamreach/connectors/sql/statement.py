@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
+from seamreach.connector_api import ReachError
 from seamreach.connectors.sql.dialects import CLICKHOUSE, MYSQL, POSTGRES, SQLITE, Dialect
 from seamreach.connectors.sql.parameters import MAX_LIST_VALUES, InList, Outline, Parameter, invalid
-from seamreach.reach.errors import ReachError
 
 _READS = {"select", "with", "values", "table", "from", "show", "describe", "desc", "explain", "exists", "pragma"}
 _TOTALS = re.compile(r"\bwith totals\b(?! as\b| \()", re.IGNORECASE)  # and not a CTE of that name

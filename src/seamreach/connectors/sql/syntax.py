@@ -8,9 +8,9 @@ from sqlglot.dialects.dialect import Dialect as Grammar
 from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import Token, TokenType
 
+from seamreach.connector_api import ReachError
 from seamreach.connectors.sql.dialects import CLICKHOUSE, MYSQL, SQLITE, Dialect
 from seamreach.connectors.sql.statement import refusal
-from seamreach.reach.errors import ReachError
 
 # Functions that are given the name of what they read.
 _READERS = re.compile(r"\w+_to_xml\w*|pg_stat_get\w*|connectby|xpath_table|get_raw_page|dict\w+|joinget\w*|file|eval")

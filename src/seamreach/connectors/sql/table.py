@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
+from seamreach.connector_api import MASKED, SensitiveFields, may_hold_fields
 from seamreach.connectors.sql.statement import refusal
 from seamreach.connectors.sql.values import encode_rows
-from seamreach.reach.policy.sensitive import MASKED, SensitiveFields, may_hold_fields
 
 # A batch is encoded on the event loop, so it is kept to about a millisecond's work.
 FIRST_BATCH_ROWS, MAX_BATCH_ROWS = 16, 500

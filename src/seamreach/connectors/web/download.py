@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from yarl import URL
 
+from seamreach.connector_api import Context, ReachError
 from seamreach.core.net import GuardError, HttpClient, NetworkError, Response, read_at_most, retry_after_ms
-from seamreach.reach.connector import Context
-from seamreach.reach.errors import ReachError
 
 MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)

@@ -10,10 +10,9 @@ from typing import Any, Literal
 
 import msgspec
 
+from seamreach.connector_api import ReachError
 from seamreach.connectors.web import parsing
 from seamreach.connectors.web.download import Download
-from seamreach.reach.errors import ReachError
-from seamreach.reach.resources import Resources
 
 MAX_WORKERS = 4
 MAX_ANSWER_BYTES = 50_000_000
@@ -22,7 +21,7 @@ MAX_ANSWER_BYTES = 50_000_000
 class Workers:
     """Each starts when it is first needed, and is kept until a call is cancelled on it."""
 
-    def __init__(self, resources: Resources) -> None:
+    def __init__(self) -> None:
         self._idle: list[Process] = []
         self._slots = asyncio.Semaphore(MAX_WORKERS)
 

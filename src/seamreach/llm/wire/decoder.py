@@ -8,13 +8,13 @@ from typing import Any, ClassVar, Protocol
 
 import msgspec
 
+from seamreach.core.net.sse import ErrorEvent, SseFramer, Stray
 from seamreach.llm.chunks import Batch, Failure, FailureKind, Finish, FinishReason, ModelError, Usage
 from seamreach.llm.messages import ReplayState
 from seamreach.llm.pricing import Charges
 from seamreach.llm.provider_request import ProviderRequest
 from seamreach.llm.wire.blocks import Blocks
 from seamreach.llm.wire.mending import Mender
-from seamreach.llm.wire.sse import ErrorEvent, SseFramer, Stray
 from seamreach.llm.wire.stops import Stops
 
 Classify = Callable[[Any], Failure]

@@ -8,9 +8,10 @@ import msgspec
 
 from seamreach.core.errors import nearest
 from seamreach.governance.access.callers import Caller
-from seamreach.reach.call import Call, Handler, Route
+from seamreach.reach.call import Call, Handler
 from seamreach.reach.catalog import Catalog
 from seamreach.reach.errors import ReachError
+from seamreach.reach.route import Route
 
 # Comparing two names is slow, and callers choose when it happens.
 MAX_COMPARED = 100

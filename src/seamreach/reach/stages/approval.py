@@ -6,26 +6,25 @@ from datetime import UTC, datetime
 import msgspec
 
 from seamreach.core.store import StoreError, Transaction
-from seamreach.reach.announcer import Announcer
-from seamreach.reach.call import Call, Handler, Route
+from seamreach.reach.call import Call, Handler
 from seamreach.reach.errors import ReachError
-from seamreach.reach.policy.rules import rules_for
+from seamreach.reach.route import Route
 from seamreach.reach.writes import approvals
 from seamreach.reach.writes.approvals import Approval
-from seamreach.reach.writes.intent import Key, describe, key_of
-from seamreach.reach.writes.ledger import Ledger, unavailable
+from seamreach.reach.writes.intent import Key
+from seamreach.reach.writes.ledger import unavailable
 
 ASK_AGAIN_MS = 1_000
 
 
 def approval(route: Route, rest: Handler) -> Handler:
-    if not rules_for(route.caller, route.action.name).approval:
+    if not route.rules.approval:
         return rest
-    store, ledger = route.resources.store, route.resources.shared(Ledger)
+    store, ledger = route.services.store, route.services.ledger
     is_write = route.action.effect == "write"
 
     async def check(call: Call) -> msgspec.Raw:
-        key = key_of(route, call)
+        key = route.key_of(call)
         found = await current(route, key)
         if found is None and is_write and (answer := await ledger.earlier_answer(key, call)) is not None:
             return answer  # its twin has just used the approval
@@ -58,7 +57,7 @@ def approval(route: Route, rest: Handler) -> Handler:
 
 async def current(route: Route, key: Key) -> Approval | None:
     try:
-        rows = await route.resources.store.fetch(*approvals.current(key))
+        rows = await route.services.store.fetch(*approvals.current(key))
     except StoreError as error:
         raise unavailable(error) from None
     return Approval(*rows[0]) if rows else None
@@ -72,7 +71,7 @@ def require_approved(route: Route, call: Call, approval: Approval) -> None:
 
 async def ask(route: Route, call: Call, key: Key) -> Approval:
     """Asks a person for an approval. It runs apart from the call, so it is announced even if the caller hangs up."""
-    asked = await asyncio.shield(route.resources.shared(Ledger).start(_ask(route, call, key)))
+    asked = await asyncio.shield(route.services.ledger.start(_ask(route, call, key)))
     if isinstance(asked, ReachError):
         call.decide("approval", "refused")
         raise asked
@@ -102,7 +101,7 @@ def refusal(route: Route, call: Call, approval: Approval) -> ReachError:
 
 
 async def _ask(route: Route, call: Call, key: Key) -> Approval | ReachError:
-    action, intent, announcer = route.action.name, describe(route, call), route.resources.shared(Announcer)
+    action, intent, announcer = route.action.name, route.intent_of(call), route.services.announcer
 
     def ask_and_announce() -> Transaction[Approval | None]:
         approval, is_new = yield from approvals.ask(key, intent)
@@ -115,7 +114,7 @@ async def _ask(route: Route, call: Call, key: Key) -> Approval | ReachError:
         return approval
 
     try:
-        approval = await route.resources.store.transact(ask_and_announce())
+        approval = await route.services.store.transact(ask_and_announce())
     except StoreError as error:
         return unavailable(error)
     if approval is None:

@@ -12,12 +12,12 @@ from seamreach.core.secrets.logs import log_subject
 from seamreach.governance.audit import AttemptRecord
 from seamreach.governance.calls import milliseconds
 from seamreach.governance.limits.retries import JITTER, backoff_s
-from seamreach.reach.call import Call, Fault, Route, Send
+from seamreach.reach.call import Call, Fault, Send
 from seamreach.reach.catalog import Action
 from seamreach.reach.connector import Context, called
 from seamreach.reach.errors import HTTP_STATUS, ReachError
-from seamreach.reach.health.instance import Instance
-from seamreach.reach.health.systems import Systems
+from seamreach.reach.health import Instance
+from seamreach.reach.route import Route
 
 MAX_BACKOFF_S = 5.0
 # One identity's bad credential must not shut the system for everybody else.
@@ -32,7 +32,7 @@ class _Attempts:
     def __init__(self, route: Route) -> None:
         self._caller, self._action = route.caller, route.action
         connector, retries = route.action.connector, route.action.settings.retries
-        self._system = route.resources.shared(Systems).of(connector)
+        self._system = route.system
         self._path = connector.path
         self._retries = connector.settings.retries if retries is None else retries
         invoke: Callable[..., Awaitable[object]] = connector.invoke
@@ -98,7 +98,7 @@ class _Attempts:
             elif action.effect == "idempotent" and call.sent:
                 _allow_for_earlier_attempts(error, call)
             # A snapshot keeps this message too.
-            outcome, error.message = error.code, action.resources.secrets.redactor.redact(error.message)
+            outcome, error.message = error.code, action.redactor.redact(error.message)
             raise error from cause
         except asyncio.CancelledError:
             outcome = call.record.outcome = "outcome_unknown" if _in_doubt(action, context) else "cancelled"

@@ -10,22 +10,21 @@ from seamreach.core import exact_json
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.audit import redact_json
 from seamreach.governance.audit.redaction import RecordRedaction
-from seamreach.governance.calls import redaction
+from seamreach.governance.calls import Governance
 from seamreach.reach.call import Call, Handler
 from seamreach.reach.catalog import Action
-from seamreach.reach.controls import governance_of
 from seamreach.reach.errors import ReachError
 from seamreach.reach.policy.rules import Rules, rules_for
 from seamreach.reach.policy.sensitive import scrub
-from seamreach.reach.resources import Resources
 
 _GONE = ("caller", "gone")
 _logger = logging.getLogger("seamreach.reach")
 
 
-def recorded(chain: Handler, caller: Caller | None, resources: Resources, action: Action | None) -> Handler:
-    """Wraps a whole chain. `resources` are those of the action's connector, if the action is known."""
-    governance, redact = resources.shared(governance_of), redaction(caller, resources.secrets.redactor)
+def recorded(
+    chain: Handler, caller: Caller | None, action: Action | None, governance: Governance, redact: RecordRedaction
+) -> Handler:
+    """Wraps a whole chain. There is no `caller` for a request without a valid key, and no `action` for a wrong name."""
     system, price = (action.connector.name, action.settings.price_usd) if action else (None, None)
 
     async def run(call: Call) -> msgspec.Raw:

@@ -11,13 +11,11 @@ import msgspec
 from seamreach.core import exact_json
 from seamreach.governance import stages as shared
 from seamreach.governance.audit.redaction import RecordRedaction
-from seamreach.reach.call import Call, Handler, Route, Stage
+from seamreach.reach.call import Call, Handler
 from seamreach.reach.errors import ReachError
-from seamreach.reach.health.systems import Systems
-from seamreach.reach.policy.rules import rules_for
+from seamreach.reach.route import Route, Stage
 from seamreach.reach.stages import approval, resilience, results, writes
 from seamreach.reach.stages.audit import note_failure
-from seamreach.reach.writes.intent import key_of
 from seamreach.reach.writes.ledger import problem_of
 
 
@@ -48,14 +46,14 @@ def _duplicate(route: Route, rest: Handler) -> Handler:
 
 def _approval(route: Route, rest: Handler) -> Handler:
     async def check(call: Call) -> msgspec.Raw:
-        if (found := await approval.current(route, key_of(route, call))) is None:
+        if (found := await approval.current(route, route.key_of(call))) is None:
             call.decide("approval", "required")
             message = f"{route.action.name} needs a person's approval. A dry run asks for none."
             raise ReachError("approval_required", message)
         approval.require_approved(route, call, found)
         return await rest(call)
 
-    return check if rules_for(route.caller, route.action.name).approval else rest
+    return check if route.rules.approval else rest
 
 
 def _budget(route: Route, rest: Handler) -> Handler:
@@ -96,7 +94,7 @@ def _fair_share(route: Route, rest: Handler) -> Handler:
 
 
 def _breaker(route: Route, rest: Handler) -> Handler:
-    system = route.resources.shared(Systems).of(route.action.connector)
+    system = route.system
 
     def check(call: Call) -> Awaitable[msgspec.Raw]:
         if system.breaker.wait_s or not any(instance.in_service for instance in system.instances.values()):

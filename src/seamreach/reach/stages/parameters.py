@@ -11,17 +11,18 @@ from typing import NoReturn
 import msgspec
 
 from seamreach.core import exact_json
-from seamreach.reach.call import Call, Handler, Route
+from seamreach.reach.call import Call, Handler
 from seamreach.reach.errors import ReachError
-from seamreach.reach.policy.rules import AllowedValues, Hours, rules_for, takes, takes_path
+from seamreach.reach.policy.rules import AllowedValues, Hours, takes, takes_path
 from seamreach.reach.policy.sensitive import MASKED, SensitiveFields
 from seamreach.reach.policy.validation import NearMisses, declared_paths, stray_parameter
+from seamreach.reach.route import Route
 
 
 def fixed(route: Route, rest: Handler) -> Handler:
     """Adds the parameters that the config fixes. The agent can neither see nor set them."""
     action = route.action
-    every = rules_for(route.caller, action.name).fixed
+    every = route.rules.fixed
     fixed = {name: value for name, value in every.items() if takes(action.info.params, name)}
     if not fixed:
         return rest
@@ -91,7 +92,7 @@ def schema(route: Route, rest: Handler) -> Handler:
 def policy(route: Route, rest: Handler) -> Handler:
     """Holds a call to the agent's policies: when it may call, with which values, and which fields it may touch."""
     action = route.action
-    rules = rules_for(route.caller, action.name)
+    rules = route.rules
     if not rules.policies:
         return rest
     stray = next((found[1] for policy in rules.policies if (found := stray_parameter(policy, route.catalog))), None)

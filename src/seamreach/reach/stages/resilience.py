@@ -6,11 +6,10 @@ from time import monotonic
 
 import msgspec
 
-from seamreach.reach.call import Call, Handler, Route
+from seamreach.reach.call import Call, Handler
 from seamreach.reach.errors import ReachError
-from seamreach.reach.health.system import System
-from seamreach.reach.health.systems import Systems
-from seamreach.reach.writes.ledger import Ledger
+from seamreach.reach.health import System
+from seamreach.reach.route import Route
 
 # Never `outcome_unknown`: the first action may have happened, and an alternative would do it twice.
 _DOWN = ("degraded", "overloaded", "upstream_failed", "deadline_exceeded")
@@ -25,7 +24,7 @@ def deadline(route: Route, rest: Handler) -> Handler:
     server's drain is a deadline too.
     """
     default_ms, ceiling_ms = route.action.timeout_ms, route.action.max_timeout_ms
-    ledger, is_write = route.resources.shared(Ledger), route.action.effect == "write"
+    ledger, is_write = route.services.ledger, route.action.effect == "write"
 
     def limit(call: Call) -> Awaitable[msgspec.Raw]:
         allowed_ms = min(call.context.deadline_ms or default_ms, ceiling_ms)
@@ -42,7 +41,7 @@ def alternatives(route: Route, rest: Handler) -> Handler:
     names = route.action.settings.alternatives
     if not names:
         return rest
-    systems, actions = route.resources.shared(Systems), route.catalog.actions
+    systems, actions = route.services.systems, route.catalog.actions
 
     async def offer(call: Call) -> msgspec.Raw:
         try:
@@ -62,7 +61,7 @@ def alternatives(route: Route, rest: Handler) -> Handler:
 
 def breaker(route: Route, rest: Handler) -> Handler:
     """Fails a call at once while its system is down, chooses an instance for it, and counts how it ended."""
-    system = route.resources.shared(Systems).of(route.action.connector)
+    system = route.system
     fair_s = route.action.timeout_ms / 1000 * FAIR_SHARE_OF_TIMEOUT
 
     async def guard(call: Call) -> msgspec.Raw:

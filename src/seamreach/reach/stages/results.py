@@ -8,13 +8,12 @@ import msgspec
 
 from seamreach.core import exact_json
 from seamreach.governance.audit import redact_json
-from seamreach.reach.cache import ResultCache
-from seamreach.reach.call import Call, Handler, Route, Send
+from seamreach.reach.call import Call, Handler, Send
 from seamreach.reach.connector import OVERSIZED
 from seamreach.reach.errors import ReachError
-from seamreach.reach.policy.rules import rules_for
 from seamreach.reach.policy.sensitive import UNSEARCHABLE, SensitiveFields, decode_exactly, scrub
-from seamreach.reach.replay.recorder import Exchange, Recorder, settings_for
+from seamreach.reach.route import Route
+from seamreach.reach.snapshots import RecordedCall, settings_for
 
 
 def cache(route: Route, rest: Handler) -> Handler:
@@ -22,7 +21,7 @@ def cache(route: Route, rest: Handler) -> Handler:
     action = route.action
     if action.effect == "read" and not action.settings.cache_ms:
         return rest
-    cache, connector = route.resources.shared(ResultCache), action.connector.name
+    cache, connector = route.services.cache, action.connector.name
     keep_s = (action.settings.cache_ms or 0) / 1000
     # A route is one agent, with its identity and policies, under one config. No other may see its results.
     owner = object()
@@ -52,11 +51,11 @@ def snapshot(route: Route, rest: Handler) -> Handler:
     """Keeps a snapshot of what the system answered, for a connector that has `record`."""
     if (settings := settings_for(route.action)) is None:
         return rest
-    recorder = route.resources.shared(Recorder)
+    recorder = route.services.recorder
 
     async def record(call: Call) -> msgspec.Raw:
         params, stamp = exact_json.encode(call.params), call.context.user_stamp
-        exchange = Exchange(route.action, route.caller, call.record.identity, call.request_id, stamp, params)
+        exchange = RecordedCall(route.action, route.caller, call.record.identity, call.request_id, stamp, params)
         try:
             data = await rest(call)
         except ReachError as error:
@@ -73,9 +72,9 @@ def screened(route: Route, rest: Send) -> Handler:
 
     A result that cannot be given is withheld: a read fails, and a write still says that it succeeded.
     """
-    action, redact = route.action, route.resources.secrets.redactor.redact
+    action, redact = route.action, route.action.redactor.redact
     max_bytes = action.connector.settings.max_result_bytes
-    rules = rules_for(route.caller, action.name)
+    rules = route.rules
     sensitive = rules.sensitive or None
 
     async def finish(call: Call) -> msgspec.Raw:

@@ -7,21 +7,16 @@ from typing import Any
 
 import msgspec
 
-from seamreach.core import exact_json
 from seamreach.core.store import CommitInDoubt, StoreError
 from seamreach.core.traces import random_hex
-from seamreach.governance.audit import redact_json
-from seamreach.governance.calls import redaction
-from seamreach.reach.announcer import Announcer
-from seamreach.reach.call import Call, Handler, Route
+from seamreach.reach.call import Call, Handler
 from seamreach.reach.errors import ReachError
-from seamreach.reach.policy.rules import rules_for
+from seamreach.reach.route import Route
 from seamreach.reach.stages.approval import ask, refusal
 from seamreach.reach.stages.audit import outlived_caller
 from seamreach.reach.writes import claims
 from seamreach.reach.writes.claims import Claim, NotApproved
 from seamreach.reach.writes.inbox import announce_unknown
-from seamreach.reach.writes.intent import describe, key_of
 from seamreach.reach.writes.ledger import Ledger, problem_of, unavailable, unsettled
 
 
@@ -29,12 +24,12 @@ def duplicate(route: Route, rest: Handler, *, read_only: bool = False) -> Handle
     """Answers a write that repeats an earlier one, before any policy or budget can refuse it or charge for it."""
     if route.action.effect != "write":
         return rest
-    ledger = route.resources.shared(Ledger)
+    ledger = route.services.ledger
 
     async def check(call: Call) -> msgspec.Raw:
         if call.watch_caller is not None:
             call.watch_caller()
-        if (answer := await ledger.earlier_answer(key_of(route, call), call, read_only=read_only)) is not None:
+        if (answer := await ledger.earlier_answer(route.key_of(call), call, read_only=read_only)) is not None:
             return answer
         call.decide("duplicate", "overridden" if call.context.repeat else "new")
         return await rest(call)
@@ -46,13 +41,13 @@ def claim(route: Route, rest: Handler) -> Handler:
     """Claims a write durably before it is sent, and stores how it ended. A claimed write outlives its caller."""
     if route.action.effect != "write":
         return rest
-    ledger = route.resources.shared(Ledger)
-    needs_approval = rules_for(route.caller, route.action.name).approval
+    ledger = route.services.ledger
+    needs_approval = route.rules.approval
 
     async def guard(call: Call) -> msgspec.Raw:
         deadline = time.time() + call.deadline - time.monotonic()
         claim = Claim(
-            key_of(route, call), f"wr_{random_hex(6)}", route.action.name, describe(route, call), deadline,
+            route.key_of(call), f"wr_{random_hex(6)}", route.action.name, route.intent_of(call), deadline,
             call.context.repeat, needs_approval,
         )  # fmt: skip
         write = _Write(route, ledger, call, claim)
@@ -96,7 +91,7 @@ class _Write:
     async def run(self, send: Handler) -> msgspec.Raw:
         call, claim, ledger = self._call, self._claim, self._ledger
         try:
-            while earlier := await self._route.resources.store.transact(claims.take(claim)):
+            while earlier := await self._route.services.store.transact(claims.take(claim)):
                 if (answer := await ledger.answer(earlier, claim.key, call)) is not None:
                     return answer
         except StoreError as error:
@@ -129,10 +124,9 @@ class _Write:
             error.details["pending_id"] = claim.id
         elif error.retryable:
             error.message += " To try again, use a new request id."
-        redact = redaction(route.caller, route.resources.secrets.redactor)
-        stored = redact_json(exact_json.encode(problem_of(error)).decode(), redact)
+        stored = route.stored(problem_of(error))
         if unknown:
-            announcement = partial(announce_unknown, route.resources.shared(Announcer), claim.id, claim.intent)
-            await self._ledger.record(lambda: claims.doubt(claim, stored, announcement()))
+            announcement = partial(announce_unknown, route.services.announcer, claim.id, claim.intent)
+            await self._ledger.record(lambda: claims.mark_unknown(claim, stored, announcement()))
         else:
             await self._ledger.record(partial(claims.fail, claim, stored))

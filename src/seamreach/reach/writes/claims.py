@@ -135,7 +135,7 @@ def fail(claim: Claim, problem: str) -> Transaction[None]:
     yield f"UPDATE writes SET {changes} WHERE {_OWN} AND ended_at IS NULL", (*_own(claim), problem, time.time())
 
 
-def doubt(claim: Claim, problem: str, announcement: Transaction[None]) -> Transaction[None]:
+def mark_unknown(claim: Claim, problem: str, announcement: Transaction[None]) -> Transaction[None]:
     """A write that was already found abandoned has been announced."""
     if (yield f"UPDATE writes SET state = 'unknown' WHERE {_OWN} AND state = 'running' RETURNING id", _own(claim)):
         yield from announcement

@@ -6,12 +6,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from seamreach.core import exact_json
-from seamreach.governance.audit import redact_json
-from seamreach.governance.calls import redaction
-from seamreach.reach.call import Call, Route
-from seamreach.reach.policy.rules import rules_for
-
 _UNROUNDED = Context(prec=MAX_PREC)
 _encode_plain = msgspec.json.Encoder(order="sorted").encode
 _encode_rounded = msgspec.json.Encoder(order="sorted", enc_hook=float).encode
@@ -44,28 +38,7 @@ class Intent(msgspec.Struct, kw_only=True):
     params: Any
 
 
-def key_of(route: Route, call: Call) -> Key:
-    if call.fingerprint is None:
-        call.fingerprint = _fingerprint((route.action.name, call.params, call.context.user_stamp))
-    return Key(route.caller.tenant, route.caller.name, call.fingerprint, call.request_id)
-
-
-def describe(route: Route, call: Call) -> str:
-    """An `Intent` as JSON, with no secret and no sensitive field."""
-    caller, action = route.caller, route.action.name
-    intent = Intent(
-        request_id=call.request_id,
-        trace_id=call.context.trace_id,
-        tenant=caller.tenant,
-        agent=caller.name,
-        user_stamp=call.context.user_stamp,
-        action=action,
-        params=rules_for(caller, action).sensitive.hide(call.params)[0],
-    )
-    return redact_json(exact_json.encode(intent).decode(), redaction(caller, route.resources.secrets.redactor))
-
-
-def _fingerprint(asked: object) -> str:
+def fingerprint(asked: object) -> str:
     """Stored writes and approvals are found by this hash, so it must never change."""
     try:
         return sha256(_encode_plain(asked)).hexdigest()

@@ -13,13 +13,12 @@ from typing import Any, TypeVar
 import msgspec
 
 from seamreach.core import exact_json
-from seamreach.core.store import StoreError, Transaction
+from seamreach.core.store import Store, StoreError, Transaction
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.limits.retries import backoff_s
 from seamreach.reach.call import Call, Handler
-from seamreach.reach.envelope import Failure, Problem
+from seamreach.reach.envelope import FailureAnswer, Problem
 from seamreach.reach.errors import ReachError
-from seamreach.reach.resources import Resources
 from seamreach.reach.writes import claims
 from seamreach.reach.writes.claims import Claim, State, Write
 from seamreach.reach.writes.intent import Key
@@ -47,9 +46,9 @@ class WriteState(msgspec.Struct, kw_only=True):
     settled_by: str | None = None
 
 
-async def write_state(resources: Resources, caller: Caller, request_id: str) -> WriteState | None:
+async def write_state(store: Store, caller: Caller, request_id: str) -> WriteState | None:
     """What became of the caller's own write, or None if the ledger has none with this id."""
-    rows = await resources.store.fetch(f"{claims.SELECT} AND request_id = $3", (caller.tenant, caller.name, request_id))
+    rows = await store.fetch(f"{claims.SELECT} AND request_id = $3", (caller.tenant, caller.name, request_id))
     if not rows:
         return None
     write = Write(*rows[0])
@@ -67,11 +66,10 @@ async def write_state(resources: Resources, caller: Caller, request_id: str) -> 
 
 
 class Ledger:
-    closes_first = True
-    """The writes that it waits for still use everything else."""
+    """Answers repeated writes from the store, and runs claimed writes to their end, whatever their callers do."""
 
-    def __init__(self, resources: Resources) -> None:
-        self._store = resources.store
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._tasks: set[asyncio.Task[Any]] = set()
         self._retrying: set[asyncio.Task[None]] = set()
         self._answered: list[Claim] = []
@@ -214,7 +212,7 @@ def unavailable(cause: StoreError) -> ReachError:
 
 
 def problem_of(error: ReachError) -> Problem:
-    return Failure.of(error).error
+    return FailureAnswer.of(error).error
 
 
 def unsettled(action: str) -> ReachError:

@@ -11,7 +11,6 @@ from seamreach.core.config.values import Patterns
 from seamreach.core.store import Store
 from seamreach.governance.audit.activity import HOUR, MINUTE, Totals, totals
 from seamreach.governance.budgets.counters import UNITS_PER_USD, Budget, Counter, budgets_of, period_around
-from seamreach.reach.controls import Controls
 from seamreach.runtime.gateway import Gateway
 
 MAX_AGENTS = 100
@@ -56,8 +55,8 @@ async def agent_states(gateway: Gateway, *, named: str = "") -> AgentStates:
 
     The suspended come first, and then the busiest. `named` is one's whole name, or else a part of several.
     """
-    snapshot, store = gateway.snapshot, gateway.resources.store
-    access, suspended = snapshot.config.access, gateway.resources.shared(Controls).suspended
+    snapshot, store = gateway.snapshot, gateway.services.store
+    access, suspended = snapshot.config.access, gateway.services.controls.suspended
     recent = {
         row.of["agent"]: row
         for row in await totals(store, ["agent", "tenant"], since=time.time() - 23 * HOUR, grain=HOUR)

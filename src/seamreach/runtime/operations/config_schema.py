@@ -10,7 +10,7 @@ from seamreach.governance.access.settings import AccessSettings
 from seamreach.llm.dialect import Dialect
 from seamreach.llm.presets import PRESETS
 from seamreach.llm.settings import SeamSettings
-from seamreach.reach.connector_types import BUILT_IN, connector_type
+from seamreach.reach.catalog import BUILT_IN, connector_type
 from seamreach.reach.settings import ReachSettings
 from seamreach.runtime.settings import RuntimeSettings
 

@@ -12,9 +12,7 @@ from seamreach.llm.chunks import ModelError
 from seamreach.llm.messages import Message
 from seamreach.llm.names import leaves
 from seamreach.llm.request import ChatRequest
-from seamreach.reach.discovery import Discovery
-from seamreach.reach.health.system import System
-from seamreach.reach.health.systems import Systems
+from seamreach.reach.health import System
 from seamreach.runtime.gateway import Gateway
 
 TIMEOUT_MS = 20_000
@@ -39,10 +37,10 @@ def live_checks(gateway: Gateway) -> list[Awaitable[Finding]]:
     unused = names.providers.keys() - {model.partition("/")[0] for model in models}
     checks: dict[str, Check] = {f"model {name}": partial(_ask, gateway, name) for name in sorted(models)}
     checks |= {f"provider {name}": partial(_ask, gateway, f"{name}/{NO_SUCH_MODEL}") for name in sorted(unused)}
-    for reference, path in gateway.resources.secrets.referenced.items():
+    for reference, path in gateway.services.secrets.referenced.items():
         if path[:1] not in (("providers",), ("vault",)):  # those may be optional, and show in what uses them
             checks[f"secret {reference}"] = partial(_read, gateway, reference, path)
-    for name, system in gateway.resources.shared(Systems).by_name.items():
+    for name, system in gateway.services.systems.by_name.items():
         checks[f"connector {name}"] = partial(_probe, gateway, system)
     for name in gateway.snapshot.config.access.oidc:
         checks[f"oidc {name}"] = partial(_fetch_keys, gateway, name)
@@ -58,7 +56,7 @@ async def _timed(name: str, check: Check) -> Finding:
 
 async def _read(gateway: Gateway, reference: str, path: KeyPath) -> tuple[bool | None, str]:
     try:
-        await gateway.resources.secrets.require(reference, path)
+        await gateway.services.secrets.require(reference, path)
     except ConfigError as error:
         return False, str(error)
     return True, "it can be read"
@@ -78,7 +76,7 @@ async def _ask(gateway: Gateway, model: str) -> tuple[bool | None, str]:
 
 async def _probe(gateway: Gateway, system: System) -> tuple[bool | None, str]:
     connector = system.connector
-    if problem := gateway.resources.shared(Discovery).problems.get(connector.name):
+    if problem := gateway.services.discovery.problems.get(connector.name):
         return False, f"its actions cannot be listed: {problem}"
     if not system.instances:
         return False, "no instance of it is running. Start one."
@@ -117,5 +115,5 @@ async def _fetch_keys(gateway: Gateway, name: str) -> tuple[bool | None, str]:
 
 
 async def _board(gateway: Gateway) -> tuple[bool | None, str]:
-    problem = gateway.resources.board.problem
+    problem = gateway.services.board.problem
     return (False, f"{problem}. Check cluster.etcd.") if problem else (True, "it answered")

@@ -3,15 +3,13 @@
 from typing import Any
 
 from seamreach.core.errors import suggest
-from seamreach.reach.controls import Controls
 from seamreach.reach.errors import ReachError
-from seamreach.reach.health.systems import Systems
 from seamreach.runtime.gateway import Gateway
 from seamreach.runtime.operations.changes import Author
 
 
 async def switch_agent(gateway: Gateway, agent: str, *, suspend: bool, by: Author) -> dict[str, bool]:
-    controls, directory = gateway.resources.shared(Controls), gateway.snapshot.directory
+    controls, directory = gateway.services.controls, gateway.snapshot.directory
     known = directory.callers.keys() | controls.suspended.keys()
     if agent.startswith("key:"):  # an agent's own key calls under the agent's name
         known |= {f"key:{key.name}" for key in await directory.stored.all() if key.kind == "role"}
@@ -26,7 +24,7 @@ async def switch_connector(
     gateway: Gateway, connector: str, instance: str | None, *, drain: bool, by: Author
 ) -> dict[str, list[str]]:
     """Without `instance`, all that the connector has now."""
-    systems = gateway.resources.shared(Systems).by_name
+    systems = gateway.services.systems.by_name
     if connector not in systems:
         raise ReachError("not_found", f'There is no connector "{connector}". {suggest(connector, systems)}')
     instances = list(systems[connector].instances)
@@ -38,9 +36,9 @@ async def switch_connector(
         raise ReachError("not_found", f"{connector} has no instance now, so nothing was changed.")
     record_change(gateway, "drain" if drain else "restore", by, connector=connector, instances=instances)
     for each in instances:
-        await gateway.resources.shared(Controls).drain(connector, each, by=by.name if drain else None)
+        await gateway.services.controls.drain(connector, each, by=by.name if drain else None)
     return {"drained" if drain else "restored": instances}
 
 
 def record_change(gateway: Gateway, action: str, by: Author, **params: Any) -> None:
-    gateway.resources.audit.add(by.record(action, **params), gateway.resources.secrets.redactor.redact)
+    gateway.services.audit.add(by.record(action, **params), gateway.services.secrets.redactor.redact)

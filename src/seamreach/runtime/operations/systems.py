@@ -8,10 +8,8 @@ from msgspec import Struct
 from seamreach.core.store import StoreError
 from seamreach.governance.audit.activity import MINUTE, Dimension, Totals, totals
 from seamreach.governance.limits.breaker import Breaker
-from seamreach.reach.discovery import Discovery
-from seamreach.reach.health.reports import HealthReport
-from seamreach.reach.health.system import System
-from seamreach.reach.health.systems import Systems
+from seamreach.reach.connector import HealthReport
+from seamreach.reach.health import System
 from seamreach.runtime.gateway import Gateway
 
 RECENT_S = 300
@@ -67,12 +65,11 @@ class SystemStates(Struct):
 
 
 async def system_states(gateway: Gateway) -> SystemStates:
-    resources = gateway.resources
+    services = gateway.services
     by_connector, by_model = await _load(gateway, "action", "system"), await _load(gateway, "model", "name")
-    problems = resources.shared(Discovery).problems
+    problems = services.discovery.problems
     connectors = [
-        _connector(system, problems.get(name), by_connector[name])
-        for name, system in resources.shared(Systems).by_name.items()
+        _connector(system, problems.get(name), by_connector[name]) for name, system in services.systems.by_name.items()
     ]
     known = {health.name: health for health in gateway.model_services.health.targets.values()}
     models = []
@@ -91,7 +88,7 @@ async def _load(gateway: Gateway, kind: str, dimension: Dimension) -> dict[str, 
     load: dict[str, list[Totals]] = defaultdict(list)
     try:
         by: list[Dimension] = [dimension, "agent"]
-        rows = await totals(gateway.resources.store, by, since=time.time() - RECENT_S, grain=MINUTE, kind=kind)
+        rows = await totals(gateway.services.store, by, since=time.time() - RECENT_S, grain=MINUTE, kind=kind)
     except StoreError:  # what is in memory matters most just then
         return load
     for row in sorted(rows, key=lambda row: -row.busy_ms):

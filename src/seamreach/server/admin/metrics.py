@@ -7,7 +7,6 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from seamreach.core.store import StoreError
-from seamreach.reach.health.systems import Systems
 from seamreach.reach.writes.inbox import Inbox
 from seamreach.runtime.gateway import Gateway
 from seamreach.runtime.telemetry.metrics import Gauges, Metrics
@@ -18,11 +17,11 @@ STORE_WAIT_S = 2.0
 
 def routes(gateway: Gateway) -> list[Route]:
     counts = Metrics()
-    gateway.resources.audit.observers.append(counts.observe)
+    gateway.services.audit.observers.append(counts.observe)
 
     async def metrics(asked: Asked) -> Response:
         """This node's metrics, for Prometheus."""
-        gateway.resources.audit.publish()
+        gateway.services.audit.publish()
         text = await asyncio.to_thread(counts.render, await _gauges(gateway))
         return Response(text, media_type="text/plain; version=0.0.4")
 
@@ -30,11 +29,11 @@ def routes(gateway: Gateway) -> list[Route]:
 
 
 async def _gauges(gateway: Gateway) -> Gauges:
-    resources = gateway.resources
-    systems, models = resources.shared(Systems).by_name, gateway.model_services.health.targets.values()
+    services = gateway.services
+    systems, models = services.systems.by_name, gateway.model_services.health.targets.values()
     pending: dict[str, int] = {}
     with suppress(StoreError, TimeoutError):
-        pending = await asyncio.wait_for(Inbox(resources.store).counts(), STORE_WAIT_S)
+        pending = await asyncio.wait_for(Inbox(services.store).counts(), STORE_WAIT_S)
     return {
         ("breaker_open", "1 while a connector's or a provider's breaker is open.", ("kind", "system")): {
             **{("action", name): system.breaker.is_open for name, system in systems.items()},
@@ -50,8 +49,8 @@ async def _gauges(gateway: Gateway) -> Gauges:
             (kind,): count for kind, count in pending.items()
         },
         ("up", "1 while this node can use the store, and the shared table.", ("part",)): {
-            ("store",): not resources.store.problem,
-            ("board",): not resources.board.problem,
+            ("store",): not services.store.problem,
+            ("board",): not services.board.problem,
         },
         ("config_rejected", "1 while the config's latest edit is not in force.", ()): {
             (): bool(gateway.source.rejection)

@@ -14,7 +14,6 @@ from seamreach.governance.audit.search import RecordPage, RecordQuery, search
 from seamreach.reach.errors import ReachError
 from seamreach.reach.writes.inbox import Inbox
 from seamreach.runtime.gateway import Gateway
-from seamreach.runtime.membership import Membership
 from seamreach.runtime.operations import activity
 from seamreach.runtime.operations.actions import ActionState, action_states
 from seamreach.runtime.operations.agents import AgentStates, agent_states
@@ -35,7 +34,7 @@ async def outcomes(asked: Asked) -> dict[str, Blame]:
 
 async def attention(asked: Asked) -> dict[str, int | bool]:
     """How much waits in the inbox, and whether the config's latest edit was rejected."""
-    counts = await Inbox(asked.gateway.resources.store).counts()
+    counts = await Inbox(asked.gateway.services.store).counts()
     return {"pending": sum(counts.values()), "config_rejected": bool(asked.gateway.source.rejection)}
 
 
@@ -56,12 +55,12 @@ async def calls(asked: Asked) -> RecordPage:
 
 async def call(asked: Asked) -> list[Record]:
     """The records of one request id."""
-    return await asked.gateway.resources.audit.by_request(asked["request_id"])
+    return await asked.gateway.services.audit.by_request(asked["request_id"])
 
 
 async def trace(asked: Asked) -> list[Record]:
     """The records of one trace."""
-    return await asked.gateway.resources.audit.by_trace(asked["trace_id"])
+    return await asked.gateway.services.audit.by_trace(asked["trace_id"])
 
 
 async def systems(asked: Asked) -> SystemStates:
@@ -92,9 +91,9 @@ async def config(asked: Asked) -> dict[str, Any]:
         "version": source.version,
         "applied_at": source.applied_at,
         "files": list(map(str, source.files)),
-        "rejection": source.rejection and gateway.resources.secrets.redactor.redact(source.rejection),
+        "rejection": source.rejection and gateway.services.secrets.redactor.redact(source.rejection),
         "store": "postgres" if snapshot.config.runtime.cluster else "sqlite",
-        "workers": sorted(key.partition("/")[2] for key in gateway.resources.shared(Membership).nodes),
+        "workers": sorted(key.partition("/")[2] for key in gateway.services.membership.nodes),
         "providers": list(snapshot.config.seam.providers),
         "models": list(snapshot.config.seam.models),
         "connectors": list(snapshot.catalog.connectors),
@@ -106,8 +105,8 @@ async def config(asked: Asked) -> dict[str, Any]:
 async def _store(asked: Asked) -> Store:
     """With this worker's latest records in it."""
     with suppress(StoreError):
-        await asked.gateway.resources.audit.flush()
-    return asked.gateway.resources.store
+        await asked.gateway.services.audit.flush()
+    return asked.gateway.services.store
 
 
 def routes(gateway: Gateway) -> list[Route]:

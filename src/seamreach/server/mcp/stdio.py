@@ -13,7 +13,7 @@ from yarl import URL
 
 from seamreach.core.errors import SeamreachError
 from seamreach.core.net import HttpClient, NetworkError
-from seamreach.reach.envelope import Failure
+from seamreach.reach.envelope import FailureAnswer
 from seamreach.server.mcp import messages
 from seamreach.server.mcp.messages import INTERNAL_ERROR, Message, Params, RpcError
 
@@ -53,7 +53,7 @@ def to_url(http: HttpClient, url: URL, key: str) -> Post:
         if response.status == 202 or answer.startswith((b'{"jsonrpc"', b'[{"jsonrpc"')):
             return answer
         with suppress(msgspec.DecodeError):
-            raise msgspec.json.decode(answer, type=Failure).as_error()
+            raise msgspec.json.decode(answer, type=FailureAnswer).as_error()
         problem = f"{url.origin()} answered HTTP {response.status}, but not as a seamreach gateway does."
         raise SeamreachError(f"{problem} {_IN_DOUBT}" if response.status >= 500 else problem)  # a proxy's, say
 

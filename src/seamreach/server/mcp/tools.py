@@ -5,9 +5,8 @@ from typing import Any
 import msgspec
 
 from seamreach.governance.access.callers import Caller
-from seamreach.reach.envelope import ActionInfo, Envelope, Failure, decode_request, salvage_label
+from seamreach.reach.envelope import ActionInfo, Envelope, FailureAnswer, decode_request, salvage_label, tool_name
 from seamreach.reach.errors import JSON_RPC_CODE, ReachError
-from seamreach.reach.names import tool_name
 from seamreach.runtime.gateway import Snapshot
 from seamreach.server.mcp import messages
 from seamreach.server.mcp.messages import INVALID_PARAMS, REQUEST_ID, Params, RpcError
@@ -59,7 +58,7 @@ def refusal(error: ReachError, name: str) -> dict[str, Any]:
         text += f" Tools that may serve instead: {', '.join(map(tool_name, error.alternatives))}."
     return {
         "content": [{"type": "text", "text": f"{text} (request {error.request_id})"}],
-        "structuredContent": {"error": Failure.of(error).error},
+        "structuredContent": {"error": FailureAnswer.of(error).error},
         "isError": True,
         "_meta": {REQUEST_ID: error.request_id},
     }

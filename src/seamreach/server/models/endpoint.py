@@ -17,7 +17,6 @@ from seamreach.server.models.answers import call_headers, failed, refused, send_
 from seamreach.server.models.keepalive import Headers, LiveResponse
 from seamreach.server.models.protocols import RESPONSES, ClientProtocol
 from seamreach.server.models.reasoning.codec import ReplayCodec
-from seamreach.server.models.reasoning.store import ReplayStore
 
 _UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 _NO_STORE = Failure("overloaded", "the gateway cannot read its store, so it sent nothing. Try again shortly.")
@@ -46,7 +45,7 @@ class ModelEndpoint:
         gateway, protocol = self._gateway, self._protocol
         caller, incoming, trace_id = await admit(gateway, protocol, scope, receive, request_id)
         snapshot, via = gateway.snapshot, protocol.name
-        replay = ReplayCodec(gateway.resources.shared(ReplayStore), caller, incoming.request)
+        replay = ReplayCodec(gateway.services.reasoning, caller, incoming.request)
         try:
             request = incoming.request if protocol.is_lossless else await replay.restored()
         except StoreError:

@@ -11,8 +11,6 @@ import msgspec
 from aiohttp import web
 from msgspec.structs import asdict, replace
 
-from seamreach.connectors.service.principals import Unpacker
-from seamreach.connectors.service.protocol import Answer, ProbedReport, Request
 from seamreach.core import exact_json
 from seamreach.core.errors import SeamreachError
 from seamreach.core.secrets.logs import logging_about
@@ -20,29 +18,29 @@ from seamreach.governance.audit import redact_json
 from seamreach.governance.calls import redaction
 from seamreach.reach.catalog import Action
 from seamreach.reach.connector import OVERSIZED, Context, called
-from seamreach.reach.envelope import MAX_BYTES, Failure
+from seamreach.reach.envelope import MAX_BYTES, FailureAnswer
 from seamreach.reach.errors import ReachError
-from seamreach.reach.health.systems import Systems
-from seamreach.reach.replay.recorder import Exchange, Recorder, settings_for
-from seamreach.reach.sandbox import Sandbox
 from seamreach.reach.settings import HealthSettings
+from seamreach.reach.snapshots import RecordedCall, settings_for
+from seamreach.runtime.connector_services.protocol import ProbedReport, ServiceAnswer, ServiceCall, Unpacker
+from seamreach.runtime.sandbox import Sandbox
 
 _encode = exact_json.encode
-_decode = exact_json.decoder(Request)
+_decode = exact_json.decoder(ServiceCall)
 _logger = logging.getLogger("seamreach.service")
 
 
-class Host:
+class ConnectorHost:
     def __init__(self, sandbox: Sandbox, *, token: str) -> None:
         [self.connector] = sandbox.catalog.connectors.values()
         self.actions = sandbox.catalog.actions
-        self.system = sandbox.resources.shared(Systems).of(self.connector)
+        self.system = sandbox.services.systems.of(self.connector)
         self.last_call_at = 0.0
-        self._resources = sandbox.resources
+        self._recorder = sandbox.services.recorder
         self._redact = redaction(None, self.connector.resources.secrets.redactor)
         self._authorization = f"Bearer {token}".encode()
         self._unpack = Unpacker(self.connector.resources).unpack
-        self._running: set[asyncio.Task[Answer]] = set()
+        self._running: set[asyncio.Task[ServiceAnswer]] = set()
         self._is_draining = False
 
     def app(self) -> web.Application:
@@ -97,7 +95,7 @@ class Host:
         body = redact_json(_encode(answer).decode(), self._redact)
         return web.Response(text=body, content_type="application/json")
 
-    async def _answer(self, request: Request) -> Answer:
+    async def _answer(self, request: ServiceCall) -> ServiceAnswer:
         try:
             caller, identity = self._unpack(bytes(request.principal))
             if identity:
@@ -110,16 +108,16 @@ class Host:
         deadline, stamp = monotonic() + request.remaining_ms / 1000, request.user_stamp
         context = Context(request.request_id, caller, request.trace_id, stamp, identity, deadline, instance.name)
         name, params = identity.name if identity else None, _encode(request.params)
-        exchange = Exchange(action, caller, name, request.request_id, stamp, params, request.masked)
+        exchange = RecordedCall(action, caller, name, request.request_id, stamp, params, request.masked)
         with logging_about(self.connector.path):
             outcome = await self._outcome(action, request.params, context)
         if outcome is None:
-            return Answer(oversized=True)
+            return ServiceAnswer(oversized=True)
         if settings := settings_for(action):
-            self._resources.shared(Recorder).add(exchange, outcome, settings)
-        answer = Answer(may_have_run=context.may_have_run, upstream_status=context.upstream_status)
+            self._recorder.add(exchange, outcome, settings)
+        answer = ServiceAnswer(may_have_run=context.may_have_run, upstream_status=context.upstream_status)
         if isinstance(outcome, ReachError):
-            answer.error = Failure.of(outcome).error
+            answer.error = FailureAnswer.of(outcome).error
         else:
             self.system.served(instance)
             answer.data = msgspec.Raw(outcome)
@@ -158,6 +156,6 @@ class Host:
             )
 
 
-def _unsent(code: str, message: str, *, retryable: bool = False) -> Answer:
+def _unsent(code: str, message: str, *, retryable: bool = False) -> ServiceAnswer:
     error = ReachError(code, f"{message.rstrip('.')}. Nothing was sent.", retryable=retryable)
-    return Answer(error=Failure.of(error).error, may_have_run=False)
+    return ServiceAnswer(error=FailureAnswer.of(error).error, may_have_run=False)

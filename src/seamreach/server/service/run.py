@@ -9,11 +9,11 @@ from secrets import token_hex
 from aiohttp import web
 from yarl import URL
 
-from seamreach.connectors.service.protocol import Receipt, Registration, callback_token
-from seamreach.reach.sandbox import Sandbox
+from seamreach.runtime.connector_services.protocol import Receipt, Registration, callback_token
+from seamreach.runtime.sandbox import Sandbox
 from seamreach.server.listening import BACKLOG
-from seamreach.server.service.heart import Heart
-from seamreach.server.service.host import Host
+from seamreach.server.service.heartbeat import HeartbeatSender
+from seamreach.server.service.host import ConnectorHost
 
 LAST_ANSWERS_S = 5.0
 
@@ -34,9 +34,9 @@ async def serve_connector(
     instance = Registration(
         id=token_hex(4), address=address, version=version, weight=weight, started_at=time.time(), actions={}
     )
-    host = Host(sandbox, token=callback_token(key, instance.id))
+    host = ConnectorHost(sandbox, token=callback_token(key, instance.id))
     host.connector.resources.secrets.redactor.add(key)
-    heart = Heart(host, instance, gateways=gateways, key=key, http=sandbox.resources.write_http)
+    heart = HeartbeatSender(host, instance, gateways=gateways, key=key, http=sandbox.services.write_http)
     if host.connector.has_probe:
         await host.system.check()
     runner = web.AppRunner(host.app(), access_log=None, handler_cancellation=True, shutdown_timeout=LAST_ANSWERS_S)

@@ -10,7 +10,7 @@ from zlib import crc32
 
 import msgspec
 
-from seamreach.llm.wire.sse import ErrorEvent, Stray
+from seamreach.core.net.sse import ErrorEvent, Stray
 
 _prelude = struct.Struct(">III").unpack_from
 _PRELUDE_BYTES, _CHECKSUM_BYTES = 12, 4

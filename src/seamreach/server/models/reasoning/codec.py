@@ -17,7 +17,7 @@ from seamreach.llm.chunks import Batch, BlockEnd, Finish
 from seamreach.llm.messages import ContentBlock, Message, ReplayState, Thinking
 from seamreach.llm.request import ChatRequest
 from seamreach.runtime.metering.chat import ChatCall
-from seamreach.server.models.reasoning.store import ReplayStore
+from seamreach.runtime.reasoning import ReplayStore
 from seamreach.server.models.reasoning.tokens import PREFIX, ReplayRecord, TokenCipher
 
 MAX_SIGNED_BLOCKS = 1000

@@ -1,33 +1,115 @@
-"""Writes snapshots. A call only queues its own: masking, redaction and the disk are a thread's work."""
+"""Snapshots of calls: their file format, and reading and writing it.
+
+A file is JSON Lines. Each line is an action's declaration, or one call to it.
+"""
 
 import asyncio
+import codecs
 import logging
 import os
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from secrets import token_hex
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import msgspec
+from msgspec import Struct, field
 
 from seamreach.core import exact_json
 from seamreach.core.config import Patterns
+from seamreach.core.errors import SeamreachError
 from seamreach.governance.access.callers import Caller
-from seamreach.governance.access.settings import AccessSettings, PolicySettings
+from seamreach.governance.access.settings import DEFAULT_TENANT, AccessSettings, Effect, PolicySettings
 from seamreach.governance.audit import redact_json
 from seamreach.governance.calls import redaction
 from seamreach.reach.catalog import Action
 from seamreach.reach.errors import ReachError
 from seamreach.reach.policy.rules import rules_for
 from seamreach.reach.policy.sensitive import SensitiveFields, scrub
-from seamreach.reach.replay.snapshots import VERSION, Declared, Refusal, Snapshot
-from seamreach.reach.resources import Resources
 from seamreach.reach.settings import RecordSettings
+
+VERSION = 1
+MAX_LINE_BYTES = 64 * 1024 * 1024
+
+
+class _Versioned(Struct):
+    version: int
+
+
+class _Line(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
+    version: int
+
+
+class ActionSnapshot(_Line, kw_only=True, tag="action"):
+    action: str
+    description: str = ""
+    params: dict[str, Any] | None = None
+
+
+class RecordedError(Struct):
+    code: str
+    message: str = ""
+
+
+class CallSnapshot(_Line, kw_only=True, tag="call"):
+    connector: str
+    action: str
+    effect: Effect
+    params: dict[str, Any]
+    result: Any = None
+    error: RecordedError | None = None
+    masked: list[str] = field(default_factory=list)
+    """The sensitive fields that were masked, wherever they stood."""
+    agent: str = "replay"
+    tenant: str = DEFAULT_TENANT
+    identity: str | None = None
+    user_stamp: str | None = None
+    request_id: str | None = None
+    at: datetime | None = None
+
+    @property
+    def sensitive(self) -> SensitiveFields:
+        return SensitiveFields(mask=self.masked)
+
+
+_decode = msgspec.json.Decoder(ActionSnapshot | CallSnapshot, float_hook=exact_json.read_number).decode
+_decode_version = msgspec.json.Decoder(_Versioned).decode
+
+
+def read_snapshots(paths: Iterable[Path]) -> Iterator[tuple[str, ActionSnapshot | CallSnapshot]]:
+    """Each line, after its place. A folder stands for every `.jsonl` file below it."""
+    for path in paths:
+        files = sorted(path.rglob("*.jsonl")) if path.is_dir() else [path]
+        if not files:
+            raise SeamreachError(f"{path} holds no .jsonl file. Record some calls first, with `record: true`.")
+        for file in files:
+            try:
+                yield from _lines_of(file)
+            except OSError as error:
+                raise SeamreachError(f"{file} cannot be read: {error.strerror}. Name a file of snapshots.") from None
+
+
+def _lines_of(path: Path) -> Iterator[tuple[str, ActionSnapshot | CallSnapshot]]:
+    with path.open("rb") as file:
+        for number, raw in enumerate(iter(partial(file.readline, MAX_LINE_BYTES), b""), 1):
+            place = f"{path}:{number}"
+            if not (line := raw.removeprefix(codecs.BOM_UTF8).strip()):
+                continue
+            try:
+                if (version := _decode_version(line).version) != VERSION:
+                    raise SeamreachError(f"{place} is of version {version}, and this seamreach reads only {VERSION}.")
+                decoded = _decode(line)
+            except (ValueError, RecursionError) as error:
+                fix = "Each line must be one JSON object, in UTF-8. Correct or remove this one."
+                raise SeamreachError(f"{place} is not a snapshot: {error}. {fix}") from None
+            yield place, decoded
+
 
 GATHER_S = 0.1
 MAX_WAITING_BYTES = 32_000_000
@@ -37,7 +119,7 @@ ANSWERS = ("upstream_rejected", "invalid_params")
 _logger = logging.getLogger("seamreach.reach")
 
 
-class Exchange(NamedTuple):
+class RecordedCall(NamedTuple):
     action: Action
     caller: Caller
     identity: str | None
@@ -50,8 +132,8 @@ class Exchange(NamedTuple):
 
 
 class _Waiting(NamedTuple):
-    exchange: Exchange
-    outcome: bytes | Refusal
+    exchange: RecordedCall
+    outcome: bytes | RecordedError
     settings: RecordSettings
     at: datetime
 
@@ -63,13 +145,15 @@ def settings_for(action: Action) -> RecordSettings | None:
 
 
 class Recorder:
-    def __init__(self, resources: Resources) -> None:
-        self._resources = resources
+    """Writes snapshots. A call only queues its snapshot: a thread masks, redacts and writes it."""
+
+    def __init__(self, *, config_folder: Path, default_folder: Path) -> None:
+        self._config_folder, self._default_folder = config_folder, default_folder
         self._file_name = f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{token_hex(3)}.jsonl"
         self._waiting: list[_Waiting] = []
         self._waiting_bytes = 0
         self._writer: asyncio.Task[None] | None = None
-        self._declared: dict[tuple[Path, str], Declared] = {}
+        self._declared: dict[tuple[Path, str], ActionSnapshot] = {}
         self._warned: set[str] = set()
         self._policies: list[PolicySettings] = []
         self._sensitive: dict[str, list[str]] = {}
@@ -84,14 +168,14 @@ class Recorder:
             self._sensitive[action] = _sensitive(each for each in self._policies if action in Patterns(each.actions))
         return self._sensitive[action]
 
-    def add(self, exchange: Exchange, outcome: bytes | ReachError, settings: RecordSettings) -> None:
+    def add(self, exchange: RecordedCall, outcome: bytes | ReachError, settings: RecordSettings) -> None:
         """`outcome` is the result as JSON, or the error."""
         if random.random() >= settings.share or (isinstance(outcome, ReachError) and outcome.code not in ANSWERS):
             return
         if self._waiting_bytes > MAX_WAITING_BYTES:
             self._warn("the disk is behind, so some calls were not recorded")
             return
-        kept = Refusal(outcome.code, outcome.message) if isinstance(outcome, ReachError) else outcome
+        kept = RecordedError(outcome.code, outcome.message) if isinstance(outcome, ReachError) else outcome
         self._waiting_bytes += 500 + len(exchange.params) + (len(kept) if isinstance(kept, bytes) else 0)
         exchange = exchange._replace(masked=[*exchange.masked, *self.sensitive_in(exchange.action.name)])
         self._waiting.append(_Waiting(exchange, kept, settings, datetime.now(UTC)))
@@ -117,7 +201,7 @@ class Recorder:
                     self._warn(f"snapshots cannot be written to {folder}: {error.strerror}")
 
     def _folder(self, to: str | None, connector: str) -> Path:
-        parent = self._resources.folder / Path(to).expanduser() if to else self._resources.data / "snapshots"
+        parent = self._config_folder / Path(to).expanduser() if to else self._default_folder
         return parent / quote(connector, safe="")
 
     def _append(self, folder: Path, batch: list[_Waiting]) -> None:
@@ -127,11 +211,11 @@ class Recorder:
             self._declared = {key: declared for key, declared in self._declared.items() if key[0] != folder}
         lines = []
         for each in batch:
-            info, redact = (
-                each.exchange.action.info,
-                redaction(each.exchange.caller, each.exchange.action.resources.secrets.redactor),
+            action = each.exchange.action
+            info, redact = action.info, redaction(each.exchange.caller, action.redactor)
+            declared = ActionSnapshot(
+                version=VERSION, action=info.name, description=info.description, params=info.params
             )
-            declared = Declared(version=VERSION, action=info.name, description=info.description, params=info.params)
             news = [] if self._declared.get((folder, info.name)) == declared else [declared]
             with suppress(RecursionError, msgspec.DecodeError):  # what cannot be searched is not written
                 texts = (
@@ -157,19 +241,19 @@ def _sensitive(policies: Iterable[PolicySettings]) -> list[str]:
     return sorted({name for policy in policies for name in (*policy.sensitive.refuse, *policy.sensitive.mask)})
 
 
-def _snapshot(waiting: _Waiting, redact: Callable[[str], str]) -> Snapshot:
+def _snapshot(waiting: _Waiting, redact: Callable[[str], str]) -> CallSnapshot:
     exchange, outcome = waiting.exchange, waiting.outcome
     action, caller = exchange.action, exchange.caller
     masked = sorted({*waiting.settings.mask, *exchange.masked, *_sensitive(rules_for(caller, action.name).policies)})
     sensitive = SensitiveFields(mask=masked)
     params, sent = sensitive.hide(exact_json.decode(exchange.params))
     result, error = None, None
-    if isinstance(outcome, Refusal):
+    if isinstance(outcome, RecordedError):
         message = "" if sensitive.named_in(outcome.message) else scrub(redact(outcome.message), sent)
-        error = Refusal(outcome.code, message)
+        error = RecordedError(outcome.code, message)
     else:
         result = sensitive.hide(exact_json.decode(outcome))[0]
-    return Snapshot(
+    return CallSnapshot(
         version=VERSION,
         connector=action.connector.name,
         action=action.name,

@@ -1,20 +1,87 @@
-"""Where exports are kept: in the data folder or, so that any node can serve them, in a cluster's store."""
+"""Exports: results too large for an answer, as CSV or JSON Lines files that only their agent can fetch, for a while.
+
+They are kept in the data folder or, so that any node can serve them, in a cluster's store.
+"""
 
 import asyncio
 import os
+import re
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from secrets import token_hex
-from typing import BinaryIO
+from typing import Any, BinaryIO, Literal, Protocol
 
+import msgspec
+
+from seamreach.core.store import Store
 from seamreach.core.store.statements import insert, prune
 from seamreach.governance.access.callers import Caller
 from seamreach.reach.errors import ReachError
-from seamreach.reach.resources import Resources
+
+FormatName = Literal["csv", "jsonl"]
+
+_encode = msgspec.json.Encoder().encode
+# What a spreadsheet would evaluate. A plain number is left alone: decimals and long integers are text by now.
+_FORMULA = re.compile(r"(?!-\d+(?:\.\d+)?\Z)(?:[\t\r\n]|[\s\x00\ufeff]*[=+\-@＝＋－＠])").match
+
+
+class Format(Protocol):
+    """A file format for rows: a header, and then one line for each row."""
+
+    header: bytes
+
+    def __init__(self, columns: Sequence[str]) -> None: ...
+
+    def line(self, row: Sequence[Any]) -> bytes: ...
+
+
+class Csv:
+    """Text is always quoted, so that an empty cell is NULL, and a reader that splits at `;` finds no new cell."""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self.header = self.line(columns)
+
+    def line(self, row: Sequence[Any]) -> bytes:
+        return (",".join(map(_cell, row)) + "\r\n").encode()
+
+
+class JsonLines:
+    """One JSON object for each row. A repeated column name gets a suffix."""
+
+    header = b""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self._keys: list[str] = []
+        for column in columns:
+            key, count = column, 1
+            while key in self._keys or (key != column and key in columns):
+                count += 1
+                key = f"{column}_{count}"
+            self._keys.append(key)
+
+    def line(self, row: Sequence[Any]) -> bytes:
+        return _encode(dict(zip(self._keys, row, strict=True))) + b"\n"
+
+
+FORMATS: dict[str, type[Format]] = {"csv": Csv, "jsonl": JsonLines}
+MEDIA_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
+
+
+def _cell(value: Any) -> str:
+    kind = type(value)
+    if kind is int or kind is float:
+        return repr(value)
+    if value is None:
+        return ""
+    if kind is bool:
+        return "true" if value else "false"
+    text: str = value if kind is str else _encode(value).decode()
+    return ("\"'" if _FORMULA(text) else '"') + text.replace('"', '""') + '"'
+
 
 PIECE_BYTES = 256 * 1024
 ABANDONED_S = 24 * 3600
@@ -22,7 +89,7 @@ LAST_DOWNLOAD_S = 3600
 _COLUMNS = ("id", "tenant", "agent", "action", "format", "size", "expires_at")
 
 
-class Draft:
+class ExportFile:
     """An export that is being written."""
 
     def __init__(self, identifier: str, file: BinaryIO) -> None:
@@ -47,21 +114,21 @@ class Draft:
 
 
 @dataclass(frozen=True)
-class Download:
+class StoredExport:
     format: str
     size: int
     pieces: AsyncIterator[bytes]
 
 
 class Exports:
-    """Get it with `resources.shared(Exports)`."""
+    """Creates exports, gives each only to the agent that made it, and removes those that have expired."""
 
-    def __init__(self, resources: Resources) -> None:
-        self._store = resources.store
-        self._folder = resources.data / "exports"
+    def __init__(self, store: Store, folder: Path) -> None:
+        self._store = store
+        self._folder = folder
 
     @asynccontextmanager
-    async def create(self, caller: Caller, action: str, *, format: str, keep_s: float) -> AsyncIterator[Draft]:
+    async def create(self, caller: Caller, action: str, *, format: str, keep_s: float) -> AsyncIterator[ExportFile]:
         """The export can be fetched once the block ends. If the block fails, nothing is left."""
         await self.expire()
         identifier = f"ex_{token_hex(16)}"
@@ -70,7 +137,7 @@ class Exports:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             file = open(unfinished, "xb", opener=partial(os.open, mode=0o600))  # noqa: ASYNC230, SIM115
         try:
-            yield (draft := Draft(identifier, file))
+            yield (draft := ExportFile(identifier, file))
             await draft.flush()
             draft.expires_at = time.time() + keep_s
             with _disk_errors():
@@ -89,7 +156,7 @@ class Exports:
                 file.close()
             raise
 
-    async def fetch(self, identifier: str, caller: Caller) -> Download:
+    async def fetch(self, identifier: str, caller: Caller) -> StoredExport:
         rows = await self._store.fetch(
             "SELECT action, format, size FROM exports WHERE id = $1 AND tenant = $2 AND agent = $3 AND expires_at > $4",
             (identifier, caller.tenant, caller.name, time.time()),
@@ -97,9 +164,9 @@ class Exports:
         if rows and caller.grants.permit(rows[0][0], "read"):
             _, format, size = rows[0]
             if self._store.spans_machines:
-                return Download(format, size, self._stored_pieces(identifier, size))
+                return StoredExport(format, size, self._stored_pieces(identifier, size))
             if (file := self._folder / identifier).exists():
-                return Download(format, size, _pieces(file))
+                return StoredExport(format, size, _pieces(file))
         raise ReachError("not_found", "This agent has no export with that id. If it has expired, export again.")
 
     async def expire(self) -> None:
@@ -107,7 +174,7 @@ class Exports:
         await prune(self._store, "exports", "expires_at", before=time.time())
         await prune(self._store, "export_pieces", "expires_at", before=time.time() - LAST_DOWNLOAD_S)
 
-    async def _move_to_store(self, file: Path, draft: Draft) -> None:
+    async def _move_to_store(self, file: Path, draft: ExportFile) -> None:
         start = 0
         async for piece in _pieces(file):
             row = (draft.id, start, draft.expires_at, piece)

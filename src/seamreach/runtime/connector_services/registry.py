@@ -1,4 +1,4 @@
-"""The live registrations of every connector service, kept on the board. It outlives a change of config."""
+"""The instances of every connector service: the live ones on the board, and their history in the store."""
 
 import asyncio
 import logging
@@ -6,16 +6,50 @@ import time
 from collections import defaultdict
 from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any, Protocol
+from datetime import UTC, datetime
+from typing import Any, Literal, Protocol
 
 import msgspec
 
-from seamreach.connectors.service import history
-from seamreach.connectors.service.protocol import Registration
 from seamreach.core import exact_json
-from seamreach.core.store import StoreError
-from seamreach.reach.health.reports import HealthReport
-from seamreach.reach.resources import Resources
+from seamreach.core.store import Store, StoreError, Transaction
+from seamreach.core.store.cluster_state import ClusterState
+from seamreach.core.store.statements import prune
+from seamreach.reach.connector import HealthReport
+from seamreach.runtime.connector_services.protocol import Registration
+
+Event = Literal["registered", "left", "expired"]
+
+_LATER = "EXISTS (SELECT 1 FROM registrations AS later WHERE later.connector = registrations.connector AND {})"
+_FOLLOWED = _LATER.format("later.happened_at > registrations.happened_at")
+_SUPERSEDED = _LATER.format("later.instance = registrations.instance AND later.position > registrations.position")
+
+
+class HistoryEntry(msgspec.Struct):
+    """One line of the lasting record of which instances registered what, and when they went."""
+
+    at: datetime
+    event: Event
+    instance: Registration
+
+
+def noting(connector: str, event: Event, instance: Registration) -> Transaction[None]:
+    """Several nodes may note the same event. It is kept once."""
+    text = exact_json.encode(instance).decode()
+    rows = yield (
+        "SELECT position, event, registration FROM registrations WHERE connector = $1 AND instance = $2 "
+        "ORDER BY position DESC LIMIT 1",
+        (connector, instance.id),
+    )
+    position, last_event, last_text = rows[0] if rows else (0, None, None)
+    is_news = (last_event, last_text) != (event, text) if event == "registered" else last_event == "registered"
+    if is_news:
+        yield (
+            "INSERT INTO registrations (connector, instance, position, event, happened_at, registration) "
+            "VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
+            (connector, instance.id, position + 1, event, time.time(), text),
+        )
+
 
 # A report changes with every heartbeat, so it is kept apart from the long list of actions.
 INSTANCES, REPORTS = "services/", "service-reports/"
@@ -34,11 +68,11 @@ class Follower(Protocol):
 
 
 class Registry:
-    def __init__(self, resources: Resources) -> None:
+    def __init__(self, board: ClusterState, store: Store) -> None:
         self.live: defaultdict[str, dict[str, Registration]] = defaultdict(dict)
         """For each connector, its instances by id."""
         self.followers: set[Follower] = set()
-        self._board, self._store = resources.board, resources.store
+        self._board, self._store = board, store
         self._is_following = False
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -53,7 +87,7 @@ class Registry:
         """Raises `StoreError` rather than admit an instance with no record of it."""
         key = f"{connector}/{instance.id}"
         if self.live[connector].get(instance.id) != instance:
-            await self._store.transact(history.noting(connector, "registered", instance))
+            await self._store.transact(noting(connector, "registered", instance))
         self._board.put(INSTANCES + key, exact_json.encode(instance).decode(), ttl_s=ttl_s)
         self._board.put(REPORTS + key, msgspec.json.encode([time.time(), report]).decode(), ttl_s=ttl_s)
         with suppress(StoreError, TimeoutError):  # the board sends it when it can
@@ -63,10 +97,27 @@ class Registry:
     async def remove(self, connector: str, instance: Registration) -> None:
         """Raises `StoreError` if the other nodes cannot be told."""
         with suppress(StoreError):
-            await self._store.transact(history.noting(connector, "left", instance))
+            await self._store.transact(noting(connector, "left", instance))
         for prefix in (INSTANCES, REPORTS):
             self._board.put(f"{prefix}{connector}/{instance.id}", None)
         await self._board.flush()
+
+    async def history(self, connector: str, *, count: int) -> list[HistoryEntry]:
+        """The connector's latest entries, oldest first."""
+        rows = await self._store.fetch(
+            "SELECT happened_at, event, registration FROM registrations WHERE connector = $1 "
+            "ORDER BY happened_at DESC LIMIT $2",
+            (connector, count),
+        )
+        return [
+            HistoryEntry(datetime.fromtimestamp(at, UTC), event, _decode_registration(text))
+            for at, event, text in reversed(rows)
+        ]
+
+    async def expire(self, *, before: float) -> None:
+        """Prunes the history. It keeps each running instance, and each connector's last entry for its actions."""
+        only = f"({_SUPERSEDED} OR (event <> 'registered' AND {_FOLLOWED}))"
+        await prune(self._store, "registrations", "happened_at", before=before, only=only)
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
@@ -96,6 +147,6 @@ class Registry:
 
     async def _note_expiry(self, connector: str, instance: Registration) -> None:
         try:
-            await self._store.transact(history.noting(connector, "expired", instance))
+            await self._store.transact(noting(connector, "expired", instance))
         except StoreError as error:
             _logger.warning("the end of %s of connector %s was not recorded: %s", instance.name, connector, error)

@@ -5,15 +5,14 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from seamreach.connectors.service import history
-from seamreach.core.store import StoreError
+from seamreach.core.store import Store, StoreError
 from seamreach.core.store.statements import prune
 from seamreach.governance.audit.activity import DAY, forget
 from seamreach.reach.announcer import Announcer
-from seamreach.reach.exports.files import Exports
-from seamreach.reach.resources import Resources
+from seamreach.reach.exports import Exports
+from seamreach.reach.settings import RetentionSettings
 from seamreach.reach.writes.inbox import Inbox
-from seamreach.reach.writes.settings import RetentionSettings
+from seamreach.runtime.connector_services.registry import Registry
 
 SWEEP_S = 1.0
 RETENTION_S = 600.0
@@ -23,8 +22,10 @@ _logger = logging.getLogger("seamreach.reach")
 
 
 class Upkeep:
-    def __init__(self, resources: Resources) -> None:
-        self._resources = resources
+    """Runs the periodic jobs, from the first `apply` until it is closed."""
+
+    def __init__(self, store: Store, announcer: Announcer, exports: Exports, registry: Registry) -> None:
+        self._store, self._announcer, self._exports, self._registry = store, announcer, exports, registry
         self._settings = RetentionSettings()
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -34,19 +35,19 @@ class Upkeep:
         self._tasks = self._tasks or [asyncio.create_task(_repeat(*job)) for job in jobs]
 
     async def sweep(self) -> None:
-        await Inbox(self._resources.store).collect_abandoned(self._resources.shared(Announcer))
+        await Inbox(self._store).collect_abandoned(self._announcer)
 
     async def expire(self) -> None:
-        store, settings, now = self._resources.store, self._settings, time.time()
+        store, settings, now = self._store, self._settings, time.time()
         records_from = now - settings.records_days * DAY
         await prune(store, "calls", "ended_at", before=records_from, only=_UNLESS_UNKNOWN)
         await forget(store, before=records_from)
-        await history.expire(store, before=records_from)
+        await self._registry.expire(before=records_from)
         await prune(store, "writes", "ended_at", before=now - settings.writes_days * DAY)  # unknown ones have no end
         await prune(store, "call_batches", "written_at", before=now - 30 * DAY)
         await prune(store, "announcements", "made_at", before=records_from)
         await prune(store, "approvals", "expires_at", before=now - DAY)
-        await self._resources.shared(Exports).expire()
+        await self._exports.expire()
 
     async def aclose(self) -> None:
         for task in self._tasks:

@@ -1,31 +1,59 @@
-"""Stands in the gateway for a connector service: takes its heartbeats, and hands calls to its instances."""
+"""The connector of `type: service`, which takes a service's heartbeats and hands calls to its instances."""
 
 import hmac
-from collections.abc import Awaitable, Callable, Mapping
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Annotated, Any, get_args
 
 import msgspec
+from msgspec import Meta, field
 from yarl import URL
 
-from seamreach.connectors.service import declarations, history
-from seamreach.connectors.service.principals import Packer
-from seamreach.connectors.service.protocol import Answer, Heartbeat, ProbedReport, Registration, Request, callback_token
-from seamreach.connectors.service.registry import Registry
-from seamreach.connectors.service.settings import ServiceSettings
 from seamreach.core import exact_json
+from seamreach.core.config import parse
 from seamreach.core.errors import ConfigError, SeamreachError
-from seamreach.core.net import NetworkError
+from seamreach.core.net import NetworkError, base_url
 from seamreach.core.secrets import SecretError
-from seamreach.reach.connector import OVERSIZED, BaseConnector, Context, Declarations
+from seamreach.governance.access.settings import Effect
+from seamreach.governance.limits.settings import Positive
+from seamreach.reach.connector import OVERSIZED, BaseConnector, Context, Declarations, HealthReport
 from seamreach.reach.discovery import Discovery
-from seamreach.reach.envelope import Failure
+from seamreach.reach.envelope import FailureAnswer
 from seamreach.reach.errors import ReachError
-from seamreach.reach.health.reports import HealthReport
-from seamreach.reach.health.system import System
-from seamreach.reach.health.systems import Systems
-from seamreach.reach.replay.recorder import Recorder
+from seamreach.reach.health import System, Systems
 from seamreach.reach.resources import Resources
+from seamreach.reach.settings import ActionSettings, ConnectorSettings, HealthSettings
+from seamreach.reach.snapshots import Recorder
+from seamreach.runtime.connector_services.protocol import (
+    Heartbeat,
+    Packer,
+    ProbedReport,
+    Registration,
+    ServiceAnswer,
+    ServiceCall,
+    callback_token,
+)
+from seamreach.runtime.connector_services.registry import Registry
+
+
+class ServiceHealth(HealthSettings, frozen=True, kw_only=True):
+    interval_ms: Positive = 5_000
+
+
+class ServiceSettings(ConnectorSettings, frozen=True, kw_only=True):
+    key: str
+    prefix: str | None = None
+    """What its actions' names start with, before a dot. By default, the connector's name."""
+    expiry_ms: Annotated[int, Meta(ge=500, le=600_000)] = 5_000
+    health: ServiceHealth = field(default_factory=ServiceHealth)
+    actions: dict[str, ActionSettings] = field(default_factory=dict)
+    """Laid over what the service declares."""
+
+    def __post_init__(self) -> None:
+        if self.prefix is not None and not re.fullmatch(r"[\w:-]+(\.[\w:-]+)*(\.\*?)?", self.prefix):
+            raise ConfigError("write what the actions' names start with, such as stock or erp.stock.", ("prefix",))
+
 
 ENVELOPE_BYTES = 64_000
 _NOT_TAKEN = {
@@ -35,14 +63,24 @@ _NOT_TAKEN = {
     421: "is shutting down",
 }
 """An instance answers with these before its connector sees the call."""
-_decode_answer = exact_json.decoder(Answer)
+_decode_answer = exact_json.decoder(ServiceAnswer)
 
 
 class ServiceConnector(BaseConnector):
     Settings = ServiceSettings
     settings: ServiceSettings
 
-    def __init__(self, name: str, settings: ServiceSettings, resources: Resources) -> None:
+    def __init__(
+        self,
+        name: str,
+        settings: ServiceSettings,
+        resources: Resources,
+        *,
+        registry: Registry,
+        systems: Systems,
+        discovery: Discovery,
+        recorder: Recorder,
+    ) -> None:
         super().__init__(name, settings, resources)
         self.prefix = (settings.prefix or name).rstrip(".*") + "."
         for action in settings.actions:
@@ -51,9 +89,9 @@ class ServiceConnector(BaseConnector):
                 raise ConfigError(problem, (*self.path, "actions", action))
         self._key = resources.secrets.resolve(settings.key, (*self.path, "key"))
         self._packer = Packer(self)
-        self._registry = resources.shared(Registry)
+        self._registry, self._systems, self._discovery, self._recorder = registry, systems, discovery, recorder
         self._live = self._registry.live[name]
-        self._merged = partial(declarations.merge, prefix=self.prefix, configured=settings.actions)
+        self._merged = partial(_merge_declarations, prefix=self.prefix, configured=settings.actions)
         self._remembered: Declarations | None = None
 
     def declare_actions(self) -> Declarations:
@@ -66,7 +104,7 @@ class ServiceConnector(BaseConnector):
         self._registry.followers.add(self)
         await self._registry.loaded()
         if not self._live and self._remembered is None:
-            past = await history.latest(self.resources.store, self.name, count=1)
+            past = await self._registry.history(self.name, count=1)
             self._remembered = self._merged(entry.instance for entry in past)
         if self._live:
             self._remembered = self._merged(self._live.values())
@@ -90,15 +128,15 @@ class ServiceConnector(BaseConnector):
             await self._registry.remove(self.name, instance)
             return
         if is_news := self._live.get(instance.id) != instance:
-            declarations.check(instance, connector=self.name, prefix=self.prefix)
+            _check_registration(instance, connector=self.name, prefix=self.prefix)
         await self._registry.renew(self.name, instance, beat.health, ttl_s=self.settings.expiry_ms / 1000)
         if is_news and self._system:
-            await self.resources.shared(Discovery).refresh(self)
+            await self._discovery.refresh(self)
 
     def instances_changed(self) -> None:
         if system := self._system:
             system.adopt(self)
-            self._registry.spawn(self.resources.shared(Discovery).refresh(self))
+            self._registry.spawn(self._discovery.refresh(self))
 
     def reported(self, instance: str, report: HealthReport) -> None:
         if (system := self._system) and (known := system.instances.get(instance)):
@@ -134,7 +172,7 @@ class ServiceConnector(BaseConnector):
             raise ReachError("upstream_failed", f"The credential for {self.name} is not available: {error}") from error
         context.may_have_run, context.upstream_status = answer.may_have_run, answer.upstream_status
         if answer.error:
-            raise Failure(None, False, answer.error).as_error()
+            raise FailureAnswer(None, False, answer.error).as_error()
         return OVERSIZED if answer.oversized else answer.data
 
     def close(self) -> None:
@@ -143,7 +181,7 @@ class ServiceConnector(BaseConnector):
     @property
     def _system(self) -> System | None:
         """None once a later config has replaced this connector."""
-        system = self.resources.shared(Systems).by_name.get(self.name)
+        system = self._systems.by_name.get(self.name)
         return system if system and system.connector is self else None
 
     def _named(self, name: str) -> Registration | None:
@@ -153,7 +191,7 @@ class ServiceConnector(BaseConnector):
         """The chosen instance, unless it has just gone, or is of a version that lacks the action."""
         if (target := self._named(chosen)) and action in target.actions:
             return target
-        system = self.resources.shared(Systems).of(self)
+        system = self._systems.of(self)
         able = {instance.name: instance for instance in self._live.values() if action in instance.actions}
         other = system.choose(avoiding=[each for name, each in system.instances.items() if name not in able])
         if other and other.name in able:
@@ -165,9 +203,11 @@ class ServiceConnector(BaseConnector):
         token = callback_token(await self._key.read(), target.id)
         return {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
 
-    async def _hand_over(self, target: Registration, action: str, params: dict[str, Any], context: Context) -> Answer:
+    async def _hand_over(
+        self, target: Registration, action: str, params: dict[str, Any], context: Context
+    ) -> ServiceAnswer:
         headers, principal = await self._headers(target), await self._packer.pack(action, context)
-        request = Request(
+        request = ServiceCall(
             action=action,
             params=params,
             request_id=context.request_id,
@@ -175,7 +215,7 @@ class ServiceConnector(BaseConnector):
             user_stamp=context.user_stamp,
             remaining_ms=context.remaining_s * 1000,
             principal=principal,
-            masked=self.resources.shared(Recorder).sensitive_in(action),
+            masked=self._recorder.sensitive_in(action),
         )
         is_read = target.actions[action].get("effect") == "read"
         client = self.resources.http if is_read else self.resources.write_http
@@ -191,4 +231,35 @@ class ServiceConnector(BaseConnector):
             raise NetworkError(f"{target.address} {why}", sent=False)
         if response.status != 200:
             raise NetworkError(f"{target.address} answered HTTP {response.status}", sent=True)
-        return _decode_answer(content) if whole else Answer(oversized=True)
+        return _decode_answer(content) if whole else ServiceAnswer(oversized=True)
+
+
+def _check_registration(instance: Registration, *, connector: str, prefix: str) -> None:
+    if foreign := [action for action in instance.actions if not action.startswith(prefix)]:
+        raise ReachError(
+            "denied",
+            f'This key may only register actions that start with "{prefix}", and {foreign[0][:200]} does '
+            f"not. Rename it, or change connectors.{connector}.prefix in the gateway's config.",
+        )
+    try:
+        base_url(instance.address, ("address",))
+        parse(instance.actions, dict[str, ActionSettings], ("actions",))
+    except ConfigError as error:
+        raise ReachError("invalid_request", f"The registration is not valid: {error}") from None
+
+
+def _merge_declarations(
+    instances: Iterable[Registration], *, prefix: str, configured: Mapping[str, ActionSettings]
+) -> Declarations:
+    """Where versions differ, the latest to start describes an action, and the most careful effect holds."""
+    merged: dict[str, dict[str, Any]] = {}
+    for instance in sorted(instances, key=lambda each: (each.started_at, each.id)):
+        for action, declared in instance.actions.items():
+            if action.startswith(prefix):
+                effects = (each.get("effect") or "write" for each in (declared, merged.get(action, declared)))
+                effect = max(effects, key=get_args(Effect).index)
+                merged[action] = declared | {"effect": effect} | ({} if effect == "read" else {"cache_ms": None})
+    for action in merged.keys() & configured.keys():
+        own = msgspec.structs.asdict(configured[action])
+        merged[action] |= {key: value for key, value in own.items() if value not in (None, "", [])}
+    return merged

@@ -1,4 +1,4 @@
-"""Keeps an instance registered with the gateway, and takes it off again."""
+"""Keeps an instance of a connector service registered with the gateway, and takes it off again."""
 
 import asyncio
 import logging
@@ -10,7 +10,13 @@ from typing import Any
 import msgspec
 from yarl import URL
 
-from seamreach.connectors.service.protocol import (
+from seamreach.core import exact_json
+from seamreach.core.errors import SeamreachError
+from seamreach.core.net import HttpClient, NetworkError
+from seamreach.reach.catalog import Action
+from seamreach.reach.envelope import FailureAnswer
+from seamreach.reach.settings import ActionSettings
+from seamreach.runtime.connector_services.protocol import (
     HEARTBEAT_PATH,
     MAX_HEARTBEAT_BYTES,
     PROPAGATION_S,
@@ -18,13 +24,7 @@ from seamreach.connectors.service.protocol import (
     Receipt,
     Registration,
 )
-from seamreach.core import exact_json
-from seamreach.core.errors import SeamreachError
-from seamreach.core.net import HttpClient, NetworkError
-from seamreach.reach.catalog import Action
-from seamreach.reach.envelope import Failure
-from seamreach.reach.settings import ActionSettings
-from seamreach.server.service.host import Host
+from seamreach.server.service.host import ConnectorHost
 
 BEATS_PER_EXPIRY = 5
 MAX_INTERVAL_S = 5.0
@@ -37,8 +37,10 @@ class RegistrationRefused(SeamreachError):
     """The gateway understood, and said no."""
 
 
-class Heart:
-    def __init__(self, host: Host, instance: Registration, *, gateways: Sequence[URL], key: str, http: HttpClient):
+class HeartbeatSender:
+    def __init__(
+        self, host: ConnectorHost, instance: Registration, *, gateways: Sequence[URL], key: str, http: HttpClient
+    ):
         self._host, self._instance, self._http = host, instance, http
         self._gateways = list(gateways)
         self._headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
@@ -111,7 +113,7 @@ class Heart:
         try:
             if response.status == 200:
                 return msgspec.json.decode(content, type=Receipt)
-            reason = msgspec.json.decode(content, type=Failure).error.message
+            reason = msgspec.json.decode(content, type=FailureAnswer).error.message
         except ValueError:
             reason = f"{gateway.origin()} answered HTTP {response.status}, and not as a gateway does. Check --gateway."
         raise RegistrationRefused(f"the registration was refused. {reason}")

@@ -8,9 +8,8 @@ from secrets import token_hex
 from time import monotonic, time
 from typing import NamedTuple
 
-from seamreach.core.store import StoreError, Transaction
+from seamreach.core.store import Store, StoreError, Transaction
 from seamreach.core.store.statements import one, prune
-from seamreach.reach.resources import Resources
 
 KEPT_S = 6 * 3600
 SWEEP_S = 600
@@ -36,8 +35,8 @@ class _Seen(NamedTuple):
 class ReplayStore:
     """Keeps a gateway's replay tokens for a few hours. An owner with none costs only a few reads a second."""
 
-    def __init__(self, resources: Resources) -> None:
-        self._store = resources.store
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._secret: bytes | None = None
         self._seen: dict[str, _Seen] = {}
         self._looking: dict[str, tuple[float, asyncio.Task[bool]]] = {}

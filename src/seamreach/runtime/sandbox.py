@@ -11,26 +11,21 @@ from seamreach.core import exact_json
 from seamreach.core.secrets import Secrets
 from seamreach.core.secrets.logs import scrubbing_logs
 from seamreach.core.secrets.settings import VaultSettings
-from seamreach.core.store.cluster_state import PolledClusterState
-from seamreach.core.store.sqlite import SqliteStore
 from seamreach.governance.access.callers import Caller, build_caller
 from seamreach.governance.access.settings import DEFAULT_TENANT, AgentSettings
-from seamreach.governance.audit import AuditLog
 from seamreach.reach.call import Call
 from seamreach.reach.catalog import Catalog
-from seamreach.reach.discovery import Discovery
 from seamreach.reach.envelope import CallContext, Envelope, decode_envelope, encode_envelope
-from seamreach.reach.health.systems import Systems
 from seamreach.reach.pipeline import Pipeline
-from seamreach.reach.resources import Resources
 from seamreach.reach.settings import ReachSettings
+from seamreach.runtime.services import Services
 
 
 @dataclass(frozen=True)
 class Sandbox:
     catalog: Catalog
     pipeline: Pipeline
-    resources: Resources
+    services: Services
 
     async def invoke(
         self, action: str, params: Mapping[str, Any] | None = None, *, caller: Caller | None = None, **context: Any
@@ -64,24 +59,17 @@ async def sandbox(
     folder, catalog = folder or Path.cwd(), Catalog()
     async with AsyncExitStack() as stack:
         data = Path(stack.enter_context(TemporaryDirectory(prefix="seamreach-")))
-        secrets, store = Secrets(folder, vault=vault), SqliteStore(data)
-        resources = Resources(
-            folder=folder,
-            data=data,
-            secrets=secrets,
-            store=store,
-            board=PolledClusterState(store),
-            audit=AuditLog(store),
-        )
+        secrets = Secrets(folder, vault=vault)
+        services = Services(secrets, folder=folder, data=data)
         stack.enter_context(scrubbing_logs(secrets.redactor))
         stack.callback(secrets.close)
         stack.push_async_callback(catalog.aclose)
-        await store.open()
-        stack.push_async_callback(resources.aclose)
+        await services.store.open()
+        stack.push_async_callback(services.aclose)
         settings = ReachSettings(connectors={name: dict(section) for name, section in connectors.items()})
-        await catalog.load(settings, resources, strict=False)
-        pipeline = Pipeline(catalog, resources)
+        await catalog.load(settings, services.build_connector, strict=False)
+        pipeline = Pipeline(catalog, services)
         if connect:
-            resources.shared(Systems).apply(catalog)
-            await resources.shared(Discovery).prepare(catalog)
-        yield Sandbox(catalog, pipeline, resources)
+            services.systems.apply(catalog)
+            await services.discovery.prepare(catalog)
+        yield Sandbox(catalog, pipeline, services)

@@ -1,24 +1,103 @@
-"""Carries the caller and its identity to a service, where they are rebuilt as a connector knows them."""
+"""What travels between the gateway and a connector service, and how a call's agent and identity are packed for it."""
 
+import hmac
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, lru_cache
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+from msgspec import Meta, Raw, Struct, field
 
-from seamreach.connectors.service.protocol import Principal
 from seamreach.core import exact_json
 from seamreach.core.config import parse
 from seamreach.core.errors import KeyPath
 from seamreach.core.secrets import Redactor, Secret, Secrets, is_reference
 from seamreach.governance.access.callers import Caller, build_caller
 from seamreach.governance.access.settings import AgentSettings
-from seamreach.reach.connector import BaseConnector, Context
-from seamreach.reach.identities.identity import Identity
-from seamreach.reach.identities.settings import IdentitySettings
-from seamreach.reach.policy.rules import rules_for
+from seamreach.reach.connector import BaseConnector, Context, HealthReport
+from seamreach.reach.envelope import Label, Problem
+from seamreach.reach.identities import Identity
 from seamreach.reach.resources import Resources
+from seamreach.reach.settings import IdentitySettings
+
+HEARTBEAT_PATH = "/v1/connectors/heartbeat"
+MAX_HEARTBEAT_BYTES = 1_000_000
+PROPAGATION_S = 1.0
+"""Within this long, every node has heard of a change."""
+
+
+class Registration(Struct, kw_only=True):
+    id: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,64}\Z")]
+    """New with each start of the process."""
+    address: Label
+    version: Label = "unknown"
+    weight: Annotated[float, Meta(ge=0, le=1e6)] = 1.0
+    started_at: float = 0.0
+    actions: dict[str, dict[str, Any]]
+
+    @property
+    def name(self) -> str:
+        return f"{self.address}#{self.id}"
+
+
+class Heartbeat(Struct):
+    instance: Registration
+    health: HealthReport = field(default_factory=HealthReport)
+    leaving: bool = False
+
+
+class Receipt(Struct):
+    connector: str
+    expiry_ms: int
+    left_out: list[str]
+    """Actions that the gateway does not offer. Its log says why."""
+    max_latency_ms: int = 0
+    """How long the gateway lets a probe take."""
+
+
+class ProbedReport(HealthReport, kw_only=True, omit_defaults=True):
+    """An instance's answer to the gateway's probe."""
+
+    probe_ms: float | None = None
+    """How long the instance's latest probe of its own system took."""
+
+
+class Principal(Struct):
+    """Whose call it is."""
+
+    agent: str
+    tenant: str
+    policies: list[Any]
+    identity: str | None = None
+    credential: dict[str, Any] | None = None
+    """The identity as the config writes it, with its secrets' values in place of their references."""
+
+
+class ServiceCall(Struct, kw_only=True):
+    action: str
+    params: dict[str, Any]
+    request_id: str
+    trace_id: str | None = None
+    user_stamp: str | None = None
+    remaining_ms: float
+    principal: Raw
+    masked: list[str] = field(default_factory=list)
+    """The fields that a snapshot of the call must not hold."""
+
+
+class ServiceAnswer(Struct, kw_only=True):
+    data: Raw = Raw(b"null")
+    error: Problem | None = None
+    oversized: bool = False
+    may_have_run: bool = True
+    upstream_status: int | None = None
+
+
+def callback_token(key: str, instance_id: str) -> str:
+    """What the gateway presents to one instance. It opens no other, and cannot register anything."""
+    return hmac.digest(key.encode(), f"seamreach callback\n{instance_id}".encode(), "sha256").hex()
+
 
 _decode_principal = exact_json.decoder(Principal)
 
@@ -30,7 +109,7 @@ class Packer:
 
     async def pack(self, action: str, context: Context) -> msgspec.Raw:
         """Raises `SecretError`."""
-        principal = Principal(context.agent, context.tenant, list(rules_for(context.caller, action).policies))
+        principal = Principal(context.agent, context.tenant, list(context.rules(action).policies))
         if context.identity:
             principal.identity = name = context.identity.name
             principal.credential = await self._resolved(msgspec.to_builtins(self._identities[name]))

@@ -1,0 +1,45 @@
+"""The interface on which every connector is written. The built-in ones import only this module and `core`."""
+
+from seamreach.governance.access.settings import SensitiveSettings
+from seamreach.governance.audit import redact_json
+from seamreach.governance.limits.settings import BreakerSettings, Positive, RateSettings
+from seamreach.reach.connector import NOT_JSON, OVERSIZED, BaseConnector, Context, Declarations, HealthReport
+from seamreach.reach.errors import ReachError
+from seamreach.reach.exports import FORMATS, ExportFile, FormatName
+from seamreach.reach.identities import Identity
+from seamreach.reach.policy.rules import Rules
+from seamreach.reach.policy.sensitive import MASKED, SensitiveFields, may_hold_fields
+from seamreach.reach.resources import Resources
+from seamreach.reach.settings import HEADER_NAME, ActionSettings, ConnectorSettings, Count
+from seamreach.reach.snapshots import ActionSnapshot, CallSnapshot, read_snapshots
+
+__all__ = [
+    "FORMATS",
+    "HEADER_NAME",
+    "MASKED",
+    "NOT_JSON",
+    "OVERSIZED",
+    "ActionSettings",
+    "ActionSnapshot",
+    "BaseConnector",
+    "BreakerSettings",
+    "CallSnapshot",
+    "ConnectorSettings",
+    "Context",
+    "Count",
+    "Declarations",
+    "ExportFile",
+    "FormatName",
+    "HealthReport",
+    "Identity",
+    "Positive",
+    "RateSettings",
+    "ReachError",
+    "Resources",
+    "Rules",
+    "SensitiveFields",
+    "SensitiveSettings",
+    "may_hold_fields",
+    "read_snapshots",
+    "redact_json",
+]

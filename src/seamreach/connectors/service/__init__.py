@@ -1,1 +1,0 @@
-"""The gateway's side of a connector that runs as a service of its own."""

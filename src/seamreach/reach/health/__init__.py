@@ -1,1 +1,0 @@
-"""How each system is doing: its instances, their health, and its breaker."""

@@ -1,0 +1,331 @@
+"""The credentials that a connector presents to its system, and each scheme for presenting one."""
+
+import asyncio
+import hmac
+import math
+import time
+from base64 import b64encode
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from hashlib import sha256
+from secrets import token_hex
+from typing import Any
+from urllib.parse import quote, quote_plus, unquote_plus, unquote_to_bytes, urlencode
+
+import msgspec
+from yarl import URL
+
+from seamreach.core.errors import ConfigError, KeyPath, import_extra
+from seamreach.core.net import NetworkError, base_url, is_header_value
+from seamreach.core.secrets import Secret, SecretError, is_reference
+from seamreach.core.single_flight import SingleFlight
+from seamreach.reach.resources import Resources
+from seamreach.reach.settings import (
+    BasicSettings,
+    HeaderSettings,
+    HmacSettings,
+    IdentitySettings,
+    OAuth2Settings,
+    QuerySettings,
+    SigV4Settings,
+)
+
+# A request that is refused this soon after a rotation may have left before it.
+JUST_ROTATED_S = 10.0
+
+
+class Scheme:
+    def __init__(self, resources: Resources, path: KeyPath, *references: tuple[str | None, str | None]) -> None:
+        """Each of `references` is a key below `path` (or None, for `path` itself) and the secret that it names."""
+        self._redactor = resources.secrets.redactor
+        self._path = path
+        self.secrets: dict[KeyPath, Secret] = {}
+        for key, reference in references:
+            if reference is not None:
+                place = (*path, key) if key else path
+                self.secrets[place] = resources.secrets.resolve(reference, place)
+        self._values: list[str] = []
+        self._rotated_at = -math.inf
+
+    async def values(self) -> list[str]:
+        """The secrets as they are now, in order. Raises `SecretError`."""
+        values = [await secret.read() for secret in self.secrets.values()]
+        if values != self._values:
+            self.adopt(values)
+            self._rotated_at = time.monotonic() if self._values else -math.inf
+            self._values = values
+        return values
+
+    def adopt(self, values: list[str]) -> None:
+        """Checks new values, and prepares whatever is made from them."""
+        for secret, value in zip(self.secrets.values(), values, strict=True):
+            if not value or not is_header_value(value):
+                raise SecretError(f"the value from {secret.source} must be one line of text, and not empty.")
+
+    async def authorize(self, method: str, url: URL, headers: dict[str, str], body: bytes | None) -> URL:
+        raise NotImplementedError
+
+    async def renew(self, sent: dict[str, str]) -> bool:
+        await self.reread()
+        return time.monotonic() < self._rotated_at + JUST_ROTATED_S
+
+    async def reread(self) -> None:
+        for secret in self.secrets.values():
+            secret.doubt()
+        await self.values()
+
+
+class _InHeader(Scheme):
+    _name = "Authorization"
+    _prefix = ""
+    _header = ""
+
+    def adopt(self, values: list[str]) -> None:
+        super().adopt(values)
+        self._header = self._prefix + values[0]
+
+    async def authorize(self, method: str, url: URL, headers: dict[str, str], body: bytes | None) -> URL:
+        await self.values()
+        headers[self._name] = self._header
+        return url
+
+    async def renew(self, sent: dict[str, str]) -> bool:
+        await self.reread()
+        return sent.get(self._name) != self._header
+
+
+class Bearer(_InHeader):
+    _prefix = "Bearer "
+
+    def __init__(self, token: str, resources: Resources, path: KeyPath) -> None:
+        super().__init__(resources, path, (None, token))
+
+
+class Header(_InHeader):
+    def __init__(self, settings: HeaderSettings, resources: Resources, path: KeyPath) -> None:
+        super().__init__(resources, path, ("value", settings.value))
+        self._name, self._prefix = settings.name, settings.prefix
+
+
+class Basic(_InHeader):
+    def __init__(self, settings: BasicSettings, resources: Resources, path: KeyPath) -> None:
+        # A user name that is written out is no secret, and hiding it would garble results. With no password it is
+        # the key itself, as many APIs have it.
+        self._plain = settings.username if settings.password and not is_reference(settings.username) else None
+        username = settings.username if self._plain is None else None
+        super().__init__(resources, path, ("username", username), ("password", settings.password))
+
+    async def login(self) -> tuple[str, str]:
+        return self._pair(await self.values())
+
+    def adopt(self, values: list[str]) -> None:
+        encoded = b64encode(":".join(self._pair(values)).encode(errors="surrogateescape")).decode()
+        self._redactor.add(encoded, owner=self._path)  # a weak password does not stand alone in this
+        self._header = f"Basic {encoded}"
+
+    def _pair(self, values: list[str]) -> tuple[str, str]:
+        username = values[0] if self._plain is None else self._plain
+        if ":" in username:
+            raise SecretError("a user name cannot hold a colon. Give the password as `password`.")
+        return username, values[-1]
+
+
+class Query(Scheme):
+    def __init__(self, settings: QuerySettings, resources: Resources, path: KeyPath) -> None:
+        super().__init__(resources, path, ("value", settings.value))
+        self._name = settings.name
+
+    async def authorize(self, method: str, url: URL, headers: dict[str, str], body: bytes | None) -> URL:
+        [value] = await self.values()
+        # An agent's parameter of the same name must not stand in for the key.
+        pairs = url.raw_query_string.split("&")
+        kept = [pair for pair in pairs if pair and unquote_plus(pair.partition("=")[0]) != self._name]
+        return with_raw_query(url, "&".join([*kept, f"{quote(self._name, safe='')}={quote(value, safe='')}"]))
+
+
+def with_raw_query(url: URL, query: str) -> URL:
+    return URL.build(
+        scheme=url.scheme, authority=url.raw_authority, path=url.raw_path, query_string=query, encoded=True
+    )
+
+
+class Hmac(Scheme):
+    def __init__(self, settings: HmacSettings, resources: Resources, path: KeyPath) -> None:
+        super().__init__(resources, path, ("access_key", settings.access_key), ("secret_key", settings.secret_key))
+
+    async def authorize(self, method: str, url: URL, headers: dict[str, str], body: bytes | None) -> URL:
+        access_key, secret_key = await self.values()
+        timestamp, nonce = str(int(time.time())), token_hex(16)
+        host, digest = url.host_port_subcomponent or "", sha256(body or b"").hexdigest()
+        signed = "\n".join((method, host, url.raw_path_qs, timestamp, nonce, digest))
+        signature = hmac.digest(secret_key.encode(), signed.encode(), "sha256").hex()
+        headers |= {"X-Access-Key": access_key, "X-Timestamp": timestamp, "X-Nonce": nonce, "X-Signature": signature}
+        return url
+
+
+class SigV4(Scheme):
+    def __init__(self, settings: SigV4Settings, resources: Resources, path: KeyPath) -> None:
+        keys = ("access_key", "secret_key", "session_token")
+        super().__init__(resources, path, *((key, getattr(settings, key)) for key in keys))
+        auth, request, credentials = (
+            import_extra(f"botocore.{name}", extra="bedrock") for name in ("auth", "awsrequest", "credentials")
+        )
+        self._signer = auth.S3SigV4Auth if settings.service == "s3" else auth.SigV4Auth
+        self._request, self._credentials = request.AWSRequest, credentials.Credentials
+        self._scope = settings.service, settings.region
+
+    async def authorize(self, method: str, url: URL, headers: dict[str, str], body: bytes | None) -> URL:
+        credentials = self._credentials(*await self.values())
+        # botocore signs the query as it is written, and AWS checks it as strictly encoded.
+        pairs = (f"{quote(name, safe='')}={quote(value, safe='')}" for name, value in url.query.items())
+        if self._scope[0] == "s3":  # and so it is with the path, for S3 alone
+            segments = (quote(unquote_to_bytes(each), safe="") for each in url.raw_path.split("/"))
+            url = url.with_path("/".join(segments), encoded=True, keep_query=True)
+        url = with_raw_query(url, "&".join(pairs))
+        request = self._request(method, str(url), headers=headers, data=body)
+        self._signer(credentials, *self._scope).add_auth(request)
+        headers.update(request.headers.items())
+        return url
+
+
+TIMEOUT_S = 10.0
+RETRY_S = 1.0
+EARLY_S = 60.0
+# A system that refuses every token must not turn each call into a token request.
+MAX_REFUSALS, REFUSAL_WINDOW_S = 3, 5.0
+UNSTATED_LIFE_S = 3600.0
+MAX_ANSWER_BYTES = 100_000
+
+
+class _Answer(msgspec.Struct):
+    access_token: str = ""
+    expires_in: float | None = None
+    error: object = None
+    """A code, by the standard. Some send a map, or null beside a token."""
+
+
+class OAuth2(Scheme):
+    def __init__(self, settings: OAuth2Settings, resources: Resources, path: KeyPath) -> None:
+        # An id that is written out is no secret, and hiding it would garble results.
+        client_id = settings.client_id if is_reference(settings.client_id) else None
+        super().__init__(resources, path, ("client_id", client_id), ("client_secret", settings.client_secret))
+        base_url(settings.token_url, (*path, "token_url"))
+        self._url = URL(settings.token_url.strip())  # as written: some providers need the trailing slash
+        self._settings = settings
+        self._http = resources.write_http
+        self._flight = SingleFlight(self._refresh)
+        self._header = self._problem = ""
+        self._refresh_at = self._expires_at = 0.0
+        self._refused_at = deque([-math.inf] * MAX_REFUSALS, MAX_REFUSALS)
+
+    async def authorize(self, method: str, url: URL, headers: dict[str, str], body: bytes | None) -> URL:
+        if (now := time.monotonic()) >= self._refresh_at:
+            # While the token still holds, nobody waits for the next one.
+            await self._flight.join(patience_s=0 if now < self._expires_at else None)
+        if self._problem and time.monotonic() >= self._expires_at:
+            raise SecretError(self._problem)
+        headers["Authorization"] = self._header
+        return url
+
+    async def renew(self, sent: dict[str, str]) -> bool:
+        refused, now = sent.get("Authorization"), time.monotonic()
+        if refused == self._header:  # or else another call has already replaced it
+            if now < self._refresh_at and not self._problem and now >= self._refused_at[0] + REFUSAL_WINDOW_S:
+                self._refused_at.append(now)
+                self._refresh_at = 0.0
+            if now >= self._refresh_at:
+                await self._flight.join()
+        return refused != self._header
+
+    async def _refresh(self) -> None:
+        asked_at = time.monotonic()
+        try:
+            answer = await self._request_token()
+        except SecretError as error:  # the token in hand stays: it may well still work
+            self._problem, self._refresh_at = str(error), time.monotonic() + RETRY_S
+            for secret in self.secrets.values():
+                secret.doubt()
+            return
+        self._redactor.add(answer.access_token, owner=self._path)
+        life_s = answer.expires_in or UNSTATED_LIFE_S
+        self._header, self._problem = f"Bearer {answer.access_token}", ""
+        self._expires_at = asked_at + life_s * 0.95  # it must still hold when it arrives
+        self._refresh_at = self._expires_at - min(EARLY_S, life_s / 4)
+
+    async def _request_token(self) -> _Answer:
+        settings, (*read_id, secret) = self._settings, await self.values()
+        client_id = read_id[0] if read_id else settings.client_id
+        form = {"grant_type": "client_credentials", **settings.params}
+        headers = {"Content-Type": "application/x-www-form-urlencoded", "Accept": "application/json"}
+        if settings.scope:
+            form["scope"] = " ".join(settings.scope)
+        if settings.client_auth == "body":
+            form |= {"client_id": client_id, "client_secret": secret}
+        else:
+            parts = (client_id, secret)
+            pair = ":".join(map(quote_plus, parts) if settings.client_auth == "basic" else parts)
+            self._redactor.add(pair, owner=(*self._path, "basic"))
+            headers["Authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
+        endpoint = f"the token endpoint at {self._url.origin()}"
+        try:
+            async with asyncio.timeout(TIMEOUT_S):
+                response, content, _ = await self._http.fetch(
+                    "POST", self._url, headers=headers, body=urlencode(form).encode(), limit=MAX_ANSWER_BYTES
+                )
+        except (NetworkError, TimeoutError) as error:
+            raise SecretError(f"{endpoint} gave no answer: {str(error) or 'it timed out'}. Check token_url.") from None
+        answer = _Answer()
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            answer = msgspec.json.decode(content, type=_Answer, strict=False)  # some send expires_in as text
+        if response.status != 200 or not answer.access_token or not is_header_value(answer.access_token):
+            reason = f"HTTP {response.status} {self._redactor.redact(str(answer.error or ''))[:100]}".strip()
+            raise SecretError(f"{endpoint} gave no token ({reason}). Check client_id, client_secret and client_auth.")
+        return answer
+
+
+_SCHEMES: dict[str, Callable[[Any, Resources, KeyPath], Scheme]] = {
+    "bearer": Bearer,
+    "basic": Basic,
+    "header": Header,
+    "query": Query,
+    "hmac": Hmac,
+    "sigv4": SigV4,
+    "oauth2": OAuth2,
+}
+
+
+class Identity:
+    """Its secrets are read for each call, so that they can be rotated. One that cannot be raises `SecretError`."""
+
+    def __init__(self, name: str, settings: IdentitySettings, resources: Resources, path: KeyPath) -> None:
+        self.name = name
+        self._path = (*path, settings.scheme)
+        self._scheme = _SCHEMES[settings.scheme](getattr(settings, settings.scheme), resources, self._path)
+
+    def authorize(self, method: str, url: URL, headers: dict[str, str], body: bytes | None) -> Awaitable[URL]:
+        """Adds the credential to `headers`, or to the URL that it returns. Call it last, afresh for every request."""
+        return self._scheme.authorize(method, url, headers, body)
+
+    async def renew(self, sent: dict[str, str]) -> bool:
+        """The system refused a request with these headers. Returns whether there is now another credential."""
+        try:
+            return await self._scheme.renew(sent)
+        except SecretError:
+            return False
+
+    async def login(self) -> tuple[str, str]:
+        """The user name and password, for a system that does not speak HTTP."""
+        if not isinstance(self._scheme, Basic):
+            raise SecretError(f'the identity "{self.name}" has no user name and password. Give it as `basic`.')
+        return await self._scheme.login()
+
+    async def load(self, *, strict: bool) -> None:
+        """Reads the secrets once, so that they are redacted even from the results of other identities."""
+        reads = [(path, secret.read) for path, secret in self._scheme.secrets.items()]
+        for path, read in (*reads, (self._path, self._scheme.values)):
+            try:
+                await read()
+            except SecretError as error:
+                if strict:
+                    raise ConfigError(str(error), path) from None

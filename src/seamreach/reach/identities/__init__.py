@@ -1,1 +1,0 @@
-"""Who a connector is, to its system."""

@@ -1,1 +1,0 @@
-"""Snapshots of calls: their format, writing them, and running them again."""

@@ -1,0 +1,76 @@
+"""What a stage is built from: one agent's route to one action, and the services that outlive a change of config."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from seamreach.core import exact_json
+from seamreach.core.secrets import Secrets
+from seamreach.core.store import Store
+from seamreach.governance.audit import redact_json
+from seamreach.governance.calls import Governance, GovernedRoute, redaction
+from seamreach.reach.announcer import Announcer
+from seamreach.reach.cache import ResultCache
+from seamreach.reach.call import Call, Handler
+from seamreach.reach.catalog import Action, Catalog
+from seamreach.reach.health import System, Systems
+from seamreach.reach.policy.rules import Rules
+from seamreach.reach.snapshots import Recorder
+from seamreach.reach.writes.intent import Intent, Key, fingerprint
+from seamreach.reach.writes.ledger import Ledger
+
+
+class StageServices(Protocol):
+    """The services that the stages may use. `runtime.services.Services` builds and closes them."""
+
+    secrets: Secrets
+    store: Store
+    governance: Governance
+    systems: Systems
+    ledger: Ledger
+    announcer: Announcer
+    cache: ResultCache
+    recorder: Recorder
+
+
+@dataclass(frozen=True, slots=True)
+class Route(GovernedRoute):
+    """One agent and one action, under one version of the config."""
+
+    action: Action
+    catalog: Catalog
+    system: System
+    """The live state of the action's connector."""
+    rules: Rules
+    """The agent's policies for the action."""
+    services: StageServices
+
+    def granted(self) -> str:
+        return self.catalog.describe_grants(self.caller)
+
+    def key_of(self, call: Call) -> Key:
+        """The key under which the ledger and the approvals know a call."""
+        if call.fingerprint is None:
+            call.fingerprint = fingerprint((self.action.name, call.params, call.context.user_stamp))
+        return Key(self.caller.tenant, self.caller.name, call.fingerprint, call.request_id)
+
+    def intent_of(self, call: Call) -> str:
+        """The call's `Intent` as stored JSON, with no sensitive field."""
+        intent = Intent(
+            request_id=call.request_id,
+            trace_id=call.context.trace_id,
+            tenant=self.caller.tenant,
+            agent=self.caller.name,
+            user_stamp=call.context.user_stamp,
+            action=self.action.name,
+            params=self.rules.sensitive.hide(call.params)[0],
+        )
+        return self.stored(intent)
+
+    def stored(self, value: object) -> str:
+        """A value as JSON text for the store, with no secret in it."""
+        return redact_json(exact_json.encode(value).decode(), redaction(self.caller, self.action.redactor))
+
+
+Stage = Callable[[Route, Handler], Handler]
+"""Wraps the rest of a route's chain. A stage with nothing to do on that route returns the rest as it is."""

@@ -1,0 +1,1 @@
+"""The gateway's side of connectors that run as services of their own."""

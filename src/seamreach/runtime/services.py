@@ -1,0 +1,127 @@
+"""Builds the services that outlive a change of config, and closes them in a written order."""
+
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from seamreach.core.net import HttpClient
+from seamreach.core.secrets import Secrets
+from seamreach.core.store import Store
+from seamreach.core.store.cluster_state import ClusterState
+from seamreach.core.store.settings import ClusterSettings, EtcdSettings
+from seamreach.governance.audit import AuditLog
+from seamreach.governance.budgets import Budgets
+from seamreach.governance.calls import Governance
+from seamreach.reach.announcer import Announcer
+from seamreach.reach.cache import ResultCache
+from seamreach.reach.connector import BaseConnector
+from seamreach.reach.discovery import Discovery
+from seamreach.reach.exports import Exports
+from seamreach.reach.health import Systems
+from seamreach.reach.resources import READ_KEEPALIVE_S, WRITE_KEEPALIVE_S, Resources
+from seamreach.reach.settings import ConnectorSettings
+from seamreach.reach.snapshots import Recorder
+from seamreach.reach.writes.ledger import Ledger
+from seamreach.runtime.cluster import Controls, Membership
+from seamreach.runtime.connector_services.connector import ServiceConnector
+from seamreach.runtime.connector_services.registry import Registry
+from seamreach.runtime.reasoning import ReplayStore
+from seamreach.runtime.upkeep import Upkeep
+
+
+class Services:
+    """The one set of services behind a gateway or a sandbox. Building it opens nothing, and starts no task.
+
+    `folder` is where the config's relative paths start, and `data` is the folder for what the gateway writes.
+    """
+
+    def __init__(self, secrets: Secrets, *, folder: Path, data: Path, cluster: ClusterSettings | None = None) -> None:
+        self.folder, self.secrets = folder, secrets
+        self.store = store = make_store(cluster, secrets, data)
+        self.board = board = make_board(cluster, store, secrets, folder)
+        self.audit = AuditLog(store)
+        self.http = HttpClient(keepalive_s=READ_KEEPALIVE_S)
+        self.write_http = HttpClient(keepalive_s=WRITE_KEEPALIVE_S)
+        self.announcer = announcer = Announcer(store, secrets, self.write_http)
+        self.budgets = Budgets(store, on_warning=lambda text, facts: announcer.announce("budget", text, **facts))
+        self.governance = Governance(self.audit, self.budgets)
+        self.cache = ResultCache()
+        self.exports = Exports(store, data / "exports")
+        self.recorder = Recorder(config_folder=folder, default_folder=data / "snapshots")
+        self.reasoning = ReplayStore(store)
+        self.registry = Registry(board, store)
+        self.systems = Systems(board)
+        self.discovery = Discovery()
+        self.controls = Controls(store, board, self.governance, self.systems)
+        self.membership = Membership(board, self.systems)
+        self.upkeep = Upkeep(store, announcer, self.exports, self.registry)
+        self.ledger = Ledger(store)
+
+    def resources_for(self, connector: str) -> Resources:
+        return Resources(
+            folder=self.folder,
+            secrets=self.secrets.of(("connectors", connector)),
+            http=self.http,
+            write_http=self.write_http,
+            create_export=self.exports.create,
+        )
+
+    def build_connector(self, kind: type[BaseConnector], name: str, settings: ConnectorSettings) -> BaseConnector:
+        """Only the proxy for a connector service gets more than `Resources`, as it is a part of the gateway."""
+        resources = self.resources_for(name)
+        if issubclass(kind, ServiceConnector):
+            assert isinstance(settings, kind.Settings)
+            return kind(
+                name, settings, resources,
+                registry=self.registry, systems=self.systems, discovery=self.discovery, recorder=self.recorder,
+            )  # fmt: skip
+        return kind(name, settings, resources)
+
+    async def aclose(self) -> None:
+        """Closes each service before those that it uses. One that fails to close leaves no other open."""
+        in_order = (
+            self.ledger,  # The writes that it waits for still use everything else.
+            # Background work stops.
+            self.upkeep,
+            self.discovery,
+            self.membership,
+            self.controls,
+            self.systems,
+            self.registry,
+            self.reasoning,
+            # What is still in memory is written out. Giving budgets back may add an announcement.
+            self.recorder,
+            self.budgets,
+            self.announcer,
+            self.write_http,
+            self.http,
+            self.audit,
+            self.board,
+            self.store,
+        )
+        async with AsyncExitStack() as stack:
+            for service in reversed(in_order):
+                stack.push_async_callback(service.aclose)
+
+
+def make_store(cluster: ClusterSettings | None, secrets: Secrets, data: Path) -> Store:
+    """The store that the config asks for, not yet open."""
+    if cluster is None:
+        from seamreach.core.store.sqlite import SqliteStore
+
+        return SqliteStore(data)
+    from seamreach.core.store.postgres import PostgresStore
+
+    url = secrets.resolve(cluster.postgres, ("cluster", "postgres"))
+    return PostgresStore(url.read, max_connections=cluster.max_connections)
+
+
+def make_board(cluster: ClusterSettings | None, store: Store, secrets: Secrets, folder: Path) -> ClusterState:
+    if cluster is None or not cluster.etcd:
+        from seamreach.core.store.cluster_state import PolledClusterState
+
+        return PolledClusterState(store)
+    from seamreach.core.store.etcd import EtcdClusterState
+
+    etcd = cluster.etcd if isinstance(cluster.etcd, EtcdSettings) else EtcdSettings(cluster.etcd)
+    password = secrets.resolve(etcd.password, ("cluster", "etcd", "password")).read if etcd.password else None
+    return EtcdClusterState(etcd, folder, password)
