@@ -28,7 +28,7 @@ class ConfigError(SeamreachError):
 
 
 def nearest(word: str, known: Iterable[str], *, count: int = 1) -> list[str]:
-    """The known names that `word` could be a slip for, best first."""
+    """The known names of which `word` could be a misspelling, best first."""
     from difflib import get_close_matches
 
     names = list(known)
@@ -46,7 +46,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def import_named(name: str, path: KeyPath) -> Any:
-    """What the config calls `module:attribute`."""
+    """Imports the object that the config names as `module:attribute`, at `path`."""
     try:
         return resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:

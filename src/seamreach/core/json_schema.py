@@ -59,6 +59,8 @@ class SchemaError(SeamreachError):
 
 
 class Validator:
+    """A compiled JSON Schema, which words each problem for whoever sent the value."""
+
     def __init__(self, schema: Mapping[str, Any]) -> None:
         try:
             # Offline, so that a `$ref` never fetches a URL or reads a file.

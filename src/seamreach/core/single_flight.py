@@ -8,7 +8,7 @@ from typing import Any
 
 
 class SingleFlight:
-    """A caller that is cancelled, or tires of waiting, does not stop the work that others wait for."""
+    """A refresh that concurrent callers share. One that is cancelled, or gives up, does not stop it for the rest."""
 
     def __init__(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         self._work = work

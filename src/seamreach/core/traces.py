@@ -14,12 +14,12 @@ _STANDARD_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
 
 
 def random_hex(size: int) -> str:
-    """Of `size` bytes."""
+    """An id of `size` bytes: unique, but not secret. The system's own randomness would cost a system call."""
     return _random.getrandbits(size * 8).to_bytes(size).hex()
 
 
 def valid_traceparent(text: object) -> str | None:
-    """One that is malformed is ignored, as the standard asks."""
+    """The `traceparent` in `text`, or None. A malformed one is ignored, as the standard asks."""
     found = _TRACEPARENT.match(text) if isinstance(text, str) else None
     return found[0] if found else None
 
@@ -39,7 +39,7 @@ def span_id(request_id: str) -> str:
 
 
 def traceparent_of(trace_id: str, request_id: str) -> str:
-    """What a call passes on: its own span, in its trace."""
+    """The `traceparent` that a call passes on: the call's own span, in the call's trace."""
     return f"00-{standard_trace_id(trace_id)}-{span_id(request_id)}-01"
 
 

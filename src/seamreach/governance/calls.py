@@ -103,7 +103,7 @@ class GovernedCall(ABC):
 
 
 class Governance:
-    """The state that every call of this process is held to, and the two ends of a call's record."""
+    """The audit log, budgets and suspensions that every call of this process is held to."""
 
     def __init__(self, audit: AuditLog, budgets: Budgets) -> None:
         self.audit = audit
@@ -130,15 +130,14 @@ class Governance:
         agent = record.agent or ""
         if call.slots is not None:
             call.slots.release(agent)
-        if call.sent:
-            if call.reservation is not None:
-                call.reservation.settle(usd=call.cost_usd)
-        else:
+        if not call.sent:
             record.price_usd = None
             if call.reservation is not None:
                 call.reservation.release()
             if call.rate is not None:
                 call.rate.give_back(agent)
+        elif call.reservation is not None:
+            call.reservation.settle(usd=call.cost_usd)
         if call.is_recorded:
             record.duration_ms = call.elapsed_ms()
             self.audit.add(record, redact)

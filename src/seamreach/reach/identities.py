@@ -72,7 +72,7 @@ class Scheme:
 
     async def reread(self) -> None:
         for secret in self.secrets.values():
-            secret.doubt()
+            secret.invalidate()
         await self.values()
 
 
@@ -245,7 +245,7 @@ class OAuth2(Scheme):
         except SecretError as error:  # the token in hand stays: it may well still work
             self._problem, self._refresh_at = str(error), time.monotonic() + RETRY_S
             for secret in self.secrets.values():
-                secret.doubt()
+                secret.invalidate()
             return
         self._redactor.add(answer.access_token, owner=self._path)
         life_s = answer.expires_in or UNSTATED_LIFE_S

@@ -21,12 +21,14 @@ ConfigSource = Layer | Sequence[Layer] | None
 
 @dataclass
 class ConfigDocument:
+    """The merged config as plain data, and the files that it was read from."""
+
     data: dict[str, Any] = field(default_factory=dict)
     files: list["YamlFile"] = field(default_factory=list, repr=False)
 
     @cached_property
     def places(self) -> dict[KeyPath, str]:
-        """Only an error needs these, so they are worked out then."""
+        """The file and line of each key. Only an error needs them, so they are worked out on first use."""
         return {keys: f"{file.path}:{line}" for file in self.files for keys, line in file.lines().items()}
 
     @property

@@ -10,7 +10,7 @@ LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
 
 
 class Patterns:
-    """A set of patterns: `name in patterns`."""
+    """A set of name patterns, tested with `name in patterns`. Only `*` is special: it matches anything, dots too."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
         self.texts = tuple(patterns)
@@ -36,6 +36,7 @@ def _matches(pieces: list[str], name: str) -> bool:
 
 
 def time_zone(name: str) -> tzinfo:
+    """The zone that a section's `timezone` key names."""
     try:
         return UTC if name == "UTC" else ZoneInfo(name)  # UTC needs no database of zones
     except (KeyError, ValueError, OSError):
@@ -44,5 +45,5 @@ def time_zone(name: str) -> tzinfo:
 
 
 def is_local(host: str) -> bool:
-    """A path is the folder of a Unix socket."""
+    """Whether a host is this machine, to which a password may go without TLS. A path stands for a Unix socket."""
     return host.lower() in LOCAL_HOSTS or host.startswith("/")

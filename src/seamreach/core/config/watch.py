@@ -22,7 +22,7 @@ Stamp = tuple[int, int, int, int] | None
 
 
 class FileWatch:
-    """Make it before reading the files, so that no change falls between the two."""
+    """Reports changes to a set of files. Make it before reading them, so that no change falls between the two."""
 
     def __init__(self, files: Sequence[Path]) -> None:
         self._files = [file.absolute() for file in files]
@@ -60,7 +60,7 @@ class FileWatch:
         return self._known is None
 
     def _still_s(self) -> float:
-        """The files' own clock may be another machine's, so it is believed only within what was seen here."""
+        """How long the files have been unchanged. Their own clock may be another machine's, so ours bounds it."""
         changed_s = max(stamp[-1] / 1e9 if stamp else time.time() for stamp in self._seen)
         now = time.monotonic()
         return min(max(now - self._seen_at, time.time() - changed_s), now - self._changed_after)

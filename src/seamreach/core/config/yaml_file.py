@@ -32,9 +32,9 @@ _WORDS = {
     **dict.fromkeys(("true", "True", "TRUE"), True),
     **dict.fromkeys(("false", "False", "FALSE"), False),
 }
-ODD_SPACE_FIX = "this line has a no-break or wide space, which YAML reads as a letter. Use a plain space, or quotes."
+_ODD_SPACE_FIX = "this line has a no-break or wide space, which YAML reads as a letter. Use a plain space, or quotes."
 MISSPACED = re.compile(r"(?:-|[A-Za-z0-9_.-]+:)?[\u00a0\u2007\u202f\u3000]")
-"""What a paste from a web page brings along, where YAML needs a space. It parses, but as something else."""
+"""A no-break or wide space, as pasted from a web page, where YAML needs a plain one. It parses, but as a letter."""
 _SPACING = re.compile(f" *(?:- +)*{MISSPACED.pattern}")
 _CORE = "tag:yaml.org,2002:"
 _TYPES = {"null": type(None), "bool": bool, "int": int, "float": int | float}
@@ -42,6 +42,8 @@ _TOO_DEEP = f"this is nested over {MAX_DEPTH} deep, or an alias refers to itself
 
 
 class YamlFile(NamedTuple):
+    """A parsed YAML file, with the bytes that it held when it was read."""
+
     data: Any
     path: Path
     source: bytes
@@ -118,18 +120,20 @@ def _find_paste_error(path: Path, source: bytes, near: int = 1) -> str | None:
         if _FENCE.match(text):
             return f"{path}:{number}: this line is a Markdown code fence. Remove it, and any other."
         if _SPACING.match(text):
-            return f"{path}:{number}: {ODD_SPACE_FIX}"
+            return f"{path}:{number}: {_ODD_SPACE_FIX}"
     return None
 
 
 class _InvalidYaml(Exception):
+    """YAML that parses, but that we do not accept."""
+
     def __init__(self, event: Any, problem: str) -> None:
         super().__init__(problem)
         self.line: int = event.start_mark.line + 1
 
 
 class _Builder:
-    """Takes events, not nodes: libyaml's composer recurses in C, where deep nesting would crash the process."""
+    """Builds data from a parser's events. It takes no nodes, as libyaml's composer would crash on deep nesting."""
 
     def __init__(self, next_event: Callable[[], Any], lines: dict[KeyPath, int] | None, *, is_config: bool) -> None:
         self._next = next_event
@@ -138,7 +142,7 @@ class _Builder:
         self._values = 0
         self._deepest = 0
         self._anchors: dict[str, tuple[Any, int, int]] = {}
-        """Each one's value, how many values that holds, and how deep it is."""
+        """For each anchor: its value, how many values that holds, and how deep it is."""
 
     def document(self) -> Any:
         self._next()
@@ -225,7 +229,7 @@ class _Builder:
 
     def _check_spacing(self, event: Any) -> None:
         if self._is_config and not event.value.isascii() and not event.style and MISSPACED.match(event.value):
-            raise _InvalidYaml(event, ODD_SPACE_FIX)
+            raise _InvalidYaml(event, _ODD_SPACE_FIX)
 
     def _enter(self, path: KeyPath, step: str | int, event: Any) -> KeyPath:
         path = (*path, step)

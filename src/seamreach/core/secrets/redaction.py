@@ -12,10 +12,13 @@ import threading
 from base64 import b64encode
 from collections.abc import Hashable
 from copy import copy
-from typing import Any
+from typing import TYPE_CHECKING
 from urllib.parse import quote, quote_plus
 
 from seamreach.core.errors import KeyPath
+
+if TYPE_CHECKING:
+    from ahocorasick_rs import AhoCorasick
 
 REDACTED = "[redacted]"
 MIN_STRONG_LENGTH = 4
@@ -64,7 +67,7 @@ class Redactor:
         return redactor
 
     def add(self, value: str, *, owner: Hashable = None) -> None:
-        """An `owner` is something that rotates. Only its latest values are kept, and it displaces nobody else's."""
+        """Learns a secret. An `owner` is a source that rotates: only its latest few values are kept."""
         if not _is_weak(value):
             self._strong.add(value, owner)
         elif value.strip() and value not in (held := self._weak.setdefault(self.system, {})).get(owner, ()):
@@ -73,7 +76,7 @@ class Redactor:
                 self._weak_forms[self.system] = _longest_first(_every_form(held))
 
     def redact(self, text: str, *, also: str | None = None) -> str:
-        """`also` is a secret that belongs to this one call, and is not kept."""
+        """The text without its secrets. `also` is one more, which belongs to this call and is not kept."""
         text = self._strong.redact(text)
         if also := also and also.strip():
             for form in _longest_first(_forms(also)):
@@ -88,13 +91,13 @@ class Redactor:
 
 
 class _StrongSecrets:
-    """The cost of a search follows the length of the text, and not the number of secrets."""
+    """Every strong secret. The cost of a search follows the length of the text, and not the number of secrets."""
 
     def __init__(self) -> None:
         self.changing = threading.RLock()
         self._held: _Held = {}
         # An automaton for most forms, and those that came since it was built. None while it must be built again.
-        self._search: tuple[Any, tuple[str, ...]] | None = (None, ())
+        self._search: tuple[AhoCorasick | None, tuple[str, ...]] | None = (None, ())
 
     def add(self, value: str, owner: Hashable) -> None:
         if value in self._held.get(owner, ()):
@@ -117,7 +120,7 @@ class _StrongSecrets:
                 text = _redact_strong(text, form)
         return _STORED_KEY.sub(REDACTED, text) if KEY_PREFIX in text else text
 
-    def _build(self) -> tuple[Any, tuple[str, ...]]:
+    def _build(self) -> tuple["AhoCorasick", tuple[str, ...]]:
         from ahocorasick_rs import AhoCorasick
 
         with self.changing:
@@ -192,5 +195,8 @@ def may_name_a_secret(name: str) -> bool:
 
 
 def names_a_secret(name: str) -> bool:
-    """Not if it is only about one, as `AUTH_MODE` is: redacting an ordinary setting would garble results."""
+    """Whether a variable, header or parameter holds a secret, judging by its name.
+
+    A name that is only about a secret, as `AUTH_MODE` is, does not count: redacting a setting would garble results.
+    """
     return may_name_a_secret(name) and not _SETTING_NAME.search(name)

@@ -52,7 +52,7 @@ class _File(Secret):
         self._value = ""
         self._stale_at = 0.0
 
-    def doubt(self) -> None:
+    def invalidate(self) -> None:
         self._stale_at = 0.0
 
     async def _fetch(self) -> str:
@@ -77,7 +77,7 @@ class Secrets:
     """Turns references into secrets. It outlives a config reload, so that old values stay redacted."""
 
     def __init__(self, folder: Path, *, vault: VaultSettings | None = None) -> None:
-        self._root = self
+        self._open_vault = self._shared_vault  # bound here, so that the copies that `of` makes share one client
         self._folder = folder
         self._vault_settings = vault or VaultSettings()
         self._vault: Vault | None = None
@@ -92,7 +92,7 @@ class Secrets:
         return secrets
 
     def resolve(self, reference: str, path: KeyPath = ()) -> Secret:
-        """`path` is where the config holds the reference."""
+        """The secret that `reference` stands for, not yet read. `path` is where the config holds the reference."""
         redactor = self.redactor.of(self.redactor.system or (path[:2] if path[:1] == ("agents",) else GATEWAY))
         if not is_reference(reference):
             if _MISWRITTEN.search(reference):
@@ -106,10 +106,10 @@ class Secrets:
             return _Variable(rest, redactor)
         if scheme == "file":
             return _File(self._folder / Path(rest).expanduser(), redactor)
-        return self._root._open_vault().secret(rest, path, redactor)
+        return self._open_vault().secret(rest, path, redactor)
 
     async def require(self, reference: str, path: KeyPath) -> str:
-        """Its value now. One that cannot be read is a mistake at `path`."""
+        """Reads a secret now. One that cannot be read is a `ConfigError` at `path`."""
         try:
             return await self.resolve(reference, path).read()
         except SecretError as error:
@@ -120,7 +120,7 @@ class Secrets:
         if self._vault:
             self._vault.close()
 
-    def _open_vault(self) -> "Vault":
+    def _shared_vault(self) -> "Vault":
         if self._vault is None:
             from seamreach.core.secrets.vault import Vault
 

@@ -1,4 +1,4 @@
-"""What every kind of secret has in common."""
+"""The base class of secrets, whose subclasses read a variable, a file or Vault."""
 
 from seamreach.core.errors import SeamreachError
 from seamreach.core.secrets.redaction import Redactor
@@ -22,8 +22,8 @@ class Secret:
         self._redactor.add(value, owner=self._owner)
         return value
 
-    def doubt(self) -> None:
-        """The value was refused, so the next `read` should look at the source again."""
+    def invalidate(self) -> None:
+        """Notes that a system refused the value, so that the next `read` looks at the source again."""
 
     async def _fetch(self) -> str:
         raise NotImplementedError

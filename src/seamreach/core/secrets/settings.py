@@ -9,7 +9,7 @@ from seamreach.core.errors import ConfigError
 
 
 class VaultSettings(Section, frozen=True):
-    """What is left out comes from the usual `VAULT_*` variables."""
+    """How to reach Vault and sign in. What is left out comes from the usual `VAULT_*` variables."""
 
     url: str | None = None
     token: str | None = None

@@ -29,6 +29,8 @@ RETRY_S = 1.0
 
 
 class Vault:
+    """The config's Vault server. It signs in on the first read, and keeps each path that has been read."""
+
     def __init__(
         self, settings: VaultSettings, *, folder: Path, resolve: Callable[[str, KeyPath], Secret], redactor: Redactor
     ) -> None:
@@ -84,7 +86,7 @@ class _Entry:
         self._fields: dict[str, Any] | None = None
         self._problem = ""
         self._stale_at = 0.0
-        self._doubted_at = -RETRY_S
+        self._invalidated_at = -RETRY_S
         self._flight = SingleFlight(self._refresh)
 
     async def fields(self) -> dict[str, Any]:
@@ -94,9 +96,9 @@ class _Entry:
             raise SecretError(self._problem)
         return self._fields
 
-    def doubt(self) -> None:
-        if (now := time.monotonic()) >= self._doubted_at + RETRY_S:
-            self._stale_at, self._doubted_at = 0.0, now
+    def invalidate(self) -> None:
+        if (now := time.monotonic()) >= self._invalidated_at + RETRY_S:
+            self._stale_at, self._invalidated_at = 0.0, now
 
     async def _refresh(self) -> None:
         try:
@@ -118,8 +120,8 @@ class _Field(Secret):
         self._entry = entry
         self._field = field
 
-    def doubt(self) -> None:
-        self._entry.doubt()
+    def invalidate(self) -> None:
+        self._entry.invalidate()
 
     async def _fetch(self) -> str:
         fields = await self._entry.fields()
@@ -136,6 +138,8 @@ class VaultDownError(SecretError):
 
 
 class _Session:
+    """A signed-in Vault client. hvac blocks, so all of it runs on one thread, which also orders the sign-ins."""
+
     def __init__(self, url: str, *, namespace: str | None, ca_file: str | None, redactor: Redactor) -> None:
         hvac = import_extra("hvac", extra="vault")
         self._url = url

@@ -22,7 +22,7 @@ It does no I/O of its own, so one function serves every database. It may run on 
 
 
 class SingleStatement(NamedTuple):
-    """A statement that is its transaction's only one. It is atomic by itself, which saves the store its framing."""
+    """The only statement of a transaction. It is atomic by itself, so the store sends no BEGIN or COMMIT for it."""
 
     sql: str
     values: Sequence[Any]
@@ -37,9 +37,10 @@ class CommitInDoubt(StoreError):
 
 
 class Store(Protocol):
-    """A transaction returns once it is durable, and cancelling its caller does not undo it.
+    """A database that runs queries and transactions.
 
-    Others may run beside it, in any process: rely on unique indexes, row locks and compare-and-set.
+    A transaction returns once it is durable, and cancelling its caller does not undo it. Others may run beside it, in
+    any process: rely on unique indexes, row locks and compare-and-set.
     """
 
     spans_machines: bool

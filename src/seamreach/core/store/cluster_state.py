@@ -31,13 +31,18 @@ PURGE_AFTER_S = 3600
 
 
 class StateEntry(NamedTuple):
+    """A value as this worker wrote it, with its time to live. A value of None removes the key."""
+
     value: str | None
     ttl_s: float | None
     expires_at: float
 
 
 class ClusterState:
-    """It does nothing until it is first written or followed. A subclass implements `_send` and `_receive`."""
+    """This worker's copy of the cluster state, which stays idle until it is first written or followed.
+
+    A subclass implements `_send` and `_receive` for the place where the state is kept.
+    """
 
     def __init__(self) -> None:
         self.problem: str | None = None
@@ -61,7 +66,7 @@ class ClusterState:
         return {key: value for key, value in self._values.items() if key.startswith(prefix)}
 
     def follow(self, prefix: str, listener: Listener) -> Callable[[], None]:
-        """`listener` hears of what is there now, and then of each change. Returns the way to stop."""
+        """Calls `listener` for each key under `prefix` now, and then on each change. Returns a function to stop."""
         self._listeners.append(pair := (prefix, listener))
         for key, value in self.under(prefix).items():
             listener(key, value)
@@ -69,7 +74,7 @@ class ClusterState:
         return lambda: self._listeners.remove(pair)
 
     def put(self, key: str, value: str | None, *, ttl_s: float | None = None) -> None:
-        """None removes the key. Putting the same value again only renews it."""
+        """Sets a key, or removes it if `value` is None. Putting the same value again only renews it."""
         entry = self._unsent[key] = StateEntry(value, ttl_s, inf if ttl_s is None else monotonic() + ttl_s)
         self._own.pop(key, None)
         if value is not None and ttl_s is not None:
@@ -176,6 +181,8 @@ class ClusterState:
 
 
 class PolledClusterState(ClusterState):
+    """The cluster state in the store's `board` table, which every worker polls."""
+
     def __init__(self, store: Store) -> None:
         super().__init__()
         self._store = store

@@ -1,4 +1,4 @@
-"""The board on etcd, through its JSON gateway: entries on leases, and a watch that pushes each change."""
+"""The cluster state on etcd, through its JSON gateway: entries on leases, and a watch that pushes each change."""
 
 import asyncio
 import math

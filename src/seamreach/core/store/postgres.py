@@ -31,6 +31,8 @@ _SESSION = {
 
 
 class PostgresStore:
+    """A `Store` on a pool of asyncpg connections, which are made as they are needed."""
+
     spans_machines = True
 
     def __init__(self, read_url: ReadSecret, *, max_connections: int) -> None:

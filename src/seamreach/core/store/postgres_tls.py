@@ -22,7 +22,7 @@ def needs_verifying(url: str) -> bool:
 
 
 def verifying(url: str, *, ca_file: str | None = None) -> ssl.SSLContext:
-    """Given a context, asyncpg ignores the URL's certificates. So this has them. Raises `OSError`."""
+    """A TLS context with the URL's certificates, which asyncpg ignores once it is given one. Raises `OSError`."""
     roots = ca_file or _option(url, "sslrootcert")
     return client_tls(
         None if roots == "system" else roots,

@@ -9,6 +9,8 @@ from seamreach.core.errors import ConfigError
 
 
 class EtcdSettings(Section, frozen=True):
+    """How to reach the etcd that holds the cluster state."""
+
     endpoints: list[str]
     prefix: str = "/seamreach/"
     user: str | None = None
@@ -25,6 +27,8 @@ class EtcdSettings(Section, frozen=True):
 
 
 class ClusterSettings(Section, frozen=True):
+    """The servers that a cluster's nodes share."""
+
     postgres: str
     etcd: list[str] | EtcdSettings | None = None
     max_connections: Annotated[int, Meta(ge=2, le=1000)] = 10

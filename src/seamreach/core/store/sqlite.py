@@ -26,7 +26,7 @@ Outcome = tuple[Any, Exception | None]
 
 
 class SqliteStore:
-    """Touches nothing until it is opened. It belongs to no one event loop."""
+    """A `Store` in one file, which is untouched until `open`. Any event loop may use it."""
 
     spans_machines = False
 
@@ -175,7 +175,10 @@ def _switch_to_wal(connection: sqlite3.Connection) -> None:
 
 
 class _BatchThread(Generic[Job]):
-    """Any event loop may use it. A job runs even if its caller is cancelled."""
+    """A thread that takes all waiting jobs at once, since handing one over costs more than most jobs do.
+
+    Any event loop may use it. A job runs even if its caller is cancelled.
+    """
 
     def __init__(self, name: str, run: Callable[[list[Job]], list[Outcome]]) -> None:
         self.thread = ThreadPoolExecutor(1, name)

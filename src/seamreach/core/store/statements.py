@@ -14,12 +14,12 @@ STEP_ROWS = 250
 
 
 def one(sql: str, values: Sequence[Any] = ()) -> Transaction[list[Row]]:
-    """A whole transaction, and not a step of one."""
+    """A transaction of one statement. It cannot be a step of a larger one."""
     return (yield SingleStatement(sql, values))
 
 
 def insert(table: str, columns: tuple[str, ...], rows: Sequence[Row], *, then: str = "") -> Transaction[None]:
-    """`then` follows the values, as `ON CONFLICT …` does."""
+    """Inserts many rows with few statements. `then` follows the values, as `ON CONFLICT …` does."""
     # SQLite's `executemany` would fight the event loop for the GIL once per row. Sizes are powers of two, so that
     # few statements are ever prepared.
     start = 0
@@ -37,7 +37,10 @@ def _insert(table: str, columns: tuple[str, ...], count: int, then: str) -> str:
 
 
 async def prune(store: Store, table: str, column: str, *, before: float, only: str = "1 = 1") -> None:
-    """`column` holds a time, and has an index. Of the rows from `before` it, those that match `only` go."""
+    """Deletes the rows that match `only` and whose `column`, an indexed time, is up to `before`.
+
+    The steps are so small that calls, which share the writer, never wait long for one.
+    """
     between, after = f"{column} > $1 AND {column} <= $2", float("-inf")
     step = f"SELECT {column} FROM {table} WHERE {between} ORDER BY {column} LIMIT {STEP_ROWS}"
     while (

@@ -23,7 +23,7 @@ from seamreach.governance.limits.settings import BudgetSettings
 
 
 class CredentialError(SeamreachError):
-    """The credential is not good."""
+    """A credential is not good. The message is for its bearer."""
 
 
 class UnverifiableError(SeamreachError):
@@ -31,6 +31,8 @@ class UnverifiableError(SeamreachError):
 
 
 class Grants:
+    """The actions that an agent may call: none unless a grant allows it, and none that a grant denies."""
+
     def __init__(self, *, allow: Sequence[str | GrantSettings], deny: Sequence[str | GrantSettings]) -> None:
         self._allow = {effect: Patterns(_patterns(allow, effect)) for effect in get_args(Effect)}
         self._deny = {effect: Patterns(_patterns(deny, effect)) for effect in get_args(Effect)}
@@ -52,12 +54,14 @@ def _patterns(grants: Iterable[str | GrantSettings], effect: Effect) -> Iterable
 
 @dataclass(frozen=True, eq=False, slots=True, weakref_slot=True, kw_only=True)
 class Caller:
+    """An authenticated agent, with everything that it holds itself and through its roles."""
+
     name: str
     """An agent in the config, `key:<name>` for a role's key, or `oidc:<provider>:<subject>`."""
     label: str
     """The name as a header may carry it."""
     place: str
-    """Where the config says what it holds."""
+    """The config key that lists the caller's grants, such as `agents.support`."""
     tenant: str
     grants: Grants
     identities: Mapping[str, str]
@@ -106,6 +110,8 @@ def build_caller(name: str, agent: AgentSettings, roles: Mapping[str, RoleSettin
 
 @dataclass(frozen=True, slots=True)
 class Operator:
+    """A person or program that watches and steers the gateway, and calls no actions."""
+
     name: str
     level: Level
     aliases: tuple[str, ...] = ()

@@ -17,10 +17,12 @@ from seamreach.governance.access.settings import DEFAULT_TENANT, KEY_CALLER, Acc
 from seamreach.governance.access.signatures import SignatureChecker
 
 MAX_REMEMBERED = 4096
-"""Of the tokens that have been checked, and of the callers that are not in the config."""
+"""How many checked tokens are cached, and how many callers that are not in the config."""
 
 
 class Directory:
+    """The agents and operators of one version of the config, and the checks for their credentials."""
+
     def __init__(self, settings: AccessSettings, *, secrets: Secrets, store: Store, http: HttpClient) -> None:
         self.callers = {
             name: build_caller(name, agent, settings.roles, place=f"agents.{name}")

@@ -40,6 +40,8 @@ class KeyRequestError(SeamreachError):
 
 
 class KeyRequest(Struct, kw_only=True, forbid_unknown_fields=True):
+    """An operator's request for a new key, for exactly one agent, role or operator level."""
+
     name: str
     agent: str | None = None
     role: str | None = None
@@ -50,6 +52,8 @@ class KeyRequest(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 class KeyInfo(Struct, kw_only=True):
+    """A stored key as operators see it."""
+
     name: str
     kind: Kind
     holder: str
@@ -62,10 +66,12 @@ class KeyInfo(Struct, kw_only=True):
     revoked_at: datetime | None
     revoked_by: str | None
     key: str | None = None
-    """Given once, when it is made."""
+    """The key itself, which is given only in the answer that creates it."""
 
 
 class KeyStore:
+    """The named keys in the store. Only a key's hash is kept, and a name is never used twice."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
@@ -148,7 +154,10 @@ def _info(row: Row, key: str | None = None) -> KeyInfo:
 
 
 class Keyring:
-    """It is brought up to date by the requests that use it, so an idle gateway reads nothing."""
+    """Every bearer key in force, by its digest: those that the config names, and those in the store.
+
+    The requests that use the keyring bring it up to date, so an idle gateway reads nothing.
+    """
 
     def __init__(
         self,
@@ -158,7 +167,7 @@ class Keyring:
     ) -> None:
         self.holders: dict[bytes, Holder] = {}
         self.stored: dict[bytes, KeyInfo] = {}
-        """Revoked and expired keys too."""
+        """Every stored key, including those that are revoked or expired."""
         self.stale_at = 0.0
         self.store_failed = False
         self._configured = configured

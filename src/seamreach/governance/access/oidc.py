@@ -31,6 +31,8 @@ _logger = logging.getLogger("seamreach.access")
 
 @dataclass(frozen=True, slots=True)
 class Subject:
+    """What a verified token says about its bearer."""
+
     name: str
     tenant: str
     roles: tuple[str, ...]
@@ -59,6 +61,8 @@ def claimed_issuer(token: bytes) -> str:
 
 
 class OidcProvider:
+    """One identity provider of the config, with the signing keys that it last published."""
+
     def __init__(self, name: str, settings: OidcSettings, http: HttpClient) -> None:
         self._jwt = import_extra("jwt", extra="oidc")
         self._name = name
@@ -138,7 +142,7 @@ class OidcProvider:
         return None
 
     async def fetch_keys(self) -> str | None:
-        """Gives what went wrong, if anything did."""
+        """Fetches the provider's keys now. Returns what went wrong, if anything did."""
         try:
             async with asyncio.timeout(FETCH_TIMEOUT_S):
                 published = msgspec.json.decode(await self._get(await self._keys_url()), type=_KeySet)

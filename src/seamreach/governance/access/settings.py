@@ -89,6 +89,8 @@ def _window(text: str, position: int) -> tuple[int, int]:
 
 
 class AdminSettings(Section, frozen=True):
+    """The key of the operator named `admin`."""
+
     key: str | None = None
 
 
@@ -100,7 +102,7 @@ class GrantSettings(Section, frozen=True):
 
 
 class RoleSettings(Section, frozen=True):
-    """What an agent can hold."""
+    """The grants, identities, budgets and policies that a role gives, or that an agent holds itself."""
 
     allow: list[str | GrantSettings] = field(default_factory=list)
     deny: list[str | GrantSettings] = field(default_factory=list)
@@ -122,6 +124,8 @@ class SigningSettings(Section, frozen=True):
 
 
 class AgentSettings(RoleSettings, frozen=True):
+    """One agent: its credential, tenant and roles, and what it holds itself."""
+
     key: str | None = None
     signing: SigningSettings | None = None
     tenant: str = DEFAULT_TENANT
@@ -129,6 +133,8 @@ class AgentSettings(RoleSettings, frozen=True):
 
 
 class OidcSettings(Section, frozen=True):
+    """An identity provider, and the roles and operator levels that its groups give."""
+
     issuer: str
     audience: list[str]
     groups_claim: str = "groups"
@@ -146,6 +152,8 @@ class OidcSettings(Section, frozen=True):
 
 
 class AccessSettings(Section, frozen=True):
+    """The sections of the config that say who may call."""
+
     admin: AdminSettings = field(default_factory=AdminSettings)
     roles: dict[str, RoleSettings] = field(default_factory=dict)
     agents: dict[str, AgentSettings] = field(default_factory=dict)

@@ -30,12 +30,16 @@ _REFUSED = "The signature is not valid"
 
 @dataclass
 class SignedRequest:
+    """The parts of an HTTP request, besides its body, that a signature covers."""
+
     method: str
     url: str
     headers: dict[str, str]
 
 
 class RequestSigner:
+    """Signs an agent's requests, with a private key in PEM or a shared secret."""
+
     def __init__(self, agent: str, key: str | bytes) -> None:
         material = (key.encode() if isinstance(key, str) else key).strip()
         algorithm, loaded = _load_pem(material, private=True) if b"-----BEGIN" in material else _load_secret(material)
@@ -55,6 +59,8 @@ class RequestSigner:
 
 
 class SignatureChecker:
+    """Verifies agents' signatures, and stores each nonce so that no request can be replayed."""
+
     def __init__(self, agents: Mapping[str, SigningSettings], secrets: Secrets, store: Store) -> None:
         self._store = store
         self._agents = {label(name): name for name in agents}

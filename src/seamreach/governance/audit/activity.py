@@ -28,7 +28,8 @@ _ADD_UP = f"ON CONFLICT ({', '.join(_KEYS)}) DO UPDATE SET " + ", ".join(
     f"{name} = activity.{name} + excluded.{name}" for name in _SUMS
 )
 
-Fact = tuple[tuple[Any, ...], float, ModelUse | None, float | None]
+Fact = tuple[Row, float, ModelUse | None, float | None]
+"""What one call adds to the totals: its key, its duration, its tokens and its cost."""
 
 
 def fact_of(record: Record, ended_at: float) -> Fact:
@@ -41,8 +42,11 @@ def fact_of(record: Record, ended_at: float) -> Fact:
 
 
 def count(facts: Sequence[Fact], shard: int) -> Transaction[None]:
-    """By the minute, the hour and, for each end user, the day. Shards keep nodes from waiting for each other's rows."""
-    fine: dict[tuple[Any, ...], list[float]] = {}
+    """Adds calls to the totals of their minute, their hour and, for each end user, their day.
+
+    Shards keep nodes from waiting for each other's rows.
+    """
+    fine: dict[Row, list[float]] = {}
     for key, duration_ms, use, cost_usd in facts:
         sums = fine.get(key) or fine.setdefault(key, [0] * len(_SUMS))
         sums[0] += 1
@@ -53,7 +57,7 @@ def count(facts: Sequence[Fact], shard: int) -> Transaction[None]:
             sums[2] += use.input_tokens or 0
             sums[3] += use.output_tokens or 0
             sums[5] += cost_usd is None and use.input_tokens is not None
-    rows: dict[tuple[Any, ...], list[float]] = {}
+    rows: dict[Row, list[float]] = {}
     for (at, *names, user), sums in fine.items():
         for grain in (MINUTE, HOUR, DAY):
             key = (grain, at // grain * grain, *names, user if grain == DAY else "", shard)
@@ -63,7 +67,7 @@ def count(facts: Sequence[Fact], shard: int) -> Transaction[None]:
 
 
 async def forget(store: Store, *, before: float) -> None:
-    """One period at a time, so that no call waits long for the writer."""
+    """Deletes old totals, one period at a time, so that no call waits long for the writer."""
     for grain in (MINUTE, HOUR, DAY):
         last = max(before, time.time() - MINUTES_KEPT_S) if grain == MINUTE else before
         oldest = "SELECT min(at) FROM activity WHERE grain = $1 AND at < $2"
@@ -72,6 +76,8 @@ async def forget(store: Store, *, before: float) -> None:
 
 
 class Totals(Struct, kw_only=True):
+    """The counts, latency and cost of one group of calls."""
+
     of: dict[str, Any] = field(default_factory=dict)
     """The value of each dimension that was asked for."""
     calls: int = 0
@@ -94,7 +100,10 @@ class Totals(Struct, kw_only=True):
 async def totals(
     store: Store, by: Sequence[Dimension], *, since: float, grain: int, step: int | None = None, kind: str | None = None
 ) -> list[Totals]:
-    """From the start of the `grain` that holds `since`. `at` is the start of each `step`."""
+    """The totals for each value of `by`, from the start of the `grain` that holds `since`.
+
+    The dimension `at` is the start of each `step`.
+    """
     groups = [f"at / {step or grain} * {step or grain}" if name == "at" else name for name in by]
     sums = ", ".join(f"CAST(sum({name}) AS DOUBLE PRECISION)" for name in _SUMS)
     listed = ", ".join([*groups, "outcome"])

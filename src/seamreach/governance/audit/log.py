@@ -32,6 +32,8 @@ _logger = logging.getLogger("seamreach.audit")
 
 
 class AuditLog:
+    """This process's writer and reader of records. A record waits in memory until the store has taken it."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self.observers: list[Callable[[Record], None]] = []
@@ -48,11 +50,11 @@ class AuditLog:
 
     @property
     def behind(self) -> bool:
-        """While this holds, a call must `catch_up` before it starts."""
+        """Whether too many records wait for the store. If so, a call must `catch_up` before it starts."""
         return self._backlog_chars > MAX_BACKLOG_CHARS
 
     def add(self, record: Record, redact: Callable[[str], str]) -> None:
-        """Never waits, so a call that is being cancelled can still leave its record."""
+        """Queues a record. It never waits, so a call that is being cancelled can still leave its record."""
         written = exact_json.encode(record).decode()
         self._fresh.append((record, written, redact))
         self._backlog_chars += len(written)
@@ -151,7 +153,7 @@ def together(of_request: list[Record], of_trace: list[Record]) -> list[Record]:
 
 
 def insertion(record: Record) -> Statement:
-    """For a record that must be stored in one transaction with the change that it tells of. It is not redacted."""
+    """The statement that stores a record, unredacted, in the transaction of the change that it tells of."""
     marks = ", ".join(f"${number}" for number in range(1, len(_COLUMNS) + 1))
     row = _row(record, exact_json.encode(_shortened(record)).decode())
     return f"INSERT INTO calls ({', '.join(_COLUMNS)}) VALUES ({marks})", row

@@ -20,6 +20,8 @@ _BLAME: dict[str, Blame] = {"ok": "ok", **dict.fromkeys(_MISTAKES, "mistake"), *
 
 
 class Decision(Struct, omit_defaults=True, gc=False):
+    """One stage's verdict on a call."""
+
     stage: str
     verdict: str
     at_ms: float
@@ -27,6 +29,8 @@ class Decision(Struct, omit_defaults=True, gc=False):
 
 
 class AttemptRecord(Struct, omit_defaults=True, gc=False):
+    """One try at sending a call to a system or a model."""
+
     target: str
     """The connector, or the provider and model."""
     at_ms: float
@@ -66,6 +70,8 @@ class McpRequest(Struct, gc=False):
 
 
 class Record(Struct, kw_only=True):
+    """All that is kept about one call, or about one change by an operator."""
+
     request_id: str
     trace_id: str | None = None
     parent_span: str | None = None
@@ -103,12 +109,15 @@ def new_request_id() -> str:
 
 
 def blame(outcome: str) -> Blame:
-    """`held` is for a call that a limit, a person or its own caller stopped."""
+    """Whose doing an outcome was, so that a caller's mistakes do not read as a system's failures.
+
+    `held` is for a call that a limit, a person or its own caller stopped.
+    """
     return _BLAME.get(outcome, "failed")
 
 
 def codes_of(*blames: Blame) -> list[str]:
-    """`failed` has no list: it is every other code."""
+    """The outcomes with any of these blames. `failed` has no list: it is every other outcome."""
     return [code for code, own in _BLAME.items() if own in blames]
 
 

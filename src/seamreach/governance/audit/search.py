@@ -19,6 +19,8 @@ SCANNED = 4_000
 
 
 class RecordQuery(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """Which records to list. Every field that is given must match."""
+
     request_id: Text | None = None
     trace_id: Text | None = None
     agent: Text | None = None
@@ -35,6 +37,8 @@ class RecordQuery(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 class RecordPage(Struct):
+    """One page of records, with the server's time and the `before` of the next page."""
+
     records: list[Record]
     now: float
     next: float | None = None

@@ -65,7 +65,7 @@ class BudgetSet:
         try:
             for budget in self._budgets:
                 now, scope = time(), budget.scope
-                amount = 1 if scope.unit == "calls" else _cost(budget, usd)
+                amount = _amount(budget, usd)
                 lease = self._leases.lease(budget, user if user and scope.each == "user" else "", now)
                 is_estimate = self._estimates and scope.unit == "usd"
                 if amount and lease.idle < amount:
@@ -83,7 +83,7 @@ class BudgetSet:
     async def check(self, *, user: str | None = None, usd: float | None = None) -> None:
         """Raises what `reserve` would, and takes nothing."""
         for budget in self._budgets:
-            if amount := 1 if budget.scope.unit == "calls" else _cost(budget, usd):
+            if amount := _amount(budget, usd):
                 member = user if user and budget.scope.each == "user" else ""
                 await self._leases.lease(budget, member, time()).check(amount)
 
@@ -127,7 +127,9 @@ class Budgets:
         return self._on_warning(text, whose | details_of(counter, spent))
 
 
-def _cost(budget: Budget, usd: float | None) -> int:
+def _amount(budget: Budget, usd: float | None) -> int:
+    if budget.scope.unit == "calls":
+        return 1
     if usd is None:
         raise Unpriced(budget)
     return _units(usd)

@@ -201,8 +201,10 @@ class BudgetLease:
 
 
 class LeaseManager:
-    """Holds this worker's leases. While there are any, its task answers other workers' recalls, gives back what
-    lies idle, and forgets the leases that are not in use."""
+    """Holds this worker's leases.
+
+    While there are any, a task answers other workers' recalls, gives back what lies idle, and forgets unused leases.
+    """
 
     def __init__(self, store: Store, on_warning: Warn) -> None:
         self._store = store

@@ -1,1 +1,1 @@
-"""What holds calls back, written once for models and actions alike."""
+"""Rates, concurrency caps, circuit breakers and retry limits, for models and actions alike."""

@@ -21,25 +21,26 @@ MAX_PROBES = 3
 BUCKETS = 20
 PREFIX = "breakers/"
 OPEN_FOR_S = 60.0
-"""Beyond the wait for its next probe. With no call to keep it open, it is then forgotten."""
+"""How long the cluster remembers an open breaker beyond its cooldown, if no call keeps it open."""
 
 
 class Permit(NamedTuple):
-    """Leave for one call. Give it to `Breaker.report` exactly once, however the call ends."""
+    """The breaker's permission to make one call. Hand it to `Breaker.report` once, however the call ends."""
 
-    epoch: int
     is_probe: bool
 
 
 class Breaker:
+    """The circuit breaker of one target. Too many failures open it, and a successful probe closes it."""
+
     def __init__(self, settings: BreakerSettings | None = None) -> None:
         self.settings = settings or BreakerSettings()
         self.is_open = False
         self.reason = ""
         """Why it last opened."""
         self.on_change: Callable[[Breaker], None] = lambda breaker: None
-        """Hears when its own calls open it, keep it open, or close it."""
-        self._ticket = Permit(0, False)
+        """Called when this worker's calls open the breaker, keep it open, or close it."""
+        self._permit = Permit(is_probe=False)
         self._buckets: deque[list[float]] = deque()  # each holds its end, its calls and its failures
         self._failures_in_a_row = 0
         self._probes = 0
@@ -64,11 +65,11 @@ class Breaker:
                 return None
             self._probes += 1
             self._probe_at = monotonic() + self.cooldown_s  # a probe that hangs does not hold up the next
-        return self._ticket
+        return self._permit
 
-    def report(self, ticket: Permit, succeeded: bool | None) -> None:
-        """`None` is for a call that says nothing about the target: it was cancelled, or its caller was at fault."""
-        if ticket is not self._ticket:  # admitted before the last change of state
+    def report(self, permit: Permit, succeeded: bool | None) -> None:
+        """Takes a call's outcome: None if that says nothing about the target, as when the call was cancelled."""
+        if permit is not self._permit:  # admitted before the last change of state
             return
         if self.is_open:
             self._end_probe(succeeded)
@@ -83,7 +84,7 @@ class Breaker:
                 self._count_failure()
 
     def follow_opening(self, reason: str, cooldown_s: float) -> None:
-        """Another worker's calls have opened it, or kept it open."""
+        """Opens the breaker because another worker's calls have opened theirs, or kept it open."""
         if not self.is_open:
             self._switch(is_open=True)
         self.reason, self.cooldown_s, self._probe_at = reason, cooldown_s, monotonic() + cooldown_s
@@ -138,7 +139,7 @@ class Breaker:
 
     def _switch(self, *, is_open: bool) -> None:
         self.is_open = is_open
-        self._ticket = Permit(self._ticket.epoch + 1, is_open)
+        self._permit = Permit(is_probe=is_open)
         self._buckets.clear()
         self._failures_in_a_row = self._probes = 0
 
@@ -147,25 +148,27 @@ class _Opened(msgspec.Struct):
     reason: str
     cooldown_s: float
     nonce: str
-    """So that each failed probe is news, and holds back the others' probes."""
+    """Makes each failed probe a change of value, which holds back the other workers' probes."""
 
 
 class SharedBreakers:
-    def __init__(self, board: ClusterState) -> None:
-        self._board = board
+    """Makes the breakers of one name, on every worker and node, open and close together."""
+
+    def __init__(self, state: ClusterState) -> None:
+        self._state = state
         self._breakers: WeakValueDictionary[str, Breaker] = WeakValueDictionary()
-        board.follow(PREFIX, self._hear)
+        state.follow(PREFIX, self._hear)
 
     def add(self, name: str, breaker: Breaker) -> None:
         key = PREFIX + name
         if self._breakers.get(key) is not breaker:
             self._breakers[key], breaker.on_change = breaker, partial(self._tell, key)
-            self._hear(key, self._board.get(key))
+            self._hear(key, self._state.get(key))
 
     def _tell(self, key: str, breaker: Breaker) -> None:
         if self._breakers.get(key) is breaker:
             opened = msgspec.json.encode(_Opened(breaker.reason, breaker.cooldown_s, token_hex(4))).decode()
-            self._board.put(key, opened if breaker.is_open else None, ttl_s=breaker.cooldown_s + OPEN_FOR_S)
+            self._state.put(key, opened if breaker.is_open else None, ttl_s=breaker.cooldown_s + OPEN_FOR_S)
 
     def _hear(self, key: str, value: str | None) -> None:
         if (breaker := self._breakers.get(key)) is None:

@@ -17,6 +17,8 @@ def backoff_s(failures: int, *, base_s: float, cap_s: float) -> float:
 
 
 class RetryBudget:
+    """Keeps retries to a small share of a target's traffic, so that they cannot flatten one that is struggling."""
+
     def __init__(self) -> None:
         self._tokens = CAPACITY
         self._filled_at = monotonic()

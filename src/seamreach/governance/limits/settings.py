@@ -15,6 +15,8 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 
 
 class BudgetSettings(Section, frozen=True, kw_only=True):
+    """A limit on the calls or dollars that an agent may spend in each calendar period."""
+
     actions: list[str] = field(default_factory=list)
     models: list[str] = field(default_factory=list)
     calls: Annotated[int, Meta(ge=0, le=10**15)] | None = None
@@ -35,6 +37,8 @@ class BudgetSettings(Section, frozen=True, kw_only=True):
 
 
 class RateSettings(Section, frozen=True, kw_only=True):
+    """How fast all callers together may call one system."""
+
     calls: Positive
     per: Literal["second", "minute", "hour"] = "second"
     burst: Positive | None = None
@@ -42,6 +46,8 @@ class RateSettings(Section, frozen=True, kw_only=True):
 
 
 class BreakerSettings(Section, frozen=True, kw_only=True):
+    """When a target's circuit breaker opens, and for how long."""
+
     failure_rate: Share = 0.2
     min_calls: Positive = 20
     window_ms: Positive = 60_000

@@ -5,6 +5,8 @@ from collections import OrderedDict
 
 
 class Slots:
+    """The running calls of one system, counted by caller, and the queue of those that wait."""
+
     def __init__(self, size: int) -> None:
         self.size = size
         self.used = 0
