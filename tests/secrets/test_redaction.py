@@ -34,6 +34,23 @@ def test_any_librarys_log_lines_and_tracebacks_are_scrubbed(caplog):
     assert (caplog.text.count(REDACTED), "0123456789" in caplog.text) == (2, False)
 
 
+def test_extra_fields_are_scrubbed_and_clean_ones_stay_the_same_objects(caplog):
+    redactor = Redactor()
+    redactor.add(SECRET)
+    clean, endless = {"ids": (1, 2), "cause": ValueError("none")}, [SECRET]
+    endless.append(endless)
+    request = {"headers": [("auth", f"Bearer {SECRET}".encode())], SECRET: 1, "error": ValueError(SECRET)}
+    with scrubbing_logs(redactor):
+        logging.getLogger("other").error(
+            "x", extra={"key": SECRET, "request": request, "clean": clean, "loop": endless}
+        )
+    [record] = caplog.records
+    assert record.key == record.loop == REDACTED
+    assert record.request == {"headers": [["auth", f"b'Bearer {REDACTED}'"]], REDACTED: 1, "error": REDACTED}
+    assert record.clean is clean
+    assert request[SECRET] == 1
+
+
 @pytest.mark.parametrize(
     ("secret", "text", "shown"),
     [

@@ -11,6 +11,7 @@ from time import monotonic
 
 import msgspec
 
+from seamreach.core.secrets.logs import RedactedFields
 from seamreach.governance.audit import Record
 from seamreach.governance.audit.records import blame
 from seamreach.runtime.settings import TelemetrySettings
@@ -38,7 +39,7 @@ class CallLog:
             if self._failures > FAILURES_EACH_SECOND:
                 return
         names = ("request_id", "trace_id", "kind", "agent", "tenant", "action", "outcome", "duration_ms")
-        facts = {name: value for name in names if (value := getattr(record, name)) is not None}
+        facts = RedactedFields({name: value for name in names if (value := getattr(record, name)) is not None})
         _calls.log(
             logging.WARNING if has_failed else logging.INFO, "%s", record.message or "ok", extra={"facts": facts}
         )
