@@ -19,7 +19,7 @@ from typer.main import get_command
 
 from seamreach import Agent, Seam
 from seamreach.cli import COMMANDS, app_for
-from seamreach.cli.init import init
+from seamreach.cli.config import init
 from seamreach.core.config import load, parse
 from seamreach.reach.catalog import BUILT_IN, connector_type
 from seamreach.runtime.config import read_config

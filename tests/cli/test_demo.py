@@ -11,9 +11,8 @@ import aiohttp
 import pytest
 
 from seamreach import Agent, Reach, Seam
-from seamreach.cli.demo.stage import staged
+from seamreach.cli.demo.stage import connected, staged
 from seamreach.cli.demo.story import incident
-from seamreach.cli.demo.traffic import connected
 from seamreach.reach.writes.inbox import Inbox
 from seamreach.runtime.operations.systems import system_states
 from seamreach.testing import Call, Say, ScriptedProvider

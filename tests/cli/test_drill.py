@@ -1,8 +1,6 @@
 import json
 
-from seamreach.cli.drill.course import run_course
-from seamreach.cli.drill.plan import plan_for
-from seamreach.cli.drill.report import print_steps
+from seamreach.cli.drill import plan_for, print_steps, run_course
 from seamreach.runtime.config import read_config
 from tests.support.cli import seamreach
 from tests.support.clock import on_fake_clock

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from seamreach import Seam
-from seamreach.cli.importing.litellm_config import Conversion
+from seamreach.importers.litellm import LiteLlmImport
 from tests.support.cli import seamreach
 
 LITELLM = """
@@ -95,7 +95,7 @@ model_list:
 def test_numbers_in_quotes_convert_as_numbers(tmp_path):
     (tmp_path / "plain.yaml").write_text(LITELLM)
     (tmp_path / "quoted.yaml").write_text(re.sub(r": ([\d.]+)(?=[,}\n])", r': "\1"', LITELLM))
-    plain, quoted = (Conversion(tmp_path / name) for name in ("plain.yaml", "quoted.yaml"))
+    plain, quoted = (LiteLlmImport(tmp_path / name) for name in ("plain.yaml", "quoted.yaml"))
     assert (quoted.config, quoted.skipped) == (plain.config, plain.skipped)
     assert quoted.config["recovery"] == {"attempts": 5}
 
@@ -104,5 +104,5 @@ def test_numbers_in_quotes_convert_as_numbers(tmp_path):
 def test_no_way_of_writing_a_fallback_loses_it(tmp_path, settings):
     models = [{"model_name": name, "litellm_params": {"model": f"openai/{name}"}} for name in ("first", "spare")]
     (file := tmp_path / "litellm.yaml").write_text(f"model_list: {models}\nrouter_settings: {{{settings}}}")
-    conversion = Conversion(file)
+    conversion = LiteLlmImport(file)
     assert (conversion.config["models"]["first"], conversion.skipped) == (["openai/first", "openai/spare"], [])

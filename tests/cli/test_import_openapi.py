@@ -10,10 +10,10 @@ from fastapi.security import APIKeyHeader
 from pydantic import BaseModel
 
 from seamreach import Reach
-from seamreach.cli.importing import openapi_config
-from seamreach.cli.importing.openapi_document import Document
 from seamreach.core.errors import SeamreachError
 from seamreach.core.json_schema import Validator
+from seamreach.importers import openapi
+from seamreach.importers.openapi.document import Document
 from tests.support.cli import seamreach
 from tests.support.downstream import downstream, until
 from tests.support.gateway import refusal
@@ -145,7 +145,7 @@ components:
 
 def translated(folder, only=()):
     (folder / "zoo.yaml").write_text(OLDER, encoding="utf-8")
-    return openapi_config.Translation(Document(folder / "zoo.yaml"), name=None, url=None, only=only)
+    return openapi.OpenApiImport(folder / "zoo.yaml", name=None, url=None, only=only)
 
 
 def test_older_forms_are_converted_and_only_what_is_reachable_is_kept(tmp_path):
@@ -168,7 +168,7 @@ def test_the_rest_of_the_connector_is_proposed_and_each_skip_has_its_reason(tmp_
 
 
 def test_schemas_beyond_the_room_are_left_open_and_that_is_said(tmp_path, monkeypatch):
-    monkeypatch.setattr(openapi_config, "ROOMS", (0,))
+    monkeypatch.setattr(openapi, "ROOMS", (0,))
     found = translated(tmp_path)
     assert found.section["actions"]["zoo.edit_pet"]["params"]["$defs"] == {"Size": {}, "Owner": {}}
     assert "--only" in found.notes[-1]
@@ -184,7 +184,7 @@ def test_a_limit_in_quotes_is_kept_and_one_that_is_no_number_is_named(tmp_path):
     limits = {"type": "integer", "minimum": "1", "maximum": "n/a"}
     paths = {"/a": {"get": {"parameters": [{"name": "n", "in": "query", "schema": limits}]}}}
     (tmp_path / "api.json").write_text(json.dumps({"openapi": "3.1.0", "paths": paths}))
-    found = openapi_config.Translation(Document(tmp_path / "api.json"), name=None, url=None, only=())
+    found = openapi.OpenApiImport(tmp_path / "api.json", name=None, url=None, only=())
     assert found.section["actions"]["api.get_a"]["params"]["properties"]["n"] == {"type": "integer", "minimum": 1}
     assert "maximum: n/a" in found.notes[-1]
 
@@ -217,7 +217,7 @@ async def test_an_optional_or_composed_body_is_flattened_so_that_rules_reach_its
     document = {"openapi": "3.0.3", "paths": {"/repos": {"post": create}}, "components": {"schemas": {"Repo": REPO}}}
     (tmp_path / "api.json").write_text(json.dumps(document))
     async with downstream() as git:
-        section = openapi_config.Translation(Document(tmp_path / "api.json"), name="git", url=git.url, only=()).section
+        section = openapi.OpenApiImport(tmp_path / "api.json", name="git", url=git.url, only=()).section
         agents = {"a": {"allow": "*", "policies": [{"values": {"private": [True, None]}}]}}
         async with Reach.local({"connectors": {"git": section}, "agents": agents}, agent="a", data=tmp_path) as reach:
             assert (

@@ -6,8 +6,9 @@ from decimal import Decimal
 import pytest
 
 from seamreach import ConfigError, Seam
-from seamreach.cli.importing.output import write_config
+from seamreach.cli.importing import write_config
 from seamreach.core.config import load
+from seamreach.importers import ImportedConfig
 
 
 @pytest.fixture
@@ -82,7 +83,9 @@ def test_an_imported_config_reads_back_the_same_whatever_the_encoding_of_stdout(
     texts = ["1e3", "089", "0o7", "no", "null", "", "*", "<<", "=", "你好 🙂", "a\n b\n", "a:\u00a0b", "\u00a0a"]
     data = {"z": texts, "a": texts, "numbers": [1, 1e17, 0.5, None, True], "keys": dict.fromkeys(texts, 1)}
     monkeypatch.setattr(sys, "stdout", stdout := io.TextIOWrapper(io.BytesIO(), encoding="cp1252"))
-    write_config(data, output=None)
+    imported = ImportedConfig()
+    imported.config = data
+    write_config(imported, None)
     assert repr(load(saved(stdout.buffer.getvalue().decode())).data) == repr(data)
 
 

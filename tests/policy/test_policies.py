@@ -232,6 +232,8 @@ async def test_check_names_the_missed_path_and_a_rule_on_it_opens_the_action(tmp
         config = repositories(git.url, {"values": {"private": [True]}}, params={"properties": {"body": PRIVATE}})
         (tmp_path / "seamreach.yaml").write_text(json.dumps(config))
         assert 'git.other, which has that field as "body.private"' in (await seamreach("check", cwd=tmp_path)).err
+        [warning] = json.loads((await seamreach("check", "--json", cwd=tmp_path)).out)["warnings"]
+        assert 'git.other, which has that field as "body.private"' in warning
         config["agents"]["a"]["policies"].append({"actions": "git.other", "values": {"body.private": [True]}})
         async with Reach.local(config, agent="a", data=tmp_path) as reach:
             await refusal(reach.invoke("git.other", {"body": {"private": False}}))

@@ -8,9 +8,8 @@ from urllib.parse import urlencode
 import pytest
 from pytest_asyncio import fixture
 
-from seamreach.cli.demo.stage import staged
+from seamreach.cli.demo.stage import connected, staged
 from seamreach.cli.demo.story import incident
-from seamreach.cli.demo.traffic import connected
 from tests.support.browser import OFFLINE
 from tests.support.downstream import RESET, Answer, downstream
 from tests.support.gateway import ADMIN_KEY, KEY, crm_config, refusal, running_gateway

@@ -1,44 +1,33 @@
-"""The `seamreach` command. Each subcommand is a module here, and imports what is heavy only when it runs."""
+"""The `seamreach` command. `--help` loads every subcommand, so each imports what is heavy only when it runs."""
 
 import atexit
 import gc
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable
 from importlib import import_module
 from keyword import iskeyword
 from typing import Annotated
 
 import typer
 
+from seamreach.cli.terminal import print_error
 from seamreach.core.errors import SeamreachError
 
-COMMANDS = (
-    "demo",
-    "init",
-    "check",
-    "ask",
-    "chat",
-    "serve",
-    "mcp",
-    "actions",
-    "call",
-    "logs",
-    "trace",
-    "usage",
-    "replay",
-    "drill",
-    "keys",
-    "pending",
-    "suspend",
-    "resume",
-    "drain",
-    "restore",
-    "import",
-    "connector",
-)
-"""In the order that the help lists them. Each is a function, or a group of them, in the module of its name."""
-_OTHER_MODULES = {"import": "importing", **dict.fromkeys(("suspend", "resume", "drain", "restore"), "switches")}
+COMMANDS = {
+    "demo": "demo",
+    **dict.fromkeys(("init", "check"), "config"),
+    **dict.fromkeys(("ask", "chat"), "models"),
+    **dict.fromkeys(("serve", "mcp"), "serve"),
+    **dict.fromkeys(("actions", "call"), "actions"),
+    **dict.fromkeys(("logs", "trace", "usage"), "audit"),
+    "replay": "replay",
+    "drill": "actions",
+    **dict.fromkeys(("keys", "pending", "suspend", "resume", "drain", "restore"), "admin"),
+    "import": "importing",
+    "connector": "connector",
+}
+"""Each command, in the order that the help lists them, and the module with its function or its group of functions."""
 
 
 def main() -> None:
@@ -51,8 +40,6 @@ def main() -> None:
     try:
         _run()
     except SeamreachError as error:
-        from seamreach.cli.terminal import print_error
-
         print_error(error)
         sys.exit(1)
 
@@ -70,7 +57,7 @@ def _run() -> None:
         raise
 
 
-def app_for(commands: Sequence[str]) -> typer.Typer:
+def app_for(commands: Iterable[str]) -> typer.Typer:
     app = typer.Typer(
         callback=_root,
         no_args_is_help=True,
@@ -80,7 +67,7 @@ def app_for(commands: Sequence[str]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     for name in commands:
-        module = import_module(f"seamreach.cli.{_OTHER_MODULES.get(name, name)}")
+        module = import_module(f"seamreach.cli.{COMMANDS[name]}")
         command = getattr(module, f"{name}_" if iskeyword(name) else name)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)

@@ -4,12 +4,12 @@ from typing import Self
 
 from rich.console import Console
 
-from seamreach.cli.terminal import err, harmless, out
+from seamreach.cli.terminal import console, harmless
 from seamreach.llm.chunks import BlockDelta, BlockStart, StreamChunk, Usage
 
 
 class AnswerPrinter:
-    """Text goes to stdout, and thinking to stderr. Leaving the `with` block ends the last line."""
+    """Prints an answer's text to stdout, and its thinking to stderr. Leaving the `with` block ends the last line."""
 
     def __init__(self) -> None:
         self._kinds: dict[int, str] = {}
@@ -26,27 +26,29 @@ class AnswerPrinter:
             case BlockStart(index, kind):
                 self._kinds[index] = kind
             case BlockDelta(index, delta) if delta and self._kinds[index] in ("text", "thinking"):
-                self._write(out if self._kinds[index] == "text" else err, delta)
+                self._write(delta, is_thinking=self._kinds[index] == "thinking")
 
     def end_line(self) -> None:
         if self._open_line:
             self._open_line.print()
             self._open_line = None
 
-    def _write(self, console: Console, delta: str) -> None:
-        if self._open_line is err and console is out:
-            self.end_line()
-        if console is out:
+    def _write(self, delta: str, *, is_thinking: bool) -> None:
+        out, err = console(stderr=False), console(stderr=True)
+        if is_thinking:
+            err.print(harmless(delta, "dim italic"), end="", soft_wrap=True)
+            if self._open_line is out:
+                return
+        else:
+            if self._open_line is err:
+                self.end_line()
             # Rich would turn tabs into spaces, and an answer is often code.
             print(harmless(delta).plain, end="", flush=True)
-        else:
-            err.print(harmless(delta, "dim italic"), end="", soft_wrap=True)
-        if console is out or self._open_line is not out:
-            self._open_line = None if delta.endswith("\n") else console
+        self._open_line = None if delta.endswith("\n") else err if is_thinking else out
 
 
 def describe_usage(model: str | None, usage: Usage | None) -> str:
-    """One line, which leaves out whatever the provider did not report."""
+    """The model and its usage as one line, which leaves out whatever the provider did not report."""
     usage = usage or Usage()
     parts = [model] if model else []
     if usage.input_tokens is not None:

@@ -1,4 +1,4 @@
-"""The chat itself: reads a line, and runs it as a command or as a turn."""
+"""The conversation of `seamreach chat`: reads each line, runs it as a command or a turn, and shows the turn."""
 
 import signal
 import sys
@@ -6,15 +6,17 @@ from contextlib import suppress
 from threading import Thread
 
 import typer
+from rich.live import Live
+from rich.text import Text
 
 from seamreach import sync
-from seamreach.agent.events import Done
-from seamreach.cli.answers import describe_usage
-from seamreach.cli.terminal import note, print_error
-from seamreach.cli.turns import TurnPrinter
+from seamreach.agent.events import AgentEvent, ApprovalRequired, Compacted, Done, ToolOutcome
+from seamreach.cli.answers import AnswerPrinter, describe_usage
+from seamreach.cli.terminal import console, harmless, note, print_error
 from seamreach.core.errors import SeamreachError, suggest
-from seamreach.llm.chunks import Usage
-from seamreach.llm.messages import Message
+from seamreach.llm.chunks import BlockEnd, Finish, Usage
+from seamreach.llm.messages import Message, ToolCall
+from seamreach.llm.partial import PartialCall, PartialCalls
 
 COMMANDS = {
     "/model": "show the model, or switch with /model NAME",
@@ -23,9 +25,12 @@ COMMANDS = {
     "/exit": "leave, as Ctrl-D does",
 }
 RECALLED_MESSAGES = 6
+SHOWN_CHARACTERS = 300
 
 
 class Dialogue:
+    """A conversation with an agent, typed in a terminal or piped in."""
+
     def __init__(self, seam: sync.Seam, agent: sync.Agent, *, model: str | None, session: str | None) -> None:
         self._seam = seam
         self._agent = agent
@@ -35,7 +40,7 @@ class Dialogue:
         self._spent: Usage | None = None
         self._typed = sys.stdin.isatty()
 
-    def hold(self, actions: list[str]) -> None:
+    def run(self, actions: list[str]) -> None:
         self._seam.explain("Hello.", model=self._model)  # a wrong name is refused before anything is typed
         if self._typed:
             with suppress(ImportError):
@@ -110,3 +115,74 @@ class Dialogue:
             note("Stopped.", "yellow")
         elif event.reason != "stop":
             raise SeamreachError(event.problem)
+
+
+class TurnPrinter(AnswerPrinter):
+    """Shows an agent's run as it streams, with its tool calls. Only the model's text goes to stdout."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.model: str | None = None
+        self._calls = PartialCalls()
+        self._live: Live | None = None
+
+    def show(self, event: AgentEvent) -> None:
+        call = self._calls.feed(event)
+        if call and not isinstance(event, BlockEnd):
+            self._preview(call)
+            return
+        self._end_preview()
+        match event:
+            case BlockEnd(_, ToolCall(_, name, arguments)):
+                self._line(f"→ {name} {_brief(arguments)}", "cyan")
+            case ToolOutcome():
+                self._line(f"← {event.name} {_brief(event.text)}", "red" if event.is_error else "green")
+            case ApprovalRequired():
+                self._line(f"{event.name} waits for: seamreach pending approve {event.approval_id}", "yellow")
+            case Compacted():
+                how = "trimmed tool results" if event.method == "trim" else "summarised the earlier messages"
+                self._line(f"note: {how}, from about {event.tokens_before:,} tokens to {event.tokens_after:,}", "dim")
+            case Finish():
+                self.end_line()
+                self.model = event.model or self.model
+            case Done():
+                pass
+            case _:
+                super().show(event)
+
+    def __exit__(self, *_: object) -> None:
+        self._end_preview()
+        self.end_line()
+
+    def _line(self, text: str, style: str) -> None:
+        self.end_line()
+        note(text, style)
+
+    def _preview(self, call: PartialCall) -> None:
+        if not console(stderr=True).is_terminal:
+            return
+        if self._live is None:
+            self.end_line()
+            self._live = Live(
+                console=console(stderr=True), transient=True, refresh_per_second=12, redirect_stdout=False
+            )
+            self._live.start()
+        self._live.update(_so_far(call))
+
+    def _end_preview(self) -> None:
+        if self._live is not None:
+            self._live.stop()
+            self._live = None
+
+
+def _so_far(call: PartialCall) -> Text:
+    """A tool call that is still arriving, with the end of each value. Lists and objects are only counted."""
+    values = (
+        f"{name}={f'({len(value)} items)' if isinstance(value, list | dict) else str(value)[-60:]}"
+        for name, value in call.arguments.items()
+    )
+    return harmless(f"→ {call.name} {_brief(' '.join(values))}", "cyan")
+
+
+def _brief(text: str) -> str:
+    return " ".join(text[:SHOWN_CHARACTERS].split()) + ("…" if len(text) > SHOWN_CHARACTERS else "")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from seamreach.cli.options import ConfigOption, JsonOption, config_files, import_from_here
+from seamreach.cli.terminal import json_text, print_json, run, say, say_parts
 from seamreach.core.errors import SeamreachError, suggest
 
 if TYPE_CHECKING:
@@ -33,7 +34,6 @@ def replay(
     json: JsonOption = False,
 ) -> None:
     """Run recorded calls again, and show the differences."""
-    from seamreach.cli.terminal import out, print_json, run
     from seamreach.core.config import Patterns, load
     from seamreach.core.config.document import overlay
     from seamreach.reach.snapshots import CallSnapshot, read_snapshots
@@ -72,9 +72,9 @@ def replay(
     if json:
         print_json({**totals, "calls": notable})
     else:
-        out.print(", ".join(f"{count} {name}" for name, count in totals.items()))
+        say(", ".join(f"{count} {name}" for name, count in totals.items()))
         for reason, count in Counter(each.reason for each in notable if each.verdict == "skipped").items():
-            out.print(f"  {count} skipped: {reason}", style="dim", soft_wrap=True)
+            say(f"  {count} skipped: {reason}", "dim")
     if totals["different"]:
         raise typer.Exit(1)
     if not totals["same"]:
@@ -94,21 +94,15 @@ def _section(name: str, config: "Config", kind: str | None) -> dict[str, Any]:
 
 
 def _print_differences(verdict: "Verdict") -> None:
-    from seamreach.cli.terminal import harmless, out, say
-
-    heading = harmless(f"{verdict.action} {_shown(verdict.params)}", "bold")
-    out.print(heading, harmless(verdict.place, "dim"), soft_wrap=True)
+    say_parts((f"{verdict.action} {_shown(verdict.params)}", "bold"), (verdict.place, "dim"))
     for each in verdict.differences:
-        before, after = harmless(_shown(each.recorded), "red"), harmless(_shown(each.now), "green")
-        out.print(harmless(f"  {each.path or '(result)'}:"), before, "->", after, soft_wrap=True)
+        before, after = (_shown(each.recorded), "red"), (_shown(each.now), "green")
+        say_parts((f"  {each.path or '(result)'}:", ""), before, ("->", ""), after)
     if verdict.reason:
         say(f"  {verdict.reason}", "dim")
 
 
-def _shown(value: Any) -> str:
-    import msgspec
+def _shown(value: object) -> str:
+    from msgspec import UNSET
 
-    from seamreach.core import exact_json
-
-    text = "(absent)" if value is msgspec.UNSET else exact_json.encode(value).decode()
-    return text if len(text) <= MAX_SHOWN else f"{text[:MAX_SHOWN]}…"
+    return "(absent)" if value is UNSET else json_text(value, cut_at=MAX_SHOWN)

@@ -1,4 +1,4 @@
-"""`seamreach serve`: runs the gateway until it is told to stop."""
+"""The commands that run a gateway until it is told to stop: `serve` on HTTP, and `mcp` on stdin and stdout."""
 
 import os
 import socket
@@ -10,7 +10,17 @@ from typing import Annotated
 
 import typer
 
-from seamreach.cli.options import ConfigOption, DataOption, config_files
+from seamreach.cli.options import (
+    AgentKeyOption,
+    AgentOption,
+    AgentUrlOption,
+    ConfigOption,
+    DataOption,
+    config_files,
+    local_agent,
+)
+from seamreach.cli.terminal import print_error, run
+from seamreach.core.errors import SeamreachError
 
 
 def serve(
@@ -33,7 +43,6 @@ def serve(
         if workers == 1:
             work(listener, announce)
         else:
-            from seamreach.cli.terminal import print_error
             from seamreach.server.workers import Supervisor
 
             with TemporaryDirectory(prefix="seamreach-metrics-") as folder:
@@ -46,7 +55,6 @@ def _work(
 ) -> None:
     import gc
 
-    from seamreach.cli.terminal import run
     from seamreach.runtime.gateway import Gateway
     from seamreach.runtime.telemetry.logs import CallLog, logging_to_stderr
     from seamreach.server.run import reloading_on_sighup, serving, stop_signal
@@ -67,3 +75,38 @@ def _work(
 
     with logging_to_stderr():
         run(serve_until_stopped())
+
+
+def mcp(
+    url: AgentUrlOption = None,
+    key: AgentKeyOption = None,
+    agent: AgentOption = None,
+    config: ConfigOption = None,
+    data: DataOption = None,
+) -> None:
+    """Serve an agent's actions as MCP tools on stdin and stdout."""
+
+    if local := local_agent(url=url, key=key, agent=agent, config=config):
+        run(_serve_locally(*local, data))
+    else:
+        run(_bridge(url or "", (key or os.environ.get("SEAMREACH_KEY", "")).strip()))
+
+
+async def _serve_locally(files: list[Path], agent: str, data: Path | None) -> None:
+    from seamreach.runtime.gateway import Gateway
+    from seamreach.server.mcp.stdio import Bridge, to_gateway
+
+    async with Gateway(files, data=data, strict=False) as gateway:
+        await Bridge(to_gateway(gateway, agent)).serve()
+
+
+async def _bridge(url: str, key: str) -> None:
+    from seamreach.core.net import HttpClient, base_url, is_header_value
+    from seamreach.reach.resources import WRITE_KEEPALIVE_S
+    from seamreach.server.mcp.stdio import Bridge, to_url
+
+    if not key or not is_header_value(key):
+        raise SeamreachError("a gateway needs a key, on one line. Give it as --key, or set SEAMREACH_KEY.")
+    base = base_url(url, ("--url",))
+    endpoint = base if base.name == "mcp" else base / "mcp"
+    await Bridge(to_url(HttpClient(keepalive_s=WRITE_KEEPALIVE_S), endpoint, key)).serve()

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from seamreach.cli.options import ConfigOption, config_files
+from seamreach.cli.terminal import run
 
 
 def demo(
@@ -21,6 +22,5 @@ def demo(
     The config is read only to find --model.
     """
     from seamreach.cli.demo.story import tell
-    from seamreach.cli.terminal import run
 
     run(tell(model=model, model_config=config_files(config, required=False), once=once))

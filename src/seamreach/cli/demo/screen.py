@@ -1,4 +1,4 @@
-"""How the demo looks."""
+"""Prints the demo: its scenes, the calls and their outcomes, and what to try next."""
 
 import shlex
 import shutil
@@ -14,9 +14,9 @@ from rich.text import Text
 
 from seamreach.agent.events import AgentEvent, Done, ToolOutcome
 from seamreach.cli.answers import describe_usage
+from seamreach.cli.audit import print_trace
 from seamreach.cli.demo.stage import AGENT, Stage
-from seamreach.cli.terminal import harmless, out, print_commands
-from seamreach.cli.trace import print_trace
+from seamreach.cli.terminal import console, harmless, print_commands
 from seamreach.governance.audit import Record
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Finish
 from seamreach.llm.messages import ToolCall
@@ -24,6 +24,8 @@ from seamreach.reach.errors import ReachError
 
 MAX_WIDTH = 110
 FACT_LABEL_WIDTH = 11
+
+out = console(stderr=False)
 
 
 def introduce(stage: Stage, *, model: str | None) -> None:

@@ -9,9 +9,7 @@ from typing import Any
 from seamreach.agent.events import Done
 from seamreach.agent.loop import Agent
 from seamreach.cli.demo import screen
-from seamreach.cli.demo.stage import AGENT, ANALYST, Stage, staged
-from seamreach.cli.demo.traffic import WAVE, Traffic, connected
-from seamreach.cli.terminal import out
+from seamreach.cli.demo.stage import AGENT, ANALYST, WAVE, Stage, Traffic, connected, staged
 from seamreach.core.errors import SeamreachError
 from seamreach.llm.serialize import to_json
 from seamreach.reach.errors import ReachError
@@ -30,7 +28,7 @@ STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT",
 
 
 async def tell(*, model: str | None, model_config: list[Path], once: bool) -> None:
-    watched = out.file.isatty()
+    watched = screen.out.file.isatty()
     async with (
         staged(pace_s=READING_PACE_S if watched else 0) as stage,
         Seam(model_config if model else stage.config) as seam,
@@ -40,11 +38,11 @@ async def tell(*, model: str | None, model_config: list[Path], once: bool) -> No
         screen.introduce(stage, model=model)
 
         screen.scene(1, "An agent works a ticket", f'{AGENT} is told "{TASK}" Its granted actions are its tools.')
-        out.print()
+        screen.out.print()
         done = await _work(Agent(seam, system=SYSTEM, reach=reach, model=model, max_steps=10))
 
         screen.scene(2, "The gateway decides", "With the same key, one call that is granted and one that is not.")
-        out.print()
+        screen.out.print()
         for action in ("crm.customer.read", "crm.customer.delete"):
             await _call(reach, action, {"id": "C-10086"}, trace_id=done.trace_id)
 
@@ -52,7 +50,7 @@ async def tell(*, model: str | None, model_config: list[Path], once: bool) -> No
         screen.show_trace(await stage.gateway.services.audit.by_trace(done.trace_id))
 
         screen.scene(4, "An incident", f"The {ANALYST} asks the slow billing system for {WAVE} reports at once.")
-        out.print()
+        screen.out.print()
         await incident(stage, traffic)
 
         if watched and not once:

@@ -1,14 +1,18 @@
-"""Turns a document's schemas into JSON Schema 2020-12 for requests. What they refer to becomes `$defs`."""
+"""Reads an OpenAPI document, and converts its schemas to JSON Schema 2020-12. Nothing is fetched."""
 
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
-from seamreach.cli.importing.openapi_document import Document, Json, as_list, as_map, free_name
-from seamreach.core.config.yaml_file import unquoted
+from seamreach.core import exact_json
+from seamreach.core.config.yaml_file import read_yaml, unquoted
+from seamreach.core.errors import ConfigError, SeamreachError
 from seamreach.core.json_schema import SchemaError, Validator
+from seamreach.importers import Json, as_map
 
 DEFS = "#/$defs/"
 _ONE = ("items", "additionalProperties", "unevaluatedProperties", "not", "if", "then", "else", "contains",
@@ -24,13 +28,81 @@ _AS_THEY_ARE: dict[str, type] = {
 _TYPES = ("object", "array", "string", "integer", "number", "boolean", "null")
 
 
+class UnusableError(Exception):
+    """Why a part of the document cannot be imported."""
+
+
+class Document:
+    """An OpenAPI 3 document, whose references to its own parts can be followed."""
+
+    def __init__(self, file: Path) -> None:
+        self.root = as_map(_read(file))
+        if "swagger" in self.root:
+            raise SeamreachError(
+                f"{file} is Swagger 2.0, and only OpenAPI 3.0 and 3.1 can be imported. "
+                f"Convert it first, for example with: npx swagger2openapi {file} -o openapi.json"
+            )
+        self.version = str(self.root.get("openapi", "")).strip()
+        if not re.match(r"3(\.|$)", self.version):
+            raise SeamreachError(f'{file} is not an OpenAPI 3.0 or 3.1 document: it has no "openapi: 3.x" at its top.')
+
+    def at(self, reference: str) -> Any:
+        if not reference.startswith("#/"):
+            raise UnusableError(f"it refers to {reference}, outside the document's own paths. Bundle that into it")
+        node: Any = self.root
+        for token in unquote(reference[2:]).split("/"):
+            key = token.replace("~1", "/").replace("~0", "~")
+            try:
+                node = node[int(key) if isinstance(node, list) else key]
+            except (LookupError, TypeError, ValueError):
+                raise UnusableError(f"it refers to {reference}, which is not in the document") from None
+        return node
+
+    def resolved(self, node: object) -> Json:
+        """The map at the end of a chain of references, with the keys that stood beside them."""
+        found, seen = as_map(node), set()
+        while isinstance(reference := found.get("$ref"), str):
+            if reference in seen:
+                raise UnusableError(f"{reference} refers only to itself")
+            seen.add(reference)
+            found = as_map(self.at(reference)) | {key: value for key, value in found.items() if key != "$ref"}
+        return found
+
+
+def as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def free_name(name: str, taken: Container[str]) -> str:
+    candidate, number = name, 1
+    while candidate in taken:
+        candidate = f"{name}_{(number := number + 1)}"
+    return candidate
+
+
+def _read(file: Path) -> object:
+    try:
+        return exact_json.decode(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SeamreachError(f"{file} cannot be read: {error.strerror}. Give a file that is on this machine.") from None
+    except (ValueError, RecursionError) as as_json:
+        try:
+            return read_yaml(file)[0]
+        except ConfigError as as_yaml:
+            if file.suffix.lower() != ".json" or "not valid YAML" not in str(as_yaml):
+                raise
+            raise SeamreachError(f"{file}: {as_json}. Correct it there, and remove any comments.") from None
+
+
 class _Definition(NamedTuple):
     schema: Any
     refers_to: list[str]
     size: int
 
 
-class Schemas:
+class SchemaConverter:
+    """Converts a document's schemas for use in requests. The schemas that they refer to become `$defs`."""
+
     def __init__(self, document: Document) -> None:
         self._document = document
         self._names: dict[str, str] = {}
@@ -114,10 +186,10 @@ class Schemas:
             self._definitions[name] = _Definition(schema, list(dict.fromkeys(_references_in(schema))), size_of(schema))
         return self._definitions[name]
 
-    def _is_read_only(self, node: Any) -> bool:
+    def _is_read_only(self, node: object) -> bool:
         return as_map(node).get("readOnly") is True or self._document.resolved(node).get("readOnly") is True
 
-    def _read_only(self, node: Any, seen: set[int]) -> Iterator[str]:
+    def _read_only(self, node: object, seen: set[int]) -> Iterator[str]:
         if id(node) not in seen:
             seen.add(id(node))
             found = self._document.resolved(node)
@@ -126,12 +198,12 @@ class Schemas:
                 yield from self._read_only(member, seen)
 
 
-def size_of(value: Any) -> int:
+def size_of(value: object) -> int:
     members = value.values() if isinstance(value, dict) else as_list(value)
     return 1 + sum(map(size_of, members))
 
 
-def _references_in(schema: Any) -> Iterator[str]:
+def _references_in(schema: object) -> Iterator[str]:
     for key, value in as_map(schema).items():
         if key == "$ref":
             yield value.removeprefix(DEFS)
@@ -140,7 +212,7 @@ def _references_in(schema: Any) -> Iterator[str]:
             yield from _references_in(member)
 
 
-def _is_usable(key: str, limit: Any) -> bool:
+def _is_usable(key: str, limit: object) -> bool:
     if isinstance(limit, bool) or not isinstance(limit, int | float) or not abs(limit) < float("inf"):
         return False
     return bool(limit >= 0 if key in _COUNTS else key != "multipleOf" or limit > 0)

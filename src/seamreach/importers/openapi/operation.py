@@ -1,13 +1,12 @@
 """Turns one operation of an OpenAPI document into the settings of an action."""
 
 import re
-from typing import Any
 
-from seamreach.cli.importing.openapi_document import Document, Json, UnusableError, as_list, as_map, free_name
-from seamreach.cli.importing.openapi_schemas import Schemas
 from seamreach.connectors.http.headers import is_reserved, own_headers
 from seamreach.connectors.http.pages import LINK_PARAMS
 from seamreach.connectors.http.settings import FORM, METHODS, MULTIPART, STYLES, HttpSettings
+from seamreach.importers import Json, as_map
+from seamreach.importers.openapi.document import Document, SchemaConverter, UnusableError, as_list, free_name
 
 MAX_DESCRIPTION = 1_000
 MAX_MERGE_DEPTH = 8
@@ -18,10 +17,10 @@ _PLAIN_OBJECT = {"type", "properties", "required", "description", "additionalPro
                  "deprecated"}  # fmt: skip
 
 
-class Operation:
+class OperationConverter:
     """Converts one operation. `left_out` then names the parts that its action lacks."""
 
-    def __init__(self, document: Document, schemas: Schemas, connector: HttpSettings) -> None:
+    def __init__(self, document: Document, schemas: SchemaConverter, connector: HttpSettings) -> None:
         self._document, self._schemas, self._connector = document, schemas, connector
         self._properties: Json = {}
         self._required: list[str] = []
@@ -53,14 +52,14 @@ class Operation:
         }
         action["path"] = _TEMPLATE.sub(lambda match: f"{{{names[match[1]]}}}", action["path"])
         for (place, name), parameter in parameters.items():
-            if place != "path" and self._is_the_agents(place, name, parameter):
+            if place != "path" and self._agent_may_set(place, name, parameter):
                 self._add_parameter(place, name, parameter, always_placed=media is not None)
         if media is not None:
             self._add_body(body, *media)
         params = {"type": "object", "properties": self._properties} | _if_any(required=self._required)
         return action | _if_any(send=self._send) | {"params": params | self._body_rules}
 
-    def _is_the_agents(self, place: str, name: str, parameter: Json) -> bool:
+    def _agent_may_set(self, place: str, name: str, parameter: Json) -> bool:
         if place not in _PLACES or not name:
             raise UnusableError(f'its parameter "{name}" is in "{place}", which OpenAPI 3.1 does not have')
         identities = self._connector.identities.values()
@@ -78,21 +77,21 @@ class Operation:
         return False
 
     def _add_parameter(self, place: str, name: str, parameter: Json, *, always_placed: bool = False) -> str:
-        schema, spelling = parameter.get("schema"), _spelling(place, parameter)
+        schema, styling = parameter.get("schema"), _style_of(place, parameter)
         for media_type, media in as_map(parameter.get("content")).items():
-            schema, spelling = as_map(media).get("schema"), {"style": "json"} if "json" in media_type else {}
+            schema, styling = as_map(media).get("schema"), {"style": "json"} if "json" in media_type else {}
         converted = as_map(self._schemas.convert(schema)) | _if_any(description=str(parameter.get("description") or ""))
         kind = self._document.resolved(schema).get("type")
         is_scalar = kind in ("string", "integer", "number", "boolean")
-        if is_scalar and spelling.get("style") not in ("label", "matrix", "json"):
-            spelling = {}
-        own = self._claim(name, place, converted, required=place == "path" or parameter.get("required") is True)
-        is_default = is_scalar and not spelling and (place == "path" or (place == "query" and own == name))
+        if is_scalar and styling.get("style") not in ("label", "matrix", "json"):
+            styling = {}
+        own = self._add_property(name, place, converted, required=place == "path" or parameter.get("required") is True)
+        is_default = is_scalar and not styling and (place == "path" or (place == "query" and own == name))
         if always_placed or not is_default:
-            self._send[own] = {"in": place} | ({} if own == name else {"name": name}) | spelling
+            self._send[own] = {"in": place} | ({} if own == name else {"name": name}) | styling
         return own
 
-    def _claim(self, name: str, place: str, schema: Any, *, required: bool) -> str:
+    def _add_property(self, name: str, place: str, schema: object, *, required: bool) -> str:
         """Gives a parameter a name that models accept, and that no other has."""
         own = re.sub(r"[^\w.-]+", "_", name.lstrip("$@").removesuffix("[]").rstrip("]"), flags=re.ASCII)[:56] or "_"
         taken = {*self._properties, *(["cursor"] if "paginate" in self._action else [])}
@@ -133,7 +132,7 @@ class Operation:
         if not is_form:
             schema = as_map(self._schemas.convert(media.get("schema")))
         schema |= _if_any(description=str(body.get("description") or ""))
-        self._action["body"] = f"{{{self._claim('body', 'request', schema, required=is_required)}}}"
+        self._action["body"] = f"{{{self._add_property('body', 'request', schema, required=is_required)}}}"
 
     def _flatten(self, schema: Json, encodings: Json, is_required: bool) -> None:
         """Makes a parameter of each field of the body, so that a policy's rule on that name reaches it."""
@@ -141,11 +140,11 @@ class Operation:
         unlisted = {name: schema.get("additionalProperties") or {} for name in required}
         for name in {**schema["properties"], **unlisted}:
             each = schema["properties"].get(name, unlisted.get(name))
-            own = names[name] = self._claim(name, "body", each, required=is_required and name in required)
+            own = names[name] = self._add_property(name, "body", each, required=is_required and name in required)
             encoding = as_map(encodings.get(name))
             if own != name or encoding.keys() & {"style", "explode"}:
-                self._send[own] = {"in": "body"} | ({} if own == name else {"name": name}) | _spelling("body", encoding)
-        if _is_open(schema):
+                self._send[own] = {"in": "body"} | ({} if own == name else {"name": name}) | _style_of("body", encoding)
+        if schema.get("additionalProperties", False) is not False:
             self._body_rules["additionalProperties"] = schema["additionalProperties"]
         if required and not is_required:  # the body may be left out, but a body that is sent needs these fields
             self._action["omit_empty_body"] = True
@@ -154,7 +153,7 @@ class Operation:
                 own: others for own in names.values() if (others := [name for name in needed if name != own])
             }
 
-    def _as_one_object(self, node: Any, depth: int = 0) -> Json:
+    def _as_one_object(self, node: object, depth: int = 0) -> Json:
         """The schema without an alternative of null, and with the plain objects of its `allOf` merged into it."""
         found = self._document.resolved(node)
         parts, merged = list(as_list(found.get("allOf"))), {key: found[key] for key in found if key != "allOf"}
@@ -186,7 +185,7 @@ class Operation:
         return form | _if_any(properties=fields)
 
     def _propose_paging(self, operation: Json, parameters: dict[tuple[str, str], Json]) -> None:
-        """Only where the document says that a list comes with a Link header, which the agent would never see."""
+        """Adds paging where the document says that a list comes with a Link header, which an agent never sees."""
         names = [name for name in LINK_PARAMS if parameters.get(("query", name), {"required": 1}).get("required") != 1]
         if self._action["method"] != "GET" or not names:
             return
@@ -202,17 +201,13 @@ class Operation:
                 del parameters["query", name]
 
 
-def _spelling(place: str, parameter: Json) -> Json:
+def _style_of(place: str, parameter: Json) -> Json:
     """The style and explode flag, where they are not the defaults."""
     default = STYLES[place][0]
     style = parameter["style"] if parameter.get("style") in STYLES[place] else default
     explode = parameter.get("explode")
     differs = isinstance(explode, bool) and explode != (style == "form") and style != "deepObject"
     return ({} if style == default else {"style": style}) | ({"explode": explode} if differs else {})
-
-
-def _is_open(schema: Json) -> bool:
-    return schema.get("additionalProperties", False) is not False
 
 
 def _is_file(schema: Json) -> bool:
@@ -223,5 +218,5 @@ def _is_file(schema: Json) -> bool:
     return any(_is_file(as_map(each)) for each in [schema.get("items"), *as_list(schema.get("anyOf"))] if as_map(each))
 
 
-def _if_any(**values: Any) -> Json:
+def _if_any(**values: object) -> Json:
     return {key: value for key, value in values.items() if value}

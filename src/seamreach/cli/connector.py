@@ -1,11 +1,14 @@
-"""`seamreach connector run`: runs a connector as a service."""
+"""`seamreach connector`: writes a first connector with its test, and runs a connector as a service."""
 
+import os
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from seamreach.cli.options import import_from_here, without_console
+from seamreach.cli.terminal import print_commands, run, say_parts
 from seamreach.core.errors import ConfigError, SeamreachError
 
 KEY_VARIABLE = "SEAMREACH_CONNECTOR_KEY"
@@ -13,7 +16,45 @@ PROBE_EVERY_MS = 5000
 GATEWAY_KEYS = ("retries", "backoff_ms", "breaker", "rate", "max_concurrency", "max_queue", "max_timeout_ms")
 
 
-def run(
+connector = typer.Typer(help="Write and run a connector of your own.", no_args_is_help=True)
+
+
+@connector.command()
+def new(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Such as stock. Its actions start with this.")],
+    folder: Annotated[Path, typer.Option("--folder", metavar="DIR", help="Where to write.")] = Path(),
+) -> None:
+    """Write a working connector and its test. Nothing is overwritten."""
+    from importlib.resources import files
+    from string import Template
+
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,39}", name):
+        raise SeamreachError("name a connector with up to 40 letters, digits, _ and -, and start with a letter.")
+    # The suffix keeps a name such as `calendar` or `redis` from hiding the library of that name.
+    module = f"{name.lower().replace('-', '_')}_connector"
+    kind = "".join(word[:1].upper() + word[1:] for word in re.split("[_-]", name)) + "Connector"
+    templates = {folder / f"{module}.py": "connector", folder / f"test_{module}.py": "test"}
+    if taken := next(filter(os.path.lexists, templates), None):
+        raise SeamreachError(f"{taken} already exists. Choose another name, or another --folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, part in templates.items():
+            template = Template(files("seamreach.cli").joinpath(f"starter_{part}.txt").read_text(encoding="utf-8"))
+            path.write_text(template.substitute(name=name, module=module, kind=kind), encoding="utf-8")
+            say_parts(("wrote", "green"), (path, ""))
+    except OSError as error:
+        raise SeamreachError(f"{error.filename} cannot be written: {error.strerror}. Name another --folder.") from None
+    declaration = f"{name}: {{type: service, key: env://{KEY_VARIABLE}}}"
+    next_steps = [
+        ("In that folder, test it", f"python -m pytest test_{module}.py"),
+        ("Declare it under `connectors` in the gateway's config", declaration),
+        ("Run it, with the same key in that variable", f"seamreach connector run {module}:{kind}"),
+    ]
+    print_commands(next_steps)
+
+
+@connector.command("run")
+def run_connector(
     target: Annotated[str, typer.Argument(metavar="MODULE:CLASS", help="A subclass of BaseConnector.")],
     gateway: Annotated[
         list[str] | None,
@@ -40,7 +81,6 @@ def run(
     import asyncio
     import signal
 
-    from seamreach.cli import terminal
     from seamreach.core.config import load
     from seamreach.core.config.document import overlay
     from seamreach.core.net import base_url, is_header_value
@@ -105,4 +145,4 @@ def run(
                     on_registered=announce,
                 )
 
-    terminal.run(serve())
+    run(serve())

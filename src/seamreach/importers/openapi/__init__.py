@@ -1,42 +1,46 @@
-"""Turns a whole OpenAPI document into one connector: its URL, its identities and its actions."""
+"""Turns an OpenAPI document into one HTTP connector: its URL, its identities and its actions."""
 
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from urllib.parse import urljoin
 
-from seamreach.cli.importing.openapi_document import Document, Json, UnusableError, as_list, as_map, free_name
-from seamreach.cli.importing.openapi_operation import Operation
-from seamreach.cli.importing.openapi_schemas import Schemas, size_of
 from seamreach.connectors.http.request import RequestPlan
 from seamreach.connectors.http.settings import METHODS, HttpActionSettings, HttpSettings
 from seamreach.core.config import Patterns, parse
 from seamreach.core.errors import ConfigError, SeamreachError
 from seamreach.core.json_schema import SchemaError, Validator
 from seamreach.core.net import base_url
+from seamreach.importers import ImportedConfig, Json, as_map
+from seamreach.importers.openapi.document import Document, SchemaConverter, UnusableError, as_list, free_name, size_of
+from seamreach.importers.openapi.operation import OperationConverter
 from seamreach.reach.envelope import tool_name
 from seamreach.reach.settings import IdentitySettings
 
 MAX_VALUES = 1_000_000
-"""In the whole config, which is half of what a config may hold."""
+"""The most values that an imported config holds, which is half of what any config may hold."""
 ROOMS = (20_000, 2_000, 500, 100, 0)
-"""For the `$defs` of one action. The first with which the config fits is used."""
+"""How many values the `$defs` of one action may hold. The first limit with which the config fits is used."""
 NO_URL = "https://api.example.invalid"
 
 
-class Translation:
-    def __init__(self, document: Document, *, name: str | None, url: str | None, only: Sequence[str]) -> None:
-        self._document, self._schemas, self._only = document, Schemas(document), Patterns(only)
+class OpenApiImport(ImportedConfig):
+    """The config made from an OpenAPI document. `section` is its one connector."""
+
+    def __init__(self, file: Path, *, name: str | None, url: str | None, only: Sequence[str]) -> None:
+        super().__init__()
+        document = Document(file)
+        self._document, self._schemas, self._only = document, SchemaConverter(document), Patterns(only)
         self.name = name or _words(str(as_map(document.root.get("info")).get("title") or ""))[:20].strip("_") or "api"
-        self.skipped: list[str] = []
-        self.notes: list[str] = []
         self._server = _server_of(document.root)
         self.section: Json = {"type": "http", "base_url": self._base_url(url)}
         if identities := self._identities():
             self.section["identities"] = identities
         self._settings = parse(self.section, HttpSettings)
         self.section["actions"] = self._fitted(self._actions())
+        self.config["connectors"] = {self.name: self.section}
         if dropped := self._schemas.dropped_patterns:
             self.notes.append(f"{len(dropped)} patterns are not valid regular expressions, and are not checked.")
         if dropped := self._schemas.dropped_limits:
@@ -113,7 +117,7 @@ class Translation:
             labels = [name, path, *map(str, as_list(operation.get("tags")))]
             if self._only.texts and not any(label in self._only for label in labels):
                 continue
-            converter = Operation(self._document, self._schemas, self._settings)
+            converter = OperationConverter(self._document, self._schemas, self._settings)
             try:
                 server = _server_of(operation) or _server_of(item) or self._server
                 if self._server and not f"{server}/".startswith(f"{self._server}/"):

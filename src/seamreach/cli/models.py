@@ -1,7 +1,8 @@
-"""`seamreach ask`: one question. Only the answer goes to stdout, so that it can be piped."""
+"""The commands that talk to a model: `ask` and `chat`. Only answers go to stdout, so that they can be piped."""
 
 import os
 import sys
+from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
 from select import select
@@ -10,13 +11,24 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from seamreach.cli.options import ConfigOption, JsonOption, ModelOption, SystemOption, config_files
+from seamreach.cli.options import (
+    ConfigOption,
+    DataOption,
+    JsonOption,
+    ModelOption,
+    SystemOption,
+    config_files,
+    data_folder,
+)
+from seamreach.cli.terminal import json_text, note, print_json, run, say
 from seamreach.core.errors import SeamreachError
 
 if TYPE_CHECKING:
+    from seamreach.llm.outbound import Explanation
     from seamreach.llm.stream import Reply
 
 PIPE_WAIT_S = 2
+APPROVAL_WAIT_S = 3600
 
 
 def ask(
@@ -38,7 +50,6 @@ def ask(
     as_json: JsonOption = False,
 ) -> None:
     """Ask a model, and stream its answer."""
-    from seamreach.cli.terminal import run
 
     files = config_files(config, required=False)
     question = _read_prompt(prompt or [])
@@ -50,11 +61,9 @@ def ask(
         "temperature": temperature,
     }
     if explain:
-        from seamreach.cli.explanation import show_explanation
-
-        run(show_explanation(files, question, fields, as_json=as_json))
+        run(_explain(files, question, fields, as_json=as_json))
     else:
-        _report(run(_ask(files, question, quiet=as_json, **fields)), as_json=as_json)
+        _report(run(_ask(files, question, fields, quiet=as_json)), as_json=as_json)
 
 
 def _read_prompt(words: list[str]) -> str:
@@ -62,7 +71,7 @@ def _read_prompt(words: list[str]) -> str:
         words = [*words, "-"]
     try:
         piped = sys.stdin.buffer.read().decode("utf-8-sig") if "-" in words else ""
-        prompt = "\n\n".join(piped if dash else " ".join(run) for dash, run in groupby(words, "-".__eq__)).strip()
+        prompt = "\n\n".join(piped if dash else " ".join(group) for dash, group in groupby(words, "-".__eq__)).strip()
         prompt.encode()
     except UnicodeError:
         raise SeamreachError("the prompt is not UTF-8 text. Convert it first, for example with iconv.") from None
@@ -72,18 +81,17 @@ def _read_prompt(words: list[str]) -> str:
 
 
 def _has_piped_input(*, wait_s: float | None) -> bool:
-    from seamreach.cli.terminal import err
 
     if sys.stdin is None or S_ISCHR(os.fstat(sys.stdin.fileno()).st_mode):  # a terminal, or /dev/null
         return False
     # A parent process may leave a pipe open that it will never write to.
     if sys.platform == "win32" or select([sys.stdin], [], [], wait_s)[0]:
         return True
-    err.print(f"note: stdin sent nothing in {wait_s} s, so it is left out. Add - to wait for it.", soft_wrap=True)
+    note(f"note: stdin sent nothing in {wait_s} s, so it is left out. Add - to wait for it.", "")
     return False
 
 
-async def _ask(files: list[Path], prompt: str, *, quiet: bool, **fields: Any) -> "Reply":
+async def _ask(files: list[Path], prompt: str, fields: dict[str, Any], *, quiet: bool) -> "Reply":
     from seamreach.cli.answers import AnswerPrinter
     from seamreach.runtime.seam import Seam
 
@@ -98,7 +106,6 @@ async def _ask(files: list[Path], prompt: str, *, quiet: bool, **fields: Any) ->
 def _report(reply: "Reply", *, as_json: bool) -> None:
     from seamreach.agent.run import why_unfinished
     from seamreach.cli.answers import describe_usage
-    from seamreach.cli.terminal import note, print_json
 
     finish = reply.finish
     if as_json:
@@ -111,3 +118,58 @@ def _report(reply: "Reply", *, as_json: bool) -> None:
         raise SeamreachError("the answer was cut at the token limit. Raise --max-tokens, or shorten the prompt.")
     if finish.reason != "stop":
         raise SeamreachError(why_unfinished(finish))
+
+
+async def _explain(files: list[Path], prompt: str, fields: dict[str, Any], *, as_json: bool) -> None:
+    from seamreach.runtime.seam import Seam
+
+    async with Seam(files) as seam:
+        route = await seam.explain(prompt, **fields)
+    if as_json:
+        print_json(route)
+    else:
+        say(f"route: {', then '.join(target.model for target in route)}", "bold")
+        for target in route:
+            _print_request(target)
+    if all(target.refusal for target in route):
+        raise SeamreachError(f"the request would be refused: {route[0].refusal}")
+
+
+def _print_request(target: "Explanation") -> None:
+    import msgspec
+
+    say(f"\n{target.model} ({target.protocol})", "bold")
+    say(f"POST {target.url}", "cyan")
+    for name, value in target.headers.items():
+        say(f"{name}: {value}", "dim")
+    say(f"key: from {target.credential}" if target.credential else "key: none is set", "dim")
+    if target.refusal:
+        say(f"refused: {target.refusal}", "red")
+    else:
+        say(msgspec.json.format(json_text(target.body)))
+    for notice in target.notices:
+        say(f"note: {notice}", "yellow")
+
+
+def chat(
+    model: ModelOption = None,
+    system: SystemOption = None,
+    session: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Keep the chat under this name, or go on with it.")
+    ] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Give the model this agent's actions.")] = None,
+    config: ConfigOption = None,
+    data: DataOption = None,
+) -> None:
+    """Talk with a model, which may use an agent's actions."""
+    from seamreach import sync
+    from seamreach.cli.dialogue import Dialogue
+
+    files = config_files(config, required=agent is not None)
+    with ExitStack() as stack:
+        seam = stack.enter_context(sync.Seam(files))
+        reach = None if agent is None else stack.enter_context(sync.Reach.local(files, agent=agent, data=data))
+        actions = [action.name for action in reach.actions()] if reach else []
+        sessions = None if session is None else data_folder(config, data) / "sessions"
+        talker = sync.Agent(seam, reach=reach, system=system, sessions=sessions, approval_wait=APPROVAL_WAIT_S)
+        Dialogue(seam, talker, model=model, session=session).run(actions)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from seamreach.core.config.yaml_file import read_yaml, unquoted
 from seamreach.core.errors import SeamreachError
 from seamreach.core.secrets.redaction import MIN_LENGTH
+from seamreach.importers import ImportedConfig, Json, as_map
 from seamreach.llm.presets import PRESETS
 
 _VENDORS = {
@@ -41,8 +42,6 @@ _RATES = {
 }
 _FROM_ENVIRONMENT = "os.environ/"
 
-Json = dict[str, Any]
-
 
 class _Deployment(NamedTuple):
     target: str
@@ -51,41 +50,39 @@ class _Deployment(NamedTuple):
     defaults: Json
 
 
-class Conversion:
+class LiteLlmImport(ImportedConfig):
+    """The providers, models and recovery settings made from the config of a LiteLLM proxy."""
+
     def __init__(self, source: Path) -> None:
+        super().__init__()
         litellm = _read(source)
         if not isinstance(litellm.get("model_list"), list):
             raise SeamreachError(f"{source} has no `model_list`. Give the config.yaml of a LiteLLM proxy.")
-        self.skipped: list[str] = []
-        self.notes: list[str] = []
         self._providers: dict[str, Json] = {}
         self._endpoints: dict[str, str] = {}
         self._groups: dict[str, list[_Deployment]] = {}
         self._credentials = {
-            entry.get("credential_name"): _map(entry.get("credential_values"))
-            for entry in map(_map, _listed(litellm.pop("credential_list", None)))
+            entry.get("credential_name"): as_map(entry.get("credential_values"))
+            for entry in map(as_map, _listed(litellm.pop("credential_list", None)))
         }
         for position, entry in enumerate(litellm.pop("model_list")):
-            self._add_deployment(_map(entry), f"model_list[{position}]")
-        routing = [_map(litellm.get(section)) for section in ("router_settings", "litellm_settings")]
-        config = {"providers": self._providers, "models": self._aliases(routing)}
+            self._add_deployment(as_map(entry), f"model_list[{position}]")
+        routing = [as_map(litellm.get(section)) for section in ("router_settings", "litellm_settings")]
+        config = self.config = {"providers": self._providers, "models": self._aliases(routing)}
         counted = [settings for settings in routing if type(unquoted(settings.get("num_retries"))) is int]
         if retries := [unquoted(settings.pop("num_retries")) for settings in counted]:
-            config["recovery"] = {"attempts": min(100, max(retries) + self._longest_route(config["models"]))}
-        if key := _map(litellm.get("general_settings")).pop("master_key", None):
+            longest = max((len(route) for route in config["models"].values() if isinstance(route, list)), default=1)
+            config["recovery"] = {"attempts": min(100, max(retries) + longest)}
+        if key := as_map(litellm.get("general_settings")).pop("master_key", None):
             config["agents"] = {"litellm-clients": {"key": self._secret(key, "LITELLM_MASTER_KEY"), "models": ["*"]}}
             self.notes.append("the master key became an agent's key, for every model and no admin route.")
         self.notes.append("virtual keys live in LiteLLM's database. Make new ones with `seamreach keys create`.")
         for section, settings in litellm.items():
             self.skipped += [f"{section}.{key}" for key in settings] if isinstance(settings, dict) else [section]
-        self.config = config
 
     def _add_deployment(self, entry: Json, place: str) -> None:
-        params, info, name = (
-            dict(_map(entry.get("litellm_params"))),
-            dict(_map(entry.get("model_info"))),
-            entry.get("model_name"),
-        )
+        params, info = dict(as_map(entry.get("litellm_params"))), dict(as_map(entry.get("model_info")))
+        name = entry.get("model_name")
         params = self._credentials.get(params.pop("litellm_credential_name", None), {}) | params
         prefix, model = _split(str(params.pop("model", "")), params.pop("custom_llm_provider", None))
         place = f"{place} ({name})"
@@ -114,10 +111,8 @@ class Conversion:
             self.skipped.append(f"{place}: {', '.join(sorted(left))}")
 
     def _provider(self, prefix: str, params: Json, place: str) -> str | None:
-        vendor, url = (
-            _VENDORS.get(prefix),
-            self._plain(params.pop("api_base", None) or params.pop("base_url", None), place),
-        )
+        vendor = _VENDORS.get(prefix)
+        url = self._plain(params.pop("api_base", None) or params.pop("base_url", None), place)
         if url and prefix in ("openai", "custom_openai", "openai_like") and "api.openai.com" not in url:
             vendor = None  # LiteLLM's word for any compatible server
         elif vendor is None:
@@ -160,7 +155,7 @@ class Conversion:
             route = list(dict.fromkeys([name, *(other for other in others if other in pools and "*" not in other)]))
             # Fallbacks are not transitive in LiteLLM, and may go in a circle, so a route names only the pools.
             aliases[name] = pool if len(route) == 1 else [_name_of(member, pools[member], aliases) for member in route]
-        for alias, entry in _map(routing[0].pop("model_group_alias", None)).items():
+        for alias, entry in as_map(routing[0].pop("model_group_alias", None)).items():
             if (meant := str(entry.get("model") if isinstance(entry, dict) else entry)) in pools:
                 aliases[str(alias)] = meant
             else:
@@ -179,11 +174,7 @@ class Conversion:
             pool["weights"] = _weights([member.shares for member in members])
         return pool | {"defaults": defaults} if defaults else pool
 
-    @staticmethod
-    def _longest_route(aliases: Json) -> int:
-        return max((len(route) for route in aliases.values() if isinstance(route, list)), default=1)
-
-    def _secret(self, value: Any, variable: str) -> str:
+    def _secret(self, value: object, variable: str) -> str:
         text = str(value)
         if text.startswith(_FROM_ENVIRONMENT):
             return f"env://{text.removeprefix(_FROM_ENVIRONMENT)}"
@@ -193,7 +184,7 @@ class Conversion:
         return f"env://{variable}"
 
     def _plain(self, value: Any, place: str) -> str | None:
-        """Only a secret can refer to a variable, so any other takes its value from now."""
+        """A setting that is no secret. Only secrets can refer to variables, so a variable's value is copied."""
         if not str(value).startswith(_FROM_ENVIRONMENT):
             return value and str(value)
         variable = value.removeprefix(_FROM_ENVIRONMENT)
@@ -203,16 +194,16 @@ class Conversion:
 
 
 def _read(source: Path) -> Json:
-    """With the files that it includes, whose lists add to its own."""
-    litellm = _map(read_yaml(source)[0])
+    """The config, merged with the files that it includes. Their lists add to its own."""
+    litellm = as_map(read_yaml(source)[0])
     for name in _listed(litellm.pop("include", None)):
-        for section, settings in _map(read_yaml(source.parent / str(name))[0]).items():
+        for section, settings in as_map(read_yaml(source.parent / str(name))[0]).items():
             own = litellm.get(section)
             litellm[section] = own + settings if isinstance(own, list) and isinstance(settings, list) else settings
     return {section: settings for section, settings in litellm.items() if settings is not None}
 
 
-def _split(model: str, provider: Any) -> tuple[str, str]:
+def _split(model: str, provider: object) -> tuple[str, str]:
     prefix, slash, rest = model.partition("/")
     if provider and prefix != provider:
         return str(provider), model
@@ -222,7 +213,10 @@ def _split(model: str, provider: Any) -> tuple[str, str]:
 
 
 def _weights(shares: list[dict[str, float]]) -> list[float]:
-    """In one unit: a rate limit says nothing against a weight, or against a deployment that has no limit."""
+    """The deployments' weights, in one unit.
+
+    A rate limit says nothing against a weight, or against a deployment that has no limit.
+    """
     is_weighted = any("weight" in own for own in shares)
     unit = next((key for key in ("rpm", "tpm") if not is_weighted and all(key in own for own in shares)), "weight")
     return [own.get(unit, 1) for own in shares]
@@ -234,10 +228,6 @@ def _name_of(group: str, pool: str | Json, aliases: Json) -> str:
         return pool
     aliases[f"{group}-pool"] = pool
     return f"{group}-pool"
-
-
-def _map(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
 
 
 def _listed(value: Any) -> list[Any]:

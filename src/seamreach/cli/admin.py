@@ -1,0 +1,281 @@
+"""The commands that change what a gateway allows: `keys`, `pending`, `suspend`, `resume`, `drain` and `restore`."""
+
+import re
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote
+
+import typer
+
+from seamreach.cli.options import config_files
+from seamreach.cli.target import Target, operator_command
+from seamreach.cli.terminal import json_text, note, print_commands, print_fact, print_json, print_table, say
+from seamreach.core.errors import SeamreachError
+
+if TYPE_CHECKING:
+    from seamreach.core.store import Store
+    from seamreach.governance.access.keys import KeyInfo
+    from seamreach.governance.audit import Record
+    from seamreach.reach.writes.inbox import Item, Verdict
+
+
+UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400, "y": 365 * 86_400}
+
+KeyArgument = Annotated[str, typer.Argument(metavar="NAME", help="The key's name.")]
+IdArgument = Annotated[str, typer.Argument(metavar="ID", help="As `seamreach pending` lists it.")]
+NoteOption = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Kept in the record. The agent is shown the note of a rejection.")
+]
+AgentArgument = Annotated[str, typer.Argument(metavar="AGENT", help="Its name, as `seamreach logs` shows it.")]
+ConnectorArgument = Annotated[str, typer.Argument(metavar="CONNECTOR", help="Its name in the config.")]
+InstanceOption = Annotated[
+    str | None, typer.Option("--instance", metavar="NAME", help="Only this one, such as one of several base URLs.")
+]
+
+pending = typer.Typer(help="List and decide approvals, and writes whose outcome is unknown.")
+keys = typer.Typer(help="Make, list and revoke keys for agents, roles and operators.", no_args_is_help=True)
+
+
+@keys.command()
+@operator_command
+async def create(
+    target: Target,
+    name: KeyArgument,
+    agent: Annotated[str | None, typer.Option("--agent", metavar="NAME", help="Call as this agent.")] = None,
+    role: Annotated[str | None, typer.Option("--role", metavar="NAME", help="Be a new caller with this role.")] = None,
+    operator: Annotated[str | None, typer.Option(metavar="LEVEL", help="viewer, approver or admin.")] = None,
+    tenant: Annotated[str | None, typer.Option("--tenant", metavar="NAME", help="The tenant of a role's key.")] = None,
+    expires: Annotated[str, typer.Option(metavar="TIME", help="Such as 12h, 30d or never.")] = "90d",
+) -> None:
+    """Make a key, and print it. It cannot be shown again."""
+    from seamreach.governance.access.keys import KeyInfo, KeyRequest, KeyStore
+    from seamreach.runtime.operations.changes import Author
+
+    life_s = _lifetime_s(expires)
+    wanted = KeyRequest(name=name, agent=agent, role=role, operator=operator, tenant=tenant, expires_in_s=life_s)
+    if target.is_remote:
+        made = await target.request("keys", KeyInfo, wanted)
+    else:
+        from seamreach.runtime.config import read_config
+
+        settings, author = read_config(config_files(target.config)).access, Author.local()
+        async with target.store(make=True) as store:
+            made = await KeyStore(store).create(wanted, settings, by=author.name)
+            await _record(store, author.record("create key", name=made.name, kind=made.kind, holder=made.holder))
+    if target.json:
+        print_json(made)
+    else:
+        print(made.key, flush=True)  # alone, for `KEY=$(seamreach keys create …)`
+        note(f"Made {made.name} for {made.kind} {made.holder}. Expires: {_expiry(made)}. It is shown only this once.")
+
+
+@keys.command("list")
+@operator_command
+async def list_keys(
+    target: Target,
+) -> None:
+    """List the stored keys, without their values."""
+    from seamreach.governance.access.keys import KeyInfo, KeyStore
+
+    if target.is_remote:
+        found = await target.request("keys", list[KeyInfo])
+    else:
+        async with target.store() as store:
+            found = await KeyStore(store).all()
+    if target.json:
+        print_json(found)
+    elif not found:
+        say("There are no stored keys. Make one with: seamreach keys create NAME --agent AGENT")
+    else:
+        headings = ("name", "for", "tenant", "state", "expires")
+        rows = ((one.name, f"{one.kind} {one.holder}", one.tenant or "", one.state, _expiry(one)) for one in found)
+        print_table(headings, rows)
+
+
+@keys.command()
+@operator_command
+async def revoke(
+    target: Target,
+    name: KeyArgument,
+) -> None:
+    """Revoke a key. Every gateway on the store refuses it within a second."""
+    from seamreach.governance.access.keys import KeyInfo, KeyStore
+    from seamreach.runtime.operations.changes import Author
+
+    if target.is_remote:
+        revoked = await target.request(f"keys/{quote(name, safe='')}/revoke", KeyInfo, {})
+    else:
+        author = Author.local()
+        async with target.store() as store:
+            revoked = await KeyStore(store).revoke(name, by=author.name)
+            await _record(store, author.record("revoke key", name=revoked.name))
+    target.report(revoked, f"Revoked {revoked.name}.")
+
+
+async def _record(store: "Store", record: "Record") -> None:
+    from seamreach.core.store.statements import one
+    from seamreach.governance.audit import insertion
+
+    await store.transact(one(*insertion(record)))
+
+
+def _lifetime_s(text: str) -> float | None:
+    if text == "never":
+        return None
+    if not (found := re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([smhdwy])", text.strip().lower())):
+        raise SeamreachError(
+            f'--expires cannot be "{text}". Give a number and s, m, h, d, w or y, such as 30d, or never.'
+        )
+    return float(found[1]) * UNIT_S[found[2]]
+
+
+def _expiry(key: "KeyInfo") -> str:
+    return f"{key.expires_at:%Y-%m-%d %H:%M} UTC" if key.expires_at else "never"
+
+
+@pending.callback(invoke_without_command=True)
+@pending.command("list")
+@operator_command
+async def list_pending(target: Target) -> None:
+    """List what waits for a person, oldest first."""
+    items = await _every_item(target)
+    if target.json:
+        print_json(items)
+    elif not items:
+        say("Nothing is waiting.")
+    else:
+        for item in items:
+            _print_item(item)
+        hints = {
+            "approval": ("To decide", "seamreach pending approve ID", "seamreach pending reject ID --note TEXT"),
+            "unknown": ("Check in the system, and then", "seamreach pending settle ID --happened  # or --not-happened"),
+        }
+        print_commands(hint for kind, hint in hints.items() if any(item.kind == kind for item in items))
+
+
+@pending.command()
+@operator_command
+async def approve(target: Target, identifier: IdArgument, note: NoteOption = None) -> None:
+    """Let the agent make this exact call, once."""
+    await _decide(target, identifier, "approved", note)
+
+
+@pending.command()
+@operator_command
+async def reject(target: Target, identifier: IdArgument, note: NoteOption = None) -> None:
+    """Refuse this call."""
+    await _decide(target, identifier, "rejected", note)
+
+
+@pending.command()
+@operator_command
+async def settle(
+    target: Target,
+    identifier: IdArgument,
+    happened: Annotated[
+        bool | None, typer.Option("--happened/--not-happened", help="What you found in the system.")
+    ] = None,
+    note: NoteOption = None,
+) -> None:
+    """Say whether a write with an unknown outcome took effect. Nothing is sent."""
+    if happened is None:
+        raise SeamreachError("check in the system whether the write took effect. Add --happened or --not-happened.")
+    await _decide(target, identifier, "happened" if happened else "not_happened", note)
+
+
+async def _decide(target: Target, identifier: str, verdict: "Verdict", note: str | None) -> None:
+    from seamreach.governance.access.callers import Operator
+    from seamreach.reach.writes.inbox import MAX_NOTE, Inbox, Item, Ruling
+    from seamreach.runtime.operations.changes import Author
+
+    if note and len(note) > MAX_NOTE:
+        raise SeamreachError(f"a note may hold {MAX_NOTE:,} characters. Shorten it.")
+    ruling = Ruling(verdict, note)
+    if target.is_remote:
+        item = await target.request(f"pending/{quote(identifier, safe='')}", Item, ruling)
+    else:
+        author = Author.local()
+        async with target.store() as store:
+            item = await Inbox(store).decide(identifier, ruling, Operator(author.name, "admin"), via=author.via)
+    sentence = f"{item.id}: {item.action} by {item.agent}: {verdict.replace('_', ' ')}."
+    target.report({"id": item.id, "request_id": item.request_id, "verdict": verdict}, sentence)
+
+
+async def _every_item(target: Target) -> list["Item"]:
+    from seamreach.reach.writes.inbox import Inbox, Page
+
+    async def read_all(page_after: Callable[[str | None], Awaitable[Page]]) -> list["Item"]:
+        page = await page_after(None)
+        items = page.items
+        while page.next:
+            page = await page_after(page.next)
+            items += page.items
+        return items
+
+    if target.is_remote:
+        return await read_all(lambda after: target.request(f"pending?after={quote(after or '', safe='')}", Page))
+    async with target.store() as store:
+        return await read_all(Inbox(store).page)
+
+
+def _print_item(item: "Item") -> None:
+    wants = "needs approval" if item.kind == "approval" else "outcome unknown"
+    say(f"{item.id}  {item.action}  {wants}", "bold")
+    facts = {
+        "caller": f"{item.agent} of tenant {item.tenant}",
+        "request": f"{item.request_id}, at {item.since:%Y-%m-%d %H:%M:%S} UTC",
+        "stamp": item.user_stamp,
+        "params": json_text(item.params),  # whole: a person must see all that they approve
+        "error": item.message,
+    }
+    for label, text in facts.items():
+        if text:
+            print_fact(label, text)
+
+
+@operator_command
+async def suspend(target: Target, agent: AgentArgument) -> None:
+    """Refuse an agent's new calls."""
+    target.report(await _switch_agent(target, agent, "suspend"), f"{agent} is suspended, until `seamreach resume`.")
+
+
+@operator_command
+async def resume(target: Target, agent: AgentArgument) -> None:
+    """Let a suspended agent call again."""
+    target.report(await _switch_agent(target, agent, "resume"), f"{agent} may call again.")
+
+
+@operator_command
+async def drain(target: Target, connector: ConnectorArgument, instance: InstanceOption = None) -> None:
+    """Send no new call to a connector's instances."""
+    await _switch_connector(target, connector, instance, "drain")
+
+
+@operator_command
+async def restore(target: Target, connector: ConnectorArgument, instance: InstanceOption = None) -> None:
+    """Undo a drain."""
+    await _switch_connector(target, connector, instance, "restore")
+
+
+async def _switch_agent(target: Target, agent: str, verb: str) -> dict[str, bool]:
+    if target.is_remote:
+        return await target.request(f"agents/{quote(agent, safe='')}/{verb}", dict[str, bool], {})
+    from seamreach.runtime.operations.changes import Author
+    from seamreach.runtime.operations.switches import switch_agent
+
+    async with target.local_gateway() as gateway:
+        return await switch_agent(gateway, agent, suspend=verb == "suspend", by=Author.local())
+
+
+async def _switch_connector(target: Target, connector: str, instance: str | None, verb: str) -> None:
+    if target.is_remote:
+        path = f"connectors/{quote(connector, safe='')}/{verb}"
+        answer = await target.request(path, dict[str, list[str]], {"instance": instance})
+    else:
+        from seamreach.runtime.operations.changes import Author
+        from seamreach.runtime.operations.switches import switch_connector
+
+        async with target.local_gateway() as gateway:
+            answer = await switch_connector(gateway, connector, instance, drain=verb == "drain", by=Author.local())
+    [(done, instances)] = answer.items()
+    target.report(answer, f"{connector}: {done} {', '.join(instances)}")
