@@ -94,12 +94,8 @@ class Connection(asyncio.BufferedProtocol):
         """Writes a request. From here on, the server may have seen it."""
         response = self._response = StreamedResponse(url, self, self._pool.loop)
         self._parser.expect(response, method)
-        try:
-            # Joining saves a system call, which costs less than copying a large body.
-            for data in (head + body,) if len(body) < CHUNK_BYTES else (head, body):
-                self._writer()(data)
-        except ssl.SSLError:  # the server is in the middle of a new handshake
-            self.close()
+        # The write waits for whatever else is ready to run. Under load, system calls cost less when they come together.
+        self._pool.loop.call_soon(self._write_request, head, body)
         return response
 
     def close(self, problem: str | None = None) -> None:
@@ -145,11 +141,19 @@ class Connection(asyncio.BufferedProtocol):
         self._pool.connections.discard(self)
         self.close()
 
+    def _write_request(self, head: bytes, body: bytes) -> None:
+        try:
+            # Joining saves a system call, but would copy a large body.
+            for data in (head + body,) if len(body) < CHUNK_BYTES else (head, body):
+                self._writer()(data)
+        except ssl.SSLError:  # the session has ended, or the server is in the middle of a new handshake
+            self.close()
+
     def _writer(self) -> Callable[[bytes], object]:
         return self._sessions[-1].send if self._sessions else self._write
 
     def _write(self, data: bytes) -> None:
-        if not self.transport.is_closing():  # an earlier write may have failed
+        if not self.transport.is_closing():  # it may have closed since the request was made
             self.transport.write(data)
 
     def _receive(self, data: bytes | memoryview) -> None:
