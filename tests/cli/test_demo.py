@@ -14,7 +14,7 @@ from seamreach import Agent, Reach, Seam
 from seamreach.cli.demo.stage import connected, staged
 from seamreach.cli.demo.story import incident
 from seamreach.reach.writes.inbox import Inbox
-from seamreach.runtime.operations.systems import system_states
+from seamreach.runtime.operations.states import system_states
 from seamreach.testing import Call, Say, ScriptedProvider
 from tests.support.cli import COMMAND, seamreach
 from tests.support.gateway import refusal

@@ -23,7 +23,7 @@ from seamreach.core.errors import SeamreachError
 
 if TYPE_CHECKING:
     from seamreach.reach.envelope import ActionInfo
-    from seamreach.runtime.operations.actions import ActionState
+    from seamreach.runtime.operations.states import ActionState
     from seamreach.runtime.reach import Reach
 
 
@@ -44,7 +44,7 @@ async def actions(
 
 async def _list_actions(target: Target, agent: str | None) -> Sequence["ActionState | ActionInfo"]:
     from seamreach.reach.errors import ReachError
-    from seamreach.runtime.operations.actions import ActionState, action_states
+    from seamreach.runtime.operations.states import ActionState, action_states
 
     if not target.is_remote:
         from seamreach.runtime.gateway import Gateway

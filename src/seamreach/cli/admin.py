@@ -260,8 +260,7 @@ async def restore(target: Target, connector: ConnectorArgument, instance: Instan
 async def _switch_agent(target: Target, agent: str, verb: str) -> dict[str, bool]:
     if target.is_remote:
         return await target.request(f"agents/{quote(agent, safe='')}/{verb}", dict[str, bool], {})
-    from seamreach.runtime.operations.changes import Author
-    from seamreach.runtime.operations.switches import switch_agent
+    from seamreach.runtime.operations.changes import Author, switch_agent
 
     async with target.local_gateway() as gateway:
         return await switch_agent(gateway, agent, suspend=verb == "suspend", by=Author.local())
@@ -272,8 +271,7 @@ async def _switch_connector(target: Target, connector: str, instance: str | None
         path = f"connectors/{quote(connector, safe='')}/{verb}"
         answer = await target.request(path, dict[str, list[str]], {"instance": instance})
     else:
-        from seamreach.runtime.operations.changes import Author
-        from seamreach.runtime.operations.switches import switch_connector
+        from seamreach.runtime.operations.changes import Author, switch_connector
 
         async with target.local_gateway() as gateway:
             answer = await switch_connector(gateway, connector, instance, drain=verb == "drain", by=Author.local())

@@ -65,9 +65,9 @@ async def _show_calls(search: Search, *, query: "RecordQuery", lines: int, follo
 
 def _refuse_misspelt(outcome: str | None) -> None:
     """Refuses an outcome that does not exist, since finding no call would read as "nothing went wrong"."""
-    from seamreach.runtime.operations.outcomes import CODES, GROUPS, VERDICTS
+    from seamreach.runtime.operations.activity import searchable_outcomes
 
-    if outcome and outcome not in (known := (*GROUPS, *CODES, *VERDICTS)):
+    if outcome and outcome not in (known := searchable_outcomes()):
         raise SeamreachError(f'--outcome: no call ends in "{outcome}". {suggest(outcome, known)}')
 
 

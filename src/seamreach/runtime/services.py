@@ -37,7 +37,7 @@ class Services:
     def __init__(self, secrets: Secrets, *, folder: Path, data: Path, cluster: ClusterSettings | None = None) -> None:
         self.folder, self.secrets = folder, secrets
         self.store = store = make_store(cluster, secrets, data)
-        self.board = board = make_board(cluster, store, secrets, folder)
+        self.cluster_state = state = make_cluster_state(cluster, store, secrets, folder)
         self.audit = AuditLog(store)
         self.http = HttpClient(keepalive_s=READ_KEEPALIVE_S)
         self.write_http = HttpClient(keepalive_s=WRITE_KEEPALIVE_S)
@@ -48,11 +48,11 @@ class Services:
         self.exports = Exports(store, data / "exports")
         self.recorder = Recorder(config_folder=folder, default_folder=data / "snapshots")
         self.reasoning = ReplayStore(store)
-        self.registry = Registry(board, store)
-        self.systems = Systems(board)
+        self.registry = Registry(state, store)
+        self.systems = Systems(state)
         self.discovery = Discovery()
-        self.controls = Controls(store, board, self.governance, self.systems)
-        self.membership = Membership(board, self.systems)
+        self.controls = Controls(store, state, self.governance, self.systems)
+        self.membership = Membership(state, self.systems)
         self.upkeep = Upkeep(store, announcer, self.exports, self.registry)
         self.ledger = Ledger(store)
 
@@ -95,7 +95,7 @@ class Services:
             self.write_http,
             self.http,
             self.audit,
-            self.board,
+            self.cluster_state,
             self.store,
         )
         async with AsyncExitStack() as stack:
@@ -115,7 +115,7 @@ def make_store(cluster: ClusterSettings | None, secrets: Secrets, data: Path) ->
     return PostgresStore(url.read, max_connections=cluster.max_connections)
 
 
-def make_board(cluster: ClusterSettings | None, store: Store, secrets: Secrets, folder: Path) -> ClusterState:
+def make_cluster_state(cluster: ClusterSettings | None, store: Store, secrets: Secrets, folder: Path) -> ClusterState:
     if cluster is None or not cluster.etcd:
         from seamreach.core.store.cluster_state import PolledClusterState
 

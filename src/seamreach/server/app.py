@@ -12,28 +12,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from seamreach.core.store import StoreError
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
-from seamreach.server import admin, agents, connectors, console, exports, mcp, models, openapi, probes
-from seamreach.server.asgi import SEAT, error_response
-from seamreach.server.capacity import Capacity, Seat
-from seamreach.server.invoke import Invoke, InvokeBatch
+from seamreach.server import actions, admin, connectors, console, exports, models, monitoring, openapi
+from seamreach.server.asgi import RESERVATION, error_response
+from seamreach.server.capacity import Capacity, MemoryReservation
+from seamreach.server.mcp import endpoint as mcp
 
 
 def create_app(gateway: Gateway) -> Starlette:
     """`gateway` must be open for as long as the app serves."""
-    return _App(
-        gateway,
-        hot={
-            "/v1/invoke": Invoke(gateway),
-            "/v1/batch": InvokeBatch(gateway),
-            **models.hot(gateway),
-            **mcp.hot(gateway),
-        },
-        routes=[
-            route
-            for group in (agents, models, mcp, exports, connectors, admin, console, probes)
-            for route in group.routes(gateway)
-        ],
-    )
+    groups = actions, models, mcp, exports, connectors, admin, console, monitoring
+    hot = actions.hot(gateway) | models.hot(gateway) | mcp.hot(gateway)
+    return _App(gateway, hot=hot, routes=[route for group in groups for route in group.routes(gateway)])
 
 
 class _App(Starlette):
@@ -50,11 +39,11 @@ class _App(Starlette):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         handler = self._hot.get(scope["path"]) if scope.get("method") == "POST" and not self.user_middleware else None
-        seat = scope[SEAT] = Seat(self._capacity)
+        reservation = scope[RESERVATION] = MemoryReservation(self._capacity)
         try:
             await (handler or super().__call__)(scope, receive, send)
         finally:
-            seat.leave()
+            reservation.release()
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:

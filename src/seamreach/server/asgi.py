@@ -12,11 +12,11 @@ from seamreach.core.traces import valid_traceparent
 from seamreach.governance.access.callers import Caller
 from seamreach.reach.envelope import FailureAnswer
 from seamreach.reach.errors import HTTP_STATUS, ReachError
-from seamreach.server.capacity import NoRoomError, Seat
+from seamreach.server.capacity import MemoryReservation, NoRoomError
 
 _JSON = (b"content-type", b"application/json")
 _HEADERS = "seamreach.headers"
-SEAT = "seamreach.seat"
+RESERVATION = "seamreach.reservation"
 CALLER = "seamreach.caller"
 """Where a request's scope keeps its caller, once that is known."""
 
@@ -45,7 +45,7 @@ class _Answer(Response):
         await super().__call__(scope, receive, send)
 
 
-async def read_body(receive: Receive, limit: int, seat: Seat | None = None) -> bytes:
+async def read_body(receive: Receive, limit: int, reservation: MemoryReservation | None = None) -> bytes:
     """Stops once the body is past `limit`, and returns what it has. Raises `ClientDisconnect`, or `NoRoomError`."""
     pieces, size = [], 0
     while True:
@@ -54,9 +54,9 @@ async def read_body(receive: Receive, limit: int, seat: Seat | None = None) -> b
             raise ClientDisconnect
         pieces.append(piece := message.get("body", b""))
         size += len(piece)
-        if seat is not None:
+        if reservation is not None:
             try:
-                seat.take(size)
+                reservation.take(size)
             except NoRoomError as error:
                 error.body_start = pieces[0]
                 raise

@@ -1,8 +1,9 @@
-"""Finds out who sent a request, from its credential alone: a key, an OIDC token or a signature."""
+"""Finds out who sent a request, from a key, an OIDC token or a signature, and reads the body of a call."""
 
+from collections.abc import Awaitable, Callable
 from urllib.parse import quote
 
-from starlette.types import Scope
+from starlette.types import Receive, Scope
 
 from seamreach.core.store import StoreError
 from seamreach.governance.access.callers import Caller, CredentialError, Operator, UnverifiableError
@@ -10,10 +11,15 @@ from seamreach.governance.access.directory import Directory
 from seamreach.governance.access.settings import Level
 from seamreach.governance.access.signatures import SignedRequest
 from seamreach.reach.errors import ReachError
-from seamreach.runtime.gateway import Snapshot
-from seamreach.server.asgi import CALLER, headers_of
+from seamreach.runtime.gateway import Gateway, Snapshot
+from seamreach.server.asgi import CALLER, RESERVATION, headers_of, read_body
+from seamreach.server.capacity import NoRoomError
 
 _NO_KEY = "The request has no key. Send the header `Authorization: Bearer <key>`."
+# Enough to find the request id for the record of the refusal.
+MAX_STRANGER_BYTES = 16_000
+Refuse = Callable[[Caller | None, bytes, ReachError], Awaitable[object]]
+"""Records a refused request, from its caller (if known) and the start of its body."""
 
 
 async def require_agent(scope: Scope, snapshot: Snapshot, body: bytes = b"") -> Caller:
@@ -84,3 +90,39 @@ def _refusal(error: Exception) -> ReachError:
         return ReachError("unauthenticated", str(error))
     reason = "The gateway cannot use its store. Try again shortly." if isinstance(error, StoreError) else str(error)
     return ReachError("overloaded", reason, retryable=True)
+
+
+async def caller_and_body(
+    gateway: Gateway,
+    scope: Scope,
+    receive: Receive,
+    *,
+    limit: int,
+    refuse: Refuse,
+) -> tuple[Caller, bytes]:
+    """How every route that carries calls begins. A request with no valid credential or no room goes to `refuse`.
+
+    The body may be just past `limit`. The caller is of the snapshot that is in force on return, however long the body
+    took to come.
+    """
+    snapshot, reservation, caller, body = gateway.snapshot, scope[RESERVATION], None, None
+    try:
+        if is_signed(scope):  # only a signature needs the body before the caller is known
+            body = b""
+            if len(body := await read_body(receive, limit, reservation)) > limit:
+                raise ReachError("too_large", f"The request is over {limit:,} bytes. Send less in one call.")
+            caller = await require_agent(scope, gateway.snapshot, body)
+            reservation.agent = caller.name
+            reservation.take(len(body))
+            return caller, body
+        caller = await require_agent(scope, snapshot)
+        reservation.agent, body = caller.name, b""
+        body = await read_body(receive, limit, reservation)
+        return caller if gateway.snapshot is snapshot else await require_agent(scope, gateway.snapshot), body
+    except ReachError as error:
+        if body is None:
+            body = await read_body(receive, MAX_STRANGER_BYTES)
+        elif isinstance(error, NoRoomError):
+            body = body or error.body_start
+        await refuse(caller if error.code == "overloaded" else None, body[:MAX_STRANGER_BYTES], error)
+        raise

@@ -11,18 +11,22 @@ RETRY_AFTER_MS = 1000
 
 
 class NoRoomError(ReachError):
+    """The worker has no memory left for another call of this agent."""
+
     body_start = b""
     """What had been read of the request, which may name it."""
 
 
 class Capacity:
+    """The bytes that a worker still has free for open calls, and those that each agent holds."""
+
     def __init__(self, megabytes: int) -> None:
         self.free = megabytes * 1_000_000
         self.held: dict[str, int] = {}
 
 
-class Seat:
-    """One request's part of the capacity. It takes none until `take`, and must `leave` however it ends."""
+class MemoryReservation:
+    """One request's part of the capacity. It is empty until `take`, and needs `release` however the request ends."""
 
     __slots__ = ("_capacity", "_holder", "_size", "agent")
 
@@ -33,8 +37,8 @@ class Seat:
         """Whom the next `take` counts against. Those not yet known count as one."""
 
     def take(self, body_bytes: int) -> None:
-        """Replaces what it held. Raises `NoRoomError`, and then holds nothing."""
-        self.leave()
+        """Reserves room for a body of this size, in place of what was held. `NoRoomError` leaves nothing held."""
+        self.release()
         agent, capacity, size = self.agent, self._capacity, CALL_BYTES + COPIES_OF_BODY * body_bytes
         held = capacity.held.get(agent, 0) + size
         if held > (capacity.free - size) * MAX_HELD_FOR_EACH_FREE:
@@ -49,7 +53,7 @@ class Seat:
         capacity.held[agent] = held
         self._holder, self._size = agent, size
 
-    def leave(self) -> None:
+    def release(self) -> None:
         if size := self._size:
             capacity, self._size = self._capacity, 0
             capacity.free += size

@@ -18,6 +18,8 @@ from seamreach.server.asgi import json_response
 
 
 class Turn(msgspec.Struct):
+    """One message of a conversation, in the vendor's own form."""
+
     role: str
     content: Any = None
 

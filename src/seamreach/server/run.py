@@ -14,8 +14,8 @@ import uvicorn
 from seamreach.reach.writes.ledger import Ledger
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.app import create_app
+from seamreach.server.cancellation import writing_requests
 from seamreach.server.connection import Connection
-from seamreach.server.departure import writing_requests
 from seamreach.server.listening import BACKLOG, close_taking_queued, listen, url_of
 
 CLUSTER_NOTICE_MS = 2000

@@ -23,6 +23,8 @@ _context = multiprocessing.get_context("spawn")
 
 
 class Supervisor:
+    """The parent process of the workers. It passes signals on to them, and replaces any that dies."""
+
     def __init__(self, work: Work, listener: socket.socket, count: int) -> None:
         self._work = work
         self._listener = listener

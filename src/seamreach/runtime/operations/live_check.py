@@ -18,10 +18,13 @@ from seamreach.runtime.gateway import Gateway
 TIMEOUT_MS = 20_000
 NO_SUCH_MODEL = "seamreach-check"
 
-Check = Callable[[], Awaitable[tuple[bool | None, str]]]
+Result = tuple[bool | None, str]
+Check = Callable[[], Awaitable[Result]]
 
 
 class Finding(Struct):
+    """The result of trying one model, provider, secret, connector or identity provider."""
+
     name: str
     ok: bool | None
     """None where there is no way to try it."""
@@ -30,7 +33,7 @@ class Finding(Struct):
 
 
 def live_checks(gateway: Gateway) -> list[Awaitable[Finding]]:
-    """Opening `gateway` has already tried the store."""
+    """One check for each thing that the config depends on. Opening `gateway` has already tried the store."""
     seam, names = gateway.snapshot.config.seam, gateway.snapshot.models.router.names
     routed = [*seam.models, *seam.router.names]
     models = {leaf.name for name in routed if "*" not in name for leaf in leaves(names.resolve(name))}
@@ -44,8 +47,8 @@ def live_checks(gateway: Gateway) -> list[Awaitable[Finding]]:
         checks[f"connector {name}"] = partial(_probe, gateway, system)
     for name in gateway.snapshot.config.access.oidc:
         checks[f"oidc {name}"] = partial(_fetch_keys, gateway, name)
-    if cluster := gateway.snapshot.config.runtime.cluster:
-        checks |= {"etcd": partial(_board, gateway)} if cluster.etcd else {}
+    if (cluster := gateway.snapshot.config.runtime.cluster) and cluster.etcd:
+        checks["etcd"] = partial(_check_etcd, gateway)
     return [_timed(name, check) for name, check in checks.items()]
 
 
@@ -54,7 +57,7 @@ async def _timed(name: str, check: Check) -> Finding:
     return Finding(name, *await check(), round((monotonic() - started) * 1000))
 
 
-async def _read(gateway: Gateway, reference: str, path: KeyPath) -> tuple[bool | None, str]:
+async def _read(gateway: Gateway, reference: str, path: KeyPath) -> Result:
     try:
         await gateway.services.secrets.require(reference, path)
     except ConfigError as error:
@@ -62,7 +65,7 @@ async def _read(gateway: Gateway, reference: str, path: KeyPath) -> tuple[bool |
     return True, "it can be read"
 
 
-async def _ask(gateway: Gateway, model: str) -> tuple[bool | None, str]:
+async def _ask(gateway: Gateway, model: str) -> Result:
     request = ChatRequest([Message.user("Say OK.")], model, max_tokens=16, deadline_ms=TIMEOUT_MS)
     try:
         await gateway.snapshot.models.stream_directly(request).result()
@@ -74,21 +77,21 @@ async def _ask(gateway: Gateway, model: str) -> tuple[bool | None, str]:
     return True, "it answered"
 
 
-async def _probe(gateway: Gateway, system: System) -> tuple[bool | None, str]:
+async def _probe(gateway: Gateway, system: System) -> Result:
     connector = system.connector
     if problem := gateway.services.discovery.problems.get(connector.name):
         return False, f"its actions cannot be listed: {problem}"
     if not system.instances:
         return False, "no instance of it is running. Start one."
     if not connector.has_probe:
-        return await _knock(system)
+        return await _send_head(system)
     await system.check()
     if problems := [f"{each.name}: {each.problem}" for each in system.instances.values() if each.problem]:
         return False, f"{'; '.join(problems)}. Check that it is running, and connectors.{connector.name}."
     return True, "its probe passed"
 
 
-async def _knock(system: System) -> tuple[bool | None, str]:
+async def _send_head(system: System) -> Result:
     from yarl import URL
 
     from seamreach.core.net import NetworkError
@@ -107,13 +110,13 @@ async def _knock(system: System) -> tuple[bool | None, str]:
     return None, "it has no probe, and a real call could change something."
 
 
-async def _fetch_keys(gateway: Gateway, name: str) -> tuple[bool | None, str]:
+async def _fetch_keys(gateway: Gateway, name: str) -> Result:
     issuer = gateway.snapshot.config.access.oidc[name].issuer
     if problem := await gateway.snapshot.directory.providers[issuer].fetch_keys():
         return False, f"its keys cannot be fetched: {problem.rstrip('.')}. Check oidc.{name}."
     return True, "its keys were fetched"
 
 
-async def _board(gateway: Gateway) -> tuple[bool | None, str]:
-    problem = gateway.services.board.problem
+async def _check_etcd(gateway: Gateway) -> Result:
+    problem = gateway.services.cluster_state.problem
     return (False, f"{problem}. Check cluster.etcd.") if problem else (True, "it answered")

@@ -23,7 +23,7 @@ _calls = logging.getLogger("seamreach.calls")
 
 
 class CallLog:
-    """An outage can fail thousands of calls a second. All are in the records, and the log gets the first few."""
+    """Logs calls from their records. By default it logs only failures, and only the first few of each second."""
 
     def __init__(self, settings: TelemetrySettings) -> None:
         self._logs_all = settings.log_calls == "all"

@@ -34,6 +34,8 @@ class _Bounded(dict[tuple[str, ...], Any]):
 
 
 class Metrics:
+    """The counters and histograms that the records add up to."""
+
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = registry = CollectorRegistry()
@@ -80,6 +82,8 @@ class Metrics:
 
 
 class _Fixed:
+    """A collector of gauges whose values have already been read."""
+
     def __init__(self, gauges: Gauges) -> None:
         self._gauges = gauges
 

@@ -17,17 +17,12 @@ EXPORT_TIMEOUT_S = 5
 
 
 class Spans:
+    """Sends a span for each sampled record to an OTLP endpoint, in batches."""
+
     def __init__(self, settings: OtlpSettings, headers: dict[str, str]) -> None:
-        self._api, self._sdk, export, resources, otlp = (
-            import_extra(f"opentelemetry.{name}", extra="otel")
-            for name in (
-                "trace",
-                "sdk.trace",
-                "sdk.trace.export",
-                "sdk.resources",
-                "exporter.otlp.proto.http.trace_exporter",
-            )
-        )
+        names = "trace", "sdk.trace", "sdk.trace.export", "sdk.resources", "exporter.otlp.proto.http.trace_exporter"
+        modules = (import_extra(f"opentelemetry.{name}", extra="otel") for name in names)
+        self._api, self._sdk, export, resources, otlp = modules
         endpoint = settings.endpoint.rstrip("/").removesuffix("/v1/traces") + "/v1/traces"
         exporter = otlp.OTLPSpanExporter(endpoint, headers=headers, timeout=EXPORT_TIMEOUT_S)
         self._processor = export.BatchSpanProcessor(exporter, schedule_delay_millis=1000, max_queue_size=16_384)
@@ -51,17 +46,11 @@ class Spans:
         http_trace, http_span = split_trace(record.mcp.traceparent if record.mcp else None)
         links = [context(http_span, is_remote=True, trace=int(http_trace, 16))] if http_trace and http_span else []
         start = int(record.started_at.timestamp() * 1e6) * 1000
-        events = [
-            *((step.at_ms, f"{step.stage} {step.verdict}", {}) for step in record.decisions),
-            *(
-                (
-                    tried.at_ms,
-                    "attempt",
-                    {"target": tried.target, "outcome": tried.outcome, "duration_ms": tried.duration_ms},
-                )
-                for tried in record.attempts
-            ),
-        ]
+        events: list[tuple[float, str, dict[str, object]]]
+        events = [(step.at_ms, f"{step.stage} {step.verdict}", {}) for step in record.decisions]
+        for tried in record.attempts:
+            facts = {"target": tried.target, "outcome": tried.outcome, "duration_ms": tried.duration_ms}
+            events.append((tried.at_ms, "attempt", facts))
         name, attributes = _described(record)
         span = self._sdk.ReadableSpan(
             name,

@@ -6,7 +6,7 @@ from urllib.parse import quote, urlsplit
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from seamreach.core.config.values import LOCAL_HOSTS
 from seamreach.governance.access.callers import Caller
@@ -15,16 +15,20 @@ from seamreach.reach.envelope import MAX_BYTES
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.asgi import caller_headers, error_response, headers_of, json_response, read_body, send_json
-from seamreach.server.departure import Departure
-from seamreach.server.intake import MAX_STRANGER_BYTES, caller_and_body
+from seamreach.server.auth import MAX_STRANGER_BYTES, caller_and_body
+from seamreach.server.cancellation import DisconnectWatcher
 from seamreach.server.mcp import tools
-from seamreach.server.mcp.exchange import Exchange
+from seamreach.server.mcp.handler import RpcHandler
 
 _METADATA = "/.well-known/oauth-protected-resource/mcp"
 _FOREIGN_ORIGIN = "A web page on another origin may not call /mcp. Call it from a program."
 
 
-def metadata_route(gateway: Gateway) -> Route:
+def hot(gateway: Gateway) -> dict[str, ASGIApp]:
+    return {"/mcp": Mcp(gateway)}
+
+
+def routes(gateway: Gateway) -> list[Route]:
     async def protected_resource(request: Request) -> Response:
         """Where an MCP client can get a token, if the gateway takes OIDC tokens."""
         issuers = [provider.issuer for provider in gateway.snapshot.config.access.oidc.values()]
@@ -32,7 +36,7 @@ def metadata_route(gateway: Gateway) -> Route:
             raise ReachError("not_found", "This gateway takes keys, not OAuth. Send `Authorization: Bearer <key>`.")
         return json_response({"resource": _own_url(gateway, request, "/mcp"), "authorization_servers": issuers})
 
-    return Route(_METADATA, protected_resource)
+    return [Route(_METADATA, protected_resource)]
 
 
 class Mcp:
@@ -52,9 +56,9 @@ class Mcp:
                 body = await read_body(receive, MAX_STRANGER_BYTES)
                 await self._refuse(None, body, ReachError("denied", _FOREIGN_ORIGIN))
             caller, body = await caller_and_body(gateway, scope, receive, limit=MAX_BYTES, refuse=self._refuse)
-            with Departure(receive) as departure:
-                exchange = Exchange(gateway.snapshot, caller, headers, departure, scope.get("client"))
-                status, answer = await exchange.answer(body)
+            with DisconnectWatcher(receive) as watcher:
+                handler = RpcHandler(gateway.snapshot, caller, headers, watcher, scope.get("client"))
+                status, answer = await handler.answer(body)
         except ReachError as error:
             refusal = error_response(error)
             if refusal.status_code == 401 and gateway.snapshot.config.access.oidc:

@@ -21,6 +21,8 @@ REQUEST_ID = "seamreach/request_id"
 
 
 class Meta(Struct, gc=False):
+    """The `_meta` of a request: the keys that MCP defines, and ours."""
+
     version: str | None = field(name=f"{_OWN}protocolVersion", default=None)
     capabilities: dict[str, Any] | None = field(name=f"{_OWN}clientCapabilities", default=None)
     traceparent: Any = None
@@ -29,7 +31,7 @@ class Meta(Struct, gc=False):
 
 
 class Params(Struct, gc=False):
-    """Those of every method that we serve."""
+    """The parameters of every method that we serve."""
 
     name: str | None = None
     arguments: dict[str, Any] | None = None
@@ -39,7 +41,9 @@ class Params(Struct, gc=False):
     meta: Meta | None = field(name="_meta", default=None)
 
 
-class Message(Struct, gc=False):
+class RpcMessage(Struct, gc=False):
+    """A JSON-RPC request, notification or answer from a client."""
+
     jsonrpc: Literal["2.0"]
     method: str | None = None
     """A client's answer has none."""
@@ -67,7 +71,7 @@ class RpcError(Exception):
         return msgspec.json.encode({"jsonrpc": "2.0", "id": None if rpc_id is UNSET else rpc_id, "error": error})
 
 
-read_message = msgspec.json.Decoder(Message).decode
+read_message = msgspec.json.Decoder(RpcMessage).decode
 read_params = exact_json.decoder(Params)
 
 

@@ -15,7 +15,7 @@ from seamreach.core.errors import SeamreachError
 from seamreach.core.net import HttpClient, NetworkError
 from seamreach.reach.envelope import FailureAnswer
 from seamreach.server.mcp import messages
-from seamreach.server.mcp.messages import INTERNAL_ERROR, Message, Params, RpcError
+from seamreach.server.mcp.messages import INTERNAL_ERROR, Params, RpcError, RpcMessage
 
 if TYPE_CHECKING:
     from seamreach.runtime.gateway import Gateway
@@ -28,13 +28,13 @@ _IN_DOUBT = "A write may or may not have run: do not repeat it."
 
 
 def to_gateway(gateway: "Gateway", agent: str) -> Post:
-    from seamreach.server.mcp.exchange import Exchange
+    from seamreach.server.mcp.handler import RpcHandler
 
     gateway.snapshot.directory.agent(agent)
 
     async def post(body: bytes, headers: dict[str, str]) -> bytes:
         snapshot, raw = gateway.snapshot, {name.encode(): value.encode() for name, value in headers.items()}
-        return (await Exchange(snapshot, snapshot.directory.agent(agent), raw).answer(body))[1]
+        return (await RpcHandler(snapshot, snapshot.directory.agent(agent), raw).answer(body))[1]
 
     return post
 
@@ -61,6 +61,8 @@ def to_url(http: HttpClient, url: URL, key: str) -> Post:
 
 
 class Bridge:
+    """Posts each line of stdin as a message, and writes each answer to stdout as it comes."""
+
     def __init__(self, post: Post) -> None:
         self._post = post
         self._running: dict[object, asyncio.Task[None]] = {}
@@ -79,7 +81,7 @@ class Bridge:
                 else:
                     self._running[message.id] = group.create_task(self._relay(line, message, params))
 
-    async def _relay(self, line: bytes, message: Message, params: Params) -> None:
+    async def _relay(self, line: bytes, message: RpcMessage, params: Params) -> None:
         try:
             answer = await self._post(line, _headers(message, params))
         except SeamreachError as error:
@@ -99,16 +101,16 @@ def _read_lines(loop: asyncio.AbstractEventLoop, lines: asyncio.Queue[bytes]) ->
         loop.call_soon_threadsafe(lines.put_nowait, b"")
 
 
-def _read(line: bytes) -> tuple[Message, Params]:
+def _read(line: bytes) -> tuple[RpcMessage, Params]:
     """As much as can be read. The gateway says what is wrong with the rest."""
-    message, params = Message("2.0"), Params()
+    message, params = RpcMessage("2.0"), Params()
     with suppress(ValueError, RecursionError):
         message = messages.read_message(line)
         params = messages.read_params(message.params)
     return message, params
 
 
-def _headers(message: Message, params: Params) -> dict[str, str]:
+def _headers(message: RpcMessage, params: Params) -> dict[str, str]:
     if params.meta is None or params.meta.version is None:
         return {}
     stated = {"mcp-protocol-version": params.meta.version, "mcp-method": message.method, "mcp-name": params.name}

@@ -15,7 +15,7 @@ from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
 from seamreach.runtime.metering.chat import ChatCall
 from seamreach.server.asgi import headers_of, traceparent_in
-from seamreach.server.intake import caller_and_body
+from seamreach.server.auth import caller_and_body
 from seamreach.server.models.protocols import ClientProtocol
 
 MAX_BYTES = 32 << 20

@@ -11,7 +11,7 @@ from seamreach.llm.wire.answering import Encoder, Incoming, dump
 from seamreach.runtime.gateway import Gateway
 from seamreach.runtime.metering.chat import ChatCall
 from seamreach.runtime.remote_models import USAGE_HEADER
-from seamreach.server.departure import Departure
+from seamreach.server.cancellation import DisconnectWatcher
 from seamreach.server.models.admission import Refusal, admit, record_refusal
 from seamreach.server.models.answers import call_headers, failed, refused, send_answer
 from seamreach.server.models.keepalive import Headers, LiveResponse
@@ -33,7 +33,7 @@ class ModelEndpoint:
         request_id = new_request_id()
         try:
             call = await self._begin(scope, receive, request_id)
-            with Departure(receive):
+            with DisconnectWatcher(receive):
                 await (call.relay(send) if call.incoming.stream else call.collect(send))
         except Refusal as refusal:
             answer = refused(self._protocol.encoder, refusal)

@@ -1,16 +1,17 @@
-"""`GET /metrics`."""
+"""What monitoring asks of a node: liveness and readiness, which need no key, and Prometheus metrics."""
 
 import asyncio
 from contextlib import suppress
 
-from starlette.responses import Response
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from seamreach.core.store import StoreError
 from seamreach.reach.writes.inbox import Inbox
 from seamreach.runtime.gateway import Gateway
 from seamreach.runtime.telemetry.metrics import Gauges, Metrics
-from seamreach.server.admin.routing import Asked, operator_route
+from seamreach.server.admin import AdminRequest, operator_route
 
 STORE_WAIT_S = 2.0
 
@@ -19,13 +20,35 @@ def routes(gateway: Gateway) -> list[Route]:
     counts = Metrics()
     gateway.services.audit.observers.append(counts.observe)
 
-    async def metrics(asked: Asked) -> Response:
+    async def alive(request: Request) -> Response:
+        """Whether the process is running."""
+        return JSONResponse({"ok": True})
+
+    async def ready(request: Request) -> Response:
+        """Whether this node can serve anything, and what is down."""
+        services, cluster = gateway.services, gateway.snapshot.config.runtime.cluster
+        store = "postgres" if cluster else "sqlite"
+        problems = {store: services.store.problem or services.audit.behind}
+        if cluster and cluster.etcd:
+            problems["etcd"] = services.cluster_state.problem or False
+        # Anybody may ask, so connectors are counted and not named.
+        unavailable = sum(not system.is_available for system in services.systems.by_name.values())
+        is_ready = not (services.audit.behind or gateway.draining)
+        body = {
+            "ok": is_ready,
+            "down": [name for name, problem in problems.items() if problem],
+            "connectors_down": unavailable,
+            "draining": gateway.draining,
+        }
+        return JSONResponse(body, 200 if is_ready else 503)
+
+    async def metrics(request: AdminRequest) -> Response:
         """This node's metrics, for Prometheus."""
         gateway.services.audit.publish()
         text = await asyncio.to_thread(counts.render, await _gauges(gateway))
         return Response(text, media_type="text/plain; version=0.0.4")
 
-    return [operator_route(gateway, "/metrics", metrics)]
+    return [Route("/healthz", alive), Route("/readyz", ready), operator_route(gateway, "/metrics", metrics)]
 
 
 async def _gauges(gateway: Gateway) -> Gauges:
@@ -48,9 +71,9 @@ async def _gauges(gateway: Gateway) -> Gauges:
         ("pending", "Approvals and unknown outcomes that wait for a person.", ("kind",)): {
             (kind,): count for kind, count in pending.items()
         },
-        ("up", "1 while this node can use the store, and the shared table.", ("part",)): {
+        ("up", "1 while this node can use the store, and the cluster state.", ("part",)): {
             ("store",): not services.store.problem,
-            ("board",): not services.board.problem,
+            ("board",): not services.cluster_state.problem,
         },
         ("config_rejected", "1 while the config's latest edit is not in force.", ()): {
             (): bool(gateway.source.rejection)

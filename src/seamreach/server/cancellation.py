@@ -1,4 +1,4 @@
-"""Notices that a caller has hung up, which uvicorn does not pass on to a running handler."""
+"""The two ways in which a request ends early: its caller hangs up, or a drain's time runs out."""
 
 import asyncio
 from typing import Self
@@ -14,8 +14,11 @@ writing_requests: WeakSet[asyncio.Task[None]] = WeakSet()
 """The tasks of requests that may hold a write. Cancelling one would keep the write's outcome from its caller."""
 
 
-class Departure:
-    """Cancels the block, and raises `ClientDisconnect`, once the caller has gone. The body must have been read."""
+class DisconnectWatcher:
+    """Cancels its block, and raises `ClientDisconnect`, once the caller has hung up.
+
+    uvicorn does not tell a running handler of that. The request's body must have been read.
+    """
 
     __slots__ = ("_cancelling", "_has_left", "_receive", "_task", "_timer", "_watcher")
 
@@ -41,12 +44,12 @@ class Departure:
             raise ClientDisconnect from error
 
     def watch(self) -> None:
-        """Starts watching now, for a request that may hold a write and so must know of even an early departure."""
+        """Starts watching now, for a request that may hold a write and so must know of even an early disconnect."""
         writing_requests.add(self._task)
         self._start_watcher()
 
     def ignore(self) -> None:
-        """The block runs on without its caller. For a block that has not waited yet."""
+        """Lets the block run on if its caller hangs up. Call it before the block first waits."""
         self._timer.cancel()
 
     def _start_watcher(self) -> None:

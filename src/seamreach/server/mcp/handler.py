@@ -1,9 +1,9 @@
-"""Answers one MCP request. The `MCP-Protocol-Version` header says which era it belongs to."""
+"""Answers MCP requests, whichever transport carried them."""
 
 import asyncio
 from collections.abc import Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import msgspec
 from msgspec import UNSET, Raw, UnsetType
@@ -18,44 +18,35 @@ from seamreach.reach.envelope import MAX_BYTES, Envelope
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Snapshot
 from seamreach.server.asgi import traceparent_in
+from seamreach.server.cancellation import DisconnectWatcher
 from seamreach.server.mcp import messages, tools
-from seamreach.server.mcp.messages import (
-    HANDSHAKE_VERSIONS,
-    INVALID_REQUEST,
-    MODERN,
-    PARSE_ERROR,
-    Message,
-    Meta,
-    Params,
-    RpcError,
-)
-
-if TYPE_CHECKING:
-    from seamreach.server.departure import Departure
+from seamreach.server.mcp.messages import HANDSHAKE_VERSIONS, INVALID_REQUEST, MODERN, Params, RpcError, RpcMessage
 
 LIST_TTL_MS = 10_000
 MAX_MESSAGE_LENGTH = 1_000
 _CAPABILITIES: dict[str, Any] = {"tools": {}}
 _ACCEPTED = 202, b""
-_NO_META = Meta()
+_NO_META = messages.Meta()
 _MODERN_STATUS = {messages.METHOD_NOT_FOUND: 404, messages.INTERNAL_ERROR: 200}
 
 
-class Exchange:
-    __slots__ = ("_batch", "_caller", "_client", "_departure", "_headers", "_is_modern", "_snapshot", "_version")
+class RpcHandler:
+    """Answers one JSON-RPC request or batch, in the revision that its `MCP-Protocol-Version` header names."""
+
+    __slots__ = ("_batch", "_caller", "_client", "_headers", "_is_modern", "_snapshot", "_version", "_watcher")
 
     def __init__(
         self,
         snapshot: Snapshot,
         caller: Caller,
         headers: Mapping[bytes, bytes],
-        departure: "Departure | None" = None,
+        watcher: DisconnectWatcher | None = None,
         client: tuple[str, int] | None = None,
     ) -> None:
         self._snapshot = snapshot
         self._caller = caller
         self._headers = headers
-        self._departure = departure
+        self._watcher = watcher
         self._client = client
         self._batch: list[Call] | None = None
         self._version = headers.get(b"mcp-protocol-version", b"2025-03-26").decode("latin-1")
@@ -73,7 +64,7 @@ class Exchange:
                 return await self._answer_all(body)
             return 400, await self._refuse(body, RpcError(INVALID_REQUEST, f"Not a JSON-RPC request: {error}."))
         except (ValueError, RecursionError) as error:
-            return 400, await self._refuse(body, RpcError(PARSE_ERROR, f"Not JSON that can be read: {error}."))
+            return 400, await self._refuse(body, RpcError(messages.PARSE_ERROR, f"Not JSON that can be read: {error}."))
         if message.id is UNSET or message.method is None:
             return await self._acknowledge(message, body)
         try:
@@ -96,7 +87,7 @@ class Exchange:
         call = Call(tools.salvage(self._snapshot, body), via="mcp", trace=traceparent_in(self._headers))
         await self._snapshot.pipeline.refuse(self._caller, call, error)
 
-    async def _acknowledge(self, message: Message, body: bytes) -> tuple[int, bytes]:
+    async def _acknowledge(self, message: RpcMessage, body: bytes) -> tuple[int, bytes]:
         """A notification or, in the revisions where a server may ask, a client's answer."""
         if message.method == "tools/call":
             return 400, await self._refuse(body, RpcError(INVALID_REQUEST, "A call needs an `id`. Nothing was sent."))
@@ -118,7 +109,7 @@ class Exchange:
         await self._snapshot.pipeline.deliver(self._batch)
         return (200, b"[%s]" % b",".join(answers)) if answers else _ACCEPTED
 
-    async def _result(self, message: Message) -> dict[str, Any]:
+    async def _result(self, message: RpcMessage) -> dict[str, Any]:
         method, params = message.method, tools.read_params(message.params)
         if self._is_modern:
             self._check_modern(message, params)
@@ -141,7 +132,7 @@ class Exchange:
             result.setdefault("_meta", {})[messages.SERVER_INFO] = _server_info()
         return result
 
-    async def _call(self, message: Message, params: Params) -> dict[str, Any]:
+    async def _call(self, message: RpcMessage, params: Params) -> dict[str, Any]:
         name, meta, snapshot = params.name, params.meta or _NO_META, self._snapshot
         if not name or len(name) > 256 or not name.isprintable():
             raise RpcError(messages.INVALID_PARAMS, "params.name must be the name of a tool.")
@@ -153,19 +144,19 @@ class Exchange:
         if snapshot.config.runtime.telemetry.otlp:
             address, linked = self._client[0] if self._client else None, own_trace and http_trace
             call.record.mcp = McpRequest(self._version, str(message.id)[:256], address, linked)
-        if departure := self._departure:
-            call.watch_caller = departure.watch
+        if watcher := self._watcher:
+            call.watch_caller = watcher.watch
             if self._batch is not None:  # a caller that leaves before the last call gets none of the results
                 call.undelivered = []
                 self._batch.append(call)
             elif not self._is_modern and action and action.effect == "idempotent":
-                departure.ignore()  # to these revisions a disconnect is no cancellation, and the change is still wanted
+                watcher.ignore()  # to these revisions a disconnect is no cancellation, and the change is still wanted
         try:
             return tools.result(await snapshot.pipeline.run(self._caller, call), call.request_id)
         except ReachError as error:
             return tools.refusal(error, name)
 
-    def _check_modern(self, message: Message, params: Params) -> None:
+    def _check_modern(self, message: RpcMessage, params: Params) -> None:
         meta = params.meta
         if meta is None or meta.version is None or meta.capabilities is None:
             if self._version == MODERN:

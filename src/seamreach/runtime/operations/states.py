@@ -1,0 +1,292 @@
+"""The state of each action, agent, connector and model, as operators see it."""
+
+import time
+from collections import defaultdict
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from seamreach.core.config.values import Patterns
+from seamreach.core.store import Store, StoreError
+from seamreach.governance.access.settings import GrantSettings
+from seamreach.governance.audit.activity import HOUR, MINUTE, Dimension, Totals, totals
+from seamreach.governance.budgets.counters import UNITS_PER_USD, Budget, Counter, budgets_of, period_around
+from seamreach.governance.limits.breaker import Breaker
+from seamreach.reach.connector import HealthReport
+
+if TYPE_CHECKING:  # a command that asks a running gateway needs only the types of the answers
+    from seamreach.reach.health import System
+    from seamreach.runtime.gateway import Gateway, Snapshot
+
+MAX_CALLERS_LISTED = 50
+MAX_AGENTS = 100
+RECENT_S = 300
+MAX_LOAD_AGENTS = 20
+
+
+class ActionState(Struct, kw_only=True):
+    """An action, and the agents that may call it."""
+
+    name: str
+    connector: str
+    effect: str
+    description: str
+    params: dict[str, Any]
+    agents: list[str]
+    """The first few that may call it."""
+
+
+def action_states(snapshot: "Snapshot", agent: str | None = None) -> list[ActionState]:
+    callers = (
+        [snapshot.directory.agent(agent)] if agent else list(snapshot.directory.callers.values())[:MAX_CALLERS_LISTED]
+    )
+    states = (
+        ActionState(
+            name=name,
+            connector=action.connector.name,
+            effect=action.effect,
+            description=action.info.description,
+            params=action.info.params,
+            agents=[caller.name for caller in callers if action.is_open_to(caller)],
+        )
+        for name, action in sorted(snapshot.catalog.actions.items())
+    )
+    return [state for state in states if state.agents or not agent]
+
+
+class BudgetState(Struct, kw_only=True):
+    """One of an agent's budgets, and how much of it is used."""
+
+    actions: tuple[str, ...]
+    models: tuple[str, ...]
+    unit: str
+    per: str
+    each: str
+    limit: float
+    used: float | None
+    """With what workers have taken and not yet spent. None where each user has a count."""
+    resets_at: datetime
+    runs_out_at: datetime | None
+    """If that comes before it resets: at the period's average pace, or at that of the last minutes if it is faster."""
+
+
+class AgentState(Struct, kw_only=True):
+    """An agent's grants, budgets and recent calls."""
+
+    name: str
+    tenant: str
+    suspended_by: str | None
+    roles: list[str]
+    allow: list[str | GrantSettings]
+    deny: list[str | GrantSettings]
+    models: tuple[str, ...]
+    identities: dict[str, str]
+    budgets: list[BudgetState]
+    last_day: Totals
+
+
+class AgentStates(Struct):
+    """The suspended and the busiest agents."""
+
+    agents: list[AgentState]
+    more: int
+    """How many quieter ones were left out."""
+
+
+async def agent_states(gateway: "Gateway", *, named: str = "") -> AgentStates:
+    """The agents of the config, and any other caller that was active in the last day or is suspended.
+
+    The suspended come first, and then the busiest. `named` is one agent's whole name, or else a part of several.
+    """
+    snapshot, store = gateway.snapshot, gateway.services.store
+    access, suspended = snapshot.config.access, gateway.services.controls.suspended
+    recent = {
+        row.of["agent"]: row
+        for row in await totals(store, ["agent", "tenant"], since=time.time() - 23 * HOUR, grain=HOUR)
+    }
+    since = (time.time() - RECENT_S) // MINUTE * MINUTE
+    lately: dict[str, list[Totals]] = defaultdict(list)
+    for row in await totals(store, ["agent", "kind", "name"], since=since, grain=MINUTE):
+        lately[row.of["agent"]].append(row)
+    known = (access.agents.keys() | recent.keys() | suspended.keys()) - {""}
+    names = [named] if named in known else [name for name in known if named.casefold() in name.casefold()]
+    names.sort(key=lambda name: (name not in suspended, -recent.get(name, Totals()).calls, name))
+    states = []
+    for name in names[:MAX_AGENTS]:
+        caller, last_day = snapshot.directory.callers.get(name), recent.get(name, Totals())
+        roles = access.agents[name].roles if caller else []
+        holdings = [access.agents[name], *(access.roles[role] for role in roles)] if caller else []
+        budgets = budgets_of(name, caller.tenant, caller.budgets) if caller else []
+        states.append(
+            AgentState(
+                name=name,
+                tenant=caller.tenant if caller else last_day.of.get("tenant", ""),
+                suspended_by=suspended.get(name),
+                roles=roles,
+                allow=[grant for held in holdings for grant in held.allow],
+                deny=[grant for held in holdings for grant in held.deny],
+                models=caller.models.texts if caller else (),
+                identities=dict(caller.identities) if caller else {},
+                budgets=[await _budget(each, store, _pace(each, lately[name], since)) for each in budgets],
+                last_day=last_day,
+            )
+        )
+    return AgentStates(states, len(names) - len(states))
+
+
+def _pace(budget: Budget, lately: list[Totals], since: float) -> float:
+    """How fast a budget is being spent, in its units a second. Failed calls may not have been sent, so none counts."""
+    covered = {"action": Patterns(budget.scope.actions), "model": Patterns(budget.scope.models)}
+    rows = [row for row in lately if row.of["name"] in covered[row.of["kind"]]]
+    spent = sum(row.ok if budget.scope.unit == "calls" else row.cost_usd * UNITS_PER_USD for row in rows)
+    return spent / (time.time() - since)
+
+
+async def _budget(budget: Budget, store: Store, recent_pace: float) -> BudgetState:
+    now, scope = time.time(), budget.scope
+    start, end = period_around(now, scope.per, scope.timezone)
+    used = None if scope.each == "user" else (await Counter(budget, "", now).read(store, now)).debited
+    runs_out = now + (budget.limit - used) / max(recent_pace, used / max(now - start, 1)) if used else end
+    return BudgetState(
+        actions=scope.actions,
+        models=scope.models,
+        unit=scope.unit,
+        per=scope.per,
+        each=scope.each,
+        limit=budget.number(budget.limit),
+        used=None if used is None else budget.number(used),
+        resets_at=datetime.fromtimestamp(end, UTC),
+        runs_out_at=datetime.fromtimestamp(runs_out, UTC) if runs_out < end else None,
+    )
+
+
+class BreakerState(Struct):
+    """A circuit breaker on this worker: `closed`, `open` or `probing`."""
+
+    state: str
+    reason: str | None
+    retry_in_s: float
+
+
+class InstanceState(Struct, kw_only=True):
+    """One instance of a connector, with its latest health check."""
+
+    name: str
+    weight: float
+    state: str
+    """`serving`, `drained`, `ejected` or `idle`, for a weight of 0."""
+    running: int
+    failed_checks: int
+    probe_ms: float | None
+    probe_problem: str | None
+    report: HealthReport | None
+    report_problem: str | None
+
+
+class ConnectorState(Struct, kw_only=True):
+    """A connector's health on this worker, and who is causing its load."""
+
+    name: str
+    type: str
+    health: str
+    """`up`, `impaired` or `down`."""
+    problem: str | None
+    breaker: BreakerState
+    is_probed: bool
+    instances: list[InstanceState]
+    max_concurrency: int
+    running: dict[str, int]
+    waiting: dict[str, int]
+    load: list[Totals]
+    """The last five minutes on all nodes, by `agent`: the one that has kept it busiest first."""
+
+
+class ModelState(Struct, kw_only=True):
+    """A model's health on this worker, and who is causing its load."""
+
+    name: str
+    provider: str
+    health: str
+    breaker: BreakerState
+    load: list[Totals]
+
+
+class SystemStates(Struct):
+    """Every connector, and every model that has been called."""
+
+    connectors: list[ConnectorState]
+    models: list[ModelState]
+
+
+async def system_states(gateway: "Gateway") -> SystemStates:
+    services = gateway.services
+    by_connector, by_model = await _load(gateway, "action", "system"), await _load(gateway, "model", "name")
+    problems = services.discovery.problems
+    connectors = [
+        _connector(system, problems.get(name), by_connector[name]) for name, system in services.systems.by_name.items()
+    ]
+    known = {health.name: health for health in gateway.model_services.health.targets.values()}
+    models = []
+    for name in sorted((known.keys() | by_model.keys()) - {""}):
+        health = known.get(name)
+        breaker = health.breaker if health else Breaker()
+        is_down = breaker.is_open or bool(health and health.is_down)
+        state, provider = _health(is_down, by_model[name]), name.partition("/")[0]
+        models.append(
+            ModelState(name=name, provider=provider, health=state, breaker=_breaker(breaker), load=by_model[name])
+        )
+    return SystemStates(connectors, models)
+
+
+async def _load(gateway: "Gateway", kind: str, dimension: Dimension) -> dict[str, list[Totals]]:
+    load: dict[str, list[Totals]] = defaultdict(list)
+    try:
+        by: list[Dimension] = [dimension, "agent"]
+        rows = await totals(gateway.services.store, by, since=time.time() - RECENT_S, grain=MINUTE, kind=kind)
+    except StoreError:  # what is in memory matters most just then
+        return load
+    for row in sorted(rows, key=lambda row: -row.busy_ms):
+        if len(agents := load[row.of[dimension]]) < MAX_LOAD_AGENTS:
+            agents.append(row)
+    return load
+
+
+def _connector(system: "System", problem: str | None, load: list[Totals]) -> ConnectorState:
+    instances = [
+        InstanceState(
+            name=each.name,
+            weight=each.weight,
+            state="drained" if each.drained else "ejected" if each.ejected else "serving" if each.weight else "idle",
+            running=each.running,
+            failed_checks=each.failed_checks,
+            probe_ms=each.probe_ms,
+            probe_problem=each.probe_problem,
+            report=each.report,
+            report_problem=each.report_problem,
+        )
+        for each in system.instances.values()
+    ]
+    problem = problem or next((each.problem for each in system.instances.values() if each.problem), None)
+    return ConnectorState(
+        name=system.connector.name,
+        type=system.connector.settings.type,
+        health=_health(not system.is_available, load, has_problem=bool(problem or system.slots.waiting)),
+        problem=system.breaker.reason if system.breaker.is_open else problem,
+        breaker=_breaker(system.breaker),
+        is_probed=system.connector.has_probe,
+        instances=instances,
+        max_concurrency=system.slots.size,
+        running=dict(system.slots.running),
+        waiting=system.slots.waiting,
+        load=load,
+    )
+
+
+def _health(is_down: bool, load: list[Totals], *, has_problem: bool = False) -> str:
+    is_failing = sum(row.failed for row in load) * 20 > sum(row.calls for row in load)
+    return "down" if is_down else "impaired" if has_problem or is_failing else "up"
+
+
+def _breaker(breaker: Breaker) -> BreakerState:
+    return BreakerState(breaker.state, breaker.reason if breaker.is_open else None, round(breaker.wait_s, 1))
