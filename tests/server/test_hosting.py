@@ -11,10 +11,13 @@ import aiohttp
 import pytest
 import uvicorn
 
+from seamreach import Gateway
 from seamreach.server.listening import listen, url_of
+from seamreach.server.run import serving
 from seamreach.testing import Say, ScriptedProvider, Stall
 from tests.server.models.clients import CLIENTS, HI, Chat
 from tests.support.cli import seamreach
+from tests.support.clock import on_fake_clock
 from tests.support.downstream import until
 from tests.support.gateway import KEY, gateway_process
 
@@ -69,6 +72,24 @@ async def test_sigterm_lets_streams_finish_and_cuts_one_that_outlasts_the_drain(
     assert "Traceback" not in logged
     logs = (await seamreach("logs", "--json", cwd=tmp_path)).out
     assert len(re.findall('"request_id"', logs)) == len(CLIENTS) + 1
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("path", "status"), [("/v1/chat/completions", 503), ("/v1/messages", 529)])
+@on_fake_clock
+async def test_a_model_call_that_the_drain_cuts_before_its_answer_may_be_sent_again(tmp_path, path, status, stream):
+    body = {"model": "fake/m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}], "stream": stream}
+    async with (
+        ScriptedProvider([Stall(before_headers=True)]) as provider,
+        Gateway(config(provider, server={"drain_ms": 1000}), data=tmp_path) as gateway,
+        aiohttp.ClientSession(headers={"x-api-key": KEY}) as http,
+    ):
+        async with serving(gateway) as url:
+            asking = asyncio.ensure_future(http.post(url + path, json=body))
+            await provider.until(lambda: provider.requests)
+        async with await asking as response:
+            assert (response.status, response.headers.get("x-should-retry")) == (status, None)
+            assert "shutting down" in (await response.json())["error"]["message"]
 
 
 async def test_a_mounted_gateway_streams_and_passes_a_disconnect_on(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""When a drain's time ends, a request that holds a write is still told what became of it."""
+"""When a drain's time ends, each request is still told what became of it."""
 
 import asyncio
 import json
@@ -74,3 +74,19 @@ async def test_mcp_gives_a_writes_result_alone_and_in_a_batch(tmp_path):
     assert [json.loads(answer["result"]["content"][0]["text"]) for answer in (alone, in_batch)] == [{"id": 7}] * 2
     assert read["result"]["isError"] and "shutting down" in read["result"]["content"][0]["text"]
     assert len(sent) == 2
+
+
+@on_fake_clock
+async def test_a_read_that_is_cut_may_be_sent_again(tmp_path):
+    body = {"action": READ, "params": {"id": "C-1"}, "request_id": "read-1"}
+    [answer], _ = await answers_across_a_drain(tmp_path, "/v1/invoke", body)
+    assert (outcome(answer), answer["request_id"]) == (("overloaded", True), "read-1")
+
+
+@on_fake_clock
+async def test_mcp_refuses_a_read_that_is_cut_alone_and_in_a_batch(tmp_path):
+    read = tool_call(READ, id="C-1")
+    [alone, [in_batch]], _ = await answers_across_a_drain(tmp_path, "/mcp", read, [read])
+    for answer in (alone, in_batch):
+        error = answer["result"]["structuredContent"]["error"]
+        assert (answer["id"], error["code"], error["retryable"]) == (READ, "overloaded", True)

@@ -3,6 +3,8 @@
 The first two are plain ASGI, as every call to an action pays for what they do.
 """
 
+import asyncio
+
 import msgspec
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -20,7 +22,7 @@ from seamreach.reach.writes.ledger import write_state
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.asgi import error_response, headers_of, json_response, send_json, traceparent_in
 from seamreach.server.auth import caller_and_body, require_agent
-from seamreach.server.cancellation import DisconnectWatcher
+from seamreach.server.cancellation import DisconnectWatcher, cut_off_error
 
 
 def hot(gateway: Gateway) -> dict[str, ASGIApp]:
@@ -81,7 +83,10 @@ class Invoke:
         except ReachError as error:
             await pipeline.refuse(caller, Call(salvage_envelope(body, default_id), via="http", trace=trace), error)
         call.watch_caller = watcher.watch
-        return SuccessAnswer(call.request_id, True, await pipeline.run(caller, call))
+        try:
+            return SuccessAnswer(call.request_id, True, await pipeline.run(caller, call))
+        except asyncio.CancelledError as cancellation:
+            raise cut_off_error(cancellation, call.request_id) from None
 
 
 class InvokeBatch(Invoke):

@@ -1,5 +1,6 @@
 """The ASGI app: every route in one list, with a short cut past the router for the busy ones."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 
 from starlette.applications import Starlette
@@ -13,9 +14,20 @@ from seamreach.core.store import StoreError
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
 from seamreach.server import actions, admin, connectors, console, exports, models, monitoring, openapi
-from seamreach.server.asgi import RESERVATION, error_response
+from seamreach.server.asgi import CALLER, RESERVATION, caller_headers, error_response
+from seamreach.server.cancellation import cut_off_error
 from seamreach.server.capacity import Capacity, MemoryReservation
 from seamreach.server.mcp import endpoint as mcp
+from seamreach.server.models.admission import Refusal
+from seamreach.server.models.answers import refused, send_answer
+from seamreach.server.models.protocols import CHAT, MESSAGES, OWN, RESPONSES
+
+_MODEL_PROTOCOLS = {
+    "/v1/chat/completions": CHAT,
+    "/v1/responses": RESPONSES,
+    "/v1/messages": MESSAGES,
+    "/v1/stream": OWN,
+}
 
 
 def create_app(gateway: Gateway) -> Starlette:
@@ -42,8 +54,21 @@ class _App(Starlette):
         reservation = scope[RESERVATION] = MemoryReservation(self._capacity)
         try:
             await (handler or super().__call__)(scope, receive, send)
+        except asyncio.CancelledError as cancellation:
+            error = cut_off_error(cancellation)
+            try:
+                await _answer_cut_off(error, scope, receive, send)
+            except RuntimeError:  # the answer had begun, so only a broken connection can say that it is not whole
+                raise cancellation from None
         finally:
             reservation.release()
+
+
+async def _answer_cut_off(error: ReachError, scope: Scope, receive: Receive, send: Send) -> None:
+    if protocol := _MODEL_PROTOCOLS.get(scope["path"]):
+        await send_answer(send, refused(protocol.encoder, Refusal.of(error)), caller_headers(scope.get(CALLER)))
+    else:
+        await error_response(error)(scope, receive, send)
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:

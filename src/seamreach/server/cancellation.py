@@ -7,11 +7,26 @@ from weakref import WeakSet
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
+from seamreach.reach.errors import ReachError
+
 # Watching takes a task, which most calls are too quick to need.
 UNWATCHED_S = 0.05
 
 writing_requests: WeakSet[asyncio.Task[None]] = WeakSet()
 """The tasks of requests that may hold a write. Cancelling one would keep the write's outcome from its caller."""
+cut_requests: WeakSet[asyncio.Task[None]] = WeakSet()
+"""The tasks of requests that the end of a drain has cancelled, and that have yet to tell their callers."""
+
+
+def cut_off_error(cancellation: asyncio.CancelledError, request_id: str | None = None) -> ReachError:
+    """The answer for a request that the end of a drain has cancelled. Any other cancellation is raised again."""
+    task = asyncio.current_task()
+    if task is None or task not in cut_requests:
+        raise cancellation
+    cut_requests.remove(task)
+    task.uncancel()
+    message = "The gateway is shutting down, and stopped this call. Send it again."
+    return ReachError("overloaded", message, retryable=True, request_id=request_id)
 
 
 class DisconnectWatcher:

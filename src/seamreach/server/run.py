@@ -14,7 +14,7 @@ import uvicorn
 from seamreach.reach.writes.ledger import Ledger
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.app import create_app
-from seamreach.server.cancellation import writing_requests
+from seamreach.server.cancellation import cut_requests, writing_requests
 from seamreach.server.connection import Connection
 from seamreach.server.listening import BACKLOG, close_taking_queued, listen, url_of
 
@@ -51,23 +51,23 @@ class _Server(uvicorn.Server):
         try:
             await asyncio.wait_for(asyncio.gather(*steps), notice_s + LAST_ARRIVALS_S + self._drain_s)
         except TimeoutError:
-            await self._cut_requests()
+            await self._end_requests()
 
-    async def _cut_requests(self) -> None:
+    async def _end_requests(self) -> None:
         """Ends what has outlasted the drain. A request with a write is answered once that write has ended."""
         requests = self.server_state.tasks
         _logger.error("Cancel %d running task(s), as the drain's time has ended", len(requests))
-        writing = requests.intersection(writing_requests)
-        for request in requests - writing:
+        for request in requests.difference(writing_requests):
+            cut_requests.add(request)
             request.cancel()
-        if writing:
+        if requests.intersection(writing_requests):
             await self._ledger.cut_off()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(LAST_ANSWERS_S):
-                    while self.server_state.connections:  # noqa: ASYNC110  (uvicorn has no event for this)
-                        await asyncio.sleep(0.01)
-            for request in writing:
-                request.cancel()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LAST_ANSWERS_S):
+                while self.server_state.connections:  # noqa: ASYNC110  (uvicorn has no event for this)
+                    await asyncio.sleep(0.01)
+        for request in requests:
+            request.cancel()
 
     async def _stop_listening(self, listener: socket.socket, after_s: float) -> None:
         with listener.dup() as kept_open:

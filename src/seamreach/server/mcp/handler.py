@@ -18,7 +18,7 @@ from seamreach.reach.envelope import MAX_BYTES, Envelope
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Snapshot
 from seamreach.server.asgi import traceparent_in
-from seamreach.server.cancellation import DisconnectWatcher
+from seamreach.server.cancellation import DisconnectWatcher, cut_off_error
 from seamreach.server.mcp import messages, tools
 from seamreach.server.mcp.messages import HANDSHAKE_VERSIONS, INVALID_REQUEST, MODERN, Params, RpcError, RpcMessage
 
@@ -105,6 +105,8 @@ class RpcHandler:
         if not 0 < len(members) <= MAX_STEPS or any(member.startswith(b"[") for member in members):
             return 400, await self._refuse(body, RpcError(INVALID_REQUEST, f"A batch holds 1 to {MAX_STEPS} requests."))
         self._batch = []
+        if self._watcher:
+            self._watcher.watch()
         answers = [answer for _, answer in await asyncio.gather(*map(self.answer, members)) if answer]
         await self._snapshot.pipeline.deliver(self._batch)
         return (200, b"[%s]" % b",".join(answers)) if answers else _ACCEPTED
@@ -155,6 +157,8 @@ class RpcHandler:
             return tools.result(await snapshot.pipeline.run(self._caller, call), call.request_id)
         except ReachError as error:
             return tools.refusal(error, name)
+        except asyncio.CancelledError as cancellation:
+            return tools.refusal(cut_off_error(cancellation, call.request_id), name)
 
     def _check_modern(self, message: RpcMessage, params: Params) -> None:
         meta = params.meta
