@@ -8,7 +8,7 @@ from seamreach.reach.errors import ReachError
 from seamreach.reach.exports import FORMATS, ExportFile, FormatName
 from seamreach.reach.identities import Identity
 from seamreach.reach.policy.rules import Rules
-from seamreach.reach.policy.sensitive import MASKED, SensitiveFields, may_hold_fields
+from seamreach.reach.policy.sensitive import MASKED, UNSEARCHABLE, SensitiveFields, may_hold_fields
 from seamreach.reach.resources import Resources
 from seamreach.reach.settings import HEADER_NAME, ActionSettings, ConnectorSettings, Count
 from seamreach.reach.snapshots import ActionSnapshot, CallSnapshot, read_snapshots
@@ -19,6 +19,7 @@ __all__ = [
     "MASKED",
     "NOT_JSON",
     "OVERSIZED",
+    "UNSEARCHABLE",
     "ActionSettings",
     "ActionSnapshot",
     "BaseConnector",

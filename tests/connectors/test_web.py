@@ -207,10 +207,9 @@ async def test_a_cut_document_is_an_error_though_its_length_is_right(connect, si
     for action, content_type, body in [
         (FEED, "text/xml", "<rss><channel><item><title>One</title></item>"),
         (PAGE, "application/json", '{"items": [1, 2'),
-        (PAGE, "text/html", "<html><body><article><p>One</p>"),
-        (PAGE, "text/html", "<html><body><p>One</p><p>Two</p><p>Thr"),
-        (PAGE, "text/html", '<html><body><p>One <a href="/t'),
-        (PAGE, "text/html", "<html><body><p>One<script>if (a >"),
+        (FEED, "text/xml", "<font><table></table></font><rss><channel><item><title>One</title></item>"),
+        (FEED, "text/xml", "<meta charset=utf-8><rss><channel><item><title>One</title></item>"),
+        (PAGE, "text/xml", "<订单><a>1</a>"),
     ]:
         site.script(document(body.encode(), content_type))
         assert "breaks off" in (await refusal(reach.invoke(action, {"url": site.url}))).message, body
@@ -222,12 +221,22 @@ async def test_a_sloppy_document_that_is_whole_is_read(reach, site):
         "<html><body><div><font><p>One</p><p>The end</p>",
         "<html><body><article><p>1 < 2. The end</body><!-- cached",
         "<html><body>" + "<font>" * 400 + "The end</body></html>",
+        "<!doctype html><title>News</title><p>One</p><p>The end",
+        "<html><html><body><body><header><p>The end</p></body></html>",
+        "<html><body><p>The end</p><textarea><script src=x></textarea></body></html>",
         "The end",
     ]:
         site.script(document(body.encode()))
         assert "The end" in (await reach.invoke(PAGE, {"url": site.url}))["text"], body[:80]
+    site.script(document('<订单 if="a>b"/>'.encode(), "text/xml"))
+    assert (await reach.invoke(PAGE, {"url": site.url}))["text"] == '<订单 if="a>b"/>'
     channel = "<rss><channel><item><title>Q&A&nbsp;</title><description>a<br>b</description></item></channel>"
-    for body in [channel, f"{channel}</rss><script>x", f"<br /><b>Warning</b>: slow{channel}</rss>"]:
+    for body in [
+        channel,
+        f"{channel}</rss><script>x",
+        f"<br /><b>Warning</b>: slow{channel}</rss>",
+        f"<meta>{channel}",
+    ]:
         site.script(document(body.encode(), "text/xml"))
         assert len((await reach.invoke(FEED, {"url": site.url}))["items"]) == 1, body
     site.script(document(b"<html><body>" + b"<div>" * 5000 + b"The end</body></html>"))

@@ -1,6 +1,7 @@
 import json
 from contextlib import asynccontextmanager
 from datetime import datetime
+from itertools import product
 
 import msgspec
 import pytest
@@ -115,6 +116,7 @@ UNREADABLE = [
     '{"phone": "555-0100-77"}\n{"phone": "555-0100-77"}',
     '{"a": {"phone": "555-0100-77"}, "a": null}',
     '[{"columns": ["phone"], "rows": [["555-0100-77"], ',
+    "Found: {id: 1, phone: '555-0100-77'}",
     "Found: {'phone': '555-0100-77'}",
     'data: {"row": "{\\"phone\\": \\"555-0100-77\\"}"}',
 ]
@@ -133,18 +135,41 @@ async def test_json_that_cannot_be_searched_is_not_passed_on(tmp_path, rule):
             assert nested["data"]["id"] == 1 if nested["ok"] else rule == "refuse"
 
 
-@pytest.mark.parametrize("content_type", ["text/csv", "application/json"])
-async def test_an_answer_with_fields_in_another_format_is_withheld(tmp_path, content_type):
-    async with governed(tmp_path, sensitive={"mask": "phone"}) as (crm, served):
-        crm.script(Answer(f"id,phone\n1,{PHONE}".encode(), headers={"Content-Type": content_type}))
-        crm.script(Answer(b"id,name\n1,Ann", headers={"Content-Type": "text/csv"}))
-        assert (await refusal(served.reach.invoke(READ, {"id": "1"}))).code == "upstream_failed"
-        assert await served.reach.invoke(READ, {"id": "1"}) == "id,name\n1,Ann"
+@pytest.mark.parametrize(
+    ("content_type", "field", "mention"),
+    [
+        ("text/csv", 'People\nid;"Phone"\n1;5', "id,note\n1,phone"),
+        ("application/xml", "<a><c:phone>5</c:phone></a>", "<title>New phones</title>"),
+        ("application/xml", '<a phone="5"/>', '<a title="phone"/>'),
+        ("application/xml", '<field name="phone">5</field>', '<field name="note">phone</field>'),
+        ("application/yaml", "- phone: 5", "note: call by phone"),
+        ("application/x-www-form-urlencoded", "a=1&b%5Bphone%5D=5", "by=phone"),
+    ],
+)
+async def test_another_format_is_withheld_only_where_it_has_the_field(tmp_path, content_type, field, mention):
+    async with governed(tmp_path, sensitive={"mask": "phone*"}) as (crm, served):
+        for text, label in ((field, content_type), (mention, "application/json"), (mention, content_type)):
+            crm.script(Answer(text.encode(), headers={"Content-Type": label}))
+        for _ in range(2):
+            assert "sensitive fields" in (await refusal(served.reach.invoke(READ, {"id": "1"}))).message
+        assert await served.reach.invoke(READ, {"id": "1"}) == mention
+
+
+async def test_a_wrong_or_missing_charset_hides_no_sensitive_name(tmp_path):
+    async with governed(tmp_path, sensitive={"mask": "电话"}) as (crm, served):
+        for charset, label, status in product(
+            ("utf-8", "gbk"),
+            ("text/plain", "text/plain; charset=latin1", "application/json", "application/json; charset=gbk"),
+            (200, 400),
+        ):
+            crm.script(Answer(f'{{"电话":"{PHONE}"}}'.encode(charset), status, headers={"Content-Type": label}))
+            answer = str(await served.invoke(READ, {"id": "1"}))
+            assert PHONE not in answer and ("[masked]" if status == 200 else "withheld") in answer
 
 
 async def test_masking_changes_nothing_else_and_its_mark_cannot_be_written_back(tmp_path):
     async with governed(tmp_path, sensitive={"mask": "phone"}) as (crm, served):
-        texts = ["[urgent] phone me", "{name}, by phone", '{ "v": 1.10, "by": "phone" }']
+        texts = ["[urgent] phone me", "Hi {name}, phone: see our site", '{ "v": 1.10, "by": "phone" }']
         body = f'{{"a": {{"phone": "{PHONE}"}}, "a": 99999999999999.99, "t": {json.dumps([*texts, UNREADABLE[0]])}}}'
         crm.script(Answer(body.encode(), headers={"Content-Type": "application/json"}))
         result = await served.reach.invoke(READ, {"id": "1"})
@@ -213,6 +238,10 @@ def repositories(url, policy, **other):
         ),
         ({"params": {"properties": {"Private": {}}}}, {}, "Private"),
         ({"body": {"private": "{hidden}"}}, {"hidden": False}, "hidden"),
+        ({"body": {"repo": {"private": "{flag}"}}}, {"flag": False}, "flag"),
+        ({"path": "/?private={flag}"}, {"flag": False}, "flag"),
+        ({"path": "/?repo[private]={flag}"}, {"flag": False}, "flag"),
+        ({"params": {"type": "object"}}, {"repo": {"private": False}}, "repo.private"),
         ({"body": "{body}"}, {"body": [{"repo": {"private": False}}]}, "body.repo.private"),
     ],
 )
@@ -225,6 +254,14 @@ async def test_a_rule_that_misses_its_field_refuses_that_action_only(tmp_path, p
         assert (error.code, git.requests) == ("policy_violation", []) and f'"{path}"' in error.message
         await reach.invoke("git.edit", {"private": True} if "values" in policy else {})
         assert git.requests[0].json == {"private": True}
+
+
+async def test_check_names_a_path_behind_each_use_of_a_reference(tmp_path):
+    repo = {"$ref": "#/$defs/R"}
+    params = {"properties": {"from": repo, "to": repo}, "$defs": {"R": {"properties": {"private": {}}}}}
+    config = repositories("http://127.0.0.1:9", {"values": {"private": [True], "from.private": [True]}}, params=params)
+    (tmp_path / "seamreach.yaml").write_text(json.dumps(config))
+    assert '"to.private"' in (await seamreach("check", cwd=tmp_path)).err
 
 
 async def test_check_names_the_missed_path_and_a_rule_on_it_opens_the_action(tmp_path):

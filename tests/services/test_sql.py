@@ -129,6 +129,20 @@ class TestPostgres(ServerScenarios):
     async def database(self, postgres_server):  # noqa: F811
         return await postgres_server.sibling()
 
+    @pytest.mark.parametrize(
+        "condition",
+        [
+            "note not in (:x::text)",
+            "note <> :x::varchar(99)::text",
+            ":x::character varying <> note",
+            ':x collate "C" <> note',
+        ],
+    )
+    async def test_a_cast_does_not_make_a_list_one_value(self, connect, database, condition):
+        purge = {"query": f"delete from orders where {condition}", "params": {"additionalProperties": True}}
+        error = await refusal(connect(actions={"purge": purge}).invoke("purge", {"x": ["价格"]}))
+        assert (error.code, await database.run("select count(*) from orders")) == ("invalid_params", [(3,)])
+
     async def test_json_values_are_bound_as_the_types_that_the_server_needs(self, connect):
         sql = "select date '2027-01-02' > :day, 1.10 + :amount, 2 = any(:ids), :tags::jsonb ->> 0, (array[7])[1:1]"
         reach = connect(actions={"q": {"query": sql, "effect": "read", "params": {"additionalProperties": True}}})

@@ -94,9 +94,9 @@ LISTS = [
     ("id in :x", {"x": [1, 2]}, [1, 2]),
     ("id in :x", {"x": 1}, [1]),
     ("id not in :x", {"x": []}, [1, 2, 3]),
-    ("id in (:x, 2, :y)", {"x": [1], "y": [3, 4]}, [1, 2, 3]),
-    ("id in (:x, :x, abs(:z), :y)", {"x": [], "y": [], "z": -2.0}, [2]),
-    ("id not in (:x, :y)", {"x": [], "y": []}, [1, 2, 3]),
+    ("id in (:x, 2, :y)", {"x": 1, "y": [3, 4]}, [1, 2, 3]),
+    ("id in (:x, abs(:z))", {"x": [], "z": -2.0}, [2]),
+    ("id not in (2, :y)", {"y": []}, [1, 3]),
     ("coalesce(person, id) in (:x)", {"x": [2]}, [3]),
     ("person in (select id from people where name in (:x))", {"x": ["acme"]}, [1, 2]),
     ("(id, note) in (:x)", {"x": [[1, "=1+1"], [2, "other"], [3, "价格"]]}, [1, 3]),
@@ -121,6 +121,8 @@ MISPLACED = [
     *((condition, ["价格", 1]) for condition in (
         "note <> :x", ":x != note", "note >= :x", "note not like :x", "note not between 'a' and :x", ":x not in (note)",
         "note not in ((:x))", "note not in (lower(:x))", "note not in (select :x)", "note <> coalesce(:x, note)",
+        "not note = :x", "not (id > 0 and note = :x)", "(note = :x) is false", "note not in (:x, :x)",
+        "id not in (select id from people where name = :x)",
     )),
 ]  # fmt: skip
 ANYTHING = {"additionalProperties": True}

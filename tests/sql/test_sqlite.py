@@ -37,6 +37,14 @@ class TestSqlite(Scenarios):
     def database(self, tmp_path):
         return File(tmp_path / "warehouse.db")
 
+    async def test_a_list_is_matched_with_a_json_column(self, connect, database):
+        await database.run(
+            "create table docs (id int, tags json)", """insert into docs values (1, '["a"]'), (2, '[]')"""
+        )
+        query = "select id from docs where tags = :x and tags is not null and id not in (7)"
+        reach = connect(actions={"q": {"query": query, "effect": "read", "params": {"additionalProperties": True}}})
+        assert (await reach.invoke("q", {"x": ["a"]}))["rows"] == [[1]]
+
     async def test_a_free_query_needs_no_parser_until_there_is_a_rule(self, connect, monkeypatch):
         monkeypatch.setitem(sys.modules, "sqlglot", None)
         assert len((await connect().invoke("query", {"sql": "pragma table_info(people)"}))["rows"]) == 4

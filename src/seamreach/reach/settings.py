@@ -162,6 +162,6 @@ class ActionSettings(Section, frozen=True, kw_only=True):
     cache_ms: Positive | None = None
     """How long a read's result may be given again to callers with the same identity."""
 
-    def renamed_params(self) -> dict[str, str]:
-        """The system's name for each parameter that it knows by another."""
-        return {}
+    def renamed_params(self) -> list[tuple[str, str]]:
+        """Each parameter that the system gets under another name, with that name or its dotted path in the body."""
+        return []

@@ -156,6 +156,20 @@ async def test_text_is_parsed_only_where_the_action_needs_or_asks_for_it(action,
     assert await (await action(select="k"))() == {"k": "学习"}
 
 
+@pytest.mark.parametrize(
+    ("text", "label", "charset"),
+    [
+        ("日本語①", "Windows-31J", "cp932"),
+        ("朱镕基", "gb2312", "gbk"),
+        ("é", "utf-32", "utf-32"),
+        ("é", "hex", "utf-8"),
+    ],
+)
+async def test_a_charset_means_what_it_does_on_the_web(action, system, text, label, charset):
+    system.default = labelled(text.encode(charset), f"text/plain; charset={label}")
+    assert await (await action())() == text
+
+
 @pytest.mark.parametrize(("label", "charset"), [("iso-8859-1", "latin-1"), ("iso-8859-1", "utf-8"), ("utf-16",) * 2])
 async def test_json_is_read_in_its_charset(action, system, label, charset):
     system.default = labelled('{"name": "José"}'.encode(charset), f"application/json; charset={label}")
@@ -199,9 +213,15 @@ async def test_an_answer_that_cannot_be_judged_is_not_quoted_past_select(action,
         ("application/json", b'{"a": "{"}', {"a": "{"}),
         ("application/json", b'{"a": NaN}', '{"a": NaN}'),
         ("text/plain", b"[notes: {", "[notes: {"),
+        ("text/plain", b"[2027-01-04 10:00] \x1b[32mok\n", "[2027-01-04 10:00] \x1b[32mok\n"),
+        ("text/html", b"<html><body><article><p>half of", None),
+        ("text/html", b"OK", "OK"),
+        ("text/html", b'<html><script src="a"/></html>', '<html><script src="a"/></html>'),
+        ("application/rss+xml", b"<rss><channel><item></item>", None),
+        ("application/xml", b"<a><b/></a>", "<a><b/></a>"),
     ],
 )
-async def test_json_that_a_clean_close_cuts_is_no_result(action, content_type, body, whole):
+async def test_a_document_that_a_clean_close_cuts_is_no_result(action, content_type, body, whole):
     async def answer(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
         writer.write(f"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Type: {content_type}\r\n\r\n".encode() + body)
@@ -236,7 +256,14 @@ async def test_a_cursor_goes_into_a_nested_field_of_the_body(action, system):
         ({"by": "page", "more": "more"}, {"pageInfo": {"hasNextPage": True}}, "pageInfo.hasNextPage"),
         ({"by": "offset", "more": "more"}, {"isLast": False}, "isLast"),
         ({"by": "link"}, {"@odata.nextLink": "/things?$skip=1"}, "@odata.nextLink"),
-        ({"by": "none"}, {"next_cursor": "a"}, "next_cursor"),
+        *(
+            ({"by": "cursor", "next": "nxt"}, {name: "a", "done": True}, name)
+            for name in ("offset", "nextCursorMark", "next_max_id", "next_starting_after", "hydra:next", "bookmark")
+        ),
+        ({"by": "link"}, {"links": [{"rel": "self"}, {"rel": "next", "href": "/things?page=2"}]}, "links"),
+        ({"by": "link"}, {"a": {"hasNextPage": False}, "b": {"c": {"hasNextPage": True}}}, "b.c.hasNextPage"),
+        ({"by": "link"}, {"links": [{"rel": "prev"}], "offset": 20, "next_run_at": "noon"}, None),
+        ({"by": "none"}, {"after": "a", "done": False}, None),
         ({"by": "cursor", "next": "nextPageToken"}, {"nextSyncToken": "a", "previous_cursor": "b"}, None),
         ({"by": "cursor", "next": "next"}, {"endCursor": "a", "hasNextPage": False}, None),
         ({"by": "cursor", "next": "data.-1.next", "more": "more"}, {"next_cursor": ""}, None),
@@ -261,6 +288,14 @@ async def test_a_system_that_ignores_the_paging_parameter_is_reported(action, sy
     system.default = Answer({"data": ROWS[:2], "next": "a"}, headers={"Link": '</things?page=2>; rel="next"'})
     call = await action(paginate=paginate | {"items": "data"})
     assert "paginate.param" in (await refusal(call(cursor=(await call())["next_cursor"]))).message
+
+
+async def test_equal_pages_go_on_while_the_cursor_advances(action, system):
+    system.script(*(Answer({"data": [0, 0], "next": cursor}) for cursor in (2, 4, None)))
+    call, page = await action(paginate={"by": "cursor", "items": "data", "next": "next"}), {"next_cursor": None}
+    for _ in range(3):
+        page = await call(cursor=page["next_cursor"])
+    assert page == {"items": [0, 0], "next_cursor": None}
 
 
 @pytest.mark.parametrize(

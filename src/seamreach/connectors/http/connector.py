@@ -117,7 +117,7 @@ class HttpConnector(BaseConnector):
                     if await identity.renew(sent):
                         continue
                 if status not in _REDIRECTS or "Location" not in response.headers:
-                    raise await self._error(response, context)
+                    raise await self._error(action, response, context)
             finally:
                 response.close()
             location = response.headers["Location"]
@@ -147,13 +147,14 @@ class HttpConnector(BaseConnector):
             f"{self.name} redirected to {target.origin()}, which is not its own origin. An operator can {fix}.",
         )
 
-    async def _error(self, response: Response, context: Context) -> ReachError:
+    async def _error(self, action: str, response: Response, context: Context) -> ReachError:
         if response.status in CREDENTIAL_REFUSED:
             context.may_have_run = False
         content = b""
         with suppress(NetworkError):  # the status has already said what happened
             content, _ = await read_at_most(response, MAX_ERROR_BYTES)
-        return as_error(self.name, response, content, self.resources.secrets.redactor.redact)
+        redact = self.resources.secrets.redactor.redact
+        return as_error(self.name, response, content, redact, context.rules(action).sensitive)
 
 
 def _origin(url: URL) -> tuple[str, str | None, int | None]:

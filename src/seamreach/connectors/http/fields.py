@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from typing import Any
+from urllib.parse import unquote_plus
 
 import msgspec
 from msgspec import Raw
@@ -11,6 +12,14 @@ Selection = dict[str, "Selection"]
 _open = msgspec.json.Decoder(dict[str, Raw] | list[Raw] | str | int | float | bool | None).decode
 holds_object = re.compile(r"""\A[\s\ufeff\[]*\{|\{\s*\\*["']""").search
 """Whether text seems to hold a JSON object, be it valid or not."""
+# An element, an attribute, or the name in a pair such as <field name="phone"> or <key>phone</key>.
+_XML_NAMES = re.compile(
+    r"""<(?:name|key|th)>([^<]*+)|<(?:[\w.-]++:)?([\w.-]++)"""
+    r"""|[\s:](?:name|key)\s*+=\s*+["']([^"'<]*+)|[\s:]([\w.-]++)\s*+=\s*+["']""",
+    re.IGNORECASE,
+)
+_YAML_KEYS = re.compile(r"""^[ \t?-]*+["']?([^:"'\n]++)["']? *:""", re.MULTILINE)
+_CSV_HEADER = re.compile(r"(?:#.*\n|[^,;|\t\n]*+\n){0,20}.*")  # with any title or comments above it
 
 
 class SelectionError(Exception):
@@ -36,6 +45,19 @@ def find(data: Raw | None, path: str) -> Raw | None:
         else:
             data = level.get(key) if isinstance(level, dict) else None
     return data
+
+
+def field_names(text: str, content_type: str) -> set[str] | None:
+    """The names of the fields in XML, CSV, YAML or a form. None for any other type of text."""
+    if "xml" in content_type:
+        return {"".join(groups) for groups in _XML_NAMES.findall(text)}
+    if "yaml" in content_type:
+        return set(_YAML_KEYS.findall(text))
+    if "csv" in content_type or "tab-separated" in content_type:
+        return set(re.split(r"""[,;|\t\r\n"'#\ufeff]""", next(_CSV_HEADER.finditer(text))[0]))
+    if "urlencoded" in content_type:
+        return {name for pair in text.split("&") for name in re.split(r"[][]", unquote_plus(pair.partition("=")[0]))}
+    return None
 
 
 def selection_of(paths: Iterable[str]) -> Selection:

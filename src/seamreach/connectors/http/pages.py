@@ -26,11 +26,12 @@ LINK_PARAMS = ("page", "cursor", "after", "offset", "page_token", "pageToken", "
 
 # What systems call their paging fields, in lower case and without punctuation.
 _MORE = re.compile(r"(has|is)?(more|next)(page|item|result|record|data|element)?s?(available)?|istruncated")
-_LAST = re.compile(r"(is)?last(page)?|done|isend")
+_LAST = re.compile(r"(is)?last(page)?|isend")
 _CURSOR = re.compile(
-    r"(odata)?next(page|records|results?)?(cursor|token|link|ur[il]|href|marker|offset|key|id|start|num(ber)?|batch)?"
+    r"(odata|hydra)?next((?!sync).*(cursor|token|link|ur[il]|href|mark|marker|offset|key|id|start|after|page)"
+    r"|(page)?num(ber)?|batch|records|results?)?"
     r"|(end|after|forward)?cursor|(starting)?after|(next)?continu(e|ation)(token)?|(page|pagination)token|marker"
-    r"|scrollid|lastevaluatedkey"
+    r"|bookmark|scrollid|lastevaluatedkey"
 )
 
 
@@ -108,12 +109,14 @@ class Pager:
         step = self._steps.get(self._key(params, at)) if params.get(self.argument) else None
         step = step or _Step(object(), 0, None)
         items_hash = hash(tuple(map(bytes, items)))
-        if items and items_hash == step.items_hash:
-            raise ValueError("it gave the previous page again. An operator must check paginate.param and paginate.more")
         more = find(data, settings.more) if settings.more else None
         if more is not None and not opened(more):
             return Following()
         position, doubt = self._next(params, at, response, data, len(items)), None
+        # Equal pages are no fault where the system itself gave a new cursor.
+        has_stood_still = position and (position.at == at or settings.by in ("page", "offset"))
+        if items and items_hash == step.items_hash and has_stood_still:
+            raise ValueError("it gave the previous page again. An operator must check paginate.param and paginate.more")
         if position and position.at == at:  # some systems repeat the last cursor, with an empty page
             repeated = "its cursor is the one that was sent. An operator must check paginate.param"
             return Following(None, repeated if items or more is not None else None)
@@ -160,7 +163,7 @@ class Pager:
         """The key of `paginate` that names something which this answer lacks."""
         settings = self.settings
         if settings.by == "none":
-            return "by"
+            return None
         if settings.by in ("cursor", "link") and not (position or (settings.next and find(data, settings.next))):
             return "next"
         return "more" if settings.more and find(data, settings.more) is None else None
@@ -175,16 +178,31 @@ class Pager:
 
 def _hint(response: Response, data: Raw, sent: Collection[object]) -> str | None:
     """Names a part of the answer that looks like a true `more`, or else like a forward cursor."""
-    cursor = "the Link header" if response.link("next") else None
+    cursors, ended = [], []
     for path, name, value in _fields_beside_lists(data):
-        if isinstance(value, bool) and (_MORE.fullmatch(name) or _LAST.fullmatch(name)):
-            # A flag settles the matter, as many systems give a cursor with the last page too.
-            return f'"{path[:80]}"' if value == bool(_MORE.fullmatch(name)) else None
-        if isinstance(value, dict):  # such as `next: {href: …}`, while a `cursor` map may hold only a way back
-            value = name != "cursor" and any(map(opened, value.values())) and path
-        if value and value not in ("0", -1, *sent) and (_CURSOR.fullmatch(name) or _MORE.fullmatch(name)):
-            cursor = cursor or f'"{path[:80]}"'
-    return cursor
+        if not isinstance(value, bool):
+            cursors += [path] if _leads_on(name, value, sent) else []
+        elif _MORE.fullmatch(name) or _LAST.fullmatch(name) or (name == "done" and not value):
+            if value == bool(_MORE.fullmatch(name)):
+                return f'"{path[:80]}"'
+            ended.append(path[: path.rfind(".") + 1])
+    if response.link("next") and not ended:
+        return "the Link header"
+    # Many systems give a cursor with the last page too, so a flag overrules the cursors of its own object.
+    return next((f'"{path[:80]}"' for path in cursors if not path.startswith(tuple(ended))), None)
+
+
+def _leads_on(name: str, value: Any, sent: Collection[object]) -> bool:
+    """Whether a field looks like a forward cursor."""
+    if name in ("link", "links") and isinstance(value, list):
+        return any(opened(find(link, key)) == "next" for link in value for key in ("rel", "relation"))
+    if isinstance(value, dict):  # such as `next: {href: …}`, while a `cursor` map may hold only a way back
+        value = name != "cursor" and any(map(opened, value.values())) and name
+    if not value or value in ("0", -1, *sent):
+        return False
+    if name == "offset":  # a number says where this page starts
+        return isinstance(value, str) and not value.isdecimal()
+    return bool(_CURSOR.fullmatch(name) or _MORE.fullmatch(name))
 
 
 def _fields_beside_lists(data: Raw) -> Iterator[tuple[str, str, Any]]:

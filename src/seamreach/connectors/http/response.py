@@ -4,7 +4,6 @@ The status decides which. JSON is checked but kept as text, so no number changes
 its fields, page it or cut it to size.
 """
 
-import re
 from codecs import BOM_UTF8
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,9 +12,18 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from seamreach.connector_api import NOT_JSON, OVERSIZED, ReachError, SensitiveFields, redact_json
+from seamreach.connector_api import NOT_JSON, OVERSIZED, UNSEARCHABLE, ReachError, SensitiveFields, redact_json
 from seamreach.connectors.details import Redact, as_detail
-from seamreach.connectors.http.fields import SelectionError, find, holds_object, opened, selected, selection_of
+from seamreach.connectors.documents import codec_of, is_cut, json_is_cut
+from seamreach.connectors.http.fields import (
+    SelectionError,
+    field_names,
+    find,
+    holds_object,
+    opened,
+    selected,
+    selection_of,
+)
 from seamreach.connectors.http.pages import Following, Pager, Position
 from seamreach.connectors.http.request import RequestPlan
 from seamreach.connectors.http.settings import HttpSettings, SuccessSettings
@@ -26,10 +34,7 @@ CREDENTIAL_REFUSED = (401, 407)
 
 _NO_PAGES = "These are the first items. For the rest, filter or page by parameter, or have an operator set `paginate`."
 # Many servers put Latin-1 or ASCII on every answer, though their JSON is UTF-8.
-_DEFAULT_CHARSETS = ("utf-8", "iso-8859-1", "us-ascii")
-_HAS_FIELDS = re.compile("xml|csv|tab-separated|yaml|urlencoded")
-_JSON_START = re.compile(r'\s*(?:\{\s*(?:"|\Z)|\[\s*(?:[-\d"{\[]|\Z))')
-_STRINGS = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?')
+_DEFAULT_CHARSETS = ("utf-8", "cp1252")
 _check_json = msgspec.json.Decoder(Raw).decode
 _encode = msgspec.json.Encoder().encode
 
@@ -64,20 +69,30 @@ class ResultReader:
             return _page([], Following()) if self._pager else None
         if not may_parse and "Content-Type" not in response.headers:
             may_parse = body.startswith((b"{", b"["))
-        if may_parse and (data := _as_json(response, body, objects_only=not is_json)) is not None:
+        charset = _charset(response, body, sensitive)
+        if may_parse and (data := _as_json(body, charset, objects_only=not is_json)) is not None:
             if len(data) <= self._max_bytes and not self._needs_fields:
                 return data
             try:
                 return self._shape(data, response, params)
             except (SelectionError, RecursionError):
                 return self._withheld()
-        text = _as_text(response, body)
-        if (may_parse or response.ended_by_close) and _is_unfinished_json(text, is_json):
+        return self._read_text(response, body, _as_text(body, charset), sensitive)
+
+    def _read_text(self, response: Response, body: bytes, text: str, sensitive: SensitiveFields) -> Any:
+        """The result of an answer that is not valid JSON, or that is not read as JSON."""
+        is_json = self._only_json or "json" in response.content_type
+        wants_json = self._needs_fields or "Content-Type" not in response.headers
+        label, is_framed = "json" if is_json else response.content_type, not response.ended_by_close
+        if is_cut(text, label, is_framed=is_framed) or (wants_json and json_is_cut(text, is_labelled=False)):
             return self._cut_short()
         if self._success or self._pager:
             raise self._failed("it is not JSON")
-        if self._only_json or self._evades_a_filter(text, response.content_type, sensitive):
+        names = field_names(text, response.content_type) if self._selection or sensitive else None
+        if self._only_json or (self._selection and (is_json or names is not None or holds_object(text))):
             return self._withheld()
+        if sensitive and (is_json or any(map(sensitive.rule_for, names or ()))):
+            return UNSEARCHABLE
         if "\x00" in text or ("\ufffd" in text and not response.content_type.startswith("text/")):
             return {"binary": True, "content_type": response.content_type, "bytes": len(body)}
         if "\\" in text:  # JSON that stays text can spell a secret with escapes, which only parsing shows
@@ -85,17 +100,9 @@ class ResultReader:
                 return redact_json(text, self._redact)
         return text
 
-    def _evades_a_filter(self, text: str, content_type: str, sensitive: SensitiveFields) -> bool:
-        """Whether an answer that is not valid JSON has fields which `select` or `sensitive` should have removed."""
-        if "json" in content_type:
-            return bool(self._selection or sensitive)
-        if _HAS_FIELDS.search(content_type):
-            return bool(self._selection or (sensitive and sensitive.named_in(text)))
-        return bool(self._selection and holds_object(text))
-
     def _cut_short(self) -> dict[str, Any]:
         if self._is_read or self._success:
-            raise ReachError("upstream_failed", f"{self._system} answered, but its JSON was cut short.", retryable=True)
+            raise ReachError("upstream_failed", f"{self._system} gave an answer that was cut short.", retryable=True)
         return _succeeded_but("was cut short")
 
     def _withheld(self) -> object:
@@ -181,12 +188,12 @@ def _page(items: list[Raw], following: Following) -> dict[str, Any]:
     return page | {"truncated": True, "note": f"The list may go on: {doubt}."} if doubt else page
 
 
-def as_error(system: str, response: Response, body: bytes, redact: Redact) -> ReachError:
+def as_error(system: str, response: Response, body: bytes, redact: Redact, sensitive: SensitiveFields) -> ReachError:
     status = response.status
     if status in CREDENTIAL_REFUSED:
         message = f"{system} refused the gateway's credential (HTTP {status}). An operator must fix its identity."
         return ReachError("upstream_failed", message)
-    text = as_detail(_as_text(response, body), redact)
+    text = as_detail(_as_text(body, _charset(response, body, sensitive)), redact)
     code, verb = ("upstream_rejected", "refused the request") if 400 <= status < 500 else ("upstream_failed", "failed")
     return ReachError(
         code,
@@ -196,30 +203,19 @@ def as_error(system: str, response: Response, body: bytes, redact: Redact) -> Re
     )
 
 
-def _as_json(response: Response, body: bytes, *, objects_only: bool) -> Raw | None:
+def _charset(response: Response, body: bytes, sensitive: SensitiveFields) -> str:
+    return sensitive.legible_charset(body, codec_of(response.charset or "utf-8") or "utf-8")
+
+
+def _as_json(body: bytes, charset: str, *, objects_only: bool) -> Raw | None:
     """The body as JSON in UTF-8, if it is valid. `objects_only` takes a list too, but leaves a plain "42" as text."""
-    charset = (response.charset or "utf-8").lower()
     for encoding in ("utf-8", charset) if charset in _DEFAULT_CHARSETS else (charset, "utf-8"):
-        with suppress(ValueError, LookupError, RecursionError):
+        with suppress(ValueError, RecursionError):
             text = body.decode(encoding)
             encoded = (body if encoding == "utf-8" else text.encode()).removeprefix(BOM_UTF8)
             return None if objects_only and not encoded.lstrip().startswith((b"{", b"[")) else _check_json(encoded)
     return None
 
 
-def _as_text(response: Response, body: bytes) -> str:
-    try:
-        return body.decode(response.charset or "utf-8-sig", errors="replace")
-    except (LookupError, ValueError):
-        return body.decode(errors="replace")
-
-
-def _is_unfinished_json(text: str, is_json: bool) -> bool:
-    """Whether the text opens more than it closes. Counting also works where a NaN or a second line stops a parser."""
-    text = text.removeprefix("\ufeff").strip()
-    if is_json and text.startswith('"'):
-        return text == '"' or not text.endswith('"')
-    if not (text.startswith(("{", "[")) if is_json else _JSON_START.match(text)):
-        return False
-    bare = _STRINGS.sub("", text)
-    return bare.count("{") + bare.count("[") > bare.count("}") + bare.count("]")
+def _as_text(body: bytes, charset: str) -> str:
+    return body.decode("utf-8-sig" if charset == "utf-8" else charset, errors="replace")

@@ -2,11 +2,12 @@
 
 import re
 from typing import Annotated, Any, Literal
+from urllib.parse import parse_qsl
 
 from msgspec import Meta, field
 
 from seamreach.connector_api import ActionSettings, ConnectorSettings, Count, Positive
-from seamreach.connectors.http.templates import PLACEHOLDER
+from seamreach.connectors.http.templates import destinations
 from seamreach.core.config import Section
 from seamreach.core.errors import ConfigError, suggest
 
@@ -81,11 +82,12 @@ class HttpActionSettings(ActionSettings, frozen=True, kw_only=True):
     def has_body(self) -> bool:
         return bool(self.content_type) and self.method.upper() not in ("GET", "HEAD")
 
-    def renamed_params(self) -> dict[str, str]:
-        fields = self.body.items() if isinstance(self.body, dict) else ()
-        names = {whole[1]: key for key, member in fields if (whole := PLACEHOLDER.fullmatch(str(member)))}
-        names |= {name: placement.name for name, placement in self.send.items() if placement.name}
-        return {name: sent_as for name, sent_as in names.items() if sent_as != name}
+    def renamed_params(self) -> list[tuple[str, str]]:
+        query = [{key: value} for key, value in parse_qsl(self.path.partition("?")[2])]
+        sent = [(name, placement.name or name) for name, placement in self.send.items()]
+        sent += destinations([self.body, query])
+        # A form spells the path `repo.private` as `repo[private]`.
+        return [(name, ".".join(re.findall(r"[^][]+", path))) for name, path in sent if path not in ("", name)]
 
     def __post_init__(self) -> None:
         method = self.method.upper()

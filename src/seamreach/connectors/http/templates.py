@@ -23,6 +23,18 @@ def placeholders(template: Any) -> Iterator[tuple[str, bool]]:
             yield from placeholders(member)
 
 
+def destinations(template: Any, path: str = "") -> Iterator[tuple[str, str]]:
+    """Each name in a template, with the dotted path of the field that it fills. Lists add no step to a path."""
+    if isinstance(template, str):
+        yield from ((name, path) for name in PLACEHOLDER.findall(template))
+    elif isinstance(template, list):
+        for member in template:
+            yield from destinations(member, path)
+    elif isinstance(template, dict):
+        for key, member in template.items():
+            yield from destinations(member, f"{path}.{key}" if path else key)
+
+
 def fill(template: Any, params: Mapping[str, Any]) -> Any:
     """A whole `"{name}"` keeps its JSON type, and is left out if that parameter is."""
     if isinstance(template, str):

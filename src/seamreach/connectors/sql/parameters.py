@@ -35,6 +35,12 @@ _BEFORE_A_VALUE = {
     "values", "value", "row", "tuple", "returning",
 }.union(*_OPERATORS.values())  # fmt: skip
 _SUBQUERIES = ("select", "with", "values")
+# What can turn a comparison around. `IS NOT NULL`, `NOT LIKE` and `NOT IN (1, 2)` cannot hold one.
+_NEGATION = re.compile(
+    r" not (?!null |i?like |between |in (?!\( (select|with|\() ))"
+    r"| (case|i?if|except|xor|!) "
+    r"| \) (is (not )?(true|false)|= (0|false)) "
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,8 @@ class Parameter:
     name: str
     role: Role
     may_be_divided: bool
+    is_matched: bool
+    """Whether it is a side of an `=` that nothing negates. JSON text given by mistake then matches no row."""
     column: str | int | None
     """The column that it is stored in or compared with: a name, or a position in an INSERT that names no columns."""
 
@@ -51,7 +59,7 @@ class Parameter:
         """Turns a list or a map into JSON text, and refuses one where that text would be taken for a single value."""
         if not isinstance(value, list | dict):
             return value
-        if self.role in ("listed", *_OPERATORS):
+        if self.role in ("listed", *_OPERATORS) and not self.is_matched:
             raise invalid(
                 f"{self.name} is a {'list' if isinstance(value, list) else 'map'}, but the statement uses it as a "
                 f"single value. Send one value. An operator can write IN (:{self.name}) to match any item of a list, "
@@ -96,6 +104,7 @@ class Outline:
     def __init__(self, tokens: Sequence[str]) -> None:
         self._words = dict(enumerate(token.lower() for token in tokens))
         self._divides = "/" in tokens
+        self._negates = bool(_NEGATION.search(f" {' '.join(self._words.values())} "))
         self._enclosing: dict[int, int] = {}
         self._partner: dict[int, int] = {}
         self._commas: dict[int, list[int]] = {}
@@ -112,7 +121,9 @@ class Outline:
                 opened.append(position)
 
     def parameter(self, name: str, position: int) -> Parameter:
-        return Parameter(name, self._role(position, position), self._divides, self._column(position))
+        role, neighbours = self._role(position, position), {self._word(position - 1), self._word(position + 1)}
+        is_matched = role == "equated" and not self._negates and not neighbours.isdisjoint(("=", "==", "<=>"))
+        return Parameter(name, role, self._divides, is_matched, self._column(position))
 
     def in_list(self, position: int) -> InList | None:
         """The list of which the parameter at `position` is a whole member."""
@@ -136,8 +147,12 @@ class Outline:
         before, after, following = self._word(first - 1), self._word(last + 1), self._word(last + 2)
         if after == "is" and "null" in (following, self._word(last + 3)):
             return "null_tested"
-        if after in ("::", "->", "->>") or (after == "as" and following.startswith("json")):
+        if after in ("->", "->>") or (after in ("as", "::") and following.startswith("json")):
             return "argument"
+        if after in ("::", "collate"):
+            end = self._end_of_type(last + 2)
+            outer: Role = "argument" if self._word(end + 1) in ("[", "array") else self._role(first, end)
+            return "argument" if outer == "null_tested" else outer  # the cast gives it a type of its own
         if before == "in":
             return "listed"
         neighbours = {following if after == "not" else after, "" if self._is_assignment(first - 1) else before}
@@ -155,6 +170,12 @@ class Outline:
         if (function := self._function(bracket)) and not _PASSES_ON.fullmatch(function):
             return _FUNCTIONS.get(function, "argument")
         return self._role(bracket - bool(function), self._partner[bracket])
+
+    def _end_of_type(self, position: int) -> int:
+        """The last token of a name such as `text`, `pg_catalog.text` or `character varying(9)`."""
+        while self._word(position + 1) in (".", "varying", "precision"):
+            position += 2 if self._word(position + 1) == "." else 1
+        return self._partner.get(position + 1, position) if self._word(position + 1) == "(" else position
 
     def _column(self, position: int) -> str | int | None:
         if within := self.in_list(position):

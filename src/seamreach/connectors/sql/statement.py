@@ -58,6 +58,12 @@ class Statement:
         lists = {position: given[position] for position in self._lists if isinstance(given[position], list)}
         if sum(len(items) * self._lists[position].width for position, items in lists.items()) > MAX_LIST_VALUES:
             raise invalid(f"The lists inside IN hold over {MAX_LIST_VALUES:,} values. Split them over several calls")
+        starts = [self._lists[position].start for position in lists if self._lists[position].width == 1]
+        if len(set(starts)) < len(starts):
+            raise invalid(
+                "One IN has several lists, which may mean their items or whole JSON values. An operator can give it "
+                "one list, or pass each to a JSON function"
+            )
         empty = {position for position, items in lists.items() if not items}
         edits = self._without(empty)
         for position, parameter in self._parameters.items():

@@ -5,28 +5,18 @@ import io
 import pickle
 import re
 import sys
-from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from seamreach.connectors.documents import codec_of, is_cut, is_html, xml_is_cut
+
 _BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32",
          codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}  # fmt: skip
 _DECLARATION = re.compile(rb"""<(?:\?xml[^>]{0,200}encoding|meta[^>]{0,200}charset)\s*=\s*["']?([\w.:-]+)""", re.I)
-# On the web, these labels mean a wider encoding than the one they name.
-_WIDER = {"gb2312": "gb18030", "gbk": "gb18030", "big5": "cp950", "shift_jis": "cp932", "euc_kr": "cp949",
-          "iso8859-1": "cp1252", "ascii": "cp1252", "iso8859-9": "cp1254", "tis-620": "cp874"}  # fmt: skip
-_LABELS = {"windows-31j": "cp932", "windows-874": "cp874", "windows-949": "cp949", "iso-8859-8-i": "iso8859-8"}
 _HEAD_BYTES = 16_384
 MAX_MEMORY_BYTES = 2**30
-
-_TAG = r"<(?P<slash>/?)(?P<name>[a-z_][\w:.-]*+)(?P<rest>[^<>]*+)(?P<end>>?)"
-_COMMENT = r"<!--.*?(?:-->|\Z)"
-_XML = re.compile(rf"{_COMMENT}|<!\[CDATA\[.*?(?:\]\]>|\Z)|{_TAG}", re.I | re.S)
-_HTML = re.compile(rf"{_COMMENT}|<(?P<raw>script|style)[\s>].*?(?:</(?P=raw)\s*>|(?P<cut>\Z))|{_TAG}", re.I | re.S)
-# Sloppy pages leave many elements open, such as p, div and font, but not these.
-_ALWAYS_CLOSED = {"title", "article", "main", "section", "nav", "header", "footer", "aside", "textarea"}
 
 # Hours east of UTC. A name in common use for several offsets, such as IST or AST, is left out.
 _OFFSETS = {name: hours for hours, names in {
@@ -58,7 +48,7 @@ def read_feed(url: str, content_type: str, charset: str | None, body: bytes, is_
     headers = {"content-type": "application/xml; charset=utf-8", "content-location": url}
     parsed = feedparser.parse(stream, response_headers=headers)
     is_feed = parsed.get("version") or parsed.entries
-    if (parsed.bozo if is_feed else not is_framed) and _xml_is_cut(text):
+    if (parsed.bozo if is_feed else not is_framed) and xml_is_cut(text):
         raise Cut
     if not is_feed:
         raise Unreadable("holds no RSS or Atom feed. Read it as a page")
@@ -70,16 +60,14 @@ def read_feed(url: str, content_type: str, charset: str | None, body: bytes, is_
 def read_page(url: str, content_type: str, charset: str | None, body: bytes, is_framed: bool) -> dict[str, Any]:
     import trafilatura
 
-    is_plain = content_type == "text/plain"
-    text = _decode(body, charset, is_markup=not is_plain and "json" not in content_type)
+    text = _decode(body, charset, is_markup=content_type != "text/plain" and "json" not in content_type)
     if "\x00" in text[:1024]:
         raise Unreadable("holds binary data, which is no page")
-    if is_plain or ("html" not in content_type and not re.match(r"\s*<(!doctype html|html)", text, re.I)):
-        if _text_is_cut(text, content_type, is_framed):
-            raise Cut
-        return {"title": "", "text": text}
-    if _html_is_cut(text, is_framed):
+    may_stop_in_a_character = not is_framed and (not text or text.endswith("\ufffd"))
+    if may_stop_in_a_character or is_cut(text, content_type, is_framed=is_framed):
         raise Cut
+    if not is_html(text, content_type):
+        return {"title": "", "text": text}
     from lxml import html  # type: ignore[import-untyped]
 
     parser = html.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, no_network=True, huge_tree=True)
@@ -90,52 +78,6 @@ def read_page(url: str, content_type: str, charset: str | None, body: bytes, is_
     # The extractor finds no article in a short notice or a list, and then all the visible text serves.
     readable = trafilatura.extract(tree, url=url, include_comments=False) or trafilatura.html2txt(tree)
     return {"title": title, "text": readable}
-
-
-def _html_is_cut(text: str, is_framed: bool) -> bool:
-    """HTML's last end tags are optional, so a page without them is cut only if something else says so."""
-    opened: Counter[str] = Counter()
-    closed: Counter[str] = Counter()
-    mark, latest = None, ""
-    for mark in _HTML.finditer(text):
-        if mark["name"] and mark["end"] and not mark["rest"].endswith("/"):
-            (closed if mark["slash"] else opened)[name := mark["name"].lower()] += 1
-            latest = latest if mark["slash"] else name
-    if any(closed[name] >= max(1, opened[name]) for name in ("html", "body")):
-        return False
-    if mark and mark.end() == len(text) and (mark["cut"] is not None or not mark[0].endswith(">")):
-        return True  # inside a tag, a comment or a script
-    if not is_framed and (not opened or opened.keys() & {"html", "head", "body"} or not text.rstrip().endswith(">")):
-        return True
-    is_left_open = opened[latest] == closed[latest] + 1 and closed[latest] > 0  # unlike the earlier ones of its kind
-    return (is_left_open and not text.endswith((">", "\n"))) or not _ALWAYS_CLOSED.isdisjoint(opened - closed)
-
-
-def _xml_is_cut(text: str) -> bool:
-    """Whether the root element is still open. Mistakes inside it, and whatever follows it, do not count."""
-    root, depth = "", 0
-    for mark in _XML.finditer(text):
-        name = (mark["name"] or "").lower() if mark["end"] else ""
-        if name in ("rss", "feed", "rdf:rdf") and root in ("br", "b", "p"):  # a script's warning came first
-            root, depth = name, 0
-        root = root or name
-        if name == root != "":
-            depth += -1 if mark["slash"] else not mark["rest"].endswith("/")
-        elif (root, name, mark["slash"]) == ("rss", "channel", "/"):
-            return False
-    return depth > 0 or not root
-
-
-def _text_is_cut(text: str, content_type: str, is_framed: bool) -> bool:
-    """A label says what a text must be. Where HTTP did not mark its end, its first characters say so too."""
-    start = "" if is_framed else text.lstrip()[:5]
-    if ("xml" in content_type and text.lstrip().startswith("<")) or start == "<?xml":
-        return _xml_is_cut(text)
-    if "json" in content_type or start.startswith(("{", "[{", '["')):
-        bare = re.sub(r'"(?:[^"\\]|\\.?)*+(")?', lambda string: "" if string[1] else "[", text, flags=re.S)
-        if bare.count("{") + bare.count("[") > bare.count("}") + bare.count("]"):
-            return True
-    return not is_framed and (not text or text.endswith("\ufffd"))  # inside a character
 
 
 def _item(entry: Any, is_chinese: bool) -> dict[str, Any]:
@@ -200,9 +142,8 @@ def _decode(body: bytes, charset: str | None, *, is_markup: bool) -> str:
     declared = _DECLARATION.search(body, 0, _HEAD_BYTES) if is_markup or body.startswith(b"<?xml") else None
     own = declared[1].decode().lower().replace("utf-16", "utf-8") if declared else None  # it was legible as ASCII
     for label in filter(None, (marked, charset, own)):
-        with suppress(LookupError, ValueError):
-            name = codecs.lookup(_LABELS.get(label.lower(), label.lower().removeprefix("x-"))).name
-            return body.decode(_WIDER.get(name, name), errors="replace")
+        if codec := codec_of(label):
+            return body.decode(codec, errors="replace")
     from trafilatura.utils import detect_encoding
 
     return body.decode(next(iter(detect_encoding(body)), "utf-8"), errors="replace")

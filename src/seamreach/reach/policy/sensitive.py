@@ -28,7 +28,11 @@ _SCALARS = {int, float, bool, type(None), msgspec.Raw}
 _SEPARATORS = re.compile(r"[\s_-]+")
 _WORDS = re.compile(r"[\w-]+")
 _JSON_START = re.compile(r'[\s\ufeff\["]*\{\s*\\*"')
-_KEYS = re.compile(r"""["']([^"'\\]{1,200})\\*["']\s*:|[{,]\s*([\w-]+)\s*:""")
+_QUOTED_KEYS = re.compile(r"""["']([^"'\\]{1,200})\\*["']\s*:""")
+_BARE_KEYS = re.compile(r"[{,]\s*([\w-]+)\s*:")
+_OBJECT_START = re.compile(r"""\{\s*(?:\\*["']|[\w$-]+\s*:)""")
+# UTF-8, and the usual older charsets of Chinese, Japanese, Korean and the alphabets.
+_CHARSETS = ("utf-8", "gb18030", "cp950", "cp932", "euc_jp", "cp949", "koi8-r", *(f"cp125{n}" for n in range(9)))
 _ESCAPES = re.compile(r"(?<!\\)\\+(?:u([0-9a-fA-F]{4})|[nrt])")
 _encode = exact_json.encode
 decode_exactly = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
@@ -52,6 +56,7 @@ class SensitiveFields:
     def __init__(self, *, refuse: Iterable[str] = (), mask: Iterable[str] = ()) -> None:
         self._refuse = Patterns(map(plain_name, refuse))
         self._mask = Patterns(map(plain_name, mask))
+        self._beyond_ascii = Patterns(name for name in (*self._refuse.texts, *self._mask.texts) if not name.isascii())
 
     def __bool__(self) -> bool:
         return bool(self._refuse.texts or self._mask.texts)
@@ -66,6 +71,16 @@ class SensitiveFields:
         if self and "\ufffd" in text and "{" in text:  # a name in an unknown charset could be any
             return True
         return any(map(self.rule_for, {*_WORDS.findall(text), *_WORDS.findall(_unescaped(text)), *_keys_in(text)}))
+
+    def legible_charset(self, body: bytes, declared: str) -> str:
+        """The charset to read a body in: the declared one, unless that garbles a field's name which another shows."""
+        if self._beyond_ascii.texts and not body.isascii():
+            for charset in (declared, *_CHARSETS):
+                text = body.decode(charset, errors="replace")
+                names = {*_WORDS.findall(text), *_QUOTED_KEYS.findall(text)}
+                if any(plain_name(name) in self._beyond_ascii for name in names):
+                    return charset
+        return declared
 
     def hide(self, value: Any) -> tuple[Any, list[Found]]:
         """A copy of `value` with each sensitive field masked, and what those held."""
@@ -150,8 +165,9 @@ _decode_text = json.JSONDecoder(
 
 
 def _keys_in(text: str) -> set[str]:
-    """What stands like an object's key anywhere in the text."""
-    return {quoted or bare for quoted, bare in _KEYS.findall(_unescaped(text))}
+    """What stands like an object's key. A name without quotes counts only once an object has begun, unlike in prose."""
+    start = _OBJECT_START.search(text := _unescaped(text))
+    return {*_QUOTED_KEYS.findall(text), *(_BARE_KEYS.findall(text, start.start()) if start else ())}
 
 
 def _unescaped(text: str) -> str:

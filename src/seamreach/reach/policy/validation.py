@@ -5,7 +5,7 @@ A rule can miss in two ways. A *stray* name is one that none of the policy's act
 """
 
 import logging
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -17,6 +17,9 @@ from seamreach.governance.access.settings import AccessSettings, PolicySettings
 from seamreach.reach.catalog import Action, Catalog
 from seamreach.reach.policy.rules import takes, takes_path
 from seamreach.reach.policy.sensitive import plain_name
+
+MAX_USES_OF_A_REFERENCE = 32
+"""References that share others multiply the paths. A field beyond this is found when a call gives it."""
 
 _SAME_PLACE = ("items", "prefixItems", "allOf", "anyOf", "oneOf", "then", "else")
 """The keywords whose schemas describe the same path as the schema that holds them."""
@@ -39,39 +42,41 @@ class NearMiss(NamedTuple):
 class NearMisses:
     """Finds the fields of one action that look like those of its rules, but that no rule reaches."""
 
-    def __init__(self, policies: Sequence[PolicySettings], action: Action) -> None:
-        schema, self._renamed = action.info.params, action.settings.renamed_params()
+    def __init__(self, policies: Sequence[PolicySettings], action: Action, paths: Mapping[str, Sequence[str]]) -> None:
+        """`paths` comes from `declared_paths`."""
+        schema, self._renamed, self._paths = action.info.params, action.settings.renamed_params(), paths
         values = [name for policy in policies for name in policy.values]
         fixed = [name for policy in policies for name in policy.fixed]
         applied = {name for name in values if takes_path(schema, name)}
         applied |= {name for name in fixed if takes(schema, name) and "." not in name}
         self._names = list(dict.fromkeys([*values, *fixed]))
         self._guarded = {name.casefold() for name in applied}
-        self._skipped = [name for name in self._names if name not in applied]
+        # Where the schema lists a rule's own path, a field of that name elsewhere is another field.
+        listed = {path.casefold() for name in applied for path in paths.get(_leaf(name), ())}
+        self._unmet = [name for name in self._names if name not in applied or name.casefold() not in listed]
 
-    def declared(self, paths: Mapping[str, Sequence[str]]) -> NearMiss | None:
-        """The first near miss among the fields that the schema lists. `paths` comes from `declared_paths`."""
+    def declared(self) -> NearMiss | None:
+        """The first near miss among the fields that the schema lists, or that the action renames."""
         for name in self._names:
-            for own, sent_as in self._renamed.items():
+            for own, sent_as in self._renamed:
                 if plain_name(sent_as) == plain_name(name) and own.casefold() not in self._guarded:
                     return NearMiss(name, own)
-            alike = paths.get(_leaf(name), ())
-            is_met = name.casefold() in self._guarded and name.casefold() in map(str.casefold, alike)
-            if not is_met and (miss := self._among([name], alike)):
-                return miss
-        return None
+        alike = [path for name in self._unmet for path in self._paths.get(_leaf(name), ())]
+        return self._among([*alike, *(own for own, _ in self._renamed)])
 
     def given(self, params: Mapping[str, Any]) -> NearMiss | None:
         """The first near miss in a call, which may fill a map whose fields the schema does not list."""
-        return self._among(self._skipped, _given_paths(params)) if self._skipped else None
+        return self._among(_given_paths(params)) if self._unmet else None
 
-    def _among(self, names: Sequence[str], paths: Iterable[str]) -> NearMiss | None:
-        leaves = {name: _leaf(name) for name in names}
+    def _among(self, paths: Iterable[str]) -> NearMiss | None:
+        leaves = {name: _leaf(name) for name in self._unmet}
         for path in paths:
-            leaf = _leaf(path)
-            for name in names:
-                if leaves[name] == leaf and path.casefold() not in self._guarded and _differ_in_depth(name, path):
-                    return NearMiss(name, path[:200])
+            renamed = (sent_as + path[len(own) :] for own, sent_as in self._renamed if f"{path}.".startswith(f"{own}."))
+            for spelling in () if path.casefold() in self._guarded else (path, *renamed):
+                leaf = _leaf(spelling)
+                for name in self._unmet:
+                    if leaves[name] == leaf and _differ_in_depth(name, spelling):
+                        return NearMiss(name, path[:200])
         return None
 
 
@@ -87,7 +92,7 @@ def check_policies(access: AccessSettings, catalog: Catalog) -> None:
         misses: dict[str, str] = {}
         for name, action in catalog.actions.items() if covered else ():
             matching = [policy for policy, patterns in covered if name in patterns]
-            if matching and (miss := NearMisses(matching, action).declared(paths_of(name))):
+            if matching and (miss := NearMisses(matching, action, paths_of(name)).declared()):
                 misses[miss.name] = miss.path
                 _logger.warning("%s has its calls refused: %s", ".".join(holder), miss.describe(name))
         for position, policy in enumerate(policies):
@@ -119,20 +124,21 @@ def stray_parameter(policy: PolicySettings, catalog: Catalog) -> tuple[str, str]
 def declared_paths(root: Mapping[str, Any]) -> dict[str, list[str]]:
     """The dotted path of each field that a schema lists, by the field's plain name. Lists add no step to a path."""
     paths: dict[str, list[str]] = {}
-    waiting: deque[tuple[str, Any]] = deque([("", root)])
-    entered: set[str] = set()  # each only once, as references can form loops
+    # Each schema comes with the references that led to it, as those can form loops.
+    waiting: deque[tuple[str, Any, tuple[str, ...]]] = deque([("", root, ())])
+    uses: Counter[str] = Counter()
     while waiting:
-        prefix, schema = waiting.popleft()
+        prefix, schema, via = waiting.popleft()
         if isinstance(schema, list):
-            waiting += ((prefix, each) for each in schema)
+            waiting += ((prefix, each, via) for each in schema)
         elif isinstance(schema, dict):
             for name, each in schema.get("properties", {}).items():
                 paths.setdefault(_leaf(name), []).append(prefix + name)
-                waiting.append((f"{prefix}{name}.", each))
-            waiting += ((prefix, schema[keyword]) for keyword in _SAME_PLACE if keyword in schema)
-            if (reference := schema.get("$ref")) and reference not in entered:
-                entered.add(reference)
-                waiting.append((prefix, _resolve(root, reference)))
+                waiting.append((f"{prefix}{name}.", each, via))
+            waiting += ((prefix, schema[keyword], via) for keyword in _SAME_PLACE if keyword in schema)
+            if (reference := schema.get("$ref")) and reference not in via and uses[reference] < MAX_USES_OF_A_REFERENCE:
+                uses[reference] += 1
+                waiting.append((prefix, _resolve(root, reference), (*via, reference)))
     return paths
 
 

@@ -96,9 +96,9 @@ def policy(route: Route, rest: Handler) -> Handler:
     if not rules.policies:
         return rest
     stray = next((found[1] for policy in rules.policies if (found := stray_parameter(policy, route.catalog))), None)
-    near_misses = NearMisses(rules.policies, action)
     names_fields = any(policy.values or policy.fixed for policy in rules.policies)
-    declared_miss = near_misses.declared(declared_paths(action.info.params)) if names_fields else None
+    near_misses = NearMisses(rules.policies, action, declared_paths(action.info.params) if names_fields else {})
+    declared_miss = near_misses.declared()
     all_hours = [Hours(policy) for policy in rules.policies if policy.hours]
     all_values = [
         AllowedValues(name, allowed)
