@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from seamreach.connectors.chat.services import SERVICES
+from seamreach.connectors.chat import SERVICES
 from seamreach.core.errors import ConfigError
 from tests.support.chats import TOKEN, chat
 from tests.support.downstream import HANG, RESET, Answer, until

@@ -24,6 +24,8 @@ from seamreach.core.errors import ConfigError, SeamreachError
 
 
 class SnapshotSettings(ConnectorSettings, frozen=True, kw_only=True):
+    """The keys of a connector of `type: snapshots`."""
+
     path: list[str]
     """Files or folders."""
     ignore: list[str] = field(default_factory=list)
@@ -31,6 +33,8 @@ class SnapshotSettings(ConnectorSettings, frozen=True, kw_only=True):
 
 
 class SnapshotConnector(BaseConnector):
+    """The connector of `type: snapshots`, which answers from recorded calls and contacts nothing."""
+
     Settings = SnapshotSettings
     settings: SnapshotSettings
 

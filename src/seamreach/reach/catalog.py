@@ -254,9 +254,9 @@ ENTRY_POINT_GROUP = "seamreach.connectors"
 BUILT_IN = {
     "http": "seamreach.connectors.http.connector:HttpConnector",
     "sql": "seamreach.connectors.sql.connector:SqlConnector",
-    "rabbitmq": "seamreach.connectors.rabbitmq.connector:RabbitConnector",
-    **dict.fromkeys(["mail", "smtp"], "seamreach.connectors.mail.connector:MailConnector"),
-    **dict.fromkeys(["wecom", "feishu", "dingtalk", "slack"], "seamreach.connectors.chat.connector:ChatConnector"),
+    "rabbitmq": "seamreach.connectors.rabbitmq:RabbitConnector",
+    **dict.fromkeys(["mail", "smtp"], "seamreach.connectors.mail:MailConnector"),
+    **dict.fromkeys(["wecom", "feishu", "dingtalk", "slack"], "seamreach.connectors.chat:ChatConnector"),
     "service": "seamreach.runtime.connector_services.connector:ServiceConnector",
     "snapshots": "seamreach.connectors.snapshots:SnapshotConnector",
     "web": "seamreach.connectors.web.connector:WebConnector",

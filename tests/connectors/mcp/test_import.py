@@ -4,7 +4,7 @@ import sys
 import pytest
 from ruamel.yaml import YAML
 
-from seamreach.connectors.mcp.client_config import Translation
+from seamreach.importers.mcp import ImportedServer
 from tests.support.cli import seamreach
 from tests.support.mcp_server import SCRIPT, mcp_http_server
 from tests.support.ports import free_port
@@ -67,7 +67,7 @@ async def test_a_vs_code_file_becomes_a_config_that_checks_with_effects_to_revie
     ],
 )
 def test_a_secret_is_not_copied_from_wherever_it_is(entry, tmp_path):
-    server = Translation("orders", entry, tmp_path)
+    server = ImportedServer("orders", entry, tmp_path)
     assert SECRET not in f"{server.section}{server.notes}"
     assert SECRET in str(server.values)
 
@@ -75,7 +75,7 @@ def test_a_secret_is_not_copied_from_wherever_it_is(entry, tmp_path):
 def test_ordinary_values_are_copied_and_placeholders_become_references(tmp_path):
     args = ["-y", "@modelcontextprotocol/server-filesystem@2025.8.21", "--port", "8080"]
     env = {"LOG_LEVEL": "debug", "PORT": 80, "A": "${env:MY_A}", "B": "${input:api-key}"}
-    section = Translation(
+    section = ImportedServer(
         "files", {"command": "npx", "args": [*args, "${workspaceFolder}"], "env": env}, tmp_path
     ).section
     assert section["args"] == [*args, str(tmp_path)]

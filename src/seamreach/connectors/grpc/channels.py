@@ -1,12 +1,18 @@
-"""One identity's connection to a server. It sends each call once, and knows whether a call can have left."""
+"""Talks to a gRPC server: makes calls, asks for descriptors by reflection, and reads a failed call's status."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
 import grpc
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from grpc import StatusCode
+from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, ServerReflectionResponse
 from yarl import URL
 
 from seamreach.connector_api import Context, Identity, ReachError
+from seamreach.connectors.grpc.methods import missing_imports
+from seamreach.connectors.support import Redact, as_detail
 
 HEALTH_CHECK = "grpc.health.v1.Health/Check"
 # Descriptors are messages too. The number is odd, so that a status that names it is ours and no other client's.
@@ -20,12 +26,24 @@ _OPTIONS = (
     ("grpc.primary_user_agent", "seamreach"),
 )
 
+MAX_FILES = 5_000
+
+_REFUSALS = {
+    StatusCode.INVALID_ARGUMENT, StatusCode.NOT_FOUND, StatusCode.ALREADY_EXISTS, StatusCode.PERMISSION_DENIED,
+    StatusCode.FAILED_PRECONDITION, StatusCode.OUT_OF_RANGE, StatusCode.UNIMPLEMENTED, StatusCode.ABORTED,
+    StatusCode.RESOURCE_EXHAUSTED,
+}  # fmt: skip
+_PASSING = {StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED, StatusCode.ABORTED, StatusCode.RESOURCE_EXHAUSTED}
+_TOO_LARGE = re.compile(r"(CLIENT: Received|Sent|trying to send) message larger than max \(\d+ vs\. (\d+)\)")
+
 
 def message_limit(max_result_bytes: int) -> int:
     return min(max(max_result_bytes | 1, MIN_MESSAGE_BYTES), 2**31 - 1)
 
 
 class Channel:
+    """One identity's connection to a server. It sends each call once, and knows whether a call can have left."""
+
     def __init__(self, url: URL, identity: Identity | None, *, roots: bytes | None, max_bytes: int) -> None:
         self._url, self._identity = url, identity
         target = f"dns:///{url.host_subcomponent}:{url.port}"
@@ -45,12 +63,10 @@ class Channel:
             context.may_have_run = True
         try:
             answer: bytes = await self._channel.unary_unary(f"/{method}")(
-                request,
-                metadata=_metadata(headers),
-                timeout=context.remaining_s if context else None,
+                request, metadata=_metadata(headers), timeout=context.remaining_s if context else None
             )
         except grpc.aio.AioRpcError as error:
-            if error.code() == grpc.StatusCode.UNAUTHENTICATED:
+            if error.code() == StatusCode.UNAUTHENTICATED:
                 if context:
                     context.may_have_run = False
                 if self._identity and await self._identity.renew(headers):
@@ -104,3 +120,59 @@ class Channel:
 
 def _metadata(headers: dict[str, str]) -> tuple[tuple[str, str], ...]:
     return tuple((name.lower(), value) for name, value in headers.items())
+
+
+async def reflect(channel: Channel) -> tuple[set[str], list[FileDescriptorProto]]:
+    """The services that are served, and their files. Raises `AioRpcError`."""
+    try:
+        return await _reflect(channel, "v1")
+    except grpc.aio.AioRpcError as error:
+        if error.code() != StatusCode.UNIMPLEMENTED:
+            raise
+    return await _reflect(channel, "v1alpha")  # the two versions differ only in name
+
+
+async def _reflect(channel: Channel, version: str) -> tuple[set[str], list[FileDescriptorProto]]:
+    files: dict[str, FileDescriptorProto] = {}
+
+    async def ask(*questions: dict[str, Any]) -> list[ServerReflectionResponse]:
+        requests = [ServerReflectionRequest(**question).SerializeToString() for question in questions]
+        answers = await channel.stream(f"grpc.reflection.{version}.ServerReflection/ServerReflectionInfo", requests)
+        responses = [ServerReflectionResponse.FromString(answer) for answer in answers]
+        for response in responses:
+            protos = map(FileDescriptorProto.FromString, response.file_descriptor_response.file_descriptor_proto)
+            files.update({proto.name: proto for proto in protos})
+        return responses
+
+    listings = await ask({"list_services": "*"})
+    services = {service.name for listing in listings for service in listing.list_services_response.service}
+    await ask(*({"file_containing_symbol": name} for name in sorted(services) if not name.startswith("grpc.")))
+    asked: set[str] = set()
+    while (missing := missing_imports(files) - asked) and len(asked) < MAX_FILES:
+        asked |= missing
+        await ask(*({"file_by_filename": name} for name in missing))
+    return services, list(files.values())
+
+
+def size_limit_met(error: grpc.aio.AioRpcError) -> int | None:
+    """The limit, if a message was too large for a sender or a client. The server may be passing on another's."""
+    found = _TOO_LARGE.search(error.details() or "") if error.code() == StatusCode.RESOURCE_EXHAUSTED else None
+    return int(found[2]) if found else None
+
+
+def as_error(system: str, error: grpc.aio.AioRpcError, redact: Redact) -> ReachError:
+    status = error.code()
+    details = {"grpc_status": status.name}
+    if status == StatusCode.UNAUTHENTICATED:
+        message = f"{system} refused the gateway's credential ({status.name}). An operator must fix its identity."
+        return ReachError("upstream_failed", message, details=details)
+    too_large = size_limit_met(error) is not None  # that may be the answer of a method that ran
+    refused = status in _REFUSALS and not too_large
+    code, verb = ("upstream_rejected", "refused the call") if refused else ("upstream_failed", "failed")
+    text = as_detail(error.details() or "", redact)
+    return ReachError(
+        "deadline_exceeded" if status == StatusCode.DEADLINE_EXCEEDED else code,
+        f"{system} {verb} with {status.name}{f': {text}' if text else '.'}",
+        retryable=status in _PASSING and not too_large,
+        details=details,
+    )

@@ -1,4 +1,4 @@
-"""Makes a server's unary methods into actions, from a descriptor set or by reflection."""
+"""Makes a gRPC server's unary methods into actions, from a descriptor set or by reflection."""
 
 import logging
 from collections.abc import Iterator
@@ -7,25 +7,25 @@ from typing import Any
 import grpc
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 from google.protobuf.message import DecodeError
+from msgspec import field
 from msgspec.structs import replace
 from yarl import URL
 
 from seamreach.connector_api import (
     NOT_JSON,
     OVERSIZED,
+    ActionSettings,
     BaseConnector,
+    ConnectorSettings,
     Context,
     Declarations,
     Identity,
     ReachError,
     Resources,
 )
-from seamreach.connectors.grpc.channels import HEALTH_CHECK, Channel, message_limit
+from seamreach.connectors.grpc.channels import HEALTH_CHECK, Channel, as_error, message_limit, reflect, size_limit_met
 from seamreach.connectors.grpc.methods import Method, unary_methods
-from seamreach.connectors.grpc.reflection import reflect
-from seamreach.connectors.grpc.settings import GrpcSettings, MethodSettings
-from seamreach.connectors.grpc.statuses import as_error, size_limit_met
-from seamreach.connectors.logins import own_identity
+from seamreach.connectors.support import own_identity
 from seamreach.core.config import Patterns
 from seamreach.core.errors import ConfigError, suggest
 from seamreach.core.secrets import SecretError
@@ -36,7 +36,35 @@ _SERVING = b"\x08\x01"  # HealthCheckResponse(status=SERVING)
 log = logging.getLogger("seamreach.grpc")
 
 
+class MethodSettings(ActionSettings, frozen=True, kw_only=True):
+    """One action, and the method that it calls."""
+
+    method: str
+    """`package.Service/Method`."""
+
+
+class GrpcSettings(ConnectorSettings, frozen=True, kw_only=True):
+    """The keys of a connector of `type: grpc`."""
+
+    url: str
+    ca_file: str | None = None
+    descriptor_set: str | None = None
+    """Without one, the server is asked by reflection."""
+    health_service: str = ""
+    discover_as: str | None = None
+    methods: list[str] | None = None
+    """Which methods become actions without being named in `actions`: by default all, unless some are named."""
+    actions: dict[str, MethodSettings] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, identity in self.identities.items():
+            if identity.query:
+                raise ConfigError("gRPC has no query. Give the key as `header`.", ("identities", name))
+
+
 class GrpcConnector(BaseConnector):
+    """The connector of `type: grpc`, with one channel for each identity."""
+
     Settings = GrpcSettings
     settings: GrpcSettings
 
@@ -47,7 +75,7 @@ class GrpcConnector(BaseConnector):
         self._own_identity = own_identity(self, settings.discover_as)
         self._channels: dict[str | None, Channel] = {}
         self._methods: dict[str, Method] = {}
-        """By action."""
+        """The method of each action."""
         self._reflected: tuple[set[str], list[FileDescriptorProto]] | None = None
         self._discovered: Declarations = {}
         self._declared = {action: declared for action, declared in settings.actions.items() if declared.params}
@@ -125,7 +153,7 @@ class GrpcConnector(BaseConnector):
         return self._channels[name]
 
     async def _find(self, action: str) -> Method:
-        """For an action that the config names, called before the server could be asked."""
+        """Looks up the method of an action that was called before the server could be asked for its methods."""
         await self.discover()
         if action not in self._methods:
             method = self.settings.actions[action].method

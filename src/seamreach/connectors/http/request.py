@@ -1,13 +1,13 @@
 """Builds an action's request. A parameter fills its own place, and can reach no host, segment or field beyond it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote
 
 from yarl import URL
 
-from seamreach.connectors.http.headers import check_headers
+from seamreach.connector_api import HEADER_NAME
 from seamreach.connectors.http.pages import Pager
 from seamreach.connectors.http.settings import FORM, MULTIPART, HttpActionSettings, HttpSettings, Placement
 from seamreach.connectors.http.styles import as_one_text, as_pairs, escaped, multipart, urlencoded
@@ -15,12 +15,21 @@ from seamreach.connectors.http.templates import PLACEHOLDER, as_text, fill, is_a
 from seamreach.core import exact_json
 from seamreach.core.errors import ConfigError, KeyPath, suggest
 from seamreach.core.net import is_header_value
+from seamreach.core.secrets import is_reference
 
 _is_plain = re.compile(r"[A-Za-z0-9_-]+").fullmatch
 _Field = tuple[str, Any, Placement | None]
 
+_HMAC = ("X-Access-Key", "X-Timestamp", "X-Nonce", "X-Signature")
+_RESERVED = re.compile(
+    r"authorization|cookie|proxy-.*|signature(-input)?|x-amz-(date|security-token|content-sha256)"
+    r"|host|forwarded|x-forwarded-.*|x-(host|real-ip|original-url|rewrite-url|(http-)?method(-override)?)"
+    r"|connection|keep-alive|upgrade|te|trailer|expect|transfer-encoding|accept-encoding|content-(type|length|encoding)"
+    r"|x-agent-reach-.*|x-request-id|x-trace-id|traceparent"
+)
 
-class Request(NamedTuple):
+
+class EncodedRequest(NamedTuple):
     """An encoded request, without the instance that it will go to."""
 
     route: str
@@ -54,7 +63,7 @@ class RequestPlan:
         listed = (settings.params or {}).get("properties")
         self._listed = set(listed) if isinstance(listed, dict) else set()
         self._headers = {name.title(): text for name, text in (connector.headers | settings.headers).items()}
-        check_headers(settings, connector, path)
+        _check_headers(settings, connector, path)
         self._owners = self._claim_names(connector, path)
         self.schema = self._schema((*path, "params"))
         self.pager = self._make_pager((*path, "paginate"))
@@ -78,7 +87,7 @@ class RequestPlan:
         if self._may_not_build:
             self.build(params)
 
-    def build(self, params: Mapping[str, Any]) -> Request:
+    def build(self, params: Mapping[str, Any]) -> EncodedRequest:
         route = self._literals[0]
         for position, name in enumerate(self._in_path, 1):
             if placement := self._send.get(name):
@@ -87,7 +96,7 @@ class RequestPlan:
                 route += text if _is_plain(text := as_text(params[name])) else escaped(text)
             route += self._literals[position]
         if self._path_is_all and len(params) == len(self._placed):
-            return Request(route, "", self._headers)
+            return EncodedRequest(route, "", self._headers)
         fields = self._fields(params)
         query = urlencoded(pair for each in fields["query"] for pair in as_pairs(*each))
         headers = self._headers | {
@@ -95,7 +104,7 @@ class RequestPlan:
             for name, value, placement in fields["header"]
             if placement and value is not None
         }
-        return Request(route, query, headers, *self._body(fields["body"], params))
+        return EncodedRequest(route, query, headers, *self._body(fields["body"], params))
 
     def _fields(self, params: Mapping[str, Any]) -> dict[str, list[_Field]]:
         fields: dict[str, list[_Field]] = {"path": [], "header": [], "body": []}
@@ -230,3 +239,46 @@ def _header_value(name: str, value: Any, placement: Placement) -> str:
     if not is_header_value(text := as_one_text(name, value, placement, str)):
         raise ValueError(f"{name} goes into a header, so it cannot hold a line break or another control character")
     return text
+
+
+def _folded(name: str) -> str:
+    """Many servers read `X_Api_Key` as `X-Api-Key`."""
+    return name.lower().replace("_", "-")
+
+
+def own_headers(connector: HttpSettings) -> list[str]:
+    """What this connector and its identities set, beyond the headers that are always reserved."""
+    names = [connector.idempotency_header]
+    for identity in connector.identities.values():
+        names += [identity.header.name] if identity.header else _HMAC if identity.hmac else []
+    return names
+
+
+def is_reserved(name: str, taken: Iterable[str]) -> bool:
+    """Whether a header holds a credential, routes or frames the request, is the gateway's own, or is `taken`."""
+    return _RESERVED.fullmatch(_folded(name)) is not None or _folded(name) in map(_folded, taken)
+
+
+def _check_headers(action: HttpActionSettings, connector: HttpSettings, path: KeyPath) -> None:
+    """Checks the fixed headers, and those that `send` fills. `path` is the action's."""
+    taken, fixed = own_headers(connector), connector.headers | action.headers
+    for name, value in fixed.items():
+        where = (*(path if name in action.headers else path[:-2]), "headers", name)
+        _check_name(name, taken, where)
+        if not is_header_value(value):
+            raise ConfigError("a header's value is one line of text.", where)
+        if is_reference(value):
+            fix = f"Use an identity: header: {{name: {name}, value: …}}."
+            raise ConfigError(f"this would be sent as it is written. {fix}", where)
+    taken += fixed
+    for name, placement in action.send.items():
+        if placement.place == "header":
+            _check_name(placement.name or name, taken, (*path, "send", name))
+            taken.append(placement.name or name)
+
+
+def _check_name(name: str, taken: Iterable[str], path: KeyPath) -> None:
+    if not HEADER_NAME.fullmatch(name):
+        raise ConfigError(f'"{name}" is not the name of a header. Write one such as X-Region.', path)
+    if is_reserved(name, taken):
+        raise ConfigError(f"the header {name} is set by the gateway, an identity or `headers`. Remove this.", path)

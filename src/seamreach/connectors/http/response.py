@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Raw
 
 from seamreach.connector_api import NOT_JSON, OVERSIZED, UNSEARCHABLE, ReachError, SensitiveFields, redact_json
-from seamreach.connectors.details import Redact, as_detail
+from seamreach.connectors.support import Redact, as_detail
 from seamreach.connectors.documents import codec_of, is_cut, json_is_cut
 from seamreach.connectors.http.fields import (
     SelectionError,

@@ -1,4 +1,4 @@
-"""Makes a server's tools into actions, and calls each one at most once."""
+"""Makes an MCP server's tools into actions, and calls each one at most once."""
 
 import asyncio
 import logging
@@ -6,20 +6,24 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import Any, Self, TypeVar
 
-from mcp.shared.exceptions import ConnectionClosedError, MCPError
-from mcp_types import INVALID_PARAMS, CallToolResult, Tool
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp_types import (
+    HEADER_MISMATCH,
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    UNSUPPORTED_PROTOCOL_VERSION,
+    CallToolResult,
+    Tool,
+)
 from msgspec.structs import replace
 
-from seamreach.connector_api import BaseConnector, Context, Declarations, Identity, ReachError, Resources
-from seamreach.connectors.details import as_detail
-from seamreach.connectors.logins import own_identity
-from seamreach.connectors.mcp.http import EXCHANGE, Exchange
+from seamreach.connector_api import BaseConnector, Context, Declarations, Identity, ReachError, Resources, redact_json
+from seamreach.connectors.mcp.http import REQUEST_STATE, RequestState
 from seamreach.connectors.mcp.numbers import exact_meta
-from seamreach.connectors.mcp.pool import Pool, Pools
-from seamreach.connectors.mcp.results import as_error, as_result, is_stale, never_ran
-from seamreach.connectors.mcp.server import Server
-from seamreach.connectors.mcp.session import NotOpened, Session
-from seamreach.connectors.mcp.settings import McpSettings, ToolSettings
+from seamreach.connectors.mcp.server import Endpoint, McpSettings, ToolSettings
+from seamreach.connectors.mcp.sessions import McpSession, NotOpenedError, SessionPool, SessionPools, describe
+from seamreach.connectors.support import Redact, as_detail, own_identity
+from seamreach.core import exact_json
 from seamreach.core.config import Patterns
 from seamreach.core.errors import suggest
 from seamreach.core.secrets import SecretError
@@ -29,17 +33,22 @@ T = TypeVar("T")
 
 log = logging.getLogger("seamreach.mcp")
 
+MAX_DETAIL_BYTES = 16_000
+_SERVER_INFO = "io.modelcontextprotocol/serverInfo"
+
 
 class McpConnector(BaseConnector):
+    """The connector of `type: mcp`, for a server over HTTP or in a child process."""
+
     Settings = McpSettings
     settings: McpSettings
 
     def __init__(self, name: str, settings: McpSettings, resources: Resources) -> None:
         super().__init__(name, settings, resources)
-        self._server = Server(settings, resources, self.path)
+        self._endpoint = Endpoint(settings, resources, self.path)
         self._redact = resources.secrets.redactor.redact
-        self.pools = Pools()
-        self._held: Pool | None = None
+        self.pools = SessionPools()
+        self._held: SessionPool | None = None
         self._own_identity = own_identity(self, settings.discover_as)
         self._named = {
             action: declared.tool or action.removeprefix(f"{name}.") for action, declared in settings.actions.items()
@@ -73,28 +82,28 @@ class McpConnector(BaseConnector):
 
     async def list_tools(self) -> list[Tool]:
         pool = self._pool
-        if pool.tools is None or not pool.rests(self._own_identity):
-            pool.tools = await self._send(Session.list_tools, self._own_identity)
+        if pool.tools is None or not pool.is_stopped(self._own_identity):
+            pool.tools = await self._send(McpSession.list_tools, self._own_identity)
         return pool.tools
 
     async def probe(self, instance: str) -> None:
-        if not self._pool.rests(self._own_identity):
-            await self._send(Session.ping, self._own_identity)
+        if not self._pool.is_stopped(self._own_identity):
+            await self._send(McpSession.ping, self._own_identity)
 
     async def invoke(self, action: str, params: dict[str, Any], context: Context) -> Any:
         context.may_have_run = False
 
         # `Client.call_tool` would send some calls again by itself.
-        async def call(session: Session) -> Any:
+        async def call(session: McpSession) -> Any:
             tool, meta = self._tools[action], _meta(context) | exact_meta(params)
             result = await session.client.session.call_tool(tool, params, meta=meta, allow_input_required=True)
-            return EXCHANGE.get().exact(result)
+            return REQUEST_STATE.get().exact(result)
 
         is_read = action in self.settings.actions and self.settings.actions[action].effect == "read"
         result = await self._send(call, context.identity, context, is_read=is_read)
         if not isinstance(result, CallToolResult):
             raise ReachError("upstream_failed", f"{self.name} stopped to ask for input, which the gateway cannot give.")
-        return as_result(self.name, result, self._redact)
+        return _as_result(self.name, result, self._redact)
 
     def take_over(self, previous: Self) -> None:
         self.pools = previous.pools
@@ -110,14 +119,14 @@ class McpConnector(BaseConnector):
             log.warning("%s: %s", self.name, problem)
 
     @property
-    def _pool(self) -> Pool:
+    def _pool(self) -> SessionPool:
         if self._held is None:
-            self._held = self.pools.hold(self._server, self.settings)
+            self._held = self.pools.hold(self._endpoint, self.settings)
         return self._held
 
     async def _send(
         self,
-        request: Callable[[Session], Awaitable[T]],
+        request: Callable[[McpSession], Awaitable[T]],
         identity: Identity | None,
         context: Context | None = None,
         *,
@@ -125,14 +134,14 @@ class McpConnector(BaseConnector):
         may_resend: bool = True,
     ) -> T:
         """Sends again, once, only what the server turned away for its session or its credential."""
-        exchange = Exchange(headers=context.headers() if context else {}, is_read=is_read)
+        state = RequestState(headers=context.headers() if context else {}, is_read=is_read)
         try:
             async with self._pool.session(identity, keeps_alive=context is not None) as session:
                 if context:
-                    exchange.connect_timeout_s = context.connect_timeout_s
+                    state.connect_timeout_s = context.connect_timeout_s
                     context.may_have_run = True
                 try:
-                    return await _abandonable(request, session, exchange)
+                    return await _abandonable(request, session, state)
                 except asyncio.CancelledError:
                     if context is None and session.users == 1:  # it has nothing else to do, and still does not answer
                         session.retire()
@@ -141,20 +150,20 @@ class McpConnector(BaseConnector):
                     message = f"{self.name} sent an answer that is not valid: {as_detail(str(error), self._redact)}"
                     raise ReachError("upstream_failed", message) from error
                 except MCPError as error:
-                    stale = is_stale(error, exchange, modern=session.modern)
-                    if context and (stale or never_ran(exchange)):
+                    stale = _is_stale(error, state, modern=session.modern)
+                    if context and (stale or state.unsent or state.status in (401, 407)):
                         context.may_have_run = False
                     died = self.settings.command and isinstance(error, ConnectionClosedError)
-                    if stale or died or (exchange.status == 400 and error.code != INVALID_PARAMS):
+                    if stale or died or (state.status == 400 and error.code != INVALID_PARAMS):
                         session.retire()
-                    if not ((stale or exchange.renewed) and may_resend):
-                        raise as_error(self.name, error, exchange, self._redact) from error
-        except (NotOpened, SecretError) as error:
+                    if not ((stale or state.renewed) and may_resend):
+                        raise _as_error(self.name, error, state, self._redact) from error
+        except (NotOpenedError, SecretError) as error:
             message = f"{self.name} cannot be reached, so nothing was sent: {as_detail(str(error), self._redact)}"
-            raise ReachError("upstream_failed", message, retryable=isinstance(error, NotOpened)) from error
+            raise ReachError("upstream_failed", message, retryable=isinstance(error, NotOpenedError)) from error
         finally:
             if context:
-                context.upstream_status = exchange.status
+                context.upstream_status = state.status
         return await self._send(request, identity, context, is_read=is_read, may_resend=False)
 
 
@@ -173,11 +182,11 @@ def _meta(context: Context) -> Any:
     return {name: value for name, value in known.items() if value}
 
 
-async def _abandonable(request: Callable[[Session], Awaitable[T]], session: Session, exchange: Exchange) -> T:
-    """When it is cancelled the SDK tells the server, which may take seconds that the caller does not have."""
+async def _abandonable(request: Callable[[McpSession], Awaitable[T]], session: McpSession, state: RequestState) -> T:
+    """Runs a request in its own task, since the SDK may take seconds to tell the server of a cancellation."""
 
     async def run() -> T:
-        EXCHANGE.set(exchange)
+        REQUEST_STATE.set(state)
         return await request(session)
 
     task = asyncio.create_task(run())
@@ -185,3 +194,44 @@ async def _abandonable(request: Callable[[Session], Awaitable[T]], session: Sess
         return await asyncio.shield(task)
     finally:
         task.cancel()
+
+
+def _as_result(system: str, result: CallToolResult, redact: Redact) -> dict[str, Any]:
+    data = result.model_dump(by_alias=True, exclude_none=True, exclude={"result_type", "is_error"})
+    data.get("_meta", {}).pop(_SERVER_INFO, None)
+    if not data.get("_meta"):
+        data.pop("_meta", None)
+    for block in data["content"]:
+        _describe_binary(block, "data")
+        _describe_binary(block.get("resource", {}), "blob")
+    if not result.is_error:
+        return data
+    text = "\n".join(block["text"] for block in data["content"] if block["type"] == "text")
+    structured = exact_json.encode({key: data[key] for key in data.keys() & {"structuredContent"}}).decode()
+    details = exact_json.decode(redact_json(structured, redact)) if len(structured) <= MAX_DETAIL_BYTES else {}
+    message = f"{system} reported an error: {as_detail(text, redact) or 'it gave no reason.'}"
+    raise ReachError("upstream_rejected", message, details=details)
+
+
+def _is_stale(error: MCPError, state: RequestState, *, modern: bool) -> bool:
+    """Whether the server turned the request away unread, because it has changed since the session opened."""
+    if modern:
+        return state.status == 400 and error.code in (HEADER_MISMATCH, UNSUPPORTED_PROTOCOL_VERSION)
+    # Many servers answer 400, not 404, to a session that they have forgotten.
+    return isinstance(error, SessionNotFoundError) or (state.status == 400 and error.code != INVALID_PARAMS)
+
+
+def _as_error(system: str, error: MCPError, state: RequestState, redact: Redact) -> ReachError:
+    status, reason = state.status or 200, as_detail(describe(error, state), redact)
+    if status in (401, 407):
+        return ReachError("upstream_failed", f"{system} failed: {reason}.")
+    if 400 <= status < 500 or (status == 200 and error.code in (INVALID_PARAMS, METHOD_NOT_FOUND)):
+        code, verb, passing = "upstream_rejected", "refused the call", status in (408, 429)
+    else:
+        code, verb, passing = "upstream_failed", "failed", status >= 500 or isinstance(error, ConnectionClosedError)
+    return ReachError(code, f"{system} {verb}: {reason}.", retryable=passing, retry_after_ms=state.retry_after_ms)
+
+
+def _describe_binary(holder: dict[str, Any], key: str) -> None:
+    if isinstance(holder.get(key), str):
+        holder.update(binary=True, bytes=len(holder.pop(key).rstrip("=")) * 3 // 4)

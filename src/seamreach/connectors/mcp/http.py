@@ -28,12 +28,12 @@ ReadHeaders = Callable[[], Awaitable[dict[str, str]]]
 
 
 @dataclass(slots=True)
-class Exchange:
-    """What the SDK does not tell about a request."""
+class RequestState:
+    """One request's options and what became of it over HTTP, which the SDK does not tell."""
 
     headers: dict[str, str] = field(default_factory=dict)
     handshake: bool = False
-    """It spans several requests, and the last one counts."""
+    """A handshake spans several requests, and the last one counts."""
     is_read: bool = False
     connect_timeout_s: float = CONNECT_TIMEOUT_S
     status: int | None = None
@@ -51,7 +51,7 @@ class Exchange:
         return type(result).model_validate(found, by_name=False) if found else result
 
 
-EXCHANGE: ContextVar[Exchange] = ContextVar("exchange")
+REQUEST_STATE: ContextVar[RequestState] = ContextVar("request_state")
 """The SDK sends each request in a copy of its caller's context."""
 
 
@@ -71,7 +71,7 @@ async def http_transport(
 
 @dataclass
 class _Transport(httpx2.AsyncBaseTransport):
-    """What it raises is a `RequestError`, which fails one request and not the session."""
+    """Sends the SDK's requests. It raises only `RequestError`, which fails one request and not the session."""
 
     identity: Identity | None
     read_headers: ReadHeaders
@@ -79,36 +79,36 @@ class _Transport(httpx2.AsyncBaseTransport):
     max_bytes: int
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        exchange = asking = EXCHANGE.get(None)
+        state = asking = REQUEST_STATE.get(None)
         # Whatever follows a call's own answer, such as resuming its stream, says nothing about whether it ran.
-        if not (exchange and request.method == "POST" and (exchange.handshake or exchange.status in (None, 307, 308))):
-            exchange = Exchange()
-        client = self.resources.http if exchange.is_read else self.resources.write_http
+        if not (state and request.method == "POST" and (state.handshake or state.status in (None, 307, 308))):
+            state = RequestState()
+        client = self.resources.http if state.is_read else self.resources.write_http
         url, body = URL(str(request.url), encoded=True), with_exact_arguments(await request.aread()) or None
         credential: dict[str, str] = {}
         try:
-            given = exchange.headers | await self.read_headers()
+            given = state.headers | await self.read_headers()
             if self.identity:
                 url = await self.identity.authorize(request.method, url, credential, body)
             headers = {name: value for name, value in request.headers.items() if name not in _FRAMING}
             headers |= {name.lower(): value for name, value in (given | credential).items()}
             response = await client.send(
-                request.method, url, headers=headers, body=body, connect_timeout_s=exchange.connect_timeout_s
+                request.method, url, headers=headers, body=body, connect_timeout_s=state.connect_timeout_s
             )
         except SecretError as error:
-            exchange.unsent = True
+            state.unsent = True
             raise httpx2.RequestError(f"its credential is not available: {error}") from None
         except NetworkError as error:
-            exchange.unsent = not error.sent
+            state.unsent = not error.sent
             raise httpx2.RequestError(str(error)) from None
-        exchange.status, exchange.retry_after_ms = response.status, retry_after_ms(response.headers)
+        state.status, state.retry_after_ms = response.status, retry_after_ms(response.headers)
         if response.status == 401 and self.identity:
             response.close()
-            exchange.renewed = await self.identity.renew(credential)
+            state.renewed = await self.identity.renew(credential)
             return httpx2.Response(401)
         max_bytes = math.inf if response.content_type == "text/event-stream" else self.max_bytes  # the SDK caps events
         kept = [pair for pair in response.headers.items() if pair[0].lower() not in _FRAMING and pair[1].isascii()]
-        stream = _Body(response, max_bytes, asking if asking and not asking.handshake else Exchange())
+        stream = _Body(response, max_bytes, asking if asking and not asking.handshake else RequestState())
         return httpx2.Response(response.status, headers=kept, stream=stream)
 
 
@@ -116,7 +116,7 @@ class _Transport(httpx2.AsyncBaseTransport):
 class _Body(httpx2.AsyncByteStream):
     response: Response
     max_bytes: float
-    exchange: Exchange
+    state: RequestState
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size, pieces = 0, []
@@ -125,14 +125,14 @@ class _Body(httpx2.AsyncByteStream):
             if (size := size + len(piece)) > self.max_bytes:
                 raise httpx2.ReadError(f"its answer is over {self.max_bytes} bytes")
             if framer:
-                self.exchange.latest = framer.feed(piece) or self.exchange.latest
+                self.state.latest = framer.feed(piece) or self.state.latest
             else:
                 pieces.append(piece)
             yield piece
         if self.response.error:
             raise httpx2.ReadError(str(self.response.error))
         if not framer:
-            self.exchange.latest = [b"".join(pieces)]
+            self.state.latest = [b"".join(pieces)]
 
     async def aclose(self) -> None:
         self.response.close_soon(LINGER_S)

@@ -1,18 +1,19 @@
-"""How to reach one configured server: its address or command, with the secrets in them read afresh."""
+"""An MCP connector's keys, and how to reach the server that they name."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
 
+from msgspec import field
 from yarl import URL
 
-from seamreach.connector_api import Identity, Resources
+from seamreach.connector_api import ActionSettings, ConnectorSettings, Identity, Positive, Resources
 from seamreach.connectors.mcp.http import http_transport
-from seamreach.connectors.mcp.settings import McpSettings
-from seamreach.connectors.mcp.stdio import Child
+from seamreach.connectors.mcp.stdio import ServerProcess
+from seamreach.core.config import Section
 from seamreach.core.errors import ConfigError, KeyPath
-from seamreach.core.net import base_url
+from seamreach.core.net import base_url, is_header_value
 from seamreach.core.secrets import Secret, SecretError, is_reference
 from seamreach.core.secrets.redaction import names_a_secret
 
@@ -23,7 +24,70 @@ Launch = tuple[list[str], dict[str, str]]
 """A command and its environment, or else a URL alone. A session lasts only while this stays the same."""
 
 
-class Server:
+class ToolSettings(ActionSettings, frozen=True, kw_only=True):
+    """One action, and the tool that it calls."""
+
+    tool: str | None = None
+    """By default, the action's name without the connector's."""
+
+
+class IdentityEnv(Section, frozen=True):
+    """The variables in which a child process gets its identity's credential."""
+
+    token: str | None = None
+    username: str | None = None
+    password: str | None = None
+
+
+class McpSettings(ConnectorSettings, frozen=True, kw_only=True):
+    """The keys of a connector of `type: mcp`."""
+
+    url: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    command: str | None = None
+    args: list[str | int] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    cwd: str = "."
+    identity_env: IdentityEnv = field(default_factory=IdentityEnv)
+    max_processes: Positive = 8
+    idle_ms: Positive = 300_000
+    startup_timeout_ms: Positive = 60_000
+    discover_as: str | None = None
+    tools: list[str] = field(default_factory=lambda: ["*"])
+    """Which tools become actions without being named in `actions`."""
+    actions: dict[str, ToolSettings] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if bool(self.url) == bool(self.command):
+            raise ConfigError('give either "url", for a server over HTTP, or "command", for one that the gateway runs.')
+        if self.url:
+            self._check_http()
+        else:
+            self._check_stdio()
+
+    def _check_http(self) -> None:
+        given = {"args": self.args, "env": self.env, "identity_env": self.identity_env != IdentityEnv()}
+        if key := next((key for key, value in given.items() if value), None):
+            raise ConfigError('this is for a server with a "command". Remove it.', (key,))
+        for name, value in self.headers.items():
+            if not is_header_value(name + value):
+                raise ConfigError("a header must be one line of text.", ("headers", name))
+
+    def _check_stdio(self) -> None:
+        if self.headers:
+            raise ConfigError('this is for a server with a "url". Use "env".', ("headers",))
+        for name, identity in self.identities.items():
+            if identity.scheme not in ("bearer", "oauth2", "basic"):
+                raise ConfigError("a child process takes a bearer, oauth2 or basic identity.", ("identities", name))
+            key = "password" if identity.basic else "token"
+            if not getattr(self.identity_env, key):
+                fix = f"Name the variable that the server reads: identity_env: {{{key}: NAME}}."
+                raise ConfigError(f"the server would not get this credential. {fix}", ("identities", name))
+
+
+class Endpoint:
+    """A server's address or command, whose secrets are read afresh for each session."""
+
     def __init__(self, settings: McpSettings, resources: Resources, path: KeyPath) -> None:
         self._settings, self._resources, self._path = settings, resources, path
         self._cwd = resources.folder / Path(settings.cwd).expanduser()
@@ -42,7 +106,7 @@ class Server:
             base_url(settings.url, (*path, "url"))
 
     async def launch(self, identity: Identity | None) -> Launch:
-        """Raises `SecretError`."""
+        """What a session would be started with now. Raises `SecretError`."""
         env = {name: await _read(value) for name, value in self._env.items()}
         if identity and self._settings.command:
             env |= await self._credential(identity)
@@ -54,8 +118,10 @@ class Server:
         """The SDK's transport, and what a child process has last printed."""
         target, env = launch
         if self._settings.command:
-            child = Child(target, env=env, cwd=self._cwd, max_message_bytes=self._max_message_bytes, on_end=on_end)
-            return child.transport(), child.last_words
+            child = ServerProcess(
+                target, env=env, cwd=self._cwd, max_message_bytes=self._max_message_bytes, on_end=on_end
+            )
+            return child.transport(), child.recent_output
         try:
             base_url(target[0], (*self._path, "url"))
         except ConfigError as error:

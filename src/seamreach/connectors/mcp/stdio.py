@@ -30,7 +30,9 @@ _CLOSED = (anyio.IncompleteRead, anyio.EndOfStream, anyio.BrokenResourceError, a
 log = logging.getLogger("seamreach.mcp")
 
 
-class Child:
+class ServerProcess:
+    """An MCP server that runs as a child process, and the transport over its pipes."""
+
     def __init__(
         self,
         command: Sequence[str],
@@ -44,7 +46,7 @@ class Child:
         self._on_end = on_end
         self._command, self._env, self._cwd = command, env, cwd
         self._max_message_bytes = max_message_bytes
-        self.last_words: deque[str] = deque(maxlen=5)
+        self.recent_output: deque[str] = deque(maxlen=5)
 
     @asynccontextmanager
     async def transport(self) -> AsyncIterator[Any]:
@@ -113,7 +115,7 @@ class Child:
     def _note(self, line: str) -> None:
         if line := line.strip():
             log.debug("%s: %r", self._command[0], line)
-            self.last_words.append(line)
+            self.recent_output.append(line)
 
     async def _watch(self, process: Process) -> None:
         """A grandchild may hold the pipes open after the server has died, so their end is not enough to go by."""

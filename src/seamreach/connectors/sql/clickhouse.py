@@ -12,15 +12,14 @@ from uuid import uuid4
 import aiohttp
 import clickhouse_connect
 import msgspec
+from clickhouse_connect.driver.asyncclient import AsyncClient
 from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
 
 from seamreach.connector_api import BaseConnector, Context, Identity, ReachError
-from seamreach.connectors.sql.driver import failed, rejected
+from seamreach.connectors.sql.drivers import MARGIN_S, Login, NetworkDriver, failed, rejected
 from seamreach.connectors.sql.parameters import Parameter, invalid
-from seamreach.connectors.sql.servers import MARGIN_S, Login, Server
+from seamreach.connectors.sql.results import MAX_EXACT_INTEGER, ResultTable, decimal_size, text_or_bytes
 from seamreach.connectors.sql.statement import Statement
-from seamreach.connectors.sql.table import Table
-from seamreach.connectors.sql.values import MAX_EXACT_INTEGER, decimal_size, text_or_bytes
 from seamreach.core.exact_json import read_number
 
 # The Native format names no columns when there are no rows, and is decoded in blocks of any size.
@@ -53,15 +52,15 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-class ClickHouseDriver(Server):
+class ClickHouseDriver(NetworkDriver):
     """The driver for ClickHouse, with one HTTP client for each login."""
 
     def __init__(self, url: str, connector: BaseConnector) -> None:
         super().__init__(url, connector)
-        self._clients: dict[Login, Any] = {}
+        self._clients: dict[Login, AsyncClient] = {}
 
     async def run(
-        self, statement: Statement, values: Mapping[str, Any], table: Table, context: Context, *, read_only: bool
+        self, statement: Statement, values: Mapping[str, Any], table: ResultTable, context: Context, *, read_only: bool
     ) -> None:
         attempt = partial(self._run, statement, values, table, context, read_only=read_only)
         try:
@@ -73,7 +72,7 @@ class ClickHouseDriver(Server):
             await attempt(as_decimals=False)
 
     async def _run(
-        self, statement: Statement, values: Mapping[str, Any], table: Table, context: Context, *, read_only: bool,
+        self, statement: Statement, values: Mapping[str, Any], table: ResultTable, context: Context, *, read_only: bool,
         as_decimals: bool,
     ) -> None:  # fmt: skip
         context.may_have_run = False
@@ -88,7 +87,7 @@ class ClickHouseDriver(Server):
 
         text = statement.render(values, bind)
         query_id, running = str(uuid4()), False
-        client: Any = None
+        client: AsyncClient | None = None
         try:
             client = await self._client(await self.login(context.identity))
             settings = {**_settings(client, context, read_only=read_only), "query_id": query_id}
@@ -109,11 +108,11 @@ class ClickHouseDriver(Server):
             if unsent or code in _TURNED_AWAY:
                 context.may_have_run = False
             if unsent:
-                raise self.broke(error) from error
+                raise self.connection_error(error) from error
             in_part = not read_only and context.may_have_run and code not in _whole_refusals(statement)
             raise self._explain(str(error), is_failure=in_part or client is None) from error
         finally:
-            if running:
+            if client and running:
                 await self.stop(client.command(f"KILL QUERY WHERE query_id = '{query_id}' SYNC"))
 
     async def probe(self, identity: Identity | None) -> None:
@@ -124,7 +123,7 @@ class ClickHouseDriver(Server):
         while self._clients:
             await self._clients.popitem()[1].close()
 
-    async def _client(self, login: Login) -> Any:
+    async def _client(self, login: Login) -> AsyncClient:
         if login not in self._clients:
             client = await clickhouse_connect.get_async_client(
                 host=self.url.host, port=self.url.port or (8443 if self.tls else 8123), secure=bool(self.tls),
@@ -136,7 +135,9 @@ class ClickHouseDriver(Server):
                 await client.close()
         return self._clients[login]
 
-    async def _read(self, stream: AsyncIterator[bytes], table: Table, kinds: list[str] | None, *, exact: bool) -> None:
+    async def _read(
+        self, stream: AsyncIterator[bytes], table: ResultTable, kinds: list[str] | None, *, exact: bool
+    ) -> None:
         header: list[list[str]] = []
         converters: list[tuple[int, Callable[[Any], Any]]] = []
         decode = msgspec.json.Decoder(list, float_hook=None if exact else Decimal).decode
@@ -174,7 +175,7 @@ class ClickHouseDriver(Server):
         raise self._explain(report[0].decode(errors="replace") if report else "its answer was cut short")
 
     def _explain(self, message: str, *, is_failure: bool = False) -> ReachError:
-        """`is_failure` where the login failed, or a part was written: whatever the code, that is no refusal."""
+        """The gateway's error. With `is_failure`, for a failed login or a part written, it is never a refusal."""
         code = _code(message)
         reason = re.sub(r" \(for url .*", "", message.partition("DB::Exception: ")[2] or message)
         if _AT_OUR_FORMAT.search(reason):
@@ -190,13 +191,13 @@ def _code(message: str) -> int | None:
 
 
 def _whole_refusals(statement: Statement) -> set[int]:
-    """There are no transactions, so any other error may leave the blocks that were written before it."""
+    """The codes that prove that nothing was written. With no transactions, any other may leave earlier blocks."""
     selects = re.search(r"\bselect\b", statement.text, re.IGNORECASE)
     return _NOT_UNDERSTOOD if selects else _NOT_UNDERSTOOD | _BAD_VALUES
 
 
-def _settings(client: Any, context: Context, *, read_only: bool) -> dict[str, Any]:
-    """A user whose profile is already read-only may not be allowed to change any of these."""
+def _settings(client: AsyncClient, context: Context, *, read_only: bool) -> dict[str, Any]:
+    """The settings for a statement, without those that the user's profile does not let it change."""
     known = client.server_settings
     wanted = {"max_execution_time": math.ceil(context.remaining_s + MARGIN_S), **(_READING if read_only else {})}
     settings = {name: value for name, value in wanted.items() if name in known and not known[name].readonly}
@@ -204,7 +205,7 @@ def _settings(client: Any, context: Context, *, read_only: bool) -> dict[str, An
 
 
 async def _with_floats_as_text(
-    client: Any, text: str, parameters: dict[str, Any], settings: dict[str, Any]
+    client: AsyncClient, text: str, parameters: dict[str, Any], settings: dict[str, Any]
 ) -> tuple[str, list[str]]:
     """A query to run in place of `text`, and the types of its columns, for a user who may change no settings.
 

@@ -9,11 +9,10 @@ from msgspec.structs import replace
 
 from seamreach.connector_api import FORMATS, BaseConnector, Context, Declarations, Identity, ReachError, SensitiveFields
 from seamreach.connectors.sql.dialects import dialect_of
-from seamreach.connectors.sql.driver import Driver, open_driver
-from seamreach.connectors.sql.export import ExportTable
+from seamreach.connectors.sql.drivers import Driver, open_driver
+from seamreach.connectors.sql.results import ExportTable, ResultTable
 from seamreach.connectors.sql.settings import SqlActionSettings, SqlSettings
 from seamreach.connectors.sql.statement import Statement, refusal
-from seamreach.connectors.sql.table import Table
 from seamreach.core.errors import ConfigError, KeyPath, SeamreachError, import_extra, suggest
 
 MAX_ROWS = 1_000
@@ -58,15 +57,15 @@ class SqlConnector(BaseConnector):
         answer_bytes = self.settings.max_result_bytes
         if not declared.export:
             max_rows = declared.max_rows or MAX_ROWS
-            table = Table(max_rows=max_rows, max_bytes=answer_bytes, sensitive=sensitive, masked=masked)
+            table = ResultTable(max_rows=max_rows, max_bytes=answer_bytes, sensitive=sensitive, masked=masked)
             table.wrote = not read_only
             await run(table)
             return table.as_result()
         form = params.get("format", declared.export) if declared.free_query else declared.export
         creating = self.resources.create_export(context.caller, action, format=form, keep_s=declared.keep_ms / 1000)
-        async with self._exporting, creating as draft:
+        async with self._exporting, creating as file:
             table = ExportTable(
-                draft, format=form, redact=self.resources.secrets.redactor.redact, sensitive=sensitive, masked=masked,
+                file, format=form, redact=self.resources.secrets.redactor.redact, sensitive=sensitive, masked=masked,
                 max_rows=declared.max_rows or MAX_EXPORT_ROWS, max_bytes=declared.max_export_bytes,
                 allowed_bytes=policy.max_result_bytes, answer_bytes=answer_bytes,
             )  # fmt: skip
@@ -101,14 +100,14 @@ class SqlConnector(BaseConnector):
         if not tables and not sensitive:
             return statement
 
-        async def ask(question: Statement, values: Mapping[str, Any]) -> Table:
+        async def ask(question: Statement, values: Mapping[str, Any]) -> ResultTable:
             assert self._driver is not None
-            table = Table(max_rows=MAX_EXPORT_ROWS, max_bytes=2**24)
+            table = ResultTable(max_rows=MAX_EXPORT_ROWS, max_bytes=2**24)
             await self._driver.run(question, values, table, context, read_only=True)
             context.may_have_run = False
             return table
 
-        checked: Statement = await _guard().hold_to_rules(statement, tables, sensitive, ask)
+        checked: Statement = await _guard().apply_rules(statement, tables, sensitive, ask)
         return checked
 
     async def _load_driver(self) -> None:

@@ -5,22 +5,22 @@ is replaced by a subquery that gives `[masked]` for it, and no later step ever h
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 from sqlglot import exp
 
 from seamreach.connector_api import MASKED, SensitiveFields
-from seamreach.connectors.sql import columns
 from seamreach.connectors.sql.dialects import CLICKHOUSE, POSTGRES, SQLITE
+from seamreach.connectors.sql.results import ResultTable
 from seamreach.connectors.sql.settings import TableSettings
 from seamreach.connectors.sql.statement import Statement, refusal
-from seamreach.connectors.sql.syntax import Query, unresolved
-from seamreach.connectors.sql.table import Table
+from seamreach.connectors.sql.syntax import ParsedQuery, unresolved
 from seamreach.core.config import Patterns
 
-Ask = Callable[[Statement, Mapping[str, Any]], Awaitable[Table]]
+Ask = Callable[[Statement, Mapping[str, Any]], Awaitable[ResultTable]]
 """Runs a read as the caller, so that the database itself says what a name means."""
 
 MAX_TABLES = 100
@@ -35,10 +35,10 @@ _HARMLESS = {"system.tables", "system.columns", "system.databases", "system.numb
 _look_up = lru_cache(maxsize=256)(Statement)  # the statements only: their answers can change at any time
 
 
-async def hold_to_rules(
+async def apply_rules(
     statement: Statement, rules: Sequence[TableSettings], sensitive: SensitiveFields, ask: Ask
 ) -> Statement:
-    """Returns the statement to run in its place."""
+    """Checks a free query, and returns the statement to run in its place."""
     query, tables = await asyncio.to_thread(_read, statement, sensitive)
     await _check_functions(query, ask)
     shapes: dict[str, list[str]] = {}
@@ -51,9 +51,12 @@ async def hold_to_rules(
 
 
 def masked_positions(statement: Statement, sensitive: SensitiveFields) -> set[int]:
-    """For a named statement. Its author may filter by a sensitive column, but no alias gives one to the agent."""
+    """The columns to mask in a named statement's result.
+
+    Its author may filter by a sensitive column, but no alias gives one to the agent.
+    """
     query = _named_query(statement)
-    outputs = columns.sensitive_outputs(query, sensitive)
+    outputs = _sensitive_outputs(query, sensitive)
     for name, rule in outputs.values():
         if rule == "refuse" and isinstance(query.tree, exp.Query):
             raise refusal("sensitive", f'The result would hold "{name}", which this agent may not see.')
@@ -61,32 +64,32 @@ def masked_positions(statement: Statement, sensitive: SensitiveFields) -> set[in
 
 
 @lru_cache(maxsize=256)
-def _named_query(statement: Statement) -> Query:
-    return Query(statement.render({}, lambda *_: "NULL"), statement.dialect)
+def _named_query(statement: Statement) -> ParsedQuery:
+    return ParsedQuery(statement.render({}, lambda *_: "NULL"), statement.dialect)
 
 
-def _read(statement: Statement, sensitive: SensitiveFields) -> tuple[Query, list[exp.Table]]:
-    query = Query(statement.text, statement.dialect)
+def _read(statement: Statement, sensitive: SensitiveFields) -> tuple[ParsedQuery, list[exp.Table]]:
+    query = ParsedQuery(statement.text, statement.dialect)
     query.check_shape()
     if sensitive:
-        columns.check_names(query, sensitive)
+        _check_names(query, sensitive)
     if len(tables := query.tables()) > MAX_TABLES:
         raise unresolved(f"it reads tables in over {MAX_TABLES} places. Split it")
     return query, tables
 
 
-def _written(query: Query, table: exp.Table) -> str:
+def _written(query: ParsedQuery, table: exp.Table) -> str:
     return query.text[slice(*query.span(table))]
 
 
-async def _columns_of(table: str, query: Query, ask: Ask) -> list[str]:
+async def _columns_of(table: str, query: ParsedQuery, ask: Ask) -> list[str]:
     if not (listing := query.dialect.columns_of):
         return (await ask(_look_up(f"select * from {table} limit 0", query.dialect), {})).columns
     question = _look_up(listing.format(table=table), query.dialect, binds=":name" in listing)
     return (await ask(question, dict.fromkeys(question.names, table))).first_column()
 
 
-async def _check_functions(query: Query, ask: Ask) -> None:
+async def _check_functions(query: ParsedQuery, ask: Ask) -> None:
     called = {function.name.lower() for function in query.tree.find_all(exp.Anonymous)}
     if called and (listing := query.dialect.own_functions):
         own = (await ask(_look_up(listing, query.dialect), {})).first_column()
@@ -94,7 +97,7 @@ async def _check_functions(query: Query, ask: Ask) -> None:
             raise unresolved(f"{min(names)} is defined in the database, and may read any table")
 
 
-async def _check_table(query: Query, table: exp.Table, rules: Sequence[TableSettings], ask: Ask) -> None:
+async def _check_table(query: ParsedQuery, table: exp.Table, rules: Sequence[TableSettings], ask: Ask) -> None:
     question = _look_up(query.dialect.schema_of, query.dialect, binds=True)
     bare = table.this.sql(query.dialect.name)
     found = (await ask(question, dict.fromkeys(question.names, bare))).first_column()
@@ -113,16 +116,16 @@ async def _check_table(query: Query, table: exp.Table, rules: Sequence[TableSett
 
 
 def _with_masks(
-    query: Query, tables: list[exp.Table], shapes: Mapping[str, list[str]], sensitive: SensitiveFields
+    query: ParsedQuery, tables: list[exp.Table], shapes: Mapping[str, list[str]], sensitive: SensitiveFields
 ) -> str:
-    text, named = query.text, columns.masked_names(query, sensitive, shapes.values())
+    text, named = query.text, _masked_names(query, sensitive, shapes.values())
     for table in sorted(tables, key=query.span, reverse=True):
         written = _written(query, table)
         rules = {column: sensitive.rule_for(column) for column in shapes[written]}
         may_hide = named and query.dialect in (CLICKHOUSE, SQLITE)  # these have columns that * leaves out
-        if not (may_hide or any(rules.values())) or not columns.reaches_sensitive(query, table, rules, sensitive):
+        if not (may_hide or any(rules.values())) or not _reaches_sensitive(query, table, rules, sensitive):
             continue
-        columns.check_whole_rows(query, table, [column for column, rule in rules.items() if rule == "refuse"])
+        _check_whole_rows(query, table, [column for column, rule in rules.items() if rule == "refuse"])
         mask = f"'{MASKED}'::text" if query.dialect is POSTGRES else f"'{MASKED}'"
         listed = ", ".join((f"{mask} as " if rule else "") + query.quote(column) for column, rule in rules.items())
         start, end = query.span(table)
@@ -131,3 +134,128 @@ def _with_masks(
         rest = query.without_final(text, end) if final else text[end:]
         text = f"{text[:start]}(select {listed} from {written}{final}){alias}{rest}"
     return text
+
+
+def _check_names(query: ParsedQuery, sensitive: SensitiveFields) -> None:
+    """A refused column may not be named. A masked one may be selected as it is, under any name, and nothing more."""
+    masked = _aliases_of_sensitive(query, sensitive)
+    for node in query.tree.find_all(exp.Column, exp.Identifier, exp.JSONPathKey):
+        if not _names_a_field(node):
+            continue
+        rule = sensitive.rule_for(node.name)
+        if rule == "refuse":
+            raise refusal("sensitive", f'This agent may not use the column "{node.name[:80]}". Leave it out.')
+        if (rule or node.name.casefold() in masked) and not (isinstance(node, exp.Column) and _is_selected(node)):
+            uses = "It can be selected as it is, but not used in a condition, a join, an order or an expression."
+            raise refusal("sensitive", f'The column "{node.name[:80]}" is masked for this agent. {uses}')
+
+
+def _masked_names(query: ParsedQuery, sensitive: SensitiveFields, shapes: Iterable[Iterable[str]]) -> list[str]:
+    """The masked columns that the query selects. A field inside a value is refused, as it cannot be replaced."""
+    values = {name.casefold() for shape in shapes for name in shape}
+    values |= {alias.alias.casefold() for alias in query.tree.find_all(exp.Alias)}
+    sources = {source.alias_or_name.casefold() for source in query.tree.find_all(exp.Table, exp.Subquery)} - values
+    found = [column for column in query.tree.find_all(exp.Column) if sensitive.rule_for(column.name)]
+    for column in found:
+        if query.dialect is CLICKHOUSE and column.table and column.table.casefold() not in sources:
+            raise unresolved(f'"{column.name[:80]}" is masked, and may be a field of another value. Select that whole')
+    return [column.name for column in found]
+
+
+def _check_whole_rows(query: ParsedQuery, table: exp.Table, refused: Collection[str]) -> None:
+    """Refuses a query that uses whole rows of a table, if the table has columns that are `refused`."""
+    stars = (star.parent for star in query.tree.find_all(exp.Star))
+    passed = any(isinstance(star, exp.Column) and star.table.casefold() == table.alias_or_name.casefold()
+                 and not isinstance(star.parent, exp.Select | exp.Count) for star in stars)  # fmt: skip
+    if refused and query.dialect is POSTGRES and (passed or _is_used_as_value(query, table)):
+        message = f'A whole row of {table.name} holds "{min(refused)}", which this agent may not see.'
+        raise refusal("sensitive", f"{message} Select other columns by name.")
+
+
+def _reaches_sensitive(
+    query: ParsedQuery, table: exp.Table, columns: Collection[str], sensitive: SensitiveFields
+) -> bool:
+    """False only if the query can read no more of `table` than the harmless columns that it names."""
+    known, alias = {column.casefold() for column in columns}, table.alias_or_name.casefold()
+    for node in query.tree.walk():
+        if isinstance(node, exp.Join) and node.method == "NATURAL":
+            raise unresolved("a NATURAL join may compare sensitive columns. Join with ON or USING")
+        if isinstance(node, exp.Columns | exp.Apply | exp.Dot) or (
+            isinstance(node, exp.Star) and node.parent.key != "count"  # type: ignore[union-attr]
+        ):
+            return True
+        if isinstance(node, exp.Column) and (
+            sensitive.rule_for(node.name) or (node.table.casefold() == alias and node.name.casefold() not in known)
+        ):
+            return True  # PostgreSQL reads t.f as f(t)
+    in_brackets = isinstance(table.find_ancestor(exp.Select, exp.Subquery), exp.Subquery)  # and so may be renamed
+    return in_brackets or bool(table.alias_column_names) or _is_used_as_value(query, table)
+
+
+def _sensitive_outputs(query: ParsedQuery, sensitive: SensitiveFields) -> Mapping[int, tuple[str, str]]:
+    """For each column of the result that is made from a sensitive one: that one's name, and its rule."""
+    origins = _aliases_of_sensitive(query, sensitive)
+    found, pending = {}, [query.tree]
+    while pending:
+        if isinstance(node := pending.pop().unnest(), exp.SetOperation):
+            pending += [node.left, node.right]
+            continue
+        selected = (node.args.get("returning") or node).expressions
+        stars = [position for position, each in enumerate(selected) if each.is_star]
+        for position, each in enumerate(selected):
+            for column in each.find_all(exp.Column):
+                origin = origins.get(column.name.casefold(), column.name)
+                if rule := sensitive.rule_for(origin):
+                    if stars and stars[0] < position < stars[-1]:
+                        raise unresolved(f'"{origin}" stands between two stars. An operator must name the columns')
+                    found[position - len(selected) if stars and position > stars[0] else position] = origin, rule
+        if stars and origins:
+            raise unresolved("a star may hide a renamed sensitive column. An operator must name the columns")
+    return found
+
+
+def _aliases_of_sensitive(query: ParsedQuery, sensitive: SensitiveFields) -> dict[str, str]:
+    """Each other name that the query gives to a sensitive column. One name stands for it in every scope."""
+    renames = defaultdict(list)
+    for alias in query.tree.find_all(exp.Alias):
+        for column in alias.this.find_all(exp.Column):
+            renames[column.name.casefold()].append(alias.alias.casefold())
+    for listed in query.tree.find_all(exp.TableAlias):
+        if listed.columns and isinstance(inner := listed.parent.this, exp.Query):
+            for selected, name in zip(inner.selects, listed.columns, strict=False):
+                for column in selected.find_all(exp.Column):
+                    renames[column.name.casefold()].append(name.name.casefold())
+    origins: dict[str, str] = {}
+    pending = [(name, name) for name in renames if sensitive.rule_for(name)]
+    while pending:
+        name, origin = pending.pop()
+        origins |= (new := {alias: origin for alias in renames[name] if alias not in origins})
+        pending += new.items()
+    return {alias: origin for alias, origin in origins.items() if not sensitive.rule_for(alias)}
+
+
+def _names_a_field(node: exp.Expr) -> bool:
+    if not isinstance(node, exp.Identifier):
+        return not isinstance(node.parent, exp.Star)  # * EXCEPT (ssn)
+    return not isinstance(node.parent, exp.Column | exp.Table | exp.TableAlias | exp.Alias)
+
+
+def _is_selected(column: exp.Column) -> bool:
+    node: exp.Expr = column.parent if isinstance(column.parent, exp.Alias) else column
+    if not isinstance(node.parent, exp.Select) or node.arg_key != "expressions":
+        return False
+    node = node.parent
+    while isinstance(node.parent, exp.Subquery | exp.SetOperation):
+        node = node.parent
+    holder = node.parent.parent if isinstance(node.parent, exp.Alias) else node.parent
+    return holder is None or isinstance(holder, exp.Select | exp.From | exp.Join | exp.CTE | exp.Lateral)
+
+
+def _is_used_as_value(query: ParsedQuery, table: exp.Table) -> bool:
+    name = table.alias_or_name.casefold()
+    return any(
+        identifier.name.casefold() == name
+        and not isinstance(identifier.parent, exp.Table | exp.TableAlias | exp.Alias)
+        and identifier.arg_key not in ("table", "db")
+        for identifier in query.tree.find_all(exp.Identifier)
+    )

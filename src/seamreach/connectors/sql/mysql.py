@@ -12,13 +12,10 @@ from asyncmy.cursors import SSCursor
 from asyncmy.errors import MySQLError
 
 from seamreach.connector_api import BaseConnector, Context
-from seamreach.connectors.sql.driver import failed, rejected
+from seamreach.connectors.sql.drivers import Login, PooledDriver, failed, rejected
 from seamreach.connectors.sql.parameters import Parameter, invalid
-from seamreach.connectors.sql.pools import PooledServer
-from seamreach.connectors.sql.servers import Login
+from seamreach.connectors.sql.results import ResultTable, decimal_size
 from seamreach.connectors.sql.statement import Statement
-from seamreach.connectors.sql.table import Table
-from seamreach.connectors.sql.values import decimal_size
 
 RECEIVE_BYTES = 128 * 1024
 MAX_PRECISION, MAX_SCALE = 65, 30
@@ -29,8 +26,8 @@ _NOT_ALL_UNDONE = 1196
 _UNDONE_WHOLE = ("insert", "update", "delete", "replace")  # a procedure, or DDL, can commit by itself
 
 
-class MysqlDriver(PooledServer[Any]):
-    """The driver for MySQL and MariaDB, on asyncmy."""
+class MysqlDriver(PooledDriver[Any]):
+    """The driver for MySQL and MariaDB, on asyncmy, whose type stubs are too partial to use."""
 
     def __init__(self, url: str, connector: BaseConnector) -> None:
         super().__init__(url, connector)
@@ -38,7 +35,7 @@ class MysqlDriver(PooledServer[Any]):
         """Connections with rows unread, or in whose session an agent's own query may have left variables or locks."""
 
     async def run(
-        self, statement: Statement, values: Mapping[str, Any], table: Table, context: Context, *, read_only: bool
+        self, statement: Statement, values: Mapping[str, Any], table: ResultTable, context: Context, *, read_only: bool
     ) -> None:
         context.may_have_run, connection = False, None
         variables: dict[str, Any] = {}
@@ -70,15 +67,13 @@ class MysqlDriver(PooledServer[Any]):
                     raise
                 if read_only and table.truncated:
                     self._spent.add(connection)
-        except MySQLError as error:
+        except (MySQLError, OSError) as error:
             if not self.is_answer(error):
-                raise self.broke(error) from error
+                raise self.connection_error(error) from error
             code, reason = error.args[0], error.args[-1]
             if code in _PASSING or connection is None:  # the login was refused, and not the statement
                 raise failed(self.name, reason, retryable=code in _PASSING) from error
             raise rejected(self.name, reason) from error
-        except OSError as error:
-            raise self.broke(error) from error
 
     async def connect(self, login: Login) -> Any:
         connection = await self._open(login)
@@ -167,7 +162,7 @@ async def _transport(connection: Any) -> Transport:
     return transport
 
 
-async def _read(cursor: Any, table: Table, *, read_only: bool) -> None:
+async def _read(cursor: Any, table: ResultTable, *, read_only: bool) -> None:
     table.start([column[0] for column in cursor.description or ()])
     count, transport = 0, await _transport(cursor.connection)
     while cursor.description and (rows := await cursor.fetchmany(1000 if table.truncated else table.batch_rows)):

@@ -11,13 +11,10 @@ from typing import Any
 import asyncpg  # type: ignore[import-untyped]
 
 from seamreach.connector_api import Context, ReachError
-from seamreach.connectors.sql.driver import failed, rejected
+from seamreach.connectors.sql.drivers import TLS_OPTIONS, Login, PooledDriver, failed, rejected
 from seamreach.connectors.sql.parameters import Parameter
-from seamreach.connectors.sql.pools import PooledServer
-from seamreach.connectors.sql.servers import TLS_OPTIONS, Login
+from seamreach.connectors.sql.results import ResultTable, duration
 from seamreach.connectors.sql.statement import Statement
-from seamreach.connectors.sql.table import Table
-from seamreach.connectors.sql.values import duration
 from seamreach.core import exact_json
 from seamreach.core.store import postgres_tls
 
@@ -35,13 +32,13 @@ _MICROSECOND, _DAY = timedelta(microseconds=1), timedelta(days=1)
 _CYCLE_YEARS, _CYCLE = 400, timedelta(days=146_097)  # after which the calendar repeats
 
 
-class PostgresDriver(PooledServer[Any]):
+class PostgresDriver(PooledDriver[asyncpg.Connection]):
     """The driver for PostgreSQL, on asyncpg."""
 
     has_own_options = True
 
     async def run(
-        self, statement: Statement, values: Mapping[str, Any], table: Table, context: Context, *, read_only: bool
+        self, statement: Statement, values: Mapping[str, Any], table: ResultTable, context: Context, *, read_only: bool
     ) -> None:
         context.may_have_run, connection = False, None
         try:
@@ -56,9 +53,9 @@ class PostgresDriver(PooledServer[Any]):
                 raise failed(self.name, error, retryable=state.startswith(_PASSING)) from error
             raise rejected(self.name, getattr(error, "message", None) or error) from error  # the detail quotes rows
         except (OSError, asyncpg.InterfaceError) as error:
-            raise self.broke(error) from error
+            raise self.connection_error(error) from error
 
-    async def _execute(self, prepared: Any, arguments: list[Any], table: Table, *, read_only: bool) -> None:
+    async def _execute(self, prepared: Any, arguments: list[Any], table: ResultTable, *, read_only: bool) -> None:
         attributes = prepared.get_attributes()
         table.start([attribute.name for attribute in attributes])
         if not attributes:
@@ -76,7 +73,7 @@ class PostgresDriver(PooledServer[Any]):
                 break
         table.rows_affected = None if read_only else count
 
-    async def connect(self, login: Login) -> Any:
+    async def connect(self, login: Login) -> asyncpg.Connection:
         url = self.url.with_user(None).without_query_params(*TLS_OPTIONS)
         tls = self.tls or (False if "tls" in self.url.query else None)  # None leaves it to `sslmode`
         connection = await asyncpg.connect(
@@ -87,27 +84,27 @@ class PostgresDriver(PooledServer[Any]):
             await connection.set_type_codec(name, schema="pg_catalog", format="tuple", encoder=tuple, decoder=decoder)
         return connection
 
-    async def begin(self, connection: Any, *, read_only: bool, limit_s: float) -> None:
+    async def begin(self, connection: asyncpg.Connection, *, read_only: bool, limit_s: float) -> None:
         limit_ms = min(int(limit_s * 1000), 2**31 - 1)
         await connection.execute(f"BEGIN {'READ ONLY' if read_only else ''}; SET LOCAL statement_timeout = {limit_ms}")
 
-    async def end(self, connection: Any, *, commit: bool) -> bool:
+    async def end(self, connection: asyncpg.Connection, *, commit: bool) -> bool:
         await connection.execute("COMMIT" if commit else "ROLLBACK; SELECT pg_advisory_unlock_all()")
         return True
 
     def is_answer(self, error: Exception) -> bool:
         return isinstance(error, asyncpg.PostgresError | ReachError)
 
-    async def abort(self, connection: Any, login: Login) -> None:
+    async def abort(self, connection: asyncpg.Connection, login: Login) -> None:
         await self.close(connection)  # waits for the request to cancel, which asyncpg sent when its task was cancelled
 
-    async def close(self, connection: Any) -> None:
+    async def close(self, connection: asyncpg.Connection) -> None:
         try:
             await connection.close()
         finally:
             connection.terminate()
 
-    def drop(self, connection: Any) -> None:
+    def drop(self, connection: asyncpg.Connection) -> None:
         connection.terminate()
 
     def needs_verifying(self) -> bool:
@@ -117,7 +114,9 @@ class PostgresDriver(PooledServer[Any]):
         return postgres_tls.verifying(str(self.url), ca_file=self.authority)
 
 
-async def _prepare(connection: Any, statement: Statement, values: Mapping[str, Any]) -> tuple[Any, list[Any]]:
+async def _prepare(
+    connection: asyncpg.Connection, statement: Statement, values: Mapping[str, Any]
+) -> tuple[Any, list[Any]]:
     """JSON has no dates or decimals, so each value is bound as text, and the server converts it to its type."""
     numbers: dict[tuple[str, int], int] = {}
     uses: list[tuple[int, Parameter, Any]] = []

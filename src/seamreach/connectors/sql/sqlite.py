@@ -13,11 +13,10 @@ from time import monotonic
 from typing import Any
 
 from seamreach.connector_api import BaseConnector, Context, Identity, ReachError
-from seamreach.connectors.sql.driver import failed, rejected
+from seamreach.connectors.sql.drivers import failed, rejected
 from seamreach.connectors.sql.parameters import Parameter, invalid
+from seamreach.connectors.sql.results import ResultTable, text_or_bytes
 from seamreach.connectors.sql.statement import Statement
-from seamreach.connectors.sql.table import Table
-from seamreach.connectors.sql.values import text_or_bytes
 from seamreach.core.errors import ConfigError
 from seamreach.core.exact_json import ExactFloat
 
@@ -86,7 +85,7 @@ class SqliteDriver:
         self._turn, self._turn_ends_at = threading.Lock(), 0.0
 
     async def run(
-        self, statement: Statement, values: Mapping[str, Any], table: Table, context: Context, *, read_only: bool
+        self, statement: Statement, values: Mapping[str, Any], table: ResultTable, context: Context, *, read_only: bool
     ) -> None:
         context.may_have_run = False
         job = _Job(context)
@@ -115,7 +114,7 @@ class SqliteDriver:
     async def aclose(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def _run(self, query: str, bound: Bound, table: Table, job: _Job, *, read_only: bool) -> None:
+    def _run(self, query: str, bound: Bound, table: ResultTable, job: _Job, *, read_only: bool) -> None:
         uri, wait_s = f"{self._file.as_uri()}?mode={'ro' if read_only else 'rw'}", job.context.remaining_s
         with self._in_turn(), closing(sqlite3.connect(uri, uri=True, timeout=wait_s, isolation_level=None)) as database:
             database.text_factory = text_or_bytes

@@ -15,7 +15,7 @@ _NESTING = re.compile(r"/\*|\*/")
 
 
 class Statement:
-    """Raises `ValueError` unless `text` is exactly one statement. With `binds`, each `:name` is a parameter."""
+    """Exactly one statement, or else `ValueError` is raised. With `binds`, each `:name` is a parameter."""
 
     def __init__(self, text: str, dialect: Dialect, *, binds: bool = False) -> None:
         self.dialect = dialect

@@ -12,10 +12,12 @@ from seamreach.connector_api import ReachError
 from seamreach.connectors.sql.dialects import CLICKHOUSE, MYSQL, SQLITE, Dialect
 from seamreach.connectors.sql.statement import refusal
 
-# Functions that are given the name of what they read.
-_READERS = re.compile(r"\w+_to_xml\w*|pg_stat_get\w*|connectby|xpath_table|get_raw_page|dict\w+|joinget\w*|file|eval")
-# ClickHouse's `x IN t`, spelled as a function.
-_MEMBERSHIP = re.compile(r"(global)?(not)?(null)?in(ignoreset)?")
+_READERS = re.compile(
+    # Functions that are given the name of what they read.
+    r"\w+_to_xml\w*|pg_stat_get\w*|connectby|xpath_table|get_raw_page|dict\w+|joinget\w*|file|eval"
+    # ClickHouse's `x IN t`, spelled as a function.
+    r"|(global)?(not)?(null)?in(ignoreset)?"
+)
 _GENERATORS = re.compile(
     r"(exploding)?generate_?(series|subscripts)|unnest|explode|jsonb?_\w+|jsontable|regexp\w+|string_to_table|numbers|zeros"
 )
@@ -27,8 +29,8 @@ def unresolved(reason: str) -> ReachError:
     return refusal("unresolved", f"The query cannot be checked against this agent's rules: {reason}.")
 
 
-class Query:
-    """`text` has its comments blanked, so that the database runs only what was read here."""
+class ParsedQuery:
+    """A query's syntax tree. `text` has its comments blanked, so that the database runs only what was read here."""
 
     def __init__(self, text: str, dialect: Dialect) -> None:
         self.dialect = dialect
@@ -50,7 +52,7 @@ class Query:
         for token, following in zip(self._tokens, [*self._tokens[1:], self._tokens[0]], strict=True):
             self._check_token(token, following.token_type)
         for node in self.tree.walk():
-            if isinstance(node, exp.Anonymous | exp.AnonymousAggFunc) and self._reads_by_name(node.name.lower()):
+            if isinstance(node, exp.Anonymous | exp.AnonymousAggFunc) and _READERS.fullmatch(node.name.lower()):
                 raise unresolved(f"{node.name} reads data that the query does not name")
             if isinstance(node, exp.In) and (operand := self._table_operand(node)) and not self._is_cte(operand):
                 raise unresolved("IN is followed by a name. Write IN (SELECT … FROM …), or use =")
@@ -80,9 +82,6 @@ class Query:
     def quote(self, name: str) -> str:
         return exp.to_identifier(name, quoted=True).sql(self._grammar)
 
-    def _reads_by_name(self, name: str) -> bool:
-        return bool(_READERS.fullmatch(name) or _MEMBERSHIP.fullmatch(name))
-
     def _check_token(self, token: Token, following: TokenType) -> None:
         kind, written = token.token_type, self.text[token.start : token.end + 1]
         if kind is TokenType.IDENTIFIER and "\\" in written:
@@ -105,8 +104,8 @@ class Query:
                 return None
         return operand.this if isinstance(operand, exp.Column) and not operand.table else operand
 
-    def _is_cte(self, name: Any) -> bool:
-        """In doubt it is not, and so is checked as a table."""
+    def _is_cte(self, name: object) -> bool:
+        """Whether the name means a CTE. In doubt it does not, and so is checked as a table."""
         if not isinstance(name, exp.Identifier):
             return False
         path: list[Any] = [name]
@@ -124,11 +123,11 @@ class Query:
             path.append(parent)
         return False
 
-    def _normal(self, name: Any) -> str:
+    def _normal(self, name: exp.Identifier) -> str:
         return str(self._grammar.normalize_identifier(name.copy()).name)
 
 
-def _function_name(node: Any) -> str:
+def _function_name(node: object) -> str:
     return node.key if isinstance(node, exp.Func) else ""
 
 

@@ -16,9 +16,8 @@ from seamreach.connector_api import (
     Positive,
     Resources,
 )
-from seamreach.connectors.ready_made import adjusted
-from seamreach.connectors.web.download import download, web_url
-from seamreach.connectors.web.workers import Workers
+from seamreach.connectors.support import adjusted
+from seamreach.connectors.web.fetching import ParserPool, download, web_url
 from seamreach.core.errors import ConfigError, import_extra
 from seamreach.core.net import AddressGuard, HttpClient
 
@@ -74,7 +73,7 @@ class WebConnector(BaseConnector):
                 import_extra(module, extra="web")
         guard = AddressGuard(map(ip_network, settings.allow_private))
         self._client = HttpClient(keepalive_s=4.0, guard=guard)
-        self._workers = Workers()
+        self._parsers = ParserPool()
         self._feed = f"{name}.feed.read"
         self._max_bytes = min(settings.max_text_bytes, settings.max_result_bytes // 2)
 
@@ -100,7 +99,7 @@ class WebConnector(BaseConnector):
             self._client, web_url(params["url"]), context=context,
             accept=_FEEDS if is_feed else _PAGES, max_bytes=self.settings.max_download_bytes,
         )  # fmt: skip
-        parsed = await self._workers.parse("feed" if is_feed else "page", document)
+        parsed = await self._parsers.parse("feed" if is_feed else "page", document)
         key = "items" if is_feed else "text"
         whole = parsed[key]
         if is_feed:
@@ -125,7 +124,7 @@ class WebConnector(BaseConnector):
         await download(self._client, url, accept=_PAGES, max_bytes=self.settings.max_download_bytes)
 
     async def close(self) -> None:
-        await self._workers.aclose()
+        await self._parsers.aclose()
         await self._client.aclose()
 
     def _items(self, items: list[dict[str, Any]]) -> list[dict[str, Any]]:

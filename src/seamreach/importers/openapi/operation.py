@@ -2,8 +2,8 @@
 
 import re
 
-from seamreach.connectors.http.headers import is_reserved, own_headers
 from seamreach.connectors.http.pages import LINK_PARAMS
+from seamreach.connectors.http.request import is_reserved, own_headers
 from seamreach.connectors.http.settings import FORM, METHODS, MULTIPART, STYLES, HttpSettings
 from seamreach.importers import Json, as_map
 from seamreach.importers.openapi.document import Document, SchemaConverter, UnusableError, as_list, free_name

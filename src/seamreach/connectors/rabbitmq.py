@@ -1,14 +1,13 @@
-"""Publishes a call's parameters as JSON. It succeeds only once the broker has routed and confirmed the message."""
+"""Publishes a call's parameters to RabbitMQ as JSON. A call succeeds once the broker has routed and confirmed it."""
 
 import asyncio
 import re
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import aio_pika
-import aiormq
 import msgspec
 from yarl import URL
 
@@ -23,19 +22,89 @@ from seamreach.connector_api import (
     ReachError,
     Resources,
 )
-from seamreach.connectors.logins import own_identity, require_logins
-from seamreach.connectors.rabbitmq.channels import Channels
+from seamreach.connectors.support import own_identity, require_logins
 from seamreach.core import exact_json
-from seamreach.core.errors import ConfigError
+from seamreach.core.errors import ConfigError, import_extra
 from seamreach.core.secrets import SecretError
+
+if TYPE_CHECKING:
+    import aio_pika
+    import aiormq
+else:
+    aio_pika, aiormq = (import_extra(name, extra="rabbitmq") for name in ("aio_pika", "aiormq"))
+
+
+CLOSE_TIMEOUT_S = 2.0
 
 MAX_KEY_BYTES = 255
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _WORD = re.compile(r"[\w-]+")
+_CHANNEL_REFUSALS = (aiormq.ChannelAccessRefused, aiormq.ChannelNotFoundEntity, aiormq.ChannelPreconditionFailed)
 _NOT_OPENED = re.compile(r"Connection\.OpenOk.*Connection\.Close")  # aiormq drops the broker's own words for this
 
 
+class _Link(NamedTuple):
+    url: URL
+    connection: aio_pika.Connection
+    channel: aio_pika.abc.AbstractChannel
+
+
+class ChannelPool:
+    """Lends each call a channel and a connection of its own, so that a refusal or a timeout touches no other call."""
+
+    def __init__(self) -> None:
+        self._idle: dict[str | None, list[_Link]] = defaultdict(list)
+        self._closing: set[asyncio.Task[None]] = set()
+
+    @asynccontextmanager
+    async def borrow(self, url: URL, *, identity: str | None) -> AsyncIterator[aio_pika.abc.AbstractChannel]:
+        idle = self._idle[identity]
+        link = self._take(idle, url) or await self._open(url)
+        try:
+            yield link.channel
+        except BaseException:
+            self._discard(link.connection)
+            raise
+        idle.append(link)
+
+    async def aclose(self) -> None:
+        for idle in self._idle.values():
+            while idle:
+                self._discard(idle.pop().connection)
+        await asyncio.gather(*self._closing)
+
+    def _take(self, idle: list[_Link], url: URL) -> _Link | None:
+        while idle:
+            link = idle.pop()
+            if link.url == url and link.connection.connected.is_set() and not link.channel.is_closed:
+                return link
+            self._discard(link.connection)
+        return None
+
+    async def _open(self, url: URL) -> _Link:
+        connection = aio_pika.Connection(url, client_properties={"connection_name": "seamreach"})
+        try:
+            await connection.connect()
+            return _Link(url, connection, await connection.channel(publisher_confirms=True, on_return_raises=True))
+        except BaseException:
+            self._discard(connection)
+            raise
+
+    def _discard(self, connection: aio_pika.Connection) -> None:
+        task = asyncio.create_task(_close(connection))  # a stalled broker must not hold the caller past its deadline
+        self._closing.add(task)
+        task.add_done_callback(self._closing.discard)
+
+
+async def _close(connection: aio_pika.Connection) -> None:
+    with suppress(Exception):
+        async with asyncio.timeout(CLOSE_TIMEOUT_S):
+            await connection.close()
+
+
 class RabbitActionSettings(ActionSettings, frozen=True, kw_only=True):
+    """Where one action publishes. The routing key may hold `{name}` placeholders for parameters."""
+
     exchange: str = ""
     routing_key: str = ""
 
@@ -47,6 +116,8 @@ class RabbitActionSettings(ActionSettings, frozen=True, kw_only=True):
 
 
 class RabbitSettings(ConnectorSettings, frozen=True, kw_only=True):
+    """The keys of a connector of `type: rabbitmq`."""
+
     url: str
     max_concurrency: Positive = 32  # each call has a connection to itself
     max_message_bytes: Positive = 1_000_000
@@ -54,6 +125,8 @@ class RabbitSettings(ConnectorSettings, frozen=True, kw_only=True):
 
 
 class RabbitConnector(BaseConnector):
+    """The connector of `type: rabbitmq`, whose actions each publish one message."""
+
     Settings = RabbitSettings
     settings: RabbitSettings
 
@@ -61,7 +134,7 @@ class RabbitConnector(BaseConnector):
         super().__init__(name, settings, resources)
         require_logins(self)
         self._secret_url = resources.secrets.resolve(settings.url, (*self.path, "url"))
-        self._channels = Channels()
+        self._channels = ChannelPool()
 
     def own_secrets(self) -> dict[str, Callable[[], Awaitable[object]]]:
         return {"url": self._url}
@@ -93,11 +166,7 @@ class RabbitConnector(BaseConnector):
                 code = "upstream_failed" if exchange else "upstream_rejected"
                 problem = f"A queue on {self.name} refused the message. It may be full."
                 raise ReachError(code, problem, retryable=True) from None
-            except (
-                aiormq.ChannelAccessRefused,
-                aiormq.ChannelNotFoundEntity,
-                aiormq.ChannelPreconditionFailed,
-            ) as error:
+            except _CHANNEL_REFUSALS as error:
                 context.may_have_run = False
                 code = "upstream_failed" if isinstance(error, aiormq.ChannelAccessRefused) else "upstream_rejected"
                 raise ReachError(code, f"{self.name} refused the message: {error}") from None

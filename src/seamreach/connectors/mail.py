@@ -1,36 +1,140 @@
-"""Sends one message on one SMTP connection, to recipients in the allowed domains only."""
+"""Sends e-mail over SMTP: each message on its own connection, and only to recipients in the allowed domains."""
 
+import re
 import ssl
-from collections.abc import AsyncIterator
+from base64 import encodebytes
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
+from email.header import Header
+from email.utils import formatdate
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
-import aiosmtplib
+import msgspec
 
 from seamreach.connector_api import (
     ActionSettings,
     BaseConnector,
+    ConnectorSettings,
     Context,
     Declarations,
     Identity,
+    Positive,
     ReachError,
     Resources,
 )
-from seamreach.connectors.details import as_detail
-from seamreach.connectors.logins import require_logins
-from seamreach.connectors.mail.addresses import CONTROL, Domains, Mailbox, mailbox
-from seamreach.connectors.mail.message import compose
-from seamreach.connectors.mail.settings import MailSettings
-from seamreach.connectors.ready_made import adjusted
-from seamreach.core.errors import ConfigError
+from seamreach.connectors.support import adjusted, as_detail, require_logins
+from seamreach.core.config.values import is_local
+from seamreach.core.errors import ConfigError, import_extra
 from seamreach.core.net.tls import client_tls
 from seamreach.core.secrets import SecretError
+
+if TYPE_CHECKING:
+    import aiosmtplib
+    import idna
+else:
+    aiosmtplib, idna = (import_extra(name, extra="mail") for name in ("aiosmtplib", "idna"))
+
+
+Security = Literal["starttls", "tls", "none"]
+_PORTS = {"starttls": 587, "tls": 465, "none": 25}
+
+MAX_ADDRESS_CHARS = 254
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+_NAMED = re.compile(r'(?:"([^"\\@<>]*)"\s*|([^"\\@<>]*))<([^<>]*)>')
+# No quotes, % or !: relays read those as a route to another domain.
+_LOCAL_PART = re.compile(r"[\w#$&'*+/=^`{|}~-]+(\.[\w#$&'*+/=^`{|}~-]+)*", re.ASCII)
 
 _FIELDS = ("to", "cc", "bcc")
 _CLOSING, _NEEDS_LOGIN = 421, 530
 
+MAX_LINE_BYTES = 900  # SMTP allows 998
+_PLAIN = re.compile(r"[ -~]{0,200}")
+
+
+class MailSettings(ConnectorSettings, frozen=True, kw_only=True):
+    """The keys of a connector of `type: mail`."""
+
+    host: str
+    port: Annotated[int, msgspec.Meta(gt=0, lt=65536)] | None = None
+    security: Security | None = None
+    ca_file: str | None = None
+    sender: str = msgspec.field(name="from")
+    allowed_domains: list[str]
+    max_concurrency: Positive = 8  # mail servers limit the connections of one client
+    max_recipients: Positive = 50
+    max_text_bytes: Positive = 1_000_000
+    actions: dict[str, ActionSettings] = msgspec.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.host or "/" in self.host or self.host.count(":") == 1:
+            raise ConfigError("give only the host's name, such as smtp.example.com, and the port as `port`.", ("host",))
+        if not self.allowed_domains:
+            raise ConfigError('list the domains that mail may go to, or "*" for any.', ("allowed_domains",))
+
+    @property
+    def connection(self) -> tuple[Security, int]:
+        """The security and the port, with their defaults."""
+        local = is_local(self.host)
+        security: Security = self.security or ("tls" if self.port == 465 else "none" if local else "starttls")
+        return security, self.port or _PORTS[security]
+
+
+class Mailbox(NamedTuple):
+    """A display name and an address, in the one spelling that is both checked and sent."""
+
+    name: str
+    address: str
+
+    @property
+    def domain(self) -> str:
+        return self.address.rpartition("@")[2]
+
+
+def mailbox(text: str) -> Mailbox:
+    """Reads `user@domain` or `Name <user@domain>`, and raises `ValueError` for anything else."""
+    text = text.strip()
+    named = _NAMED.fullmatch(text)
+    name, address = (named[1] or named[2] or "", named[3]) if named else ("", text)
+    local, _, domain = address.strip().partition("@")
+    if _LOCAL_PART.fullmatch(local) and not _CONTROL.search(text) and (domain := _ascii_domain(domain)):
+        found = Mailbox(name.strip(), f"{local}@{domain}")
+        if len(found.address) <= MAX_ADDRESS_CHARS:
+            return found
+    raise ValueError(f"{text[:80]!r} is not one address. Write each as user@example.com or Name <user@example.com>")
+
+
+def _ascii_domain(text: str) -> str:
+    """The domain as DNS has it, or nothing if it is not one."""
+    try:
+        domain = idna.encode(text, uts46=True).decode()
+    except UnicodeError:
+        return ""
+    return "" if domain.endswith(".") else domain
+
+
+class Domains:
+    """A set of domains. `example.com` is that domain alone, `*.example.com` is those below it, and `*` is any."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self._exact: set[str] = set()
+        self._endings: list[str] = []
+        for pattern in patterns:
+            if pattern == "*":
+                self._endings.append("")
+            elif not (domain := _ascii_domain(pattern.removeprefix("*.").removeprefix("@"))):
+                raise ValueError(f'"{pattern}" is not a domain. Write example.com, *.example.com or "*"')
+            elif pattern.startswith("*."):
+                self._endings.append(f".{domain}")
+            else:
+                self._exact.add(domain)
+
+    def __contains__(self, domain: str) -> bool:
+        return domain in self._exact or domain.endswith(tuple(self._endings))
+
 
 class MailConnector(BaseConnector):
+    """The connector of `type: mail`, with one action that sends a message."""
+
     Settings = MailSettings
     settings: MailSettings
 
@@ -68,7 +172,7 @@ class MailConnector(BaseConnector):
         everyone = [recipient for field in _FIELDS for recipient in _listed(params, field)]
         if not 0 < len(everyone) <= settings.max_recipients:
             raise ValueError(f"give from 1 to {settings.max_recipients} recipients, over to, cc and bcc")
-        if CONTROL.search(params["subject"]):
+        if _CONTROL.search(params["subject"]):
             raise ValueError("subject must be one line of text")
         if (size := len(params["text"].encode())) > settings.max_text_bytes:
             raise ValueError(f"text takes {size} bytes, and may take {settings.max_text_bytes}")
@@ -85,7 +189,7 @@ class MailConnector(BaseConnector):
         to, cc, bcc = (_listed(params, field) for field in _FIELDS)
         own_id = f"<{context.idempotency_key}@{self._sender.domain}>"
         shown = {"From": [self._sender], "To": to, "Cc": cc}
-        message = compose(shown, subject=params["subject"], text=params["text"], message_id=own_id)
+        message = _compose(shown, subject=params["subject"], text=params["text"], message_id=own_id)
         async with self._session(context.identity) as smtp:
             await smtp.mail(self._sender.address)
             accepted, refused = await self._offer(smtp, [recipient.address for recipient in (*to, *cc, *bcc)])
@@ -159,3 +263,44 @@ class MailConnector(BaseConnector):
 def _listed(params: dict[str, Any], field: str) -> list[Mailbox]:
     given = params.get(field) or []
     return [mailbox(text) for text in ([given] if isinstance(given, str) else given)]
+
+
+def _compose(mailboxes: Mapping[str, Sequence[Mailbox]], *, subject: str, text: str, message_id: str) -> bytes:
+    """A message's bytes, which a reader decodes to the same text. `mailboxes` are the address headers, by name."""
+    # Not left to EmailMessage: it decodes "=?…?=" in a value, and some versions then write out the line breaks in it.
+    headers = {name: ",\r\n ".join(map(_in_header, listed)) for name, listed in mailboxes.items() if listed} | {
+        "Subject": _encoded(subject) or subject,
+        "Date": formatdate(usegmt=True),
+        "Message-ID": message_id,
+        "Auto-Submitted": "auto-generated",
+    }
+    encoding, body = _body(text)
+    headers |= {
+        "MIME-Version": "1.0",
+        "Content-Type": 'text/plain; charset="utf-8"',
+        "Content-Transfer-Encoding": encoding,
+    }
+    return "".join(f"{name}: {value}\r\n" for name, value in headers.items()).encode("ascii") + b"\r\n" + body
+
+
+def _body(text: str) -> tuple[str, bytes]:
+    """The transfer encoding, and the body in it."""
+    lines = text.encode().splitlines()
+    plain = b"\r\n".join(lines) + b"\r\n"
+    if plain.isascii() and b"\0" not in plain and all(len(line) <= MAX_LINE_BYTES for line in lines):
+        return "7bit", plain
+    return "base64", encodebytes(plain).replace(b"\n", b"\r\n")
+
+
+def _in_header(one: Mailbox) -> str:
+    name, address = one
+    # On one line, as some readers put a space where a name was folded.
+    phrase = _encoded(name, line_chars=900) or f'"{name}"'
+    return f"{phrase} <{address}>" if name else address
+
+
+def _encoded(text: str, *, line_chars: int = 76) -> str | None:
+    """The text as encoded words, or None if it can stand in a header as it is."""
+    if _PLAIN.fullmatch(text) and "=?" not in text:
+        return None
+    return Header(text, "utf-8", header_name="Subject").encode(maxlinelen=line_chars, linesep="\r\n")

@@ -1,0 +1,261 @@
+"""Posts text to a group chat through its incoming webhook. The webhook's URL is the credential, so it is a secret."""
+
+import hmac
+import html
+import re
+import time
+from base64 import b64encode
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal
+
+import msgspec
+from yarl import URL
+
+from seamreach.connector_api import (
+    ActionSettings,
+    BaseConnector,
+    ConnectorSettings,
+    Context,
+    Declarations,
+    RateSettings,
+    ReachError,
+    Resources,
+)
+from seamreach.connectors.support import Redact, adjusted, as_detail
+from seamreach.core.errors import ConfigError
+from seamreach.core.net import NetworkError, Response, base_url, retry_after_ms
+from seamreach.core.secrets import SecretError
+
+# These services have no escape for their tags, so an invisible space keeps one from being recognised.
+_TAG_OR_ALL = re.compile(r"<(?=\s*(?:@|at\b)|[/a-z])|@(?=all\b(?![.-]\w)|所有人)", re.IGNORECASE | re.ASCII)
+_defuse = partial(_TAG_OR_ALL.sub, "\\g<0>\u200b")
+
+MAX_ANSWER_BYTES = 64_000
+_JSON = {"Content-Type": "application/json; charset=utf-8"}
+
+_BUSY = -1  # a fault inside the service, which says nothing about the message
+
+
+@dataclass(frozen=True, kw_only=True)
+class WebhookSignature:
+    """How a service wants its webhook calls signed. `key` and `message` are templates for the HMAC."""
+
+    place: Literal["query", "body"]
+    ticks_per_second: int
+    key: str
+    message: str
+
+    def fields(self, secret: str, now: float) -> dict[str, str]:
+        timestamp = str(int(now * self.ticks_per_second))
+        key, message = (part.format(timestamp=timestamp, secret=secret).encode() for part in (self.key, self.message))
+        return {"timestamp": timestamp, "sign": b64encode(hmac.digest(key, message, "sha256")).decode()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatService:
+    """How one chat service differs from the others, as data."""
+
+    title: str
+    body: Callable[[str], dict[str, Any]]
+    escape: Callable[[str], str] = _defuse
+    plain: Mapping[str, Any] = field(default_factory=dict)
+    """What the body must also say for its text to be shown as it is."""
+    max_bytes: int
+    counts_json: bool = False
+    """The service limits the whole body, so the text's JSON escapes count too."""
+    rate: RateSettings
+    """A full burst, and a period's refill after it, together stay within the service's limit."""
+    signature: WebhookSignature | None = None
+    code_field: str | None = None
+    """Where a JSON answer has its code, which is 0 for success. Without one, success is the plain text `ok`."""
+    throttled: Mapping[int, int] = field(default_factory=dict)
+    """Codes, each with the seconds to wait."""
+    misconfigured: tuple[int | str, ...] = ()
+    """Codes that blame the webhook or its signature, and not the message."""
+
+
+SERVICES = {
+    "wecom": ChatService(
+        title="WeCom",
+        body=lambda text: {"msgtype": "text", "text": {"content": text}},
+        max_bytes=2_048,
+        rate=RateSettings(calls=12, per="minute", burst=8),
+        code_field="errcode",
+        throttled={45009: 60},
+        misconfigured=(93000,),
+    ),
+    "dingtalk": ChatService(
+        title="DingTalk",
+        body=lambda text: {"msgtype": "text", "text": {"content": text}},
+        max_bytes=19_800,
+        counts_json=True,
+        rate=RateSettings(calls=12, per="minute", burst=8),
+        signature=WebhookSignature(
+            place="query", ticks_per_second=1000, key="{secret}", message="{timestamp}\n{secret}"
+        ),
+        code_field="errcode",
+        throttled={410100: 600, 130101: 600},
+        misconfigured=(310000, 300005, 90030),
+    ),
+    "feishu": ChatService(
+        title="Feishu",
+        body=lambda text: {"msg_type": "text", "content": {"text": text}},
+        max_bytes=19_800,
+        counts_json=True,
+        rate=RateSettings(calls=96, per="minute", burst=4),
+        signature=WebhookSignature(place="body", ticks_per_second=1, key="{timestamp}\n{secret}", message=""),
+        code_field="code",
+        throttled={11232: 60},
+        misconfigured=(19001, 19021, 19022),
+    ),
+    "slack": ChatService(
+        title="Slack",
+        body=lambda text: {"text": text},
+        escape=partial(html.escape, quote=False),
+        plain={"mrkdwn": False},
+        max_bytes=40_000,
+        rate=RateSettings(calls=1, per="second", burst=4),  # Slack allows short bursts
+        misconfigured=("no_service", "no_team", "invalid_token", "action_prohibited", "channel_is_archived"),
+    ),
+}
+
+
+class ChatSettings(ConnectorSettings, frozen=True, kw_only=True):
+    """The keys of a connector of `type: wecom`, `dingtalk`, `feishu` or `slack`."""
+
+    webhook: str
+    secret: str | None = None
+    allow_markup: bool = False
+    actions: dict[str, ActionSettings] = msgspec.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.type not in SERVICES:
+            raise ConfigError(f"name the service: {', '.join(SERVICES)}.", ("type",))
+        if self.secret and not SERVICES[self.type].signature:
+            raise ConfigError(f"{SERVICES[self.type].title} webhooks are not signed. Remove this.", ("secret",))
+        if self.identities:
+            raise ConfigError("the webhook is the identity. Add a connector for each webhook.", ("identities",))
+
+
+class ChatConnector(BaseConnector):
+    """The connector for one group chat, with one action that posts a message."""
+
+    Settings = ChatSettings
+    settings: ChatSettings
+
+    def __init__(self, name: str, settings: ChatSettings, resources: Resources) -> None:
+        self._service = SERVICES[settings.type]
+        super().__init__(name, msgspec.structs.replace(settings, rate=settings.rate or self._service.rate), resources)
+        resolve = resources.secrets.resolve
+        self._webhook = resolve(settings.webhook, (*self.path, "webhook"))
+        self._secret = resolve(settings.secret, (*self.path, "secret")) if settings.secret else None
+
+    def own_secrets(self) -> dict[str, Callable[[], Awaitable[object]]]:
+        return {"webhook": self._url, "secret": self._secret.read} if self._secret else {"webhook": self._url}
+
+    def declare_actions(self) -> Declarations:
+        text = {"type": "string", "description": f"Plain text, up to {self._service.max_bytes} bytes of UTF-8."}
+        send = ActionSettings(
+            description=f"Post a message to the {self.name} chat on {self._service.title}.",
+            params={"properties": {"text": text}, "required": ["text"]},
+            effect="write",
+        )
+        return adjusted({f"{self.name}.chat.send": send}, self.settings.actions, self.path)
+
+    def validate_params(self, action: str, params: dict[str, Any]) -> None:
+        service, text = self._service, self._text(params)
+        if not text.strip():
+            raise ValueError("text is empty")
+        size = len(msgspec.json.encode(text) if service.counts_json else text.encode())
+        if size > service.max_bytes:
+            raise ValueError(
+                f"text takes {size} bytes, and {service.title} allows {service.max_bytes}. Shorten it, or split it"
+            )
+
+    async def invoke(self, action: str, params: dict[str, Any], context: Context) -> Any:
+        context.may_have_run = False
+        try:
+            url, body = await self._request(self._text(params))
+            context.may_have_run = True
+            client, connect_s = self.resources.write_http, context.connect_timeout_s
+            response, answer, _ = await client.fetch(
+                "POST", url, headers=_JSON, body=body, limit=MAX_ANSWER_BYTES, connect_timeout_s=connect_s
+            )
+            context.upstream_status = response.status
+        except NetworkError as error:
+            context.may_have_run = error.sent
+            raise ReachError("upstream_failed", f"{self.name} failed: {error}.", retryable=True) from None
+        except SecretError as error:
+            raise ReachError("upstream_failed", f"The webhook for {self.name} is not available: {error}") from None
+        _judge(self._service, response, answer, context, self.resources.secrets.redactor.redact)
+        return {"sent": True}
+
+    async def probe(self, instance: str) -> None:
+        """Asks for the host's front page, without the token: the services offer no check that posts nothing."""
+        response = await self.resources.http.send("HEAD", (await self._url()).origin(), headers={})
+        response.close()
+        if response.status >= 500:
+            raise ReachError("upstream_failed", f"{self._service.title} answered with HTTP {response.status}.")
+
+    def _text(self, params: dict[str, Any]) -> str:
+        text: str = params["text"]
+        return text if self.settings.allow_markup else self._service.escape(text)
+
+    async def _request(self, text: str) -> tuple[URL, bytes]:
+        url, body = await self._url(), self._service.body(text)
+        if not self.settings.allow_markup:
+            body |= self._service.plain
+        if self._secret and (signature := self._service.signature):
+            fields = signature.fields(await self._secret.read(), time.time())
+            # It does not cover the text, so it would serve for any message in the next hour.
+            self.resources.secrets.redactor.add(fields["sign"], owner=(*self.path, "secret"))
+            if signature.place == "query":
+                url = url.update_query(fields)
+            else:
+                body |= fields
+        return url, msgspec.json.encode(body)
+
+    async def _url(self) -> URL:
+        try:
+            url = base_url(await self._webhook.read(), ())
+        except ConfigError:
+            raise SecretError("expected the webhook's whole URL, starting with https://.") from None
+        for token in [*url.query.values()] or [url.name]:
+            self.resources.secrets.redactor.add(token, owner=(*self.path, "webhook"))
+        return url
+
+
+def _judge(service: ChatService, response: Response, body: bytes, context: Context, redact: Redact) -> None:
+    """Raises unless the service says in its own way that it posted the message, whatever the status."""
+    status, text = response.status, body.decode(errors="replace").strip()
+    code = _code(body, service.code_field) if service.code_field else text
+    if 200 <= status < 300 and code in (0, "ok"):
+        return
+    said = f"HTTP {status}: {as_detail(text, redact) or 'no text'}"
+    number = code if isinstance(code, int) else 0
+    if status >= 500 or not (status >= 400 or number not in (0, _BUSY)):
+        raise ReachError("upstream_failed", f"{service.title} did not confirm the message ({said}).")
+    context.may_have_run = False
+    details = {"service_code": number} if number else {}
+    if status == 429 or number in service.throttled:
+        raise ReachError(
+            "upstream_rejected",
+            f"{service.title} is getting too many messages, and did not post this one ({said}). Send it later.",
+            retryable=True,
+            retry_after_ms=retry_after_ms(response.headers) or service.throttled.get(number, 1) * 1000,
+            details=details,
+        )
+    if code in service.misconfigured or status in (401, 403, 404, 410):
+        fix = "An operator must check the webhook, its secret and the bot's settings."
+        raise ReachError("upstream_failed", f"{service.title} refused the webhook ({said}). {fix}", details=details)
+    raise ReachError("upstream_rejected", f"{service.title} refused the message ({said}).", details=details)
+
+
+def _code(body: bytes, field: str) -> int | None:
+    try:
+        code = msgspec.json.decode(body, type=dict).get(field)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return None
+    return code if type(code) is int else None  # false and 0.0 equal 0

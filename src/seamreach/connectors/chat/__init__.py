@@ -1,1 +1,0 @@
-"""Group chats, through their incoming webhooks."""
