@@ -13,7 +13,7 @@ from seamreach import Reach
 from seamreach.core.errors import SeamreachError
 from seamreach.core.json_schema import Validator
 from seamreach.importers import openapi
-from seamreach.importers.openapi.document import Document
+from seamreach.importers.openapi.document import OpenApiDocument
 from tests.support.cli import seamreach
 from tests.support.downstream import downstream, until
 from tests.support.gateway import refusal
@@ -192,7 +192,7 @@ def test_a_limit_in_quotes_is_kept_and_one_that_is_no_number_is_named(tmp_path):
 def test_a_broken_json_document_is_not_called_yaml(tmp_path):
     (tmp_path / "api.json").write_text('// ours\n{\n "openapi": "3.1.0"\n}')
     with pytest.raises(SeamreachError, match=r"JSON is malformed.*comments"):
-        Document(tmp_path / "api.json")
+        OpenApiDocument(tmp_path / "api.json")
 
 
 REPO = {

@@ -17,7 +17,7 @@ from seamreach.cli.options import (
     config_files,
     local_agent,
 )
-from seamreach.cli.target import Target, operator_command
+from seamreach.cli.target import AdminTarget, operator_command
 from seamreach.cli.terminal import note, print_json, print_table, run, say
 from seamreach.core.errors import SeamreachError
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 @operator_command
 async def actions(
-    target: Target,
+    target: AdminTarget,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only those that this agent may call.")] = None,
 ) -> None:
     """List the actions. With --url, an agent's key lists its own."""
@@ -42,7 +42,7 @@ async def actions(
         print_table(["action", "effect", "parameters", "agents", "description"], map(_row, listed))
 
 
-async def _list_actions(target: Target, agent: str | None) -> Sequence["ActionState | ActionInfo"]:
+async def _list_actions(target: AdminTarget, agent: str | None) -> Sequence["ActionState | ActionInfo"]:
     from seamreach.reach.errors import ReachError
     from seamreach.runtime.operations.states import ActionState, action_states
 

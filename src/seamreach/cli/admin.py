@@ -8,7 +8,7 @@ from urllib.parse import quote
 import typer
 
 from seamreach.cli.options import config_files
-from seamreach.cli.target import Target, operator_command
+from seamreach.cli.target import AdminTarget, operator_command
 from seamreach.cli.terminal import json_text, note, print_commands, print_fact, print_json, print_table, say
 from seamreach.core.errors import SeamreachError
 
@@ -39,7 +39,7 @@ keys = typer.Typer(help="Make, list and revoke keys for agents, roles and operat
 @keys.command()
 @operator_command
 async def create(
-    target: Target,
+    target: AdminTarget,
     name: KeyArgument,
     agent: Annotated[str | None, typer.Option("--agent", metavar="NAME", help="Call as this agent.")] = None,
     role: Annotated[str | None, typer.Option("--role", metavar="NAME", help="Be a new caller with this role.")] = None,
@@ -72,7 +72,7 @@ async def create(
 @keys.command("list")
 @operator_command
 async def list_keys(
-    target: Target,
+    target: AdminTarget,
 ) -> None:
     """List the stored keys, without their values."""
     from seamreach.governance.access.keys import KeyInfo, KeyStore
@@ -95,7 +95,7 @@ async def list_keys(
 @keys.command()
 @operator_command
 async def revoke(
-    target: Target,
+    target: AdminTarget,
     name: KeyArgument,
 ) -> None:
     """Revoke a key. Every gateway on the store refuses it within a second."""
@@ -136,7 +136,7 @@ def _expiry(key: "KeyInfo") -> str:
 @pending.callback(invoke_without_command=True)
 @pending.command("list")
 @operator_command
-async def list_pending(target: Target) -> None:
+async def list_pending(target: AdminTarget) -> None:
     """List what waits for a person, oldest first."""
     items = await _every_item(target)
     if target.json:
@@ -155,14 +155,14 @@ async def list_pending(target: Target) -> None:
 
 @pending.command()
 @operator_command
-async def approve(target: Target, identifier: IdArgument, note: NoteOption = None) -> None:
+async def approve(target: AdminTarget, identifier: IdArgument, note: NoteOption = None) -> None:
     """Let the agent make this exact call, once."""
     await _decide(target, identifier, "approved", note)
 
 
 @pending.command()
 @operator_command
-async def reject(target: Target, identifier: IdArgument, note: NoteOption = None) -> None:
+async def reject(target: AdminTarget, identifier: IdArgument, note: NoteOption = None) -> None:
     """Refuse this call."""
     await _decide(target, identifier, "rejected", note)
 
@@ -170,7 +170,7 @@ async def reject(target: Target, identifier: IdArgument, note: NoteOption = None
 @pending.command()
 @operator_command
 async def settle(
-    target: Target,
+    target: AdminTarget,
     identifier: IdArgument,
     happened: Annotated[
         bool | None, typer.Option("--happened/--not-happened", help="What you found in the system.")
@@ -183,7 +183,7 @@ async def settle(
     await _decide(target, identifier, "happened" if happened else "not_happened", note)
 
 
-async def _decide(target: Target, identifier: str, verdict: "Verdict", note: str | None) -> None:
+async def _decide(target: AdminTarget, identifier: str, verdict: "Verdict", note: str | None) -> None:
     from seamreach.governance.access.callers import Operator
     from seamreach.reach.writes.inbox import MAX_NOTE, Inbox, Item, Ruling
     from seamreach.runtime.operations.changes import Author
@@ -201,7 +201,7 @@ async def _decide(target: Target, identifier: str, verdict: "Verdict", note: str
     target.report({"id": item.id, "request_id": item.request_id, "verdict": verdict}, sentence)
 
 
-async def _every_item(target: Target) -> list["Item"]:
+async def _every_item(target: AdminTarget) -> list["Item"]:
     from seamreach.reach.writes.inbox import Inbox, Page
 
     async def read_all(page_after: Callable[[str | None], Awaitable[Page]]) -> list["Item"]:
@@ -234,30 +234,30 @@ def _print_item(item: "Item") -> None:
 
 
 @operator_command
-async def suspend(target: Target, agent: AgentArgument) -> None:
+async def suspend(target: AdminTarget, agent: AgentArgument) -> None:
     """Refuse an agent's new calls."""
     target.report(await _switch_agent(target, agent, "suspend"), f"{agent} is suspended, until `seamreach resume`.")
 
 
 @operator_command
-async def resume(target: Target, agent: AgentArgument) -> None:
+async def resume(target: AdminTarget, agent: AgentArgument) -> None:
     """Let a suspended agent call again."""
     target.report(await _switch_agent(target, agent, "resume"), f"{agent} may call again.")
 
 
 @operator_command
-async def drain(target: Target, connector: ConnectorArgument, instance: InstanceOption = None) -> None:
+async def drain(target: AdminTarget, connector: ConnectorArgument, instance: InstanceOption = None) -> None:
     """Send no new call to a connector's instances."""
     await _switch_connector(target, connector, instance, "drain")
 
 
 @operator_command
-async def restore(target: Target, connector: ConnectorArgument, instance: InstanceOption = None) -> None:
+async def restore(target: AdminTarget, connector: ConnectorArgument, instance: InstanceOption = None) -> None:
     """Undo a drain."""
     await _switch_connector(target, connector, instance, "restore")
 
 
-async def _switch_agent(target: Target, agent: str, verb: str) -> dict[str, bool]:
+async def _switch_agent(target: AdminTarget, agent: str, verb: str) -> dict[str, bool]:
     if target.is_remote:
         return await target.request(f"agents/{quote(agent, safe='')}/{verb}", dict[str, bool], {})
     from seamreach.runtime.operations.changes import Author, switch_agent
@@ -266,7 +266,7 @@ async def _switch_agent(target: Target, agent: str, verb: str) -> dict[str, bool
         return await switch_agent(gateway, agent, suspend=verb == "suspend", by=Author.local())
 
 
-async def _switch_connector(target: Target, connector: str, instance: str | None, verb: str) -> None:
+async def _switch_connector(target: AdminTarget, connector: str, instance: str | None, verb: str) -> None:
     if target.is_remote:
         path = f"connectors/{quote(connector, safe='')}/{verb}"
         answer = await target.request(path, dict[str, list[str]], {"instance": instance})

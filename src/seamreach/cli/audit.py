@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from seamreach.cli.target import Target, checked, operator_command, query_string
+from seamreach.cli.target import AdminTarget, checked, operator_command, query_string
 from seamreach.cli.terminal import json_text, note, one_line, print_fact, print_json, print_table, say, say_parts
 from seamreach.core.errors import SeamreachError, suggest
 
@@ -24,7 +24,7 @@ MAX_SHOWN_PARAMS = 200
 
 @operator_command
 async def logs(
-    target: Target,
+    target: AdminTarget,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep showing calls as they end.")] = False,
     lines: Annotated[int, typer.Option("--lines", "-n", min=1, metavar="N", help="How many to start with.")] = 20,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
@@ -127,7 +127,7 @@ def _print_call(record: "Record", *, as_json: bool) -> None:
 
 @operator_command
 async def trace(
-    target: Target,
+    target: AdminTarget,
     identifier: Annotated[str, typer.Argument(metavar="ID", help="A request id, or a trace id.")],
 ) -> None:
     """Show each decision and attempt of a call, or of a trace."""
@@ -205,7 +205,7 @@ def _facts(record: "Record") -> Iterator[tuple[str, str]]:
 
 @operator_command
 async def usage(
-    target: Target,
+    target: AdminTarget,
     by: Annotated[str, typer.Option(metavar="WHAT", help="agent, user, model or action.")] = "agent",
     days: Annotated[int, typer.Option(metavar="N", help="Whole days in UTC, today among them.")] = 30,
 ) -> None:

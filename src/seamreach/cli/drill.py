@@ -116,7 +116,7 @@ COURSE = (
 )
 
 
-class Step(msgspec.Struct, kw_only=True):
+class DrillStep(msgspec.Struct, kw_only=True):
     """What agents got during one step. Its times are as they would be at a speed of 1."""
 
     name: str
@@ -161,12 +161,12 @@ class StandIn(BaseConnector):
             raise ReachError("upstream_failed", "HTTP 503", retryable=True, upstream_status=503)
 
 
-async def run_course(plan: Plan, *, calls: int) -> list[Step]:
+async def run_course(plan: Plan, *, calls: int) -> list[DrillStep]:
     async with sandbox({NAME: plan.section()}) as hosted:
         return [await _run_step(hosted, plan, condition, calls) for condition in COURSE]
 
 
-async def _run_step(hosted: Sandbox, plan: Plan, condition: Condition, calls: int) -> Step:
+async def _run_step(hosted: Sandbox, plan: Plan, condition: Condition, calls: int) -> DrillStep:
     stand_in, caller = hosted.catalog.connectors[NAME], trusted_caller("drill")
     assert isinstance(stand_in, StandIn)
     stand_in.condition, stand_in.attempts = condition, Counter()
@@ -184,7 +184,7 @@ async def _run_step(hosted: Sandbox, plan: Plan, condition: Condition, calls: in
         return outcome, (started - began) * 1000 * plan.speed, (monotonic() - started) * 1000 * plan.speed
 
     outcomes, sent_ms, waits_ms = zip(*await asyncio.gather(*map(call, range(calls))), strict=True)
-    return Step(
+    return DrillStep(
         name=condition.name,
         system=_in_words(condition, plan),
         outcomes=dict(Counter(outcomes).most_common()),
@@ -221,7 +221,7 @@ def print_heading(plan: Plan, *, calls: int) -> None:
     console(stderr=True).print(f"{len(COURSE)} steps of {calls} calls, against a stand-in.{clock}", style="dim")
 
 
-def print_steps(plan: Plan, steps: list[Step]) -> None:
+def print_steps(plan: Plan, steps: list[DrillStep]) -> None:
     table = Table("The system", "Agents get", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for heading in ("Attempts", "Median", "Slowest"):
         table.add_column(heading, justify="right")
@@ -236,7 +236,7 @@ def print_steps(plan: Plan, steps: list[Step]) -> None:
         console(stderr=False).print(f"- {lesson}")
 
 
-def _lessons(plan: Plan, steps: dict[str, Step]) -> Iterator[str]:
+def _lessons(plan: Plan, steps: dict[str, DrillStep]) -> Iterator[str]:
     slower, late, flaky, down = (steps[name] for name in ("slower", "too slow", "flaky", "down"))
     if slower.outcomes.keys() == {"ok"}:
         yield f"Slowness alone trips nothing: agents waited {duration(slower.median_ms)}. timeout_ms sets the limit."

@@ -35,7 +35,7 @@ KeyOption = Annotated[
 
 
 @dataclass(frozen=True)
-class Target:
+class AdminTarget:
     """The options that every operator's command takes, and the store or gateway that they name."""
 
     url: UrlOption = None
@@ -106,14 +106,14 @@ class Target:
 
 
 def operator_command(function: Callable[..., Coroutine[object, object, None]]) -> Callable[..., None]:
-    """Makes a Typer command of `async def function(target, ...)`. The fields of `Target` follow its own options."""
-    own, shared = list(signature(function).parameters.values())[1:], signature(Target).parameters
+    """Makes a Typer command of `async def function(target, ...)`. The target's fields follow its own options."""
+    own, shared = list(signature(function).parameters.values())[1:], signature(AdminTarget).parameters
 
     @wraps(function)
     def command(context: typer.Context, **options: Any) -> None:
         # A group may take these options too, so they may stand before a subcommand or after it.
         given = {name: options.pop(name) for name in shared}
-        context.obj = Target(**{name: value or getattr(context.obj, name, value) for name, value in given.items()})
+        context.obj = AdminTarget(**{name: value or getattr(context.obj, name, value) for name, value in given.items()})
         if not context.invoked_subcommand:
             run(function(context.obj, **options))
 

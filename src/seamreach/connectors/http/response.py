@@ -13,7 +13,6 @@ import msgspec
 from msgspec import Raw
 
 from seamreach.connector_api import NOT_JSON, OVERSIZED, UNSEARCHABLE, ReachError, SensitiveFields, redact_json
-from seamreach.connectors.support import Redact, as_detail
 from seamreach.connectors.documents import codec_of, is_cut, json_is_cut
 from seamreach.connectors.http.fields import (
     SelectionError,
@@ -27,6 +26,7 @@ from seamreach.connectors.http.fields import (
 from seamreach.connectors.http.pages import Following, Pager, Position
 from seamreach.connectors.http.request import RequestPlan
 from seamreach.connectors.http.settings import HttpSettings, SuccessSettings
+from seamreach.connectors.support import Redact, as_detail
 from seamreach.core.net import Response, read_at_most, retry_after_ms
 
 MAX_ERROR_BYTES = 64_000

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Dialect:
+class SqlDialect:
     """One kind of database: its driver, its syntax, and the queries that read its catalogue."""
 
     name: str
@@ -30,7 +30,7 @@ class Dialect:
 _BLOCK = r"/\*.*?(?:\*/|\Z)"
 _ESCAPED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 
-SQLITE = Dialect(
+SQLITE = SqlDialect(
     name="sqlite",
     driver="SqliteDriver",
     library="sqlite3",
@@ -39,7 +39,7 @@ SQLITE = Dialect(
     schema_of="select 'main'",
     effects="load_extension|fts3_tokenizer",
 )
-POSTGRES = Dialect(
+POSTGRES = SqlDialect(
     name="postgres",
     driver="PostgresDriver",
     library="asyncpg",
@@ -57,7 +57,7 @@ POSTGRES = Dialect(
     r"|stat_reset|stat_statements_reset|file_(?!settings)|read_|ls_|import)(?!slots\b)\w*",
     in_nothing=("= any('{{}}')", "<> all('{{}}')"),
 )
-MYSQL = Dialect(
+MYSQL = SqlDialect(
     name="mysql",
     driver="MysqlDriver",
     library="asyncmy",
@@ -69,7 +69,7 @@ MYSQL = Dialect(
     effects="outfile|dumpfile|load_file",
     in_nothing=("in (select {nulls} from dual where false)", "not in (select {nulls} from dual where false)"),
 )
-CLICKHOUSE = Dialect(
+CLICKHOUSE = SqlDialect(
     name="clickhouse",
     driver="ClickHouseDriver",
     library="clickhouse_connect",
@@ -91,6 +91,6 @@ BY_SCHEME = {
 }
 
 
-def dialect_of(url: str) -> Dialect | None:
+def dialect_of(url: str) -> SqlDialect | None:
     scheme = re.match(r"(\w+)://", url)
     return BY_SCHEME.get(scheme[1]) if scheme else None

@@ -15,7 +15,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from yarl import URL
 
 from seamreach.connector_api import BaseConnector, Context, Identity, ReachError
-from seamreach.connectors.sql.dialects import Dialect
+from seamreach.connectors.sql.dialects import SqlDialect
 from seamreach.connectors.sql.results import ResultTable
 from seamreach.connectors.sql.statement import Statement
 from seamreach.connectors.support import require_logins
@@ -56,7 +56,7 @@ class Driver(Protocol):
     async def aclose(self) -> None: ...
 
 
-def open_driver(dialect: Dialect, url: str, connector: BaseConnector) -> Driver:
+def open_driver(dialect: SqlDialect, url: str, connector: BaseConnector) -> Driver:
     import_extra(dialect.library, extra=dialect.name)
     driver: Driver = getattr(import_module(f"{__package__}.{dialect.name}"), dialect.driver)(url, connector)
     return driver

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from seamreach.connector_api import ReachError
-from seamreach.connectors.sql.dialects import CLICKHOUSE, MYSQL, POSTGRES, SQLITE, Dialect
+from seamreach.connectors.sql.dialects import CLICKHOUSE, MYSQL, POSTGRES, SQLITE, SqlDialect
 from seamreach.connectors.sql.parameters import MAX_LIST_VALUES, InList, Outline, Parameter, invalid
 
 _READS = {"select", "with", "values", "table", "from", "show", "describe", "desc", "explain", "exists", "pragma"}
@@ -17,7 +17,7 @@ _NESTING = re.compile(r"/\*|\*/")
 class Statement:
     """Exactly one statement, or else `ValueError` is raised. With `binds`, each `:name` is a parameter."""
 
-    def __init__(self, text: str, dialect: Dialect, *, binds: bool = False) -> None:
+    def __init__(self, text: str, dialect: SqlDialect, *, binds: bool = False) -> None:
         self.dialect = dialect
         tokens = list(_tokens(text, dialect))
         self._comments = [token[0] for token in tokens if token.lastgroup == "comment"]
@@ -127,7 +127,7 @@ def refusal(rule: str, message: str) -> ReachError:
 
 
 @cache
-def _pattern(dialect: Dialect) -> re.Pattern[str]:
+def _pattern(dialect: SqlDialect) -> re.Pattern[str]:
     kinds = {
         "comment": dialect.comment,
         "quoted": dialect.quoted,
@@ -138,7 +138,7 @@ def _pattern(dialect: Dialect) -> re.Pattern[str]:
     return re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in kinds.items()), re.DOTALL)
 
 
-def _tokens(text: str, dialect: Dialect) -> Iterator[re.Match[str]]:
+def _tokens(text: str, dialect: SqlDialect) -> Iterator[re.Match[str]]:
     position, search = 0, _pattern(dialect).search
     while token := search(text, position):
         yield token

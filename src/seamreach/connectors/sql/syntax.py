@@ -4,12 +4,12 @@ import re
 from typing import Any
 
 from sqlglot import exp
-from sqlglot.dialects.dialect import Dialect as Grammar
+from sqlglot.dialects.dialect import Dialect
 from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import Token, TokenType
 
 from seamreach.connector_api import ReachError
-from seamreach.connectors.sql.dialects import CLICKHOUSE, MYSQL, SQLITE, Dialect
+from seamreach.connectors.sql.dialects import CLICKHOUSE, MYSQL, SQLITE, SqlDialect
 from seamreach.connectors.sql.statement import refusal
 
 _READERS = re.compile(
@@ -32,9 +32,9 @@ def unresolved(reason: str) -> ReachError:
 class ParsedQuery:
     """A query's syntax tree. `text` has its comments blanked, so that the database runs only what was read here."""
 
-    def __init__(self, text: str, dialect: Dialect) -> None:
+    def __init__(self, text: str, dialect: SqlDialect) -> None:
         self.dialect = dialect
-        self._grammar = Grammar.get_or_raise(dialect.name)
+        self._grammar = Dialect.get_or_raise(dialect.name)
         try:
             self._tokens = self._grammar.tokenize(text)
             [tree] = self._grammar.parser().parse(self._tokens, text)

@@ -14,7 +14,14 @@ from seamreach.core.errors import ConfigError, SeamreachError
 from seamreach.core.json_schema import SchemaError, Validator
 from seamreach.core.net import base_url
 from seamreach.importers import ImportedConfig, Json, as_map
-from seamreach.importers.openapi.document import Document, SchemaConverter, UnusableError, as_list, free_name, size_of
+from seamreach.importers.openapi.document import (
+    OpenApiDocument,
+    SchemaConverter,
+    UnusableError,
+    as_list,
+    free_name,
+    size_of,
+)
 from seamreach.importers.openapi.operation import OperationConverter
 from seamreach.reach.envelope import tool_name
 from seamreach.reach.settings import IdentitySettings
@@ -31,7 +38,7 @@ class OpenApiImport(ImportedConfig):
 
     def __init__(self, file: Path, *, name: str | None, url: str | None, only: Sequence[str]) -> None:
         super().__init__()
-        document = Document(file)
+        document = OpenApiDocument(file)
         self._document, self._schemas, self._only = document, SchemaConverter(document), Patterns(only)
         self.name = name or _words(str(as_map(document.root.get("info")).get("title") or ""))[:20].strip("_") or "api"
         self._server = _server_of(document.root)

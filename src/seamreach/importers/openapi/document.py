@@ -32,7 +32,7 @@ class UnusableError(Exception):
     """Why a part of the document cannot be imported."""
 
 
-class Document:
+class OpenApiDocument:
     """An OpenAPI 3 document, whose references to its own parts can be followed."""
 
     def __init__(self, file: Path) -> None:
@@ -103,7 +103,7 @@ class _Definition(NamedTuple):
 class SchemaConverter:
     """Converts a document's schemas for use in requests. The schemas that they refer to become `$defs`."""
 
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: OpenApiDocument) -> None:
         self._document = document
         self._names: dict[str, str] = {}
         self._references: dict[str, str] = {}

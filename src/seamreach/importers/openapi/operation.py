@@ -6,7 +6,7 @@ from seamreach.connectors.http.pages import LINK_PARAMS
 from seamreach.connectors.http.request import is_reserved, own_headers
 from seamreach.connectors.http.settings import FORM, METHODS, MULTIPART, STYLES, HttpSettings
 from seamreach.importers import Json, as_map
-from seamreach.importers.openapi.document import Document, SchemaConverter, UnusableError, as_list, free_name
+from seamreach.importers.openapi.document import OpenApiDocument, SchemaConverter, UnusableError, as_list, free_name
 
 MAX_DESCRIPTION = 1_000
 MAX_MERGE_DEPTH = 8
@@ -20,7 +20,7 @@ _PLAIN_OBJECT = {"type", "properties", "required", "description", "additionalPro
 class OperationConverter:
     """Converts one operation. `left_out` then names the parts that its action lacks."""
 
-    def __init__(self, document: Document, schemas: SchemaConverter, connector: HttpSettings) -> None:
+    def __init__(self, document: OpenApiDocument, schemas: SchemaConverter, connector: HttpSettings) -> None:
         self._document, self._schemas, self._connector = document, schemas, connector
         self._properties: Json = {}
         self._required: list[str] = []
