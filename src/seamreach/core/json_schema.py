@@ -35,9 +35,11 @@ from seamreach.core.errors import SeamreachError
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
+T = TypeVar("T")
+
 MAX_PROBLEMS = 5
 MAX_PROBLEM_LENGTH = 300
-T = TypeVar("T")
+
 _REFERENCE = "#/$defs/"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _HAS_FIELDS = ("__dataclass_fields__", "__struct_fields__", "__attrs_attrs__", "__total__", "_fields")

@@ -9,6 +9,7 @@ from hashlib import sha256
 _random = random.Random()  # of its own, so that no other code can seed it
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_random.seed)
+
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}")
 _STANDARD_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
 

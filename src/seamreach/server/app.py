@@ -31,7 +31,7 @@ _MODEL_PROTOCOLS = {
 
 
 def create_app(gateway: Gateway) -> Starlette:
-    """`gateway` must be open for as long as the app serves."""
+    """The gateway as an ASGI app. `gateway` must be open for as long as the app serves."""
     groups = actions, models, mcp, exports, connectors, admin, console, monitoring
     hot = actions.hot(gateway) | models.hot(gateway) | mcp.hot(gateway)
     return _App(gateway, hot=hot, routes=[route for group in groups for route in group.routes(gateway)])

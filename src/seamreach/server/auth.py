@@ -15,11 +15,13 @@ from seamreach.runtime.gateway import Gateway, Snapshot
 from seamreach.server.asgi import CALLER, RESERVATION, headers_of, read_body
 from seamreach.server.capacity import NoRoomError
 
-_NO_KEY = "The request has no key. Send the header `Authorization: Bearer <key>`."
 # Enough to find the request id for the record of the refusal.
 MAX_STRANGER_BYTES = 16_000
+
 Refuse = Callable[[Caller | None, bytes, ReachError], Awaitable[object]]
 """Records a refused request, from its caller (if known) and the start of its body."""
+
+_NO_KEY = "The request has no key. Send the header `Authorization: Bearer <key>`."
 
 
 async def require_agent(scope: Scope, snapshot: Snapshot, body: bytes = b"") -> Caller:

@@ -20,7 +20,6 @@ from seamreach.core.exact_json import read_number
 
 Lines = dict[KeyPath, int]
 
-_FENCE = re.compile("```|~~~")
 MAX_VALUES = 2_000_000
 MAX_DEPTH = 100
 NUMBER = re.compile(
@@ -36,6 +35,7 @@ _ODD_SPACE_FIX = "this line has a no-break or wide space, which YAML reads as a 
 MISSPACED = re.compile(r"(?:-|[A-Za-z0-9_.-]+:)?[\u00a0\u2007\u202f\u3000]")
 """A no-break or wide space, as pasted from a web page, where YAML needs a plain one. It parses, but as a letter."""
 _SPACING = re.compile(f" *(?:- +)*{MISSPACED.pattern}")
+_FENCE = re.compile("```|~~~")
 _CORE = "tag:yaml.org,2002:"
 _TYPES = {"null": type(None), "bool": bool, "int": int, "float": int | float}
 _TOO_DEEP = f"this is nested over {MAX_DEPTH} deep, or an alias refers to itself."

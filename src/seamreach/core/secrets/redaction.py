@@ -39,15 +39,15 @@ _ESCAPE = re.compile("%[0-9A-F]{2}")
 _NUMBER = re.compile(r"[\d.,+ -]+")
 _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[bfnrt])|(?<=%[0-9A-Fa-f]{2})|(?<=\\u[0-9A-Fa-f]{4}))"
 _URL_SAFE = str.maketrans("+/", "-_")
-
-_Held = dict[Hashable, dict[str, set[str]]]
-"""For each owner, its secrets, oldest first, with their forms."""
 _SECRET_NAME = re.compile(
     r"key|token|secret|passw|pwd|auth|credential|cookie|dsn|(\b|_)(pat|pass)(\b|_)", re.IGNORECASE
 )
 _SETTING_NAME = re.compile(
     r"(\b|_)(mode|type|method|enabled|required|ttl|timeout|limit|file|path|dir|name|author|max_tokens)$", re.IGNORECASE
 )
+
+_Held = dict[Hashable, dict[str, set[str]]]
+"""For each owner, its secrets, oldest first, with their forms."""
 
 
 class Redactor:

@@ -22,10 +22,10 @@ from seamreach.core.single_flight import SingleFlight
 
 # How long a call waits for a newer value when it has an older one.
 PATIENCE_S = 0.5
-
-_logger = logging.getLogger("seamreach.secrets")
 TIMEOUT_S = 5
 RETRY_S = 1.0
+
+_logger = logging.getLogger("seamreach.secrets")
 
 
 class Vault:

@@ -16,6 +16,9 @@ from typing import NamedTuple
 
 from seamreach.core.store import Store, StoreError, Transaction
 
+POLL_S = 0.25
+FOREVER = 1e18
+PURGE_AFTER_S = 3600
 RETRY_S = 0.5
 CLOSING_S = 2.0
 RECOVERY_S = 3.0
@@ -25,9 +28,6 @@ Listener = Callable[[str, str | None], None]
 """Takes a key, and its new value or None."""
 
 _logger = logging.getLogger("seamreach.board")
-POLL_S = 0.25
-FOREVER = 1e18
-PURGE_AFTER_S = 3600
 
 
 class StateEntry(NamedTuple):
@@ -84,7 +84,7 @@ class ClusterState:
         self._start()
 
     async def loaded(self) -> None:
-        """Returns once the table has been read, or has proved out of reach."""
+        """Returns once the state has been read, or has proved out of reach."""
         self._start()
         await self._loaded.wait()
 
@@ -109,12 +109,12 @@ class ClusterState:
         raise NotImplementedError
 
     async def _receive(self) -> None:
-        """Reads the table for `_replace`, and may go on to `_hear` changes. It is called again whenever it ends."""
+        """Reads the whole state for `_replace`, and may go on to `_hear` changes. It is called again whenever it ends."""
         raise NotImplementedError
 
     def _replace(self, values: dict[str, str]) -> None:
         if self.problem is not None and not self._cannot_send:
-            _logger.warning("the shared table is back")
+            _logger.warning("the cluster state can be reached again")
             self.problem, self._keep_until = None, monotonic() + RECOVERY_S
             self._unsent = self._own | self._unsent
             self._written.set()
@@ -135,7 +135,7 @@ class ClusterState:
 
     def _note(self, error: StoreError) -> None:
         if self.problem is None:
-            _logger.warning("the shared table is out of reach, so its last state stays in use: %s", error)
+            _logger.warning("the cluster state is out of reach, so its last copy stays in use: %s", error)
         self.problem, self._keep_until = str(error), inf
 
     def _set(self, key: str, value: str | None) -> None:

@@ -16,11 +16,12 @@ from seamreach.core.store import Row, SingleStatement, Statement, StoreError, Tr
 from seamreach.core.store.migrations import migrate
 
 T = TypeVar("T")
+Job = TypeVar("Job")
 
 FILE_NAME = "seamreach.db"
 LOCK_WAIT_S = 10.0
 MAX_SAVEPOINTS = 32
-Job = TypeVar("Job")
+
 Outcome = tuple[Any, Exception | None]
 """A job's result, or else its error."""
 

@@ -23,15 +23,16 @@ from seamreach.governance.access.settings import DEFAULT_TENANT, LEVELS, AccessS
 
 DEFAULT_LIFE_S = 90 * 86_400
 MAX_LIFE_S = 100 * 365 * 86_400
-
-Kind = Literal["agent", "role", "operator"]
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,99}")
-_COLUMNS = "name, kind, holder, tenant, created_at, created_by, expires_at, revoked_at, revoked_by"
 FRESH_S = 0.5
 # However many unknown keys arrive, they make the store be read no more often than this.
 MIN_READ_GAP_S = 0.1
 PATIENCE_S = 1.0
+
+Kind = Literal["agent", "role", "operator"]
 Holder = Caller | Operator
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,99}")
+_COLUMNS = "name, kind, holder, tenant, created_at, created_by, expires_at, revoked_at, revoked_by"
 _logger = logging.getLogger("seamreach.access")
 
 

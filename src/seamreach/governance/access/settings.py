@@ -12,18 +12,19 @@ from seamreach.core.errors import ConfigError
 from seamreach.core.secrets.settings import VaultSettings
 from seamreach.governance.limits.settings import BudgetSettings
 
-DAY_MINUTES = 24 * 60
-_HOURS = re.compile(r"\s*(\d\d?):([0-5]\d)\s*[-–]\s*(\d\d?):([0-5]\d)\s*")
 Effect = Literal["read", "idempotent", "write"]
 # Never `none`, and no HMAC: a public key must not serve as a shared secret.
 TokenAlgorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
 Level = Literal["viewer", "approver", "admin"]
 LEVELS: tuple[Level, ...] = get_args(Level)
-"""Each may do all that the ones before it may."""
+"""An operator's levels. Each may do all that the ones before it may."""
+
 KEY_CALLER, OIDC_CALLER = "key:", "oidc:"
 RESERVED_PREFIXES = (KEY_CALLER, OIDC_CALLER)
 """These start the names of callers and operators that are not in the config, and no others."""
 DEFAULT_TENANT = "default"
+DAY_MINUTES = 24 * 60
+_HOURS = re.compile(r"\s*(\d\d?):([0-5]\d)\s*[-–]\s*(\d\d?):([0-5]\d)\s*")
 
 
 class RangeSettings(Section, frozen=True, kw_only=True):

@@ -9,6 +9,7 @@ from msgspec import UNSET, Struct, UnsetType, field
 from seamreach.core.traces import random_hex
 
 Blame = Literal["ok", "mistake", "held", "failed"]
+
 _MISTAKES = (
     "invalid_request", "invalid_params", "unauthenticated", "denied", "policy_violation", "action_not_found",
     "not_found", "request_conflict", "too_large", "upstream_rejected", "context_overflow", "content_filter",
