@@ -14,7 +14,7 @@ from seamreach.core.secrets import Secrets
 from seamreach.core.store import cluster_state
 from seamreach.core.store.cluster_state import PolledClusterState
 from seamreach.core.store.settings import ClusterSettings, EtcdSettings
-from seamreach.runtime.services import make_board
+from seamreach.runtime.services import make_cluster_state
 from tests.support.cluster import Server, running_etcd
 from tests.support.downstream import until
 from tests.support.ports import free_port
@@ -38,7 +38,9 @@ async def closing():
 
 
 def on_etcd(folder, *endpoints, **settings):
-    return make_board(ClusterSettings("", EtcdSettings(list(endpoints), **settings)), None, Secrets(folder), folder)
+    return make_cluster_state(
+        ClusterSettings("", EtcdSettings(list(endpoints), **settings)), None, Secrets(folder), folder
+    )
 
 
 async def keeps_the_contract(ours, theirs):

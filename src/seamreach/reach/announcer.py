@@ -40,7 +40,7 @@ _LEASE = "UPDATE announcements SET due_at = $3, attempts = attempts + 1 WHERE id
 _logger = logging.getLogger("seamreach.notify")
 
 
-class _Answer(msgspec.Struct):
+class _WebhookAnswer(msgspec.Struct):
     errcode: int = 0
     code: int = 0
 
@@ -54,7 +54,7 @@ class _Undelivered(Exception):
 
 
 async def check_webhook(settings: NotifySettings, secrets: Secrets, *, strict: bool) -> None:
-    """Otherwise a slip would first show when a person should have been told of something."""
+    """Checks the webhook's URL at the start. A mistake would otherwise show only when an announcement is due."""
     if settings.webhook:
         try:
             base_url(await secrets.resolve(settings.webhook, _PATH).read(), _PATH)
@@ -81,7 +81,7 @@ class Announcer:
             self._sender = asyncio.create_task(self._keep_delivering())
 
     def announce(self, event: str, text: str, **fields: Any) -> Transaction[None]:
-        """A step of the transaction that stores the fact. Slack shows `text`, so keep callers' own words out of it."""
+        """Stores an announcement within a transaction. Slack shows `text`, so keep callers' own words out of it."""
         if self._webhook is None:
             return
         self._has_announced, now = True, time.time()
@@ -121,7 +121,7 @@ class Announcer:
                 await self._post(webhook, body.encode())
             except _Undelivered as problem:
                 self._failures += 1
-                if attempts.bit_count() <= 1:  # ever more seldom, as an outage may last for days
+                if attempts.bit_count() <= 1:  # An outage may last for days, so it is logged ever more seldom.
                     _logger.error("the webhook from %s did not get %s yet: %s", webhook.source, event, problem)
                 wait_s = max(problem.retry_after_s, backoff_s(self._failures, base_s=POLL_S, cap_s=MAX_BACKOFF_S))
                 postpone = "UPDATE announcements SET due_at = $2 WHERE id = $1"
@@ -149,6 +149,6 @@ class Announcer:
             raise _Undelivered(f"it answered HTTP {response.status}", min(asked_s, MAX_RETRY_AFTER_S))
         # WeCom, DingTalk and Feishu take only a body of their own, and refuse any other with HTTP 200.
         with suppress(ValueError, msgspec.DecodeError, RecursionError):
-            codes = msgspec.json.decode(answer, type=_Answer)
+            codes = msgspec.json.decode(answer, type=_WebhookAnswer)
             if (code := codes.errcode or codes.code) not in (0, 200):
                 raise _Undelivered(f"it answered with the code {code}. It must accept JSON with `event` and `text`")

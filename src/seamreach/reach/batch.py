@@ -37,6 +37,8 @@ REFERENCE = "$from"
 
 
 class Step(Struct, forbid_unknown_fields=True):
+    """One call of a batch, under an id that other steps can refer to."""
+
     id: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,50}\Z")]
     action: Annotated[str, Meta(max_length=256)]
     params: dict[str, Any] = field(default_factory=dict)
@@ -46,6 +48,8 @@ class Step(Struct, forbid_unknown_fields=True):
 
 
 class Batch(Struct, forbid_unknown_fields=True):
+    """The body of `/v1/batch`."""
+
     calls: Annotated[list[Step], Meta(min_length=1, max_length=MAX_STEPS)]
     request_id: Label | None = None
     context: CallContext | None = None
@@ -64,15 +68,17 @@ async def run_batch(
     trace: str | None = None,
     default_id: str | None = None,
 ) -> BatchAnswer:
-    """A batch that is malformed is refused whole, before any of it has run."""
+    """Runs the batch in `body`. A malformed batch is refused whole, before any of it has run."""
     try:
-        run = _Run(body, via=via, trace=trace, default_id=default_id)
+        run = _BatchRun(body, via=via, trace=trace, default_id=default_id)
     except ReachError as error:
         await pipeline.refuse(caller, Call(salvage_envelope(body, default_id), via=via, trace=trace), error)
     return await run.run(pipeline, caller)
 
 
-class _Run:
+class _BatchRun:
+    """One batch while it runs: a task for each step, and the results that later steps refer to."""
+
     def __init__(self, body: bytes, *, via: str, trace: str | None, default_id: str | None) -> None:
         self._batch = batch = decode_request(body, _decode, lambda b: [s.params for s in b.calls], example=_EXAMPLE)
         self.request_id = batch.request_id or default_id or new_request_id()
@@ -96,7 +102,7 @@ class _Run:
         return BatchAnswer(self.request_id, all(result.ok for result in results.values()), results)
 
     async def _run_step(self, step: Step, pipeline: Pipeline, caller: Caller) -> SuccessAnswer | FailureAnswer:
-        await asyncio.sleep(0)  # until every step has its task
+        await asyncio.sleep(0)  # This lets every step get its task first.
         earlier = {name: await asyncio.shield(self._outcomes[name]) for name in self._needs[step.id]}
         # The same batch, sent again, gives each write the same id, and so its stored outcome.
         envelope = Envelope(step.action, step.params, f"{self.request_id}:{step.id}", context=self._context())

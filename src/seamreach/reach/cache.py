@@ -11,9 +11,11 @@ _ENTRY_BYTES = 400
 
 
 class ResultCache:
+    """The results of cached reads, within one limit on their total size."""
+
     def __init__(self) -> None:
         self.writes: Counter[str] = Counter()
-        """For each connector. It is part of every key, so a write makes all earlier results unreachable."""
+        """Each connector's count of writes. It is part of every key, so a write hides all earlier results."""
         self._entries: OrderedDict[Hashable, tuple[float, msgspec.Raw]] = OrderedDict()
         self._bytes = 0
 

@@ -40,7 +40,7 @@ class Call(GovernedCall):
         self.identity: Identity | None = None
         self.fingerprint: str | None = None
         self.fault: Fault | None = None
-        """What the latest attempt has against the system."""
+        """How the latest attempt failed, if the failure counts against the system's breaker."""
         self.watch_caller: Callable[[], None] | None = None
         """From when this is called, the caller's leaving cancels the call's task without delay."""
         self.undelivered: list[Claim] | None = None

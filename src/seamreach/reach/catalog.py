@@ -19,6 +19,7 @@ from seamreach.governance.access.callers import Caller
 from seamreach.governance.access.settings import AccessSettings, Effect
 from seamreach.reach.connector import BaseConnector, Declarations
 from seamreach.reach.envelope import ACTION_NAME, ActionInfo, tool_name
+from seamreach.reach.errors import ReachError
 from seamreach.reach.identities import Identity
 from seamreach.reach.policy.rules import shown_to
 from seamreach.reach.settings import ActionSettings, ConnectorSettings, ReachSettings
@@ -34,13 +35,14 @@ MAX_LISTED = 10
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Action:
+    """One action as the pipeline runs it: its declaration, its connector and its time limits."""
+
     name: str
     effect: Effect
     info: ActionInfo
     settings: ActionSettings
     validator: Validator
     connector: BaseConnector
-    identities: Mapping[str, Identity]
     timeout_ms: int
     max_timeout_ms: int
 
@@ -49,16 +51,27 @@ class Action:
         return self.connector.resources.secrets.redactor
 
     def identity_for(self, caller: Caller) -> Identity | None:
-        return self.identities.get(caller.identities.get(self.connector.name, ""))
+        return self.connector.identities.get(caller.identities.get(self.connector.name, ""))
 
     def is_open_to(self, caller: Caller) -> bool:
-        has_identity = not self.identities or self.identity_for(caller) is not None
+        has_identity = not self.connector.identities or self.identity_for(caller) is not None
         return has_identity and caller.grants.permit(self.name, self.effect)
+
+    def invalid_params(self, problems: list[str]) -> ReachError:
+        message = f"The parameters of {self.name} are not valid: {'; '.join(problems)}. Correct them and call again."
+        return ReachError("invalid_params", message, details={"problems": problems})
+
+    def failure(self, cause: Exception) -> ReachError:
+        """The error for an exception that the connector raised."""
+        if isinstance(cause, ReachError):
+            return cause
+        message = f"The connector {self.connector.name} failed: {type(cause).__name__}: {cause}"
+        return ReachError("upstream_failed", message, retryable=isinstance(cause, ConnectionError | TimeoutError))
 
 
 @dataclass(slots=True)
-class _Attached:
-    """A connector, and what a later config that leaves its section alone takes over with it."""
+class LoadedConnector:
+    """A connector with its discovered actions. A later config keeps both if it leaves the section as it is."""
 
     section: Mapping[str, Any]
     connector: BaseConnector
@@ -67,13 +80,15 @@ class _Attached:
 
 
 class Catalog:
+    """The connectors and actions of one version of the config. Discovery may change its actions."""
+
     def __init__(self) -> None:
         self.connectors: dict[str, BaseConnector] = {}
         self.actions: dict[str, Action] = {}
         self.tools: dict[str, Action] = {}
         """The same actions, by `tool_name`."""
         self.on_change: Callable[[], None] = lambda: None
-        self.attached: dict[str, _Attached] = {}
+        self.loaded: dict[str, LoadedConnector] = {}
         self._open: WeakKeyDictionary[Caller, list[ActionInfo]] = WeakKeyDictionary()
 
     def describe_grants(self, caller: Caller) -> str:
@@ -94,13 +109,13 @@ class Catalog:
     async def load(
         self, settings: ReachSettings, build: BuildConnector, *, strict: bool, previous: "Catalog | None" = None
     ) -> None:
-        """With `strict`, every secret must be readable now. Close the catalog even if this fails."""
+        """Builds the connectors. With `strict`, their secrets must be readable. Close the catalog even on failure."""
         for name, section in settings.connectors.items():
-            attached = previous.attached.get(name) if previous else None
-            if attached is None or attached.section != section:
-                attached = _attach(name, section, build, replacing=attached.connector if attached else None)
-            connector = self.connectors[name] = attached.connector
-            self.attached[name] = replace(attached)  # the previous catalog may yet hear of a discovery
+            loaded = previous.loaded.get(name) if previous else None
+            if loaded is None or loaded.section != section:
+                loaded = _build_connector(name, section, build, replacing=loaded.connector if loaded else None)
+            connector = self.connectors[name] = loaded.connector
+            self.loaded[name] = replace(loaded)  # the previous catalog may yet hear of a discovery
             check_health(connector, section.get("health") or {})
             with logging_about(connector.path):
                 await _read_secrets(connector, strict=strict)
@@ -110,26 +125,26 @@ class Catalog:
                 raise ConfigError(problem, connector.path)
             for action, declared in declarations.items():
                 self._add(_build_action(action, declared, connector))
-        for attached in self.attached.values():
-            for found in attached.discovered.values():
+        for loaded in self.loaded.values():
+            for found in loaded.discovered.values():
                 if tool_name(found.name) not in self.tools:
                     self._add(found)
         self._check_alternatives()
 
     def set_discovered(self, connector: BaseConnector, declarations: Declarations) -> list[str]:
         """Replaces the actions that the connector's system named. Returns why any of them was left out."""
-        attached, left_out = self.attached.get(connector.name), []
-        if attached is None or attached.connector is not connector or attached.last_answer == declarations:
+        loaded, left_out = self.loaded.get(connector.name), []
+        if loaded is None or loaded.connector is not connector or loaded.last_answer == declarations:
             return []
-        for name, action in attached.discovered.items():
+        for name, action in loaded.discovered.items():
             if self.actions.get(name) is action:
                 del self.actions[name], self.tools[tool_name(name)]
-        attached.discovered, attached.last_answer = {}, declarations
+        loaded.discovered, loaded.last_answer = {}, declarations
         for name, declared in declarations.items():
             try:
-                if name not in self.actions or self.actions[name].connector is not connector:  # or the config's wins
+                if name not in self.actions or self.actions[name].connector is not connector:  # The config's wins.
                     self._add(action := _build_action(name, declared, connector))
-                    attached.discovered[name] = action
+                    loaded.discovered[name] = action
             except ConfigError as error:
                 left_out.append(str(error))
         self._open.clear()
@@ -173,15 +188,15 @@ class Catalog:
                 raise ConfigError(f'there is no action "{name}". {suggest(name, self.actions)}', path)
 
 
-def _attach(
+def _build_connector(
     name: str, section: Mapping[str, Any], build: BuildConnector, *, replacing: BaseConnector | None
-) -> _Attached:
+) -> LoadedConnector:
     path = ("connectors", name)
     kind = connector_type(section.get("type"), (*path, "type"))
     connector = build(kind, name, parse(section, kind.Settings, path))
     if type(replacing) is kind:
         connector.take_over(replacing)
-    return _Attached(section, connector)
+    return LoadedConnector(section, connector)
 
 
 async def _read_secrets(connector: BaseConnector, *, strict: bool) -> None:
@@ -234,14 +249,13 @@ def _build_action(name: str, declared: ActionSettings | Mapping[str, Any], conne
         settings=settings,
         validator=validator,
         connector=connector,
-        identities=connector.identities,
         timeout_ms=chosen or min(DEFAULT_TIMEOUT_MS, ceiling),
         max_timeout_ms=ceiling,
     )
 
 
 def _without_header_marks(schema: Any) -> Any:
-    """`x-mcp-header` is between a system and its own client. At `/mcp` it would oblige the gateway to check one."""
+    """Drops `x-mcp-header` from a schema. Shown at `/mcp`, it would oblige the gateway to check such a header."""
     if not isinstance(schema, dict):
         return schema
     kept = {key: value for key, value in schema.items() if key != "x-mcp-header"}

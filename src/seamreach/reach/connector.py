@@ -22,8 +22,10 @@ from seamreach.reach.settings import ActionSettings, ConnectorSettings, HealthSe
 
 
 class HealthReport(Struct, kw_only=True, omit_defaults=True):
+    """What an instance of a system says about its own health. A probe may return one."""
+
     healthy: bool = True
-    """Its own verdict."""
+    """The instance's own verdict."""
     load: float | None = None
     """The share of its scarcest resource that is in use, from 0 to 1."""
     success_rate: float | None = None
@@ -89,7 +91,7 @@ class Context:
         return rules_for(self.caller, action)
 
     def headers(self) -> dict[str, str]:
-        """What tells the system whose call this is. Text beyond ASCII is percent-encoded."""
+        """The HTTP headers that tell the system whose call this is. Text beyond ASCII is percent-encoded."""
         headers = {"X-Agent-Reach-Original-Caller": self.caller.label, "X-Request-Id": _in_ascii(self.request_id)}
         if self.user_stamp:
             headers["X-Agent-Reach-User-Stamp"] = _in_ascii(self.user_stamp)
@@ -104,13 +106,14 @@ class Context:
 
     @property
     def connect_timeout_s(self) -> float:
-        """Connecting gives up before the deadline does, which proves that a write never left."""
+        """A time limit for connecting. It ends before the deadline, so a timeout proves that a write never left."""
         return max(0.001, round(self.remaining_s * 0.8, 2))
 
 
 class BaseConnector(ABC):
-    """Subclass this, and name it in the config as `type: module:Class` or by a `seamreach.connectors` entry point.
+    """The base class of every connector: it declares actions, and makes one attempt at each call.
 
+    Name a subclass in the config as `type: module:Class`, or by a `seamreach.connectors` entry point.
     Each method may be sync or async. A sync `invoke` runs on a thread, which the deadline cannot stop, so give its
     own I/O `context.remaining_s`. Open connections on first use: `seamreach check` builds connectors too.
     """
@@ -126,9 +129,9 @@ class BaseConnector(ABC):
             identity: Identity(identity, credential, resources, (*self.path, "identities", identity))
             for identity, credential in settings.identities.items()
         }
-        """A call's own is in its context. These are for probes and discovery, which no agent asks for."""
+        """Every identity, by name, for probes and discovery. A call uses the one in its context."""
         self.calls_running = 0
-        """The gateway's count. It closes a connector that has left the config only once this is 0."""
+        """The gateway counts calls here, and closes a connector that has left the config only once it is 0."""
 
     @property
     def path(self) -> KeyPath:
@@ -140,7 +143,7 @@ class BaseConnector(ABC):
         """Maps each action's name to its `description`, `params` (a JSON Schema), `effect` and `timeout_ms`."""
 
     def own_secrets(self) -> Mapping[str, Callable[[], Awaitable[object]]]:
-        """Reads for its secrets other than identities, by config key. `check` and `serve` refuse a `SecretError`."""
+        """A reader for each secret that is not an identity, by config key. `check` and `serve` call them all."""
         return {}
 
     def discover(self) -> Declarations | Awaitable[Declarations]:

@@ -1,10 +1,11 @@
-"""Asks the connectors whose systems name their own actions. One that is down hides nothing of the others."""
+"""Asks the connectors whose systems name their own actions. A system that is down does not affect the others."""
 
 import asyncio
 import logging
 from contextlib import suppress
 
 from seamreach.core.secrets.logs import logging_about
+from seamreach.core.tasks import TaskSet
 from seamreach.governance.limits.retries import backoff_s
 from seamreach.reach.catalog import Catalog
 from seamreach.reach.connector import BaseConnector, called
@@ -18,18 +19,21 @@ _logger = logging.getLogger("seamreach.reach")
 
 
 class Discovery:
+    """Keeps asking each connector that has a `discover` method, and puts the answers into the catalog."""
+
     def __init__(self) -> None:
         self.problems: dict[str, str] = {}
         """For each connector whose actions could not be had, why."""
         self._catalog = self._next = Catalog()
         self._following: dict[BaseConnector, asyncio.Task[None]] = {}
+        self._tasks = TaskSet()
 
     async def prepare(self, catalog: Catalog) -> None:
         """Fills a catalog before it comes into force, so that a reload hides no action for even a moment."""
         self._next, wanted = catalog, {each for each in catalog.connectors.values() if each.discovers}
         answered = {connector: asyncio.Event() for connector in wanted - self._following.keys()}
         for connector, event in answered.items():
-            self._following[connector] = asyncio.create_task(self._follow(connector, event))
+            self._following[connector] = self._tasks.start(self._follow(connector, event))
         with suppress(TimeoutError):
             async with asyncio.timeout(FIRST_WAIT_S):
                 for event in answered.values():
@@ -62,9 +66,7 @@ class Discovery:
         return True
 
     async def aclose(self) -> None:
-        for task in self._following.values():
-            task.cancel()
-        await asyncio.gather(*self._following.values(), return_exceptions=True)
+        await self._tasks.stop()
 
     async def _follow(self, connector: BaseConnector, answered: asyncio.Event) -> None:
         failures = 0

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from hashlib import sha256
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -22,6 +22,8 @@ Label = Annotated[str, Meta(min_length=1, max_length=256, pattern=r"\A[^\x00-\x1
 
 
 class CallContext(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A call's options, apart from its parameters."""
+
     trace_id: Label | None = None
     user_stamp: Label | None = None
     deadline_ms: Annotated[int, Meta(gt=0)] | None = None
@@ -31,6 +33,8 @@ class CallContext(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
 
 
 class Envelope(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """A request to call one action."""
+
     action: Annotated[str, Meta(max_length=256)]
     params: dict[str, Any] | None = None
     request_id: Label | None = None
@@ -40,6 +44,8 @@ class Envelope(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 class Problem(Struct):
+    """Why a call was refused or failed."""
+
     code: str
     message: str
     retryable: bool = False
@@ -48,27 +54,40 @@ class Problem(Struct):
     alternatives: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, error: ReachError) -> Self:
+        return cls(*(getattr(error, name) for name in cls.__struct_fields__))
+
+    def as_error(self, request_id: str | None = None) -> ReachError:
+        return ReachError(**msgspec.structs.asdict(self), request_id=request_id)
+
 
 class SuccessAnswer(Struct):
+    """The answer to a call that succeeded."""
+
     request_id: str
     ok: bool
     data: msgspec.Raw
 
 
 class FailureAnswer(Struct):
+    """The answer to a call that was refused or failed."""
+
     request_id: str | None
     ok: bool
     error: Problem
 
     @classmethod
-    def of(cls, error: ReachError) -> "FailureAnswer":
-        return cls(error.request_id, False, Problem(*(getattr(error, name) for name in Problem.__struct_fields__)))
+    def of(cls, error: ReachError) -> Self:
+        return cls(error.request_id, False, Problem.of(error))
 
     def as_error(self) -> ReachError:
-        return ReachError(**msgspec.structs.asdict(self.error), request_id=self.request_id)
+        return self.error.as_error(self.request_id)
 
 
 class BatchAnswer(Struct):
+    """The answer to a batch. It is `ok` if every call succeeded."""
+
     request_id: str
     ok: bool
     results: dict[str, Any]
@@ -76,6 +95,8 @@ class BatchAnswer(Struct):
 
 
 class ActionInfo(Struct, frozen=True):
+    """An action as an agent is shown it. `params` is a JSON Schema."""
+
     name: str
     description: str
     params: dict[str, Any]
@@ -83,6 +104,8 @@ class ActionInfo(Struct, frozen=True):
 
 
 class ActionList(Struct):
+    """The actions that an agent may call."""
+
     actions: list[ActionInfo]
 
 
@@ -99,7 +122,7 @@ def encode_envelope(envelope: Envelope | dict[str, Any]) -> bytes:
 
 
 def decode_envelope(body: bytes) -> Envelope:
-    return decode_request(body, _decode, _params_of, example=_EXAMPLE)
+    return decode_request(body, _decode, lambda envelope: [envelope.params or {}], example=_EXAMPLE)
 
 
 def decode_request(
@@ -135,10 +158,6 @@ def salvage_label(body: bytes, *path: str) -> str | None:
     except (ValueError, KeyError, RecursionError):
         return None
     return label
-
-
-def _params_of(envelope: Envelope) -> list[Any]:
-    return [envelope.params or {}]
 
 
 def _nests_too_deep(level: list[Any]) -> bool:

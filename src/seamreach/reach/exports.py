@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from secrets import token_hex
-from typing import Any, BinaryIO, Literal, Protocol
+from typing import Any, BinaryIO, Literal
 
 import msgspec
 
@@ -29,18 +29,8 @@ _encode = msgspec.json.Encoder().encode
 _FORMULA = re.compile(r"(?!-\d+(?:\.\d+)?\Z)(?:[\t\r\n]|[\s\x00\ufeff]*[=+\-@＝＋－＠])").match
 
 
-class Format(Protocol):
-    """A file format for rows: a header, and then one line for each row."""
-
-    header: bytes
-
-    def __init__(self, columns: Sequence[str]) -> None: ...
-
-    def line(self, row: Sequence[Any]) -> bytes: ...
-
-
 class Csv:
-    """Text is always quoted, so that an empty cell is NULL, and a reader that splits at `;` finds no new cell."""
+    """Rows as CSV. Text is always quoted, so an empty cell is NULL, and splitting at `;` finds no new cell."""
 
     def __init__(self, columns: Sequence[str]) -> None:
         self.header = self.line(columns)
@@ -67,7 +57,7 @@ class JsonLines:
         return _encode(dict(zip(self._keys, row, strict=True))) + b"\n"
 
 
-FORMATS: dict[str, type[Format]] = {"csv": Csv, "jsonl": JsonLines}
+FORMATS: dict[str, type[Csv | JsonLines]] = {"csv": Csv, "jsonl": JsonLines}
 MEDIA_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
 
 
@@ -90,7 +80,7 @@ _COLUMNS = ("id", "tenant", "agent", "action", "format", "size", "expires_at")
 
 
 class ExportFile:
-    """An export that is being written."""
+    """An export that is being written. `write` only buffers, so await `flush` whenever it `is_full`."""
 
     def __init__(self, identifier: str, file: BinaryIO) -> None:
         self.id = identifier
@@ -115,6 +105,8 @@ class ExportFile:
 
 @dataclass(frozen=True)
 class StoredExport:
+    """A finished export, ready to be read."""
+
     format: str
     size: int
     pieces: AsyncIterator[bytes]

@@ -12,6 +12,7 @@ import msgspec
 
 from seamreach.core.secrets.logs import logging_about
 from seamreach.core.store.cluster_state import ClusterState
+from seamreach.core.tasks import TaskSet
 from seamreach.governance.limits.breaker import Breaker, SharedBreakers
 from seamreach.governance.limits.rates import Rate
 from seamreach.governance.limits.retries import RetryBudget
@@ -28,12 +29,14 @@ SHUNNED_S = 2.0
 
 @dataclass(slots=True, eq=False)
 class Instance:
+    """One place where a connector's calls can go, and what its checks and its real calls have shown."""
+
     name: str
     weight: float = 1.0
     drained: bool = False
-    """Taken out by an operator, whatever its health."""
+    """Whether an operator has taken it out of service, whatever its health."""
     ejected: bool = False
-    """Taken out by its checks. Running calls finish."""
+    """Whether failed checks have taken it out of service. Running calls finish."""
     report: HealthReport | None = None
     report_problem: str | None = None
     probe_problem: str | None = None
@@ -69,6 +72,8 @@ _logger = logging.getLogger("seamreach.reach")
 
 
 class System:
+    """The live state of one version of a connector, which all agents share: limits, breaker and instances."""
+
     def __init__(self, connector: BaseConnector) -> None:
         self.connector = connector
         self.breaker = Breaker()
@@ -130,10 +135,11 @@ class System:
         return bool(self._in_service) and not self.breaker.is_open
 
     def has_sound_instance(self, *, besides: Instance) -> bool:
-        """The calls that die with one instance all fail at once, and must not shut the others out."""
+        """Whether another instance is working. If so, the failures of one must not open the whole breaker."""
         return any(each is not besides and not each.is_shunned for each in self._in_service)
 
     def choose(self, *, avoiding: Collection[Instance] = ()) -> Instance | None:
+        """The next instance by weighted round robin, preferring those that have not just failed."""
         candidates = self._in_service
         if len(candidates) < 2:
             return candidates[0] if candidates else self._due_for_trial()
@@ -154,7 +160,7 @@ class System:
         await asyncio.gather(*map(self.check_one, list(self.instances.values())))
 
     def judge(self, instance: Instance, *, counting: bool = True) -> None:
-        """Both layers must pass. Enough failures in a row take the instance out, and one pass brings it back."""
+        """Takes an instance out after enough bad probes or reports in a row. One good check brings it back."""
         failed = instance.report_problem or instance.probe_problem
         instance.failed_checks = instance.failed_checks + counting if failed else 0
         # Real calls know better than a probe, which may be looking at the wrong thing.
@@ -169,7 +175,7 @@ class System:
             self.on_verdict(self, instance)
 
     def _due_for_trial(self) -> Instance | None:
-        """With all out on a probe's word alone, a real call now and then gets to prove it wrong."""
+        """When probes alone have ejected every instance, a real call is let through now and then to test one."""
         for instance in self.instances.values():
             by_probe = instance.ejected and instance.weight and not (instance.drained or instance.report_problem)
             if by_probe and monotonic() - instance.tried_at >= TRIAL_EVERY_S:
@@ -201,13 +207,15 @@ HEALTH = "health/"
 
 
 class Systems:
-    def __init__(self, board: ClusterState) -> None:
+    """Keeps each connector's `System` over changes of config, and runs the health checks."""
+
+    def __init__(self, cluster_state: ClusterState) -> None:
         self.by_name: dict[str, System] = {}
-        self._board = board
+        self._cluster_state = cluster_state
         self._replaced: dict[BaseConnector, System] = {}
         """Connectors that have left the config, while calls may still run on them."""
         self._checking: dict[BaseConnector, asyncio.Task[None]] = {}
-        self._rechecking: set[asyncio.Task[None]] = set()
+        self._tasks = TaskSet()
         self._breakers: SharedBreakers | None = None
         self._nodes = 1
         self._drained: defaultdict[str, set[str]] = defaultdict(set)
@@ -240,12 +248,12 @@ class Systems:
                 self._breakers.add(f"connectors/{name}", system.breaker)
                 system.on_verdict = self._tell_verdict
             if connector.has_probe and connector not in self._checking:
-                self._checking[connector] = asyncio.create_task(_keep_checking(system))
+                self._checking[connector] = self._tasks.start(_keep_checking(system))
 
     def share(self, breakers: SharedBreakers) -> None:
-        """From the next `apply`, with the other workers and nodes."""
+        """Shares breakers and health verdicts with the other workers and nodes, from the next `apply`."""
         self._breakers = breakers
-        self._board.follow(HEALTH, self._hear_verdict)
+        self._cluster_state.follow(HEALTH, self._hear_verdict)
 
     def divide_among(self, nodes: int) -> None:
         self._nodes = nodes
@@ -253,22 +261,19 @@ class Systems:
             system.divide_among(nodes)
 
     def set_drained(self, connector: str, instance: str, *, is_drained: bool) -> None:
-        """It holds for an instance that is not there yet, too."""
+        """Takes an instance out of service, or puts it back. This also holds for one that has yet to register."""
         drained = self._drained[connector]
         (drained.add if is_drained else drained.discard)(instance)
         if system := self.by_name.get(connector):
             system.refresh()
 
     async def aclose(self) -> None:
-        tasks = [*self._checking.values(), *self._rechecking]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._tasks.stop()
 
     def _tell_verdict(self, system: System, instance: Instance) -> None:
         key = HEALTH + msgspec.json.encode([system.connector.name, instance.name]).decode()
         ttl_s = max(5.0, system.connector.settings.health.interval_ms / 1000 * 2)
-        self._board.put(key, "out" if instance.ejected else None, ttl_s=ttl_s)
+        self._cluster_state.put(key, "out" if instance.ejected else None, ttl_s=ttl_s)
 
     def _hear_verdict(self, key: str, value: str | None) -> None:
         """One check here confirms another node's verdict, so that a node with a bad network cannot speak for all."""
@@ -278,8 +283,7 @@ class Systems:
             if instance.ejected == (value is not None):
                 return
             instance.failed_checks = max(instance.failed_checks, system.connector.settings.health.failures - 1)
-            self._rechecking.add(task := asyncio.create_task(system.check_one(instance)))
-            task.add_done_callback(self._rechecking.discard)
+            self._tasks.start(system.check_one(instance))
 
 
 async def _keep_checking(system: System) -> None:

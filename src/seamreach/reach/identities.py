@@ -36,6 +36,8 @@ JUST_ROTATED_S = 10.0
 
 
 class Scheme:
+    """The base of every way to present a credential. It reads the secrets, and notices when they are rotated."""
+
     def __init__(self, resources: Resources, path: KeyPath, *references: tuple[str | None, str | None]) -> None:
         """Each of `references` is a key below `path` (or None, for `path` itself) and the secret that it names."""
         self._redactor = resources.secrets.redactor
@@ -67,6 +69,7 @@ class Scheme:
         raise NotImplementedError
 
     async def renew(self, sent: dict[str, str]) -> bool:
+        """Reads the secrets again after a refusal, and returns whether the request is worth sending again."""
         await self.reread()
         return time.monotonic() < self._rotated_at + JUST_ROTATED_S
 
@@ -96,6 +99,8 @@ class _InHeader(Scheme):
 
 
 class Bearer(_InHeader):
+    """A token in the `Authorization` header."""
+
     _prefix = "Bearer "
 
     def __init__(self, token: str, resources: Resources, path: KeyPath) -> None:
@@ -103,12 +108,16 @@ class Bearer(_InHeader):
 
 
 class Header(_InHeader):
+    """A key in a header that the config names."""
+
     def __init__(self, settings: HeaderSettings, resources: Resources, path: KeyPath) -> None:
         super().__init__(resources, path, ("value", settings.value))
         self._name, self._prefix = settings.name, settings.prefix
 
 
 class Basic(_InHeader):
+    """A user name and password, for HTTP basic authentication or for a login."""
+
     def __init__(self, settings: BasicSettings, resources: Resources, path: KeyPath) -> None:
         # A user name that is written out is no secret, and hiding it would garble results. With no password it is
         # the key itself, as many APIs have it.
@@ -132,6 +141,8 @@ class Basic(_InHeader):
 
 
 class Query(Scheme):
+    """A key in the URL's query."""
+
     def __init__(self, settings: QuerySettings, resources: Resources, path: KeyPath) -> None:
         super().__init__(resources, path, ("value", settings.value))
         self._name = settings.name
@@ -151,6 +162,8 @@ def with_raw_query(url: URL, query: str) -> URL:
 
 
 class Hmac(Scheme):
+    """Signs each request with HMAC-SHA256, so the secret key never travels."""
+
     def __init__(self, settings: HmacSettings, resources: Resources, path: KeyPath) -> None:
         super().__init__(resources, path, ("access_key", settings.access_key), ("secret_key", settings.secret_key))
 
@@ -165,6 +178,8 @@ class Hmac(Scheme):
 
 
 class SigV4(Scheme):
+    """Signs each request with AWS Signature Version 4."""
+
     def __init__(self, settings: SigV4Settings, resources: Resources, path: KeyPath) -> None:
         keys = ("access_key", "secret_key", "session_token")
         super().__init__(resources, path, *((key, getattr(settings, key)) for key in keys))
@@ -179,7 +194,7 @@ class SigV4(Scheme):
         credentials = self._credentials(*await self.values())
         # botocore signs the query as it is written, and AWS checks it as strictly encoded.
         pairs = (f"{quote(name, safe='')}={quote(value, safe='')}" for name, value in url.query.items())
-        if self._scope[0] == "s3":  # and so it is with the path, for S3 alone
+        if self._scope[0] == "s3":  # S3 alone checks the path in the same way.
             segments = (quote(unquote_to_bytes(each), safe="") for each in url.raw_path.split("/"))
             url = url.with_path("/".join(segments), encoded=True, keep_query=True)
         url = with_raw_query(url, "&".join(pairs))
@@ -198,7 +213,7 @@ UNSTATED_LIFE_S = 3600.0
 MAX_ANSWER_BYTES = 100_000
 
 
-class _Answer(msgspec.Struct):
+class _TokenAnswer(msgspec.Struct):
     access_token: str = ""
     expires_in: float | None = None
     error: object = None
@@ -206,6 +221,8 @@ class _Answer(msgspec.Struct):
 
 
 class OAuth2(Scheme):
+    """OAuth2 client credentials. One token is fetched, however many calls are waiting for it."""
+
     def __init__(self, settings: OAuth2Settings, resources: Resources, path: KeyPath) -> None:
         # An id that is written out is no secret, and hiding it would garble results.
         client_id = settings.client_id if is_reference(settings.client_id) else None
@@ -230,7 +247,7 @@ class OAuth2(Scheme):
 
     async def renew(self, sent: dict[str, str]) -> bool:
         refused, now = sent.get("Authorization"), time.monotonic()
-        if refused == self._header:  # or else another call has already replaced it
+        if refused == self._header:  # Otherwise another call has already replaced the token.
             if now < self._refresh_at and not self._problem and now >= self._refused_at[0] + REFUSAL_WINDOW_S:
                 self._refused_at.append(now)
                 self._refresh_at = 0.0
@@ -253,7 +270,7 @@ class OAuth2(Scheme):
         self._expires_at = asked_at + life_s * 0.95  # it must still hold when it arrives
         self._refresh_at = self._expires_at - min(EARLY_S, life_s / 4)
 
-    async def _request_token(self) -> _Answer:
+    async def _request_token(self) -> _TokenAnswer:
         settings, (*read_id, secret) = self._settings, await self.values()
         client_id = read_id[0] if read_id else settings.client_id
         form = {"grant_type": "client_credentials", **settings.params}
@@ -275,9 +292,9 @@ class OAuth2(Scheme):
                 )
         except (NetworkError, TimeoutError) as error:
             raise SecretError(f"{endpoint} gave no answer: {str(error) or 'it timed out'}. Check token_url.") from None
-        answer = _Answer()
+        answer = _TokenAnswer()
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
-            answer = msgspec.json.decode(content, type=_Answer, strict=False)  # some send expires_in as text
+            answer = msgspec.json.decode(content, type=_TokenAnswer, strict=False)  # some send expires_in as text
         if response.status != 200 or not answer.access_token or not is_header_value(answer.access_token):
             reason = f"HTTP {response.status} {self._redactor.redact(str(answer.error or ''))[:100]}".strip()
             raise SecretError(f"{endpoint} gave no token ({reason}). Check client_id, client_secret and client_auth.")
@@ -296,7 +313,10 @@ _SCHEMES: dict[str, Callable[[Any, Resources, KeyPath], Scheme]] = {
 
 
 class Identity:
-    """Its secrets are read for each call, so that they can be rotated. One that cannot be raises `SecretError`."""
+    """One of a connector's credentials, under the name that the config gives it.
+
+    Its secrets are read for each call, so that they can be rotated. A secret that cannot be read raises `SecretError`.
+    """
 
     def __init__(self, name: str, settings: IdentitySettings, resources: Resources, path: KeyPath) -> None:
         self.name = name

@@ -89,7 +89,7 @@ class Pipeline:
         if action is None:  # This chain is not kept, as callers can invent names without end.
             return self._recorded(access.not_found(caller, self._catalog), caller, None, is_dry=is_dry)
         route = self._route(caller, action)
-        chain = dry_run.send_nothing if is_dry else results.screened(route, attempt.attempts(route))
+        chain = dry_run.send_nothing if is_dry else results.screened(route, attempt.Attempts(route).run)
         for stage in reversed(STAGES):
             chain = (dry_run.PREVIEWS.get(stage, stage) if is_dry else stage)(route, chain)
         if len(self._chains) >= MAX_CHAINS:  # Callers with a token come and go without end.

@@ -34,9 +34,9 @@ class _Answer(msgspec.Struct):
 
 
 class RemoteGateway:
-    """Sends `key` with each request or, given a `signing_key`, signs each as `agent`.
+    """A client of a running gateway. It sends `key` with each request, or signs each as `agent`.
 
-    A signing key is a private key in PEM, or a shared secret.
+    A `signing_key` is a private key in PEM, or a shared secret.
     """
 
     def __init__(
@@ -79,7 +79,7 @@ class RemoteGateway:
             async with asyncio.timeout(SILENCE_S):
                 response = await self._send(f"/v1/exports/{quote(identifier, safe='')}")
                 if response.status != 200:
-                    await self._read(response, FailureAnswer, may_run=False)  # which raises it
+                    await self._read(response, FailureAnswer, may_run=False)  # This raises the gateway's error.
         try:
             async for piece in pieces_of(response, silence_s=SILENCE_S):
                 yield piece
@@ -87,7 +87,7 @@ class RemoteGateway:
             response.close()
 
     async def records(self, by: Literal["calls", "traces"], identifier: str) -> list[Record]:
-        """Needs an operator's key."""
+        """The records of a request id or a trace id. This needs an operator's key."""
         return await self.request(f"/admin/{by}/{quote(identifier, safe='')}", list[Record])
 
     async def aclose(self) -> None:
@@ -137,7 +137,7 @@ def _no_answer(reason: str, *, may_have_run: bool) -> ReachError:
 
 
 def export_id(export: str | Mapping[str, Any]) -> str:
-    """`export` is an export action's result, or its `export_id`."""
+    """The id of an export, from its action's result or from the id itself."""
     identifier = export.get("export_id") if isinstance(export, Mapping) else export
     if not isinstance(identifier, str) or not identifier:
         raise SeamreachError("this is not an export. Give the result of an action that has `export`, or its export_id.")
@@ -155,7 +155,7 @@ async def pieces_of(response: Response, *, silence_s: float) -> AsyncIterator[by
 
 
 async def save(pieces: AsyncGenerator[bytes, None], to: str | os.PathLike[str]) -> Path:
-    """The file appears whole or not at all, and only its owner can read it."""
+    """Writes a download to a file. The file appears whole or not at all, and only its owner can read it."""
     path = Path(to)
     with NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as file:
         unfinished = Path(file.name)

@@ -15,16 +15,22 @@ HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 class BasicSettings(Section, frozen=True):
+    """An identity's user name and password."""
+
     username: str
     password: str = ""
 
 
 class QuerySettings(Section, frozen=True):
+    """An identity's key, sent as a query parameter."""
+
     name: str
     value: str
 
 
 class HeaderSettings(QuerySettings, frozen=True):
+    """An identity's key, sent as a header."""
+
     prefix: str = ""
 
     def __post_init__(self) -> None:
@@ -33,17 +39,23 @@ class HeaderSettings(QuerySettings, frozen=True):
 
 
 class HmacSettings(Section, frozen=True):
+    """An identity's keys for signing requests with HMAC."""
+
     access_key: str
     secret_key: str
 
 
 class SigV4Settings(HmacSettings, frozen=True):
+    """An identity's keys for signing requests to AWS."""
+
     region: str
     service: str
     session_token: str | None = None
 
 
 class OAuth2Settings(Section, frozen=True):
+    """An identity's OAuth2 client credentials."""
+
     token_url: str
     client_id: str
     client_secret: str
@@ -55,6 +67,8 @@ class OAuth2Settings(Section, frozen=True):
 
 
 class IdentitySettings(Section, frozen=True):
+    """One credential of a connector, in exactly one scheme."""
+
     bearer: str | None = None
     basic: BasicSettings | None = None
     header: HeaderSettings | None = None
@@ -77,6 +91,8 @@ _SCHEMES = ("http://", "https://")
 
 
 class NotifySettings(Section, frozen=True, kw_only=True):
+    """Where people are told of what needs them."""
+
     webhook: str | None = None
 
     def __post_init__(self) -> None:
@@ -85,6 +101,8 @@ class NotifySettings(Section, frozen=True, kw_only=True):
 
 
 class RetentionSettings(Section, frozen=True, kw_only=True):
+    """What the store keeps, and for how long."""
+
     records_days: Annotated[float, Meta(gt=0)] = 90
     writes_days: float = MIN_WRITES_DAYS
     prompts: bool = False
@@ -101,6 +119,8 @@ Retries = Annotated[int, Meta(ge=0, le=10)]
 
 
 class ReachSettings(Section, frozen=True):
+    """The top-level sections of the config that are about actions."""
+
     connectors: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Each connector's type parses its own map, with a subclass of `ConnectorSettings`."""
     notify: NotifySettings = field(default_factory=NotifySettings)
@@ -108,6 +128,8 @@ class ReachSettings(Section, frozen=True):
 
 
 class HealthSettings(Section, frozen=True, kw_only=True):
+    """How a connector's instances are checked, and what they must keep within."""
+
     path: str | None = None
     """For HTTP: what to GET. Its answer may be the instance's own report."""
     interval_ms: Positive = 30_000
@@ -122,6 +144,8 @@ class HealthSettings(Section, frozen=True, kw_only=True):
 
 
 class RecordSettings(Section, frozen=True, kw_only=True):
+    """Which calls of a connector are kept as snapshots, and where."""
+
     to: str | None = None
     """A folder: by default `snapshots`, in the data folder."""
     actions: list[str] = field(default_factory=lambda: ["*"])
@@ -135,6 +159,8 @@ class RecordSettings(Section, frozen=True, kw_only=True):
 
 
 class ConnectorSettings(Section, frozen=True, kw_only=True):
+    """The config keys that every connector takes. Subclass it to add keys of your own."""
+
     type: str
     timeout_ms: Positive | None = None
     max_timeout_ms: Positive | None = None
@@ -152,6 +178,8 @@ class ConnectorSettings(Section, frozen=True, kw_only=True):
 
 
 class ActionSettings(Section, frozen=True, kw_only=True):
+    """The keys that every action takes, in the config or in a connector's declaration."""
+
     description: str = ""
     params: dict[str, Any] | None = None
     effect: Effect | None = None

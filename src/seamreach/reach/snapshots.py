@@ -47,17 +47,23 @@ class _Line(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
 
 
 class ActionSnapshot(_Line, kw_only=True, tag="action"):
+    """The line of a snapshot file that declares an action."""
+
     action: str
     description: str = ""
     params: dict[str, Any] | None = None
 
 
 class RecordedError(Struct):
+    """The error that a recorded call ended in."""
+
     code: str
     message: str = ""
 
 
 class CallSnapshot(_Line, kw_only=True, tag="call"):
+    """The line of a snapshot file that holds one call, with its result or error."""
+
     connector: str
     action: str
     effect: Effect
@@ -120,6 +126,8 @@ _logger = logging.getLogger("seamreach.reach")
 
 
 class RecordedCall(NamedTuple):
+    """A call as it is handed to the recorder, before anything is masked."""
+
     action: Action
     caller: Caller
     identity: str | None
@@ -131,14 +139,15 @@ class RecordedCall(NamedTuple):
     """In a connector service, the gateway's `Recorder.sensitive_in`."""
 
 
-class _Waiting(NamedTuple):
-    exchange: RecordedCall
+class _QueuedCall(NamedTuple):
+    call: RecordedCall
     outcome: bytes | RecordedError
     settings: RecordSettings
     at: datetime
 
 
 def settings_for(action: Action) -> RecordSettings | None:
+    """How the calls to an action are recorded, or None if they are not."""
     record = action.connector.settings.record
     settings = RecordSettings() if record is True else record
     return settings if settings and action.name in Patterns(settings.actions) else None
@@ -150,7 +159,7 @@ class Recorder:
     def __init__(self, *, config_folder: Path, default_folder: Path) -> None:
         self._config_folder, self._default_folder = config_folder, default_folder
         self._file_name = f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{token_hex(3)}.jsonl"
-        self._waiting: list[_Waiting] = []
+        self._waiting: list[_QueuedCall] = []
         self._waiting_bytes = 0
         self._writer: asyncio.Task[None] | None = None
         self._declared: dict[tuple[Path, str], ActionSnapshot] = {}
@@ -168,17 +177,17 @@ class Recorder:
             self._sensitive[action] = _sensitive(each for each in self._policies if action in Patterns(each.actions))
         return self._sensitive[action]
 
-    def add(self, exchange: RecordedCall, outcome: bytes | ReachError, settings: RecordSettings) -> None:
-        """`outcome` is the result as JSON, or the error."""
+    def add(self, call: RecordedCall, outcome: bytes | ReachError, settings: RecordSettings) -> None:
+        """Queues a snapshot, if the call is sampled. `outcome` is the result as JSON, or the error."""
         if random.random() >= settings.share or (isinstance(outcome, ReachError) and outcome.code not in ANSWERS):
             return
         if self._waiting_bytes > MAX_WAITING_BYTES:
             self._warn("the disk is behind, so some calls were not recorded")
             return
         kept = RecordedError(outcome.code, outcome.message) if isinstance(outcome, ReachError) else outcome
-        self._waiting_bytes += 500 + len(exchange.params) + (len(kept) if isinstance(kept, bytes) else 0)
-        exchange = exchange._replace(masked=[*exchange.masked, *self.sensitive_in(exchange.action.name)])
-        self._waiting.append(_Waiting(exchange, kept, settings, datetime.now(UTC)))
+        self._waiting_bytes += 500 + len(call.params) + (len(kept) if isinstance(kept, bytes) else 0)
+        call = call._replace(masked=[*call.masked, *self.sensitive_in(call.action.name)])
+        self._waiting.append(_QueuedCall(call, kept, settings, datetime.now(UTC)))
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write_waiting())
 
@@ -191,7 +200,7 @@ class Recorder:
             await asyncio.sleep(GATHER_S)
             by_folder = defaultdict(list)
             for each in self._waiting:
-                by_folder[each.settings.to, each.exchange.action.connector.name].append(each)
+                by_folder[each.settings.to, each.call.action.connector.name].append(each)
             self._waiting, self._waiting_bytes = [], 0
             for (to, connector), batch in by_folder.items():
                 folder = self._folder(to, connector)
@@ -204,15 +213,15 @@ class Recorder:
         parent = self._config_folder / Path(to).expanduser() if to else self._default_folder
         return parent / quote(connector, safe="")
 
-    def _append(self, folder: Path, batch: list[_Waiting]) -> None:
+    def _append(self, folder: Path, batch: list[_QueuedCall]) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         room = batch[-1].settings.max_bytes - sum(file.stat().st_size for file in folder.glob("*.jsonl"))
         if not (path := folder / self._file_name).exists():  # it may have been moved away
             self._declared = {key: declared for key, declared in self._declared.items() if key[0] != folder}
         lines = []
         for each in batch:
-            action = each.exchange.action
-            info, redact = action.info, redaction(each.exchange.caller, action.redactor)
+            action = each.call.action
+            info, redact = action.info, redaction(each.call.caller, action.redactor)
             declared = ActionSnapshot(
                 version=VERSION, action=info.name, description=info.description, params=info.params
             )
@@ -241,12 +250,12 @@ def _sensitive(policies: Iterable[PolicySettings]) -> list[str]:
     return sorted({name for policy in policies for name in (*policy.sensitive.refuse, *policy.sensitive.mask)})
 
 
-def _snapshot(waiting: _Waiting, redact: Callable[[str], str]) -> CallSnapshot:
-    exchange, outcome = waiting.exchange, waiting.outcome
-    action, caller = exchange.action, exchange.caller
-    masked = sorted({*waiting.settings.mask, *exchange.masked, *_sensitive(rules_for(caller, action.name).policies)})
+def _snapshot(waiting: _QueuedCall, redact: Callable[[str], str]) -> CallSnapshot:
+    call, outcome = waiting.call, waiting.outcome
+    action, caller = call.action, call.caller
+    masked = sorted({*waiting.settings.mask, *call.masked, *_sensitive(rules_for(caller, action.name).policies)})
     sensitive = SensitiveFields(mask=masked)
-    params, sent = sensitive.hide(exact_json.decode(exchange.params))
+    params, sent = sensitive.hide(exact_json.decode(call.params))
     result, error = None, None
     if isinstance(outcome, RecordedError):
         message = "" if sensitive.named_in(outcome.message) else scrub(redact(outcome.message), sent)
@@ -264,8 +273,8 @@ def _snapshot(waiting: _Waiting, redact: Callable[[str], str]) -> CallSnapshot:
         masked=masked,
         agent=caller.name,
         tenant=caller.tenant,
-        identity=exchange.identity,
-        user_stamp=exchange.user_stamp,
-        request_id=exchange.request_id,
+        identity=call.identity,
+        user_stamp=call.user_stamp,
+        request_id=call.request_id,
         at=waiting.at,
     )

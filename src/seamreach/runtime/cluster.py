@@ -20,25 +20,27 @@ EXPIRY_S = 5.0
 
 
 class Membership:
-    def __init__(self, board: ClusterState, systems: Systems) -> None:
+    """Makes this process one of several that act as one gateway: they divide the limits, and share what is down."""
+
+    def __init__(self, cluster_state: ClusterState, systems: Systems) -> None:
         self.key = f"{PREFIX}{socket.gethostname()}-{os.getpid()}-{token_hex(2)}"
         self.nodes = {self.key}
-        self._board = board
+        self._cluster_state = cluster_state
         self._systems = systems
         self._beating: asyncio.Task[None] | None = None
 
     async def join(self, models: Health) -> None:
-        breakers = SharedBreakers(self._board)
+        breakers = SharedBreakers(self._cluster_state)
         models.on_new = breakers.add
         self._systems.share(breakers)
-        self._board.follow(PREFIX, self._count)
+        self._cluster_state.follow(PREFIX, self._count)
         self._beating = asyncio.create_task(self._beat())
-        await self._board.loaded()
+        await self._cluster_state.loaded()
 
     async def aclose(self) -> None:
         if self._beating is not None:
             self._beating.cancel()
-            self._board.put(self.key, None)
+            self._cluster_state.put(self.key, None)
 
     def _count(self, key: str, value: str | None) -> None:
         self.nodes = (self.nodes - {key} if value is None else self.nodes | {key}) | {self.key}
@@ -46,7 +48,7 @@ class Membership:
 
     async def _beat(self) -> None:
         while True:
-            self._board.put(self.key, "up", ttl_s=EXPIRY_S)
+            self._cluster_state.put(self.key, "up", ttl_s=EXPIRY_S)
             await asyncio.sleep(HEARTBEAT_S)
 
 
@@ -56,30 +58,30 @@ SUSPENDED, DRAINED = "suspended/", "drained/"
 class Controls:
     """An operator's switches: a suspended agent, a drained instance. They are kept in the store until undone."""
 
-    def __init__(self, store: Store, board: ClusterState, governance: Governance, systems: Systems) -> None:
+    def __init__(self, store: Store, cluster_state: ClusterState, governance: Governance, systems: Systems) -> None:
         self.suspended = governance.suspended
         self._systems = systems
         # The switches are never kept in etcd, as a node must be able to start without it.
-        self._owns_board = not isinstance(board, PolledClusterState)
-        self._board = PolledClusterState(store) if self._owns_board else board
+        self._owns_state = not isinstance(cluster_state, PolledClusterState)
+        self._cluster_state = PolledClusterState(store) if self._owns_state else cluster_state
 
     async def load(self) -> None:
-        self._board.follow(SUSPENDED, self._hear_suspension)
-        self._board.follow(DRAINED, self._hear_drain)
-        await self._board.loaded()
+        self._cluster_state.follow(SUSPENDED, self._hear_suspension)
+        self._cluster_state.follow(DRAINED, self._hear_drain)
+        await self._cluster_state.loaded()
 
     async def suspend(self, agent: str, *, by: str | None) -> None:
-        """With no `by`, lets it call again. Raises `StoreError` if the other nodes cannot be told yet."""
-        self._board.put(SUSPENDED + agent, by)
-        await self._board.flush()
+        """Suspends an agent or, with no `by`, resumes it. Raises `StoreError` if the other nodes cannot be told yet."""
+        self._cluster_state.put(SUSPENDED + agent, by)
+        await self._cluster_state.flush()
 
     async def drain(self, connector: str, instance: str, *, by: str | None) -> None:
-        self._board.put(DRAINED + msgspec.json.encode([connector, instance]).decode(), by)
-        await self._board.flush()
+        self._cluster_state.put(DRAINED + msgspec.json.encode([connector, instance]).decode(), by)
+        await self._cluster_state.flush()
 
     async def aclose(self) -> None:
-        if self._owns_board:
-            await self._board.aclose()
+        if self._owns_state:
+            await self._cluster_state.aclose()
 
     def _hear_suspension(self, key: str, by: str | None) -> None:
         if by is None:

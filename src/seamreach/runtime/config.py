@@ -11,6 +11,8 @@ from seamreach.runtime.settings import RuntimeSettings
 
 @dataclass(frozen=True)
 class Config:
+    """One version of the config: its document, and the typed sections parsed from it."""
+
     document: ConfigDocument
     seam: SeamSettings
     access: AccessSettings

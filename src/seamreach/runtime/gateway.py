@@ -1,4 +1,4 @@
-"""The running gateway: what outlives a change of config, and the one snapshot that is built from the config."""
+"""The running gateway: its services, and the one snapshot that is built from the config."""
 
 import asyncio
 from contextlib import AsyncExitStack, closing
@@ -11,6 +11,7 @@ from seamreach.core.config.watch import CHECK_EVERY_S
 from seamreach.core.errors import ConfigError
 from seamreach.core.secrets import Secrets
 from seamreach.core.secrets.logs import scrubbing_logs
+from seamreach.core.tasks import TaskSet
 from seamreach.governance.access.directory import Directory
 from seamreach.governance.audit import Record
 from seamreach.llm.models import Models, ModelServices
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 DATA_FOLDER = ".seamreach"
 RETIRE_GRACE_S = 5.0
-"""For a request that has taken its snapshot, and is still proving who it is."""
+"""How long a replaced connector stays open for requests that have its snapshot, and are still authenticating."""
 RETIRE_POLL_S = 0.25
 TIMER_SLACK_S = 0.002
 """A timer may fire a little early, and the watch would then let its turn pass."""
@@ -49,7 +50,9 @@ class Snapshot:
 
 
 class Gateway:
-    """`data` is the store's folder: by default `.seamreach`, beside the config. Config files are watched.
+    """A gateway in this process: its services, and the snapshot of the config in force. Open it with `async with`.
+
+    `data` is the store's folder: by default `.seamreach`, beside the config. Config files are watched.
 
     With `strict`, every key and credential must be readable when a config is taken in. Without it, one that is
     missing at the start fails only the calls that need it. `shared` says that other processes serve from the same
@@ -75,7 +78,7 @@ class Gateway:
         self._shared = shared or self.first_config.runtime.cluster is not None
         self._closing = AsyncExitStack()
         self._reloading = asyncio.Lock()
-        self._background: set[asyncio.Task[None]] = set()
+        self._background = TaskSet()
         self.data = Path(data).expanduser() if data else self.first_config.document.folder / DATA_FOLDER
         self.services = _build_services(self.first_config, self.data)
 
@@ -87,7 +90,7 @@ class Gateway:
             self.snapshot = await _build_snapshot(self.first_config, services, self.model_services, strict=self._strict)
             stack.push_async_callback(lambda: self.snapshot.catalog.aclose())
             stack.push_async_callback(self.model_services.http.aclose)
-            await self._start_tracing(stack)  # so that it ends after the last records have been shown to it
+            await self._start_tracing(stack)  # Tracing ends after the services, so that it sees the last records.
             await services.store.open()
             stack.push_async_callback(services.aclose)
             stack.push_async_callback(self._end_background)
@@ -97,7 +100,7 @@ class Gateway:
             self._apply(self.snapshot)
             await services.discovery.prepare(self.snapshot.catalog)
             if self.source.files:
-                self._background.add(asyncio.create_task(self._follow_files()))
+                self._background.start(self._follow_files())
             self._closing = stack.pop_all()
         return self
 
@@ -144,12 +147,11 @@ class Gateway:
         self.snapshot = snapshot
         self.source.applied()
         for connector in old.connectors_beyond(self.snapshot.catalog):
-            self._background.add(retiring := asyncio.create_task(_retire(connector, self.services.systems)))
-            retiring.add_done_callback(self._background.discard)
+            self._background.start(_retire(connector, self.services.systems))
         self._apply(snapshot)
 
     def _apply(self, snapshot: Snapshot) -> None:
-        """Tells what outlives a snapshot about the config in force."""
+        """Tells the services about the config that has come into force."""
         services, settings = self.services, snapshot.config.reach
         services.announcer.apply(settings.notify)
         services.upkeep.apply(settings.retention)
@@ -171,9 +173,7 @@ class Gateway:
 
     async def _end_background(self) -> None:
         await asyncio.sleep(0)  # a task that has not begun would skip its own clean-up
-        for task in self._background:
-            task.cancel()
-        await asyncio.gather(*self._background, return_exceptions=True)
+        await self._background.stop()
 
 
 async def check_config(source: ConfigSource) -> Config:

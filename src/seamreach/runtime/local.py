@@ -28,7 +28,7 @@ from seamreach.runtime.metering.chat import ChatCall
 
 
 class LocalGateway:
-    """Opens on first use, and again after it is closed."""
+    """Makes one agent's calls on a gateway in this process. It opens on first use, and again after it is closed."""
 
     def __init__(
         self, config: ConfigSource, *, agent: str, data: Path | None, model_services: ModelServices | None = None

@@ -33,6 +33,8 @@ class _Gateway(Protocol):
 
 
 class ContextOptions(TypedDict, total=False):
+    """The options that `invoke` and `batch` take as keywords."""
+
     trace_id: str | None
     user_stamp: str | None
     deadline_ms: int | None
@@ -41,9 +43,13 @@ class ContextOptions(TypedDict, total=False):
 
 
 class Reach:
-    """Works with or without `async with`.
+    """Calls actions through a running gateway, or in this process with `Reach.local`.
+
+        async with Reach("http://127.0.0.1:8080") as reach:
+            contact = await reach.invoke("crm.contact.read", {"id": "C-1"})
 
     `key` is the agent's key, by default from `SEAMREACH_KEY`. With `signing_key`, each request is signed as `agent`.
+    A call that is refused or fails raises `ReachError`. `async with` is optional, and closes the connections at once.
     """
 
     def __init__(
@@ -57,13 +63,13 @@ class Reach:
         """Calls as `agent` with no server, under the same rules. Records go to `data`, or beside the config."""
         from seamreach.runtime.local import LocalGateway
 
-        reach = cls.__new__(cls)
+        reach = super().__new__(cls)
         reach._connect(LocalGateway(config, agent=agent, data=None if data is None else Path(data)))
         return reach
 
     def _connect(self, gateway: _Gateway) -> None:
         self._gateway = gateway
-        self._queues = Queues()
+        self._queues = RetryQueues()
 
     async def invoke(
         self,
@@ -125,7 +131,9 @@ POLLED = frozenset({"approval_required", "in_progress"})
 ADMITTED_S = 0.05
 
 
-class Queues:
+class RetryQueues:
+    """Sends a refused call again, under the same id, when the gateway says that it may. Each action has one queue."""
+
     def __init__(self) -> None:
         self._turns: WeakValueDictionary[tuple[str, str | None], asyncio.Lock] = WeakValueDictionary()
 

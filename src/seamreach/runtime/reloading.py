@@ -20,6 +20,8 @@ _logger = logging.getLogger("seamreach.config")
 
 
 class ConfigReader:
+    """Reads a config and its later edits, and notes which version is in force."""
+
     def __init__(self, source: ConfigSource) -> None:
         self._layers = layers_of(source)
         self._folder = Path.cwd()

@@ -21,7 +21,7 @@ from seamreach.runtime.sandbox import Sandbox, trusted_caller
 
 
 class Difference(Struct):
-    """A side that lacks the field is left unset."""
+    """One field whose value now differs from the recorded one. A side that lacks the field is left unset."""
 
     path: str
     recorded: Any = UNSET
@@ -29,7 +29,7 @@ class Difference(Struct):
 
 
 def differences(recorded: Any, now: Any, *, ignoring: Patterns, path: str = "") -> Iterator[Difference]:
-    """`ignoring` matches a field's name at any depth, or its dotted path."""
+    """Where two JSON values differ. `ignoring` matches a field's name at any depth, or its dotted path."""
     if isinstance(recorded, dict) and isinstance(now, dict):
         recorded, now = _by_column(recorded), _by_column(now)
         members = [
@@ -75,6 +75,8 @@ NEVER = 2**31
 
 
 class Verdict(Struct, omit_defaults=True):
+    """How one recorded call fared when it was sent again."""
+
     place: str
     action: str
     params: dict[str, Any]
@@ -89,6 +91,8 @@ def for_replay(section: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class Replayer:
+    """Sends recorded calls to a sandbox. It skips writes unless `writes` is set."""
+
     def __init__(self, sandbox: Sandbox, *, ignoring: Patterns, writes: bool) -> None:
         self._sandbox, self._ignoring, self._writes = sandbox, ignoring, writes
         self._caller = cache(_caller)

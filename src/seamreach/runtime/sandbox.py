@@ -23,6 +23,8 @@ from seamreach.runtime.services import Services
 
 @dataclass(frozen=True)
 class Sandbox:
+    """Some connectors, and the pipeline to call them through, for tests, drills, replays and connector services."""
+
     catalog: Catalog
     pipeline: Pipeline
     services: Services
@@ -42,7 +44,7 @@ class Sandbox:
 
 
 def trusted_caller(name: str, *, tenant: str = DEFAULT_TENANT, identities: Mapping[str, str] | None = None) -> Caller:
-    """One who may call anything, with no budget and no policy."""
+    """A caller that may call anything, with no budget and no policy."""
     agent = AgentSettings(allow=["*"], tenant=tenant, identities=dict(identities or {}))
     return build_caller(name, agent, {}, place=f"agents.{name}")
 
@@ -55,7 +57,7 @@ async def sandbox(
     vault: VaultSettings | None = None,
     connect: bool = True,
 ) -> AsyncIterator[Sandbox]:
-    """`connectors` is that section of a config. Without `connect`, no system is probed or asked for its actions."""
+    """Opens a sandbox on a config's `connectors`. Without `connect`, no system is probed or asked for its actions."""
     folder, catalog = folder or Path.cwd(), Catalog()
     async with AsyncExitStack() as stack:
         data = Path(stack.enter_context(TemporaryDirectory(prefix="seamreach-")))

@@ -14,6 +14,8 @@ Milliseconds = Annotated[int, Meta(ge=0, le=86_400_000)]
 
 
 class ServerSettings(Section, frozen=True):
+    """How the gateway serves HTTP, and how it shuts down."""
+
     public_url: str | None = None
     """Where callers reach the gateway, if a proxy stands in front."""
     trusted_proxies: list[str] = field(default_factory=list)
@@ -44,6 +46,8 @@ class ServerSettings(Section, frozen=True):
 
 
 class OtlpSettings(Section, frozen=True):
+    """Where traces are sent."""
+
     endpoint: str
     """Of an OTLP/HTTP collector."""
     headers: dict[str, str] = field(default_factory=dict)
@@ -57,11 +61,15 @@ class OtlpSettings(Section, frozen=True):
 
 
 class TelemetrySettings(Section, frozen=True):
+    """What the gateway logs and traces."""
+
     log_calls: Literal["failures", "all"] = "failures"
     otlp: OtlpSettings | None = None
 
 
 class RuntimeSettings(Section, frozen=True):
+    """The top-level sections of the config that are read only at the start."""
+
     cluster: ClusterSettings | None = None
     server: ServerSettings = field(default_factory=ServerSettings)
     telemetry: TelemetrySettings = field(default_factory=TelemetrySettings)

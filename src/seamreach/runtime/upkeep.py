@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from seamreach.core.store import Store, StoreError
 from seamreach.core.store.statements import prune
+from seamreach.core.tasks import TaskSet
 from seamreach.governance.audit.activity import DAY, forget
 from seamreach.reach.announcer import Announcer
 from seamreach.reach.exports import Exports
@@ -27,12 +28,13 @@ class Upkeep:
     def __init__(self, store: Store, announcer: Announcer, exports: Exports, registry: Registry) -> None:
         self._store, self._announcer, self._exports, self._registry = store, announcer, exports, registry
         self._settings = RetentionSettings()
-        self._tasks: list[asyncio.Task[None]] = []
+        self._tasks = TaskSet()
 
     def apply(self, settings: RetentionSettings) -> None:
         self._settings = settings
-        jobs = ((self.sweep, SWEEP_S), (self.expire, RETENTION_S))
-        self._tasks = self._tasks or [asyncio.create_task(_repeat(*job)) for job in jobs]
+        if not self._tasks:
+            self._tasks.start(_repeat(self.sweep, SWEEP_S))
+            self._tasks.start(_repeat(self.expire, RETENTION_S))
 
     async def sweep(self) -> None:
         await Inbox(self._store).collect_abandoned(self._announcer)
@@ -50,13 +52,11 @@ class Upkeep:
         await self._exports.expire()
 
     async def aclose(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*(task for task in self._tasks if not task.done()), return_exceptions=True)
+        await self._tasks.stop()
 
 
 async def _repeat(job: Callable[[], Awaitable[None]], interval_s: float) -> None:
-    await asyncio.sleep(SWEEP_S)  # a command that makes one call is gone by then
+    await asyncio.sleep(SWEEP_S)  # A command that makes only one call has ended by then.
     while True:
         try:
             await job()

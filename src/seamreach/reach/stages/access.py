@@ -55,7 +55,7 @@ def own_name(route: Route, rest: Handler) -> Handler:
 
 def identity(route: Route, rest: Handler) -> Handler:
     """Chooses the identity that the agent calls the connector as. There is no fallback to a shared one."""
-    if not route.action.identities:
+    if not route.action.connector.identities:
         return rest
     agent, connector = route.caller.name, route.action.connector.name
     identity = route.action.identity_for(route.caller)

@@ -18,6 +18,7 @@ ASK_AGAIN_MS = 1_000
 
 
 def approval(route: Route, rest: Handler) -> Handler:
+    """Refuses a call that needs an approval until it has one, and asks a person for it."""
     if not route.rules.approval:
         return rest
     store, ledger = route.services.store, route.services.ledger
@@ -27,7 +28,7 @@ def approval(route: Route, rest: Handler) -> Handler:
         key = route.key_of(call)
         found = await current(route, key)
         if found is None and is_write and (answer := await ledger.earlier_answer(key, call)) is not None:
-            return answer  # its twin has just used the approval
+            return answer  # An identical call has just used the approval.
         if found is None:
             raise refusal(route, call, await ask(route, call, key))
         require_approved(route, call, found)

@@ -1,5 +1,7 @@
-"""Makes the call's attempts, under its one deadline. A write is repeated only if it provably never left, and one
-that may have run is never called a failure."""
+"""Makes a call's attempts, under its one deadline.
+
+A write is repeated only if it provably never left. A write that may have run is never reported as a failure.
+"""
 
 import asyncio
 import random
@@ -12,7 +14,7 @@ from seamreach.core.secrets.logs import log_subject
 from seamreach.governance.audit import AttemptRecord
 from seamreach.governance.calls import milliseconds
 from seamreach.governance.limits.retries import JITTER, backoff_s
-from seamreach.reach.call import Call, Fault, Send
+from seamreach.reach.call import Call, Fault
 from seamreach.reach.catalog import Action
 from seamreach.reach.connector import Context, called
 from seamreach.reach.errors import HTTP_STATUS, ReachError
@@ -24,11 +26,9 @@ MAX_BACKOFF_S = 5.0
 _CREDENTIAL_REFUSED = (401, 403, 407)
 
 
-def attempts(route: Route) -> Send:
-    return _Attempts(route).run
+class Attempts:
+    """The end of a route's chain, which calls the connector, and calls it again where that is safe."""
 
-
-class _Attempts:
     def __init__(self, route: Route) -> None:
         self._caller, self._action = route.caller, route.action
         connector, retries = route.action.connector, route.action.settings.retries
@@ -65,7 +65,7 @@ class _Attempts:
         wait_s = max(wait_s, (error.retry_after_ms or 0) / 1000)
         if (spare_s := call.deadline - monotonic() - wait_s) <= 0:
             return None
-        if error.retry_after_ms:  # or all who were told the same time would return at once
+        if error.retry_after_ms:  # Without jitter, all who were told the same time would return at once.
             wait_s += random.uniform(0, min(wait_s * JITTER, spare_s / 2))
         # Turning to another instance adds no load to the one that is struggling.
         if instance in tried and not system.retries.take():
@@ -89,7 +89,7 @@ class _Attempts:
             async with timeout:
                 result = await self._invoke(action.name, call.params, context)
         except Exception as cause:
-            error = _late(action, call) if timeout.expired() else _failure(action, cause)
+            error = _late(action, call) if timeout.expired() else action.failure(cause)
             error.upstream_status = context.upstream_status = error.upstream_status or context.upstream_status
             if fault := _fault(error, context):
                 call.fault, self._reached(context, instance).failed_at = fault, monotonic()
@@ -134,13 +134,6 @@ def _in_doubt(action: Action, context: Context) -> bool:
 def _late(action: Action, call: Call) -> ReachError:
     allowed_ms = round((call.deadline - call.started) * 1000)
     return ReachError("deadline_exceeded", f"{action.name} did not finish within {allowed_ms} ms.", retryable=True)
-
-
-def _failure(action: Action, cause: Exception) -> ReachError:
-    if isinstance(cause, ReachError):
-        return cause
-    message = f"The connector {action.connector.name} failed: {type(cause).__name__}: {cause}"
-    return ReachError("upstream_failed", message, retryable=isinstance(cause, ConnectionError | TimeoutError))
 
 
 def _allow_for_earlier_attempts(error: ReachError, call: Call) -> None:

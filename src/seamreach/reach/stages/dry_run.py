@@ -12,11 +12,11 @@ from seamreach.core import exact_json
 from seamreach.governance import stages as shared
 from seamreach.governance.audit.redaction import RecordRedaction
 from seamreach.reach.call import Call, Handler
+from seamreach.reach.envelope import Problem
 from seamreach.reach.errors import ReachError
 from seamreach.reach.route import Route, Stage
 from seamreach.reach.stages import approval, resilience, results, writes
 from seamreach.reach.stages.audit import note_failure
-from seamreach.reach.writes.ledger import problem_of
 
 
 def reported(chain: Handler, redact: RecordRedaction) -> Handler:
@@ -28,7 +28,7 @@ def reported(chain: Handler, redact: RecordRedaction) -> Handler:
             await chain(call)
         except ReachError as error:
             note_failure(call, error, redact)
-            problem = problem_of(error)
+            problem = Problem.of(error)
         call.record.outcome = "dry_run"
         answer = {"dry_run": True, "allowed": problem is None, "decisions": call.record.decisions, "error": problem}
         return msgspec.Raw(exact_json.encode(answer))

@@ -75,12 +75,7 @@ def schema(route: Route, rest: Handler) -> Handler:
                     problems = [str(error).rstrip(".")]
             if problems:
                 call.decide("params", "refused")
-                raise ReachError(
-                    "invalid_params",
-                    f"The parameters of {action.name} are not valid: {'; '.join(problems)}. "
-                    "Correct them and call again.",
-                    details={"problems": problems},
-                )
+                raise action.invalid_params(problems)
             call.decide("params", "valid")
             return await rest(call)
         finally:

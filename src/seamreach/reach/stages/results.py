@@ -55,13 +55,13 @@ def snapshot(route: Route, rest: Handler) -> Handler:
 
     async def record(call: Call) -> msgspec.Raw:
         params, stamp = exact_json.encode(call.params), call.context.user_stamp
-        exchange = RecordedCall(route.action, route.caller, call.record.identity, call.request_id, stamp, params)
+        recorded = RecordedCall(route.action, route.caller, call.record.identity, call.request_id, stamp, params)
         try:
             data = await rest(call)
         except ReachError as error:
-            recorder.add(exchange, error, settings)
+            recorder.add(recorded, error, settings)
             raise
-        recorder.add(exchange, bytes(data), settings)
+        recorder.add(recorded, bytes(data), settings)
         return data
 
     return record

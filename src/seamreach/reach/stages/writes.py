@@ -10,6 +10,7 @@ import msgspec
 from seamreach.core.store import CommitInDoubt, StoreError
 from seamreach.core.traces import random_hex
 from seamreach.reach.call import Call, Handler
+from seamreach.reach.envelope import Problem
 from seamreach.reach.errors import ReachError
 from seamreach.reach.route import Route
 from seamreach.reach.stages.approval import ask, refusal
@@ -17,7 +18,7 @@ from seamreach.reach.stages.audit import outlived_caller
 from seamreach.reach.writes import claims
 from seamreach.reach.writes.claims import Claim, NotApproved
 from seamreach.reach.writes.inbox import announce_unknown
-from seamreach.reach.writes.ledger import Ledger, problem_of, unavailable, unsettled
+from seamreach.reach.writes.ledger import Ledger, unavailable, unsettled
 
 
 def duplicate(route: Route, rest: Handler, *, read_only: bool = False) -> Handler:
@@ -50,7 +51,7 @@ def claim(route: Route, rest: Handler) -> Handler:
             route.key_of(call), f"wr_{random_hex(6)}", route.action.name, route.intent_of(call), deadline,
             call.context.repeat, needs_approval,
         )  # fmt: skip
-        write = _Write(route, ledger, call, claim)
+        write = _WriteTask(route, ledger, call, claim)
         ledger.exempt(call)
         task = ledger.start(write.run(rest))
         departure = None
@@ -73,13 +74,15 @@ def claim(route: Route, rest: Handler) -> Handler:
 
 
 def _end_of(task: asyncio.Task[Any]) -> asyncio.Future[None]:
-    """Cancelling this leaves the task alone. `asyncio.wait` does the same, at several times the cost."""
+    """A future for the task's end, which can be cancelled alone. `asyncio.wait` costs several times as much."""
     ended: asyncio.Future[None] = task.get_loop().create_future()
     task.add_done_callback(lambda _: None if ended.done() else ended.set_result(None))
     return ended
 
 
-class _Write:
+class _WriteTask:
+    """Claims, sends and settles one write. It runs as a task of its own, so a caller that leaves cannot stop it."""
+
     def __init__(self, route: Route, ledger: Ledger, call: Call, claim: Claim) -> None:
         self._route = route
         self._ledger = ledger
@@ -124,7 +127,7 @@ class _Write:
             error.details["pending_id"] = claim.id
         elif error.retryable:
             error.message += " To try again, use a new request id."
-        stored = route.stored(problem_of(error))
+        stored = route.stored(Problem.of(error))
         if unknown:
             announcement = partial(announce_unknown, route.services.announcer, claim.id, claim.intent)
             await self._ledger.record(lambda: claims.mark_unknown(claim, stored, announcement()))

@@ -13,12 +13,14 @@ from seamreach.reach.writes.intent import Key
 WAITING_S = 24 * 3600.0
 DECIDED_S = {"approved": 24 * 3600.0, "rejected": 3600.0}
 MAX_WAITING = 1_000
-"""For each agent."""
+"""How many calls of one agent may wait for approval."""
 
 _UNUSED = "tenant = $1 AND agent = $2 AND fingerprint = $3 AND state <> 'used'"
 
 
 class Approval(NamedTuple):
+    """A row of the table of approvals."""
+
     id: str
     state: Literal["waiting", "approved", "rejected"]
     expires_at: float
@@ -57,7 +59,7 @@ def use(key: Key) -> Transaction[str | None]:
 
 
 def give_back(key: Key, approval: str) -> Transaction[None]:
-    """A request for the same call that was made meanwhile gives way. A decision on that request stands."""
+    """Makes a used approval usable again. It replaces a newer request for the same call, but not a decided one."""
     yield f"DELETE FROM approvals WHERE {_UNUSED} AND state = 'waiting'", key[:3]
     undecided = f"NOT EXISTS (SELECT 1 FROM approvals WHERE {_UNUSED})"
     yield f"UPDATE approvals SET state = 'approved' WHERE id = $4 AND {undecided}", (*key[:3], approval)

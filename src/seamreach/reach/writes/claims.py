@@ -15,7 +15,7 @@ from seamreach.reach.writes import approvals
 from seamreach.reach.writes.intent import Key
 
 GRACE_S = 5.0
-"""After its deadline, for a write to be settled by its own process."""
+"""How long after its deadline a write may still be settled by its own process."""
 HANDOVER_S = 2.0
 HOLD_S = 300.0
 """For this long, a result that its caller never got is the answer to an identical call."""
@@ -24,6 +24,8 @@ State = Literal["running", "unknown", "ok", "failed"]
 
 
 class Write(NamedTuple):
+    """A row of the ledger: one write, and what became of it."""
+
     id: str
     request_id: str
     fingerprint: str
@@ -48,6 +50,8 @@ class Write(NamedTuple):
 
 @dataclass(slots=True)
 class Claim:
+    """This process's claim to send one write."""
+
     key: Key
     id: str
     action: str
@@ -57,7 +61,7 @@ class Claim:
     repeat: bool
     needs_approval: bool
     approval: str | None = None
-    """The one that `take` used. It is set before the commit, which may end in doubt."""
+    """The approval that `take` used. It is set before the commit, which may end in doubt."""
 
 
 class NotApproved(Exception):
@@ -90,7 +94,7 @@ def obstacle(writes: Sequence[Write], key: Key, *, repeat: bool) -> Write | None
 
 
 def take(claim: Claim) -> Transaction[Write | None]:
-    """Claims, or else gives the write that is in the way."""
+    """Inserts the claim, or else returns the earlier write that is in its way."""
     key, hold = claim.key, claim.id if claim.repeat else ""
     values = (*key, claim.id, hold, claim.action, claim.intent, time.time(), claim.deadline + GRACE_S)
     while not (yield _CLAIM_AGAIN if claim.repeat else _CLAIM, values):
@@ -106,14 +110,14 @@ def take(claim: Claim) -> Transaction[Write | None]:
 
 
 def give_back(claim: Claim) -> Transaction[None]:
-    """For a write that was never sent."""
+    """Removes the claim of a write that was never sent, and returns its approval."""
     removed = yield f"DELETE FROM writes WHERE {_OWN} AND ended_at IS NULL RETURNING id", _own(claim)
     if removed and claim.approval:
         yield from approvals.give_back(claim.key, claim.approval)
 
 
 def withdraw(claim: Claim) -> Transaction[None]:
-    """For a claim whose commit is in doubt. It may still be landing, and only an insert waits for that."""
+    """Removes a claim whose commit is in doubt. The commit may still be landing, and only an insert waits for it."""
     never_landed = yield (
         "INSERT INTO writes (tenant, agent, fingerprint, request_id, id, action, claimed_at, busy_until, state)"
         " VALUES ($1, $2, $3, $4, $5, $6, 0, 0, 'running') ON CONFLICT DO NOTHING RETURNING id",
@@ -123,7 +127,7 @@ def withdraw(claim: Claim) -> Transaction[None]:
 
 
 def succeed(claim: Claim, result: str, *, caller_gone: bool) -> Transaction[None]:
-    """Keeps the hold: until `release`, a crash or a departure could still keep the result from its caller."""
+    """Stores the result. The hold stays until `release`, as the result may yet fail to reach its caller."""
     now = time.time()
     changes = "state = 'ok', outcome = $5, ended_at = $6, busy_until = $7, intent = NULL"
     values = (*_own(claim), result, now, now if caller_gone else now + HANDOVER_S)
@@ -136,20 +140,20 @@ def fail(claim: Claim, problem: str) -> Transaction[None]:
 
 
 def mark_unknown(claim: Claim, problem: str, announcement: Transaction[None]) -> Transaction[None]:
-    """A write that was already found abandoned has been announced."""
+    """Marks a write as unknown and announces it, unless upkeep has already found it abandoned and done so."""
     if (yield f"UPDATE writes SET state = 'unknown' WHERE {_OWN} AND state = 'running' RETURNING id", _own(claim)):
         yield from announcement
     yield f"UPDATE writes SET outcome = $5 WHERE {_OWN} AND ended_at IS NULL", (*_own(claim), problem)
 
 
 def hand_over(undelivered: Sequence[Claim]) -> Transaction[None]:
-    """Their results were kept back, and are only now on their way."""
+    """Restarts the handover time of writes whose results have waited for the rest of their batch."""
     for claim in undelivered:
         yield f"UPDATE writes SET busy_until = $5 WHERE {_OWN}", (*_own(claim), time.time() + HANDOVER_S)
 
 
 def release(answered: Sequence[Claim]) -> Transaction[None]:
-    """Their callers have the results, so an identical write is now a new one."""
+    """Ends the holds of writes whose callers have the results, so an identical write is now a new one."""
     sql = f"UPDATE writes SET hold = NULL WHERE {_OWN}"
     for claim in answered:
         yield SingleStatement(sql, _own(claim)) if len(answered) == 1 else (sql, _own(claim))

@@ -17,7 +17,7 @@ from seamreach.reach.envelope import Problem
 from seamreach.reach.errors import ReachError
 from seamreach.reach.writes.approvals import DECIDED_S
 from seamreach.reach.writes.intent import Intent
-from seamreach.reach.writes.ledger import problem_of, unsettled
+from seamreach.reach.writes.ledger import unsettled
 
 PAGE = 100
 MAX_NOTE = 1_000
@@ -32,6 +32,8 @@ _decode_intent = exact_json.decoder(Intent)
 
 
 class Item(Intent, kw_only=True):
+    """A call that waits for approval, or a write whose outcome is unknown."""
+
     id: str
     kind: Literal["approval", "unknown"]
     since: datetime
@@ -41,22 +43,28 @@ class Item(Intent, kw_only=True):
 
 
 class Page(msgspec.Struct):
+    """One page of the items that wait for a person."""
+
     items: list[Item]
     next: str | None = None
     """Give it as `after` for the next page."""
 
 
 class Ruling(msgspec.Struct, forbid_unknown_fields=True):
+    """An operator's decision on one item."""
+
     verdict: Verdict
     note: Annotated[str, msgspec.Meta(max_length=MAX_NOTE)] | None = None
 
 
 class Inbox:
+    """Lists what waits for a person, and applies operators' rulings."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
     async def page(self, after: str | None = None) -> Page:
-        """Oldest first."""
+        """One page of what waits, oldest first."""
         since, _, last = (after or "0_").partition("_")
         try:
             values = time.time(), float(since), last
@@ -74,7 +82,7 @@ class Inbox:
     async def decide(
         self, identifier: str, ruling: Ruling, operator: Operator, *, via: str, own_agents: Container[str] = ()
     ) -> Item:
-        """Of several operators who decide at once, one succeeds. The operator's key can also call as `own_agents`."""
+        """Applies a ruling, once. The operator cannot approve the calls of `own_agents`, which share its key."""
         if ruling.verdict in DECIDED_S:
             change = _decide_approval(identifier, ruling, operator, own_agents)
         else:
@@ -166,7 +174,7 @@ def _abandon(overdue: str, announcer: Announcer) -> Transaction[None]:
     rows = yield f"UPDATE writes SET state = 'unknown' WHERE {overdue} RETURNING id, intent, claimed_at", (time.time(),)
     for identifier, text, claimed_at in rows:  # the call's own record was lost with its process
         intent = _decode_intent(text)
-        problem = problem_of(unsettled(intent.action))
+        problem = Problem.of(unsettled(intent.action))
         yield insertion(
             _record(intent, via="ledger", started_at=datetime.fromtimestamp(claimed_at, UTC), params=intent.params,
                     decisions=[Decision("claim", "abandoned", 0.0, identifier)], outcome=problem.code,

@@ -15,7 +15,7 @@ _encode_exact = msgspec.json.Encoder(
 
 
 class Key(NamedTuple):
-    """Statements take these as `$1` to `$4`."""
+    """What identifies a call in the ledger and among the approvals. Statements take its fields as `$1` to `$4`."""
 
     tenant: str
     agent: str
@@ -29,6 +29,8 @@ class Key(NamedTuple):
 
 
 class Intent(msgspec.Struct, kw_only=True):
+    """What a call asks for and who asks, as the person who must decide on it is shown."""
+
     request_id: str
     trace_id: str | None
     tenant: str
@@ -39,7 +41,7 @@ class Intent(msgspec.Struct, kw_only=True):
 
 
 def fingerprint(asked: object) -> str:
-    """Stored writes and approvals are found by this hash, so it must never change."""
+    """The hash that identical calls share. Stored writes and approvals are found by it, so it must never change."""
     try:
         return sha256(_encode_plain(asked)).hexdigest()
     except TypeError:  # a number has more digits than a float holds

@@ -14,10 +14,11 @@ import msgspec
 
 from seamreach.core import exact_json
 from seamreach.core.store import Store, StoreError, Transaction
+from seamreach.core.tasks import TaskSet
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.limits.retries import backoff_s
 from seamreach.reach.call import Call, Handler
-from seamreach.reach.envelope import FailureAnswer, Problem
+from seamreach.reach.envelope import Problem
 from seamreach.reach.errors import ReachError
 from seamreach.reach.writes import claims
 from seamreach.reach.writes.claims import Claim, State, Write
@@ -35,6 +36,8 @@ _logger = logging.getLogger("seamreach.reach")
 
 
 class WriteState(msgspec.Struct, kw_only=True):
+    """What an agent is told about one of its own writes."""
+
     request_id: str
     action: str
     state: State
@@ -52,7 +55,7 @@ async def write_state(store: Store, caller: Caller, request_id: str) -> WriteSta
     if not rows:
         return None
     write = Write(*rows[0])
-    problem = None if write.state == "ok" else problem_of(_error_of(write))
+    problem = None if write.state == "ok" else Problem.of(_error_of(write))
     return WriteState(
         request_id=request_id,
         action=write.action,
@@ -70,8 +73,8 @@ class Ledger:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._tasks: set[asyncio.Task[Any]] = set()
-        self._retrying: set[asyncio.Task[None]] = set()
+        self._tasks = TaskSet()
+        self._retrying = TaskSet()
         self._answered: list[Claim] = []
         self._stoppable: dict[Call, asyncio.Task[Any]] = {}
         self._is_cut_off = False
@@ -121,10 +124,7 @@ class Ledger:
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Runs `work` apart from its caller. The gateway does not close before it has ended."""
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
+        return self._tasks.start(work)
 
     async def record(self, transaction: Callable[[], Transaction[None]]) -> None:
         """Stores what has already happened. If the store fails, this returns, and is tried again behind the call."""
@@ -132,9 +132,7 @@ class Ledger:
             await self._store.transact(transaction())
         except StoreError as error:
             _logger.error("the write ledger is behind: %s", error)
-            task = asyncio.create_task(self._retry(transaction))
-            self._retrying.add(task)
-            task.add_done_callback(self._retrying.discard)
+            self._retrying.start(self._retry(transaction))
 
     def answered(self, claim: Claim) -> None:
         """The result is on its way to the caller. The hold ends only after the current task has sent it."""
@@ -173,16 +171,12 @@ class Ledger:
         self._is_cut_off = True
         for task in self._stoppable.values():
             task.cancel()
-        await self._finish_tasks()
+        await self._tasks.wait()
 
     async def aclose(self) -> None:
-        await self._finish_tasks()
+        await self._tasks.wait()
         for task in self._retrying:
-            task.cancel()  # its write will be found unsettled, and go to a person
-
-    async def _finish_tasks(self) -> None:
-        while self._tasks:
-            await asyncio.wait(self._tasks)
+            task.cancel()  # Its write will be found unsettled, and go to a person.
 
     async def _related(self, key: Key) -> list[Write]:
         writes = [Write(*row) for row in await self._store.fetch(claims.RELATED, key)]
@@ -205,17 +199,15 @@ class Ledger:
 
 
 def unavailable(cause: StoreError) -> ReachError:
+    """The refusal of a call that cannot be made safely while the store is down."""
     _logger.error("a call was refused: %s", cause)
     why = ", as its disk is full" if re.search("disk is full|No space left", str(cause)) else ""
     message = f"The gateway cannot use its store{why}, so it sent nothing. Try again later."
     return ReachError("overloaded", message, retryable=True)
 
 
-def problem_of(error: ReachError) -> Problem:
-    return FailureAnswer.of(error).error
-
-
 def unsettled(action: str) -> ReachError:
+    """The outcome of a write whose process ended while it was being sent."""
     return ReachError(
         "outcome_unknown",
         f"The gateway stopped while it was sending {action}, which may or may not have taken effect. "
@@ -241,7 +233,7 @@ def _error_of(write: Write) -> ReachError:
     if write.outcome:
         stored = _decode_problem(write.outcome)
         stored.retryable, stored.retry_after_ms = False, None  # this id will never be sent again
-        return ReachError(**msgspec.structs.asdict(stored))
+        return stored.as_error()
     now = time.time()
     if write.state_at(now) == "unknown":
         return unsettled(write.action)

@@ -19,7 +19,6 @@ from seamreach.governance.access.settings import Effect
 from seamreach.governance.limits.settings import Positive
 from seamreach.reach.connector import OVERSIZED, BaseConnector, Context, Declarations, HealthReport
 from seamreach.reach.discovery import Discovery
-from seamreach.reach.envelope import FailureAnswer
 from seamreach.reach.errors import ReachError
 from seamreach.reach.health import System, Systems
 from seamreach.reach.resources import Resources
@@ -27,7 +26,7 @@ from seamreach.reach.settings import ActionSettings, ConnectorSettings, HealthSe
 from seamreach.reach.snapshots import Recorder
 from seamreach.runtime.connector_services.protocol import (
     Heartbeat,
-    Packer,
+    PrincipalEncoder,
     ProbedReport,
     Registration,
     ServiceAnswer,
@@ -38,10 +37,14 @@ from seamreach.runtime.connector_services.registry import Registry
 
 
 class ServiceHealth(HealthSettings, frozen=True, kw_only=True):
+    """The health settings of a connector service, which is probed more often by default."""
+
     interval_ms: Positive = 5_000
 
 
 class ServiceSettings(ConnectorSettings, frozen=True, kw_only=True):
+    """The keys of a connector of `type: service`."""
+
     key: str
     prefix: str | None = None
     """What its actions' names start with, before a dot. By default, the connector's name."""
@@ -67,6 +70,8 @@ _decode_answer = exact_json.decoder(ServiceAnswer)
 
 
 class ServiceConnector(BaseConnector):
+    """The gateway's proxy for a connector service. Its instances and actions come from the registry."""
+
     Settings = ServiceSettings
     settings: ServiceSettings
 
@@ -88,7 +93,7 @@ class ServiceConnector(BaseConnector):
                 problem = f'this service may only have actions that start with "{self.prefix}". Correct the name.'
                 raise ConfigError(problem, (*self.path, "actions", action))
         self._key = resources.secrets.resolve(settings.key, (*self.path, "key"))
-        self._packer = Packer(self)
+        self._principals = PrincipalEncoder(self)
         self._registry, self._systems, self._discovery, self._recorder = registry, systems, discovery, recorder
         self._live = self._registry.live[name]
         self._merged = partial(_merge_declarations, prefix=self.prefix, configured=settings.actions)
@@ -122,7 +127,7 @@ class ServiceConnector(BaseConnector):
             return False
 
     async def hear(self, beat: Heartbeat) -> None:
-        """Raises `ReachError` to refuse it."""
+        """Takes in an instance's heartbeat, or raises `ReachError` to refuse it."""
         instance = beat.instance
         if beat.leaving:
             await self._registry.remove(self.name, instance)
@@ -136,7 +141,7 @@ class ServiceConnector(BaseConnector):
     def instances_changed(self) -> None:
         if system := self._system:
             system.adopt(self)
-            self._registry.spawn(self._discovery.refresh(self))
+            self._registry.tasks.start(self._discovery.refresh(self))
 
     def reported(self, instance: str, report: HealthReport) -> None:
         if (system := self._system) and (known := system.instances.get(instance)):
@@ -172,7 +177,7 @@ class ServiceConnector(BaseConnector):
             raise ReachError("upstream_failed", f"The credential for {self.name} is not available: {error}") from error
         context.may_have_run, context.upstream_status = answer.may_have_run, answer.upstream_status
         if answer.error:
-            raise FailureAnswer(None, False, answer.error).as_error()
+            raise answer.error.as_error()
         return OVERSIZED if answer.oversized else answer.data
 
     def close(self) -> None:
@@ -180,7 +185,7 @@ class ServiceConnector(BaseConnector):
 
     @property
     def _system(self) -> System | None:
-        """None once a later config has replaced this connector."""
+        """The connector's live state, or None once a later config has replaced the connector."""
         system = self._systems.by_name.get(self.name)
         return system if system and system.connector is self else None
 
@@ -206,7 +211,7 @@ class ServiceConnector(BaseConnector):
     async def _hand_over(
         self, target: Registration, action: str, params: dict[str, Any], context: Context
     ) -> ServiceAnswer:
-        headers, principal = await self._headers(target), await self._packer.pack(action, context)
+        headers, principal = await self._headers(target), await self._principals.encode(action, context)
         request = ServiceCall(
             action=action,
             params=params,

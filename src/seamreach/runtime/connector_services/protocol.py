@@ -1,4 +1,4 @@
-"""What travels between the gateway and a connector service, and how a call's agent and identity are packed for it."""
+"""What travels between the gateway and a connector service, and how a call's agent and identity are encoded."""
 
 import hmac
 from collections.abc import Callable
@@ -28,6 +28,8 @@ PROPAGATION_S = 1.0
 
 
 class Registration(Struct, kw_only=True):
+    """One running instance of a connector service, and the actions that it offers."""
+
     id: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,64}\Z")]
     """New with each start of the process."""
     address: Label
@@ -42,12 +44,16 @@ class Registration(Struct, kw_only=True):
 
 
 class Heartbeat(Struct):
+    """What an instance sends to register, to stay registered or to leave."""
+
     instance: Registration
     health: HealthReport = field(default_factory=HealthReport)
     leaving: bool = False
 
 
 class Receipt(Struct):
+    """The gateway's answer to a heartbeat."""
+
     connector: str
     expiry_ms: int
     left_out: list[str]
@@ -64,7 +70,7 @@ class ProbedReport(HealthReport, kw_only=True, omit_defaults=True):
 
 
 class Principal(Struct):
-    """Whose call it is."""
+    """The agent that a call is made for, with its policies and its identity."""
 
     agent: str
     tenant: str
@@ -75,6 +81,8 @@ class Principal(Struct):
 
 
 class ServiceCall(Struct, kw_only=True):
+    """One attempt at a call, as the gateway hands it to an instance."""
+
     action: str
     params: dict[str, Any]
     request_id: str
@@ -87,6 +95,8 @@ class ServiceCall(Struct, kw_only=True):
 
 
 class ServiceAnswer(Struct, kw_only=True):
+    """An instance's answer to one attempt."""
+
     data: Raw = Raw(b"null")
     error: Problem | None = None
     oversized: bool = False
@@ -95,20 +105,22 @@ class ServiceAnswer(Struct, kw_only=True):
 
 
 def callback_token(key: str, instance_id: str) -> str:
-    """What the gateway presents to one instance. It opens no other, and cannot register anything."""
+    """The token that the gateway presents to one instance. No other instance accepts it, and it cannot register one."""
     return hmac.digest(key.encode(), f"seamreach callback\n{instance_id}".encode(), "sha256").hex()
 
 
 _decode_principal = exact_json.decoder(Principal)
 
 
-class Packer:
+class PrincipalEncoder:
+    """In the gateway, turns a call's agent and identity into a `Principal`."""
+
     def __init__(self, connector: BaseConnector) -> None:
         self._identities = connector.settings.identities
         self._secret: Callable[[str], Secret] = cache(connector.resources.secrets.resolve)
 
-    async def pack(self, action: str, context: Context) -> msgspec.Raw:
-        """Raises `SecretError`."""
+    async def encode(self, action: str, context: Context) -> msgspec.Raw:
+        """Raises `SecretError` if the identity's secrets cannot be read."""
         principal = Principal(context.agent, context.tenant, list(context.rules(action).policies))
         if context.identity:
             principal.identity = name = context.identity.name
@@ -121,14 +133,16 @@ class Packer:
         return await self._secret(value).read() if isinstance(value, str) and is_reference(value) else value
 
 
-class Unpacker:
+class PrincipalDecoder:
+    """In a service, rebuilds the caller and the identity from a `Principal`."""
+
     def __init__(self, resources: Resources) -> None:
         self._resources = replace(resources, secrets=_Values(resources.secrets.redactor))
-        self.unpack = lru_cache(maxsize=4096)(self._unpack)
+        self.decode = lru_cache(maxsize=4096)(self._decode)
         self._identity = lru_cache(maxsize=256)(self._build_identity)  # an OAuth token outlasts a call
 
-    def _unpack(self, packed: bytes) -> tuple[Caller, Identity | None]:
-        principal = _decode_principal(packed)
+    def _decode(self, encoded: bytes) -> tuple[Caller, Identity | None]:
+        principal = _decode_principal(encoded)
         agent = parse({"tenant": principal.tenant, "policies": principal.policies}, AgentSettings)
         caller = build_caller(principal.agent, agent, {}, place=f"agents.{principal.agent}")
         if principal.identity is None:

@@ -1,13 +1,12 @@
-"""The instances of every connector service: the live ones on the board, and their history in the store."""
+"""The instances of every connector service: the live ones in the cluster's state, and their history in the store."""
 
 import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Coroutine
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 import msgspec
 
@@ -15,6 +14,7 @@ from seamreach.core import exact_json
 from seamreach.core.store import Store, StoreError, Transaction
 from seamreach.core.store.cluster_state import ClusterState
 from seamreach.core.store.statements import prune
+from seamreach.core.tasks import TaskSet
 from seamreach.reach.connector import HealthReport
 from seamreach.runtime.connector_services.protocol import Registration
 
@@ -34,7 +34,7 @@ class HistoryEntry(msgspec.Struct):
 
 
 def noting(connector: str, event: Event, instance: Registration) -> Transaction[None]:
-    """Several nodes may note the same event. It is kept once."""
+    """Adds an event to the history, once, however many nodes note it."""
     text = exact_json.encode(instance).decode()
     rows = yield (
         "SELECT position, event, registration FROM registrations WHERE connector = $1 AND instance = $2 "
@@ -60,6 +60,8 @@ _logger = logging.getLogger("seamreach.reach")
 
 
 class Follower(Protocol):
+    """A connector that is told when its instances, or their reports, change."""
+
     name: str
 
     def instances_changed(self) -> None: ...
@@ -68,39 +70,42 @@ class Follower(Protocol):
 
 
 class Registry:
-    def __init__(self, board: ClusterState, store: Store) -> None:
+    """Knows which instances of each connector service are live, on any node. It outlives a change of config."""
+
+    def __init__(self, cluster_state: ClusterState, store: Store) -> None:
         self.live: defaultdict[str, dict[str, Registration]] = defaultdict(dict)
         """For each connector, its instances by id."""
         self.followers: set[Follower] = set()
-        self._board, self._store = board, store
+        self._cluster_state, self._store = cluster_state, store
         self._is_following = False
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self.tasks = TaskSet()
+        """Work that a change of instances has started, which must end before the store closes."""
 
     async def loaded(self) -> None:
         if not self._is_following:
             self._is_following = True
-            self._board.follow(INSTANCES, self._hear_instance)
-            self._board.follow(REPORTS, self._hear_report)
-        await self._board.loaded()
+            self._cluster_state.follow(INSTANCES, self._hear_instance)
+            self._cluster_state.follow(REPORTS, self._hear_report)
+        await self._cluster_state.loaded()
 
     async def renew(self, connector: str, instance: Registration, report: HealthReport, *, ttl_s: float) -> None:
-        """Raises `StoreError` rather than admit an instance with no record of it."""
+        """Registers or renews an instance. Raises `StoreError` rather than admit one that the history lacks."""
         key = f"{connector}/{instance.id}"
         if self.live[connector].get(instance.id) != instance:
             await self._store.transact(noting(connector, "registered", instance))
-        self._board.put(INSTANCES + key, exact_json.encode(instance).decode(), ttl_s=ttl_s)
-        self._board.put(REPORTS + key, msgspec.json.encode([time.time(), report]).decode(), ttl_s=ttl_s)
-        with suppress(StoreError, TimeoutError):  # the board sends it when it can
+        self._cluster_state.put(INSTANCES + key, exact_json.encode(instance).decode(), ttl_s=ttl_s)
+        self._cluster_state.put(REPORTS + key, msgspec.json.encode([time.time(), report]).decode(), ttl_s=ttl_s)
+        with suppress(StoreError, TimeoutError):  # The cluster state sends it later.
             async with asyncio.timeout(STORE_WAIT_S):
-                await self._board.flush()
+                await self._cluster_state.flush()
 
     async def remove(self, connector: str, instance: Registration) -> None:
-        """Raises `StoreError` if the other nodes cannot be told."""
+        """Removes an instance that is leaving. Raises `StoreError` if the other nodes cannot be told."""
         with suppress(StoreError):
             await self._store.transact(noting(connector, "left", instance))
         for prefix in (INSTANCES, REPORTS):
-            self._board.put(f"{prefix}{connector}/{instance.id}", None)
-        await self._board.flush()
+            self._cluster_state.put(f"{prefix}{connector}/{instance.id}", None)
+        await self._cluster_state.flush()
 
     async def history(self, connector: str, *, count: int) -> list[HistoryEntry]:
         """The connector's latest entries, oldest first."""
@@ -119,20 +124,16 @@ class Registry:
         only = f"({_SUPERSEDED} OR (event <> 'registered' AND {_FOLLOWED}))"
         await prune(self._store, "registrations", "happened_at", before=before, only=only)
 
-    def spawn(self, work: Coroutine[Any, Any, Any]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
-
     async def aclose(self) -> None:
         self.followers.clear()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self.tasks.wait()
 
     def _hear_instance(self, key: str, value: str | None) -> None:
         connector, _, instance_id = key.removeprefix(INSTANCES).rpartition("/")
         if value is not None:
             self.live[connector][instance_id] = _decode_registration(value)
         elif gone := self.live[connector].pop(instance_id, None):
-            self.spawn(self._note_expiry(connector, gone))
+            self.tasks.start(self._note_expiry(connector, gone))
         for follower in self.followers:
             if follower.name == connector:
                 follower.instances_changed()

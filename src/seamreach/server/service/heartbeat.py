@@ -34,10 +34,12 @@ _logger = logging.getLogger("seamreach.service")
 
 
 class RegistrationRefused(SeamreachError):
-    """The gateway understood, and said no."""
+    """The gateway read the registration, and refused it."""
 
 
 class HeartbeatSender:
+    """Sends an instance's heartbeats to the first gateway that answers."""
+
     def __init__(
         self, host: ConnectorHost, instance: Registration, *, gateways: Sequence[URL], key: str, http: HttpClient
     ):
@@ -50,7 +52,7 @@ class HeartbeatSender:
         self._renewed_at = 0.0
 
     async def beat_until(self, stop: asyncio.Event, on_registered: Callable[[Receipt], None]) -> None:
-        """A gateway that is down is waited for. Only a refusal of the first registration raises."""
+        """Sends heartbeats until `stop` is set. Only a refusal of the first one raises, and an outage is waited out."""
         while not stop.is_set():
             is_first = self._receipt is None
             try:
@@ -69,7 +71,7 @@ class HeartbeatSender:
                 await asyncio.wait_for(stop.wait(), min(MAX_INTERVAL_S, self._expiry_s / BEATS_PER_EXPIRY))
 
     async def leave(self) -> None:
-        """Returns when every node has heard, or else when the registration has expired."""
+        """Deregisters, and returns when every node has heard, or else when the registration has expired."""
         if self._receipt is None:
             return
         expired_at = self._renewed_at + self._expiry_s + PROPAGATION_S

@@ -14,15 +14,16 @@ from msgspec.structs import asdict, replace
 from seamreach.core import exact_json
 from seamreach.core.errors import SeamreachError
 from seamreach.core.secrets.logs import logging_about
+from seamreach.core.tasks import TaskSet
 from seamreach.governance.audit import redact_json
 from seamreach.governance.calls import redaction
 from seamreach.reach.catalog import Action
 from seamreach.reach.connector import OVERSIZED, Context, called
-from seamreach.reach.envelope import MAX_BYTES, FailureAnswer
+from seamreach.reach.envelope import MAX_BYTES, Problem
 from seamreach.reach.errors import ReachError
 from seamreach.reach.settings import HealthSettings
 from seamreach.reach.snapshots import RecordedCall, settings_for
-from seamreach.runtime.connector_services.protocol import ProbedReport, ServiceAnswer, ServiceCall, Unpacker
+from seamreach.runtime.connector_services.protocol import PrincipalDecoder, ProbedReport, ServiceAnswer, ServiceCall
 from seamreach.runtime.sandbox import Sandbox
 
 _encode = exact_json.encode
@@ -31,6 +32,8 @@ _logger = logging.getLogger("seamreach.service")
 
 
 class ConnectorHost:
+    """The HTTP side of a connector service, around the sandbox's one connector."""
+
     def __init__(self, sandbox: Sandbox, *, token: str) -> None:
         [self.connector] = sandbox.catalog.connectors.values()
         self.actions = sandbox.catalog.actions
@@ -39,8 +42,8 @@ class ConnectorHost:
         self._recorder = sandbox.services.recorder
         self._redact = redaction(None, self.connector.resources.secrets.redactor)
         self._authorization = f"Bearer {token}".encode()
-        self._unpack = Unpacker(self.connector.resources).unpack
-        self._running: set[asyncio.Task[ServiceAnswer]] = set()
+        self._decode_principal = PrincipalDecoder(self.connector.resources).decode
+        self._running = TaskSet()
         self._is_draining = False
 
     def app(self) -> web.Application:
@@ -66,8 +69,7 @@ class ConnectorHost:
     async def drain(self) -> None:
         """Refuses new calls, and returns when the running ones have ended. Each has a deadline."""
         self._is_draining = True
-        if self._running:
-            await asyncio.wait(self._running)
+        await self._running.wait()
 
     def _authenticate(self, request: web.Request) -> None:
         given = request.headers.get("Authorization", "").encode(errors="surrogateescape")
@@ -87,8 +89,7 @@ class ConnectorHost:
         self.last_call_at = monotonic()
         if self._is_draining:
             raise web.HTTPMisdirectedRequest(text="This instance is shutting down, and has not run the call.")
-        self._running.add(task := asyncio.create_task(self._answer(request)))
-        task.add_done_callback(self._running.discard)
+        task = self._running.start(self._answer(request))
         action = self.actions.get(request.action)
         # A write runs to its end even if the gateway hangs up.
         answer = await (asyncio.shield(task) if action and action.effect == "write" else task)
@@ -97,7 +98,7 @@ class ConnectorHost:
 
     async def _answer(self, request: ServiceCall) -> ServiceAnswer:
         try:
-            caller, identity = self._unpack(bytes(request.principal))
+            caller, identity = self._decode_principal(bytes(request.principal))
             if identity:
                 await identity.load(strict=True)
         except SeamreachError as error:
@@ -108,16 +109,16 @@ class ConnectorHost:
         deadline, stamp = monotonic() + request.remaining_ms / 1000, request.user_stamp
         context = Context(request.request_id, caller, request.trace_id, stamp, identity, deadline, instance.name)
         name, params = identity.name if identity else None, _encode(request.params)
-        exchange = RecordedCall(action, caller, name, request.request_id, stamp, params, request.masked)
+        recorded = RecordedCall(action, caller, name, request.request_id, stamp, params, request.masked)
         with logging_about(self.connector.path):
             outcome = await self._outcome(action, request.params, context)
         if outcome is None:
             return ServiceAnswer(oversized=True)
         if settings := settings_for(action):
-            self._recorder.add(exchange, outcome, settings)
+            self._recorder.add(recorded, outcome, settings)
         answer = ServiceAnswer(may_have_run=context.may_have_run, upstream_status=context.upstream_status)
         if isinstance(outcome, ReachError):
-            answer.error = FailureAnswer.of(outcome).error
+            answer.error = Problem.of(outcome)
         else:
             self.system.served(instance)
             answer.data = msgspec.Raw(outcome)
@@ -138,8 +139,7 @@ class ConnectorHost:
             if timeout.expired():
                 return ReachError("deadline_exceeded", f"{action.name} did not finish in time.", retryable=True)
             _logger.exception("call %s to %s failed", context.request_id, action.name)
-            message = f"The connector {self.connector.name} failed: {type(error).__name__}: {error}"
-            return ReachError("upstream_failed", message, retryable=isinstance(error, ConnectionError | TimeoutError))
+            return action.failure(error)
 
     async def _validate(self, action: Action, params: dict[str, Any]) -> None:
         # The gateway may have checked them against another version's schema.
@@ -150,12 +150,9 @@ class ConnectorHost:
             except ValueError as error:
                 problems = [str(error).rstrip(".")]
         if problems:
-            message = f"The parameters of {action.name} are not valid: {'; '.join(problems)}."
-            raise ReachError(
-                "invalid_params", f"{message} Correct them and call again.", details={"problems": problems}
-            )
+            raise action.invalid_params(problems)
 
 
 def _unsent(code: str, message: str, *, retryable: bool = False) -> ServiceAnswer:
     error = ReachError(code, f"{message.rstrip('.')}. Nothing was sent.", retryable=retryable)
-    return ServiceAnswer(error=FailureAnswer.of(error).error, may_have_run=False)
+    return ServiceAnswer(error=Problem.of(error), may_have_run=False)
