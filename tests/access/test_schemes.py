@@ -44,7 +44,7 @@ async def test_concurrent_calls_share_one_oauth_token_and_one_replacement(tmp_pa
         issuer.default = lambda _: Answer({"access_token": f"token-number-{len(issuer.requests)}"}, delay_s=0.05)
         oauth2 = {"token_url": issuer.url, "client_id": "a", "client_secret": SECRET}
         async with running_gateway(config(crm.url, {"oauth2": oauth2}), tmp_path) as served:
-            identity = served.gateway.snapshot.catalog.actions["crm.contact.read"].identities["writer"]
+            identity = served.gateway.snapshot.catalog.actions["crm.contact.read"].connector.identities["writer"]
             await asyncio.gather(*(served.invoke("crm.contact.read", {"id": "C-1"}) for _ in range(20)))
             assert {got.headers["Authorization"] for got in crm.requests} == {"Bearer token-number-1"}
             refused = {"Authorization": "Bearer token-number-1"}

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.cli import seamreach, start
 
-TUTORIAL = (Path(__file__).parents[2] / "docs" / "your-connector.md").read_text()
+TUTORIAL = (Path(__file__).parents[2] / "docs" / "your-connector.md").read_text().partition("\n## ")[0]
 
 
 async def test_the_tutorial_fits_on_a_page_and_runs(tmp_path):

@@ -14,7 +14,7 @@ from seamreach.core.secrets import Secrets
 from seamreach.core.store import cluster_state
 from seamreach.core.store.cluster_state import PolledClusterState
 from seamreach.core.store.settings import ClusterSettings, EtcdSettings
-from seamreach.runtime.services import make_cluster_state
+from seamreach.runtime.storage import make_cluster_state
 from tests.support.cluster import Server, running_etcd
 from tests.support.downstream import until
 from tests.support.ports import free_port

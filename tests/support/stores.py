@@ -6,7 +6,7 @@ import pytest
 
 from seamreach.core.secrets import Secrets
 from seamreach.core.store.settings import ClusterSettings
-from seamreach.runtime import services
+from seamreach.runtime import storage
 from tests.support.databases import postgres_server  # noqa: F401
 
 STORES = ["sqlite", pytest.param("postgres", marks=pytest.mark.services)]
@@ -21,7 +21,7 @@ async def make_store(request, tmp_path):
     async with AsyncExitStack() as stack:
 
         async def make():
-            store = services.make_store(cluster, Secrets(tmp_path), tmp_path)
+            store = storage.make_store(cluster, Secrets(tmp_path), tmp_path)
             await store.open()
             stack.push_async_callback(store.aclose)
             return store

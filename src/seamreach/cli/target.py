@@ -72,7 +72,7 @@ class AdminTarget:
     async def store(self, *, make: bool = False) -> AsyncIterator["Store"]:
         """Opens the store of the config's cluster, if it names one, or else of the data folder."""
         from seamreach.core.secrets import Secrets
-        from seamreach.runtime.services import make_store
+        from seamreach.runtime.storage import make_store
 
         loaded, folder = self._locate(make=make)
         with closing(Secrets(loaded.document.folder, vault=loaded.access.vault)) as secrets:

@@ -5,9 +5,7 @@ from pathlib import Path
 
 from seamreach.core.net import HttpClient
 from seamreach.core.secrets import Secrets
-from seamreach.core.store import Store
-from seamreach.core.store.cluster_state import ClusterState
-from seamreach.core.store.settings import ClusterSettings, EtcdSettings
+from seamreach.core.store.settings import ClusterSettings
 from seamreach.governance.audit import AuditLog
 from seamreach.governance.budgets import Budgets
 from seamreach.governance.calls import Governance
@@ -25,6 +23,7 @@ from seamreach.runtime.cluster import Controls, Membership
 from seamreach.runtime.connector_services.connector import ServiceConnector
 from seamreach.runtime.connector_services.registry import Registry
 from seamreach.runtime.reasoning import ReplayStore
+from seamreach.runtime.storage import make_cluster_state, make_store
 from seamreach.runtime.upkeep import Upkeep
 
 
@@ -101,27 +100,3 @@ class Services:
         async with AsyncExitStack() as stack:
             for service in reversed(in_order):
                 stack.push_async_callback(service.aclose)
-
-
-def make_store(cluster: ClusterSettings | None, secrets: Secrets, data: Path) -> Store:
-    """The store that the config asks for, not yet open."""
-    if cluster is None:
-        from seamreach.core.store.sqlite import SqliteStore
-
-        return SqliteStore(data)
-    from seamreach.core.store.postgres import PostgresStore
-
-    url = secrets.resolve(cluster.postgres, ("cluster", "postgres"))
-    return PostgresStore(url.read, max_connections=cluster.max_connections)
-
-
-def make_cluster_state(cluster: ClusterSettings | None, store: Store, secrets: Secrets, folder: Path) -> ClusterState:
-    if cluster is None or not cluster.etcd:
-        from seamreach.core.store.cluster_state import PolledClusterState
-
-        return PolledClusterState(store)
-    from seamreach.core.store.etcd import EtcdClusterState
-
-    etcd = cluster.etcd if isinstance(cluster.etcd, EtcdSettings) else EtcdSettings(cluster.etcd)
-    password = secrets.resolve(etcd.password, ("cluster", "etcd", "password")).read if etcd.password else None
-    return EtcdClusterState(etcd, folder, password)
