@@ -1,4 +1,4 @@
-"""One contract for the board on SQLite, PostgreSQL and etcd."""
+"""One contract for the cluster state on SQLite, PostgreSQL and etcd."""
 
 import asyncio
 import ssl

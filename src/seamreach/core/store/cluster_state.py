@@ -109,7 +109,7 @@ class ClusterState:
         raise NotImplementedError
 
     async def _receive(self) -> None:
-        """Reads the whole state for `_replace`, and may go on to `_hear` changes. It is called again whenever it ends."""
+        """Reads every key for `_replace`, and may go on to `_hear` changes. It is called again whenever it ends."""
         raise NotImplementedError
 
     def _replace(self, values: dict[str, str]) -> None:
