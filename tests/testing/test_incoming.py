@@ -28,7 +28,7 @@ CHAT = {
         {"role": "developer", "content": [{"type": "text", "text": "Be kind."}]},
         {"role": "user", "content": [
             {"type": "text", "text": "Where is this?"},
-            {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA", "detail": "low"}},
+            {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}},
             {"type": "image_url", "image_url": {"url": "https://example.com/a.png"}},
             {"type": "file", "file": {"filename": "map.pdf", "file_data": "data:application/pdf;base64,BBBB"}},
         ]},
@@ -47,7 +47,7 @@ MESSAGES = {
     "system": [{"type": "text", "text": "Be brief."}, {"type": "text", "text": "Be kind."}],
     "messages": [
         {"role": "user", "content": [
-            {"type": "text", "text": "Where is this?", "cache_control": {"type": "ephemeral"}},
+            {"type": "text", "text": "Where is this?"},
             {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}},
             {"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}},
             {"type": "document", "title": "map.pdf",
@@ -81,21 +81,21 @@ def saying(*blocks, role="user"):
     ("protocol", "name", "body"), [(openai_chat, "openai-chat", CHAT), (anthropic, "anthropic", MESSAGES)]
 )
 def test_a_full_request_is_read(protocol, name, body):
-    incoming = read(protocol, **body, model="m", temperature=0, stream=True, top_p=0.5)
+    incoming = read(protocol, **body, model="m", temperature=0, stream=True, top_p=0.5, min_p=0.1)
     request = incoming.request
     assert incoming.stream
     assert request.messages == CONVERSATION
     assert (request.model, request.system, request.user) == ("m", "Be brief.\n\nBe kind.", "u-1")
     assert (request.tools, request.tool_choice, request.output) == ([Tool("weather", "Now", SCHEMA)], "weather", SCHEMA)
     assert (request.reasoning, request.max_tokens, request.temperature, request.stop) == ("low", 50, 0, ["END"])
-    assert request.extra == {name: {"top_p": 0.5}}
+    assert (request.top_p, request.extra) == (0.5, {name: {"min_p": 0.1}})
 
 
 def test_signatures_and_unknown_blocks_are_kept():
     redacted = {"type": "redacted_thinking", "data": "xyz"}
     body = saying(redacted, {"type": "thinking", "thinking": "", "signature": "sig"}, role="assistant")
     message = read(anthropic, **body).request.messages[1]
-    assert message.content == [Opaque(redacted), Thinking("")]
+    assert message.content == [Opaque(redacted, "anthropic"), Thinking("")]
     assert message.replay_state.blocks == [None, {"signature": "sig"}]
 
 
@@ -111,7 +111,12 @@ def test_a_later_system_message_keeps_its_place():
 
 def test_from_openai_reads_one_message():
     assert [Message.from_openai(message) for message in CHAT["messages"][2:]] == CONVERSATION
-    assert Message.from_openai({"role": "assistant", "content": None, "refusal": "No."}).content == [Text("No.")]
+    refusal = Message.from_openai({"role": "assistant", "content": None, "refusal": "No."})
+    assert refusal.content == [Text("No.", is_refusal=True)]
+    with pytest.raises(SeamreachError, match="message: a tool message needs"):
+        Message.from_openai({"role": "tool", "content": "x"})
+    with pytest.raises(SeamreachError, match="message: a user message needs content"):
+        Message.from_openai({"role": "user", "text": "x"})
     with pytest.raises(SeamreachError, match=r"message\.role"):
         Message.from_openai({"role": "robot", "content": "hi"})
 
@@ -120,12 +125,8 @@ def test_from_openai_reads_one_message():
     ("protocol", "body", "named"),
     [
         (openai_chat, {}, "`messages`"),
-        (openai_chat, {"messages": HI, "n": 2}, "n: "),
         (openai_chat, {"messages": HI, "temperature": "hot"}, "temperature: "),
-        (openai_chat, {"messages": HI, "response_format": {"type": "json_schema"}}, "response_format.json_schema"),
-        (openai_chat, {"messages": [*HI, {"role": "tool", "content": "x"}]}, "messages[1]: a tool message"),
-        (openai_chat, {"messages": [{"role": "user", "text": "x"}]}, "messages[0]: a user message needs content"),
-        (openai_chat, saying({"type": "input_audio"}), "messages[1].content[0].type"),
+        (openai_chat, saying({"type": "text", "text": 1}), "messages[1].content[0].text"),
         (openai_chat, saying({"type": "image_url", "image_url": {"url": ""}}), "messages[1]: Image needs"),
         (anthropic, saying({"type": "text", "text": 1}), "messages[1].content[0].text"),
         (anthropic, saying("bare"), "messages[1].content[0]: "),

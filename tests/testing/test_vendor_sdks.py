@@ -96,7 +96,7 @@ def test_freeform_and_namespaced_tools_are_functions_inside(provider, sdk):
 def test_responses_refuses_stored_state_and_fails_loudly(provider, sdk):
     with pytest.raises(openai.BadRequestError, match="previous_response_id: nothing is stored"):
         sdk.responses.create(model="m", input="hi", previous_response_id="resp_1")
-    with pytest.raises(openai.BadRequestError, match=r"input\[1\]: nothing is stored"):
+    with pytest.raises(openai.BadRequestError, match="item_reference: nothing is stored"):
         sdk.responses.create(model="m", input=[HI, {"type": "item_reference", "id": "msg_1"}])
     provider.play([Fail("server", "it broke", after="So far")])
     with pytest.raises(openai.APIError, match="it broke"):

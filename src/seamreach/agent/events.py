@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 import msgspec
 
 from seamreach.llm.chunks import BlockEnd, Failure, Finish, StreamChunk, Usage
-from seamreach.llm.messages import Document, Image, Message, Opaque, Text, ToolResult
+from seamreach.llm.messages import Message, Opaque, ResultPart, ToolResult
 from seamreach.llm.serialize import to_json
 
 EndReason = Literal[
@@ -24,7 +24,7 @@ class ToolOutcome(_Event, tag="tool_result", kw_only=True):
     type: ClassVar[Literal["tool_result"]] = "tool_result"
     call_id: str
     name: str
-    content: list[Text | Image | Document]
+    content: list[ResultPart]
     is_error: bool = False
     code: str | None = None
     """For an error: Reach's code, or `unknown_tool`, `invalid_arguments`, `tool_failed`, `interrupted` or `not_run`."""

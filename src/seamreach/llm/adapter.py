@@ -141,8 +141,8 @@ class _HttpAnswer(msgspec.Struct):
 async def wire_headers(prepared: ProviderRequest, target: Target) -> dict[str, str]:
     provider = target.provider
     headers = {"content-type": "application/json", **target.protocol.headers}
-    if (native := prepared.request.native) and native.protocol == target.protocol.name:
-        headers |= native.headers
+    if (original := prepared.request.original) and original.protocol == target.protocol.name:
+        headers |= original.headers
     try:
         headers |= await provider.credentials.headers(
             target.key_header, prepared.request.api_key, target.url, prepared.body

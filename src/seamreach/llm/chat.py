@@ -99,9 +99,10 @@ def drop_refused_fields(situation: Situation[RequestT]) -> Decision[ChatRequest]
     if failure.kind != "invalid_request" or not _NOT_TAKEN.search(message) or situation.candidate.target is None:
         return None
     scopes = request.extra or {}
-    sent = {name for fields in scopes.values() for name in fields}
+    typed = {name for name in _DISPENSABLE if getattr(request, name, None) is not None}
+    sent = typed | {name for fields in scopes.values() for name in fields}
     if not (refused := sent & _DISPENSABLE & set(re.findall(r"\w+", message))):
         return None
     extra = {scope: {name: fields[name] for name in fields if name not in refused} for scope, fields in scopes.items()}
     notice = f"the provider refused these fields, so they were dropped: {', '.join(sorted(refused))}"
-    return Retry(request=request.replace(extra=extra), notice=notice)
+    return Retry(request=request.replace(extra=extra, **dict.fromkeys(refused & typed)), notice=notice)

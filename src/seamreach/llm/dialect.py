@@ -7,9 +7,14 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from seamreach.core.config import Section
+from seamreach.llm.messages import Lifetime
 from seamreach.llm.request import Effort
 
 Support = Literal["always", "never", "without_reasoning"]
+Option = Literal[
+    "top_p", "top_k", "frequency_penalty", "presence_penalty", "seed", "verbosity", "service_tier",
+    "parallel_tool_calls", "user",
+]  # fmt: skip
 Positive = Annotated[int, msgspec.Meta(gt=0)]
 NotNegative = Annotated[float, msgspec.Meta(ge=0)]
 
@@ -42,17 +47,32 @@ class Dialect(Section, frozen=True):
     # Abilities. A request that needs a missing one is rewritten if its meaning survives that, or else refused.
     images: bool = True
     documents: bool = True
+    audio: bool = True
+    image_detail: bool = False
+    assistant_images: bool = False
+    """Whether an assistant message may hold an image. If not, the image follows in a user message."""
+    media_types: list[str] | None = None
+    """The only types of image and document that are taken, where the provider has such a list."""
     text_documents: bool = False
     """Whether a text file may go as a document, which the model can cite. If not, it goes as text."""
     media_urls: bool = True
     """Whether the provider fetches an image or document from a URL."""
+    document_urls: bool = True
     tools: bool = True
+    strict_tools: bool = False
+    allowed_tools: bool = False
+    """Whether `tool_choice` can allow only some of the tools. If not, the others are left out."""
     tool_choices: list[Literal["none", "required", "named"]] = msgspec.field(
         default_factory=lambda: ["none", "required", "named"]
     )
     forced_tools: Support = "always"
     tools_while_reasoning: bool = True
     temperature: Support = "always"
+    top_p_with_temperature: bool = True
+    options: dict[Option, str] = msgspec.field(default_factory=dict)
+    """The dotted path in the body of each optional field that is taken."""
+    service_tiers: dict[str, str] | None = None
+    """The provider's name for each tier that it has. Without this map, any tier is sent as it is."""
     max_temperature: NotNegative | None = None
     max_stop_sequences: Annotated[int, msgspec.Meta(ge=0)] | None = None
     blank_stops: bool = True
@@ -60,6 +80,8 @@ class Dialect(Section, frozen=True):
     structured_output: Literal["schema", "strict_schema", "json", "prompt"] = "schema"
     """`strict_schema` takes only closed objects, with no bounds or recursion. `json` has a JSON mode that takes
     no schema, and `prompt` has neither: both get the schema as an instruction."""
+    json_mode: bool = True
+    """Whether JSON of any shape can be asked for. If not, an instruction asks for it."""
     strict_schemas: bool = False
     """Whether OpenAI's `strict` mode may be asked for, where the schema allows it."""
     schema_limits: bool = True
@@ -81,7 +103,7 @@ class Dialect(Section, frozen=True):
     """Body fields that stop reasoning: `{}` if that needs none, and absent if it cannot be stopped."""
     thinks_by_default: bool = False
     adaptive_thinking: bool = True
-    """Whether a gateway client's own request for Claude's adaptive thinking may be passed on."""
+    """Whether a Messages client's request for adaptive thinking turns reasoning on."""
     budget_within_max_tokens: bool = False
     """The thinking budget must be under `max_tokens`, and a tool loop must have begun with thinking."""
     thinking_bound_to_prefix: bool = False
@@ -99,6 +121,14 @@ class Dialect(Section, frozen=True):
     """Whether a turn's first call must carry Gemini's thought signature."""
     cache: Literal["none", "markers", "key"] = "none"
     """How the prompt cache is asked for: with markers in the prompt, or with a key made from the session."""
+    cache_lifetimes: Annotated[list[Lifetime], msgspec.Meta(min_length=1)] = msgspec.field(
+        default_factory=lambda: ["5m", "1h"]
+    )
+    """The lifetimes on offer, the shortest first."""
+    cache_tools: bool = True
+    """Whether a tool may carry a marker."""
+    cache_breakpoints: bool = False
+    """Whether, beside a key, the parts of a user message may carry OpenAI's breakpoints."""
 
     # Chat Completions only
     max_tokens_field: str = "max_tokens"

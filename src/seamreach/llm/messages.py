@@ -1,7 +1,7 @@
-"""A conversation in the form that belongs to no provider, and a reader for the OpenAI form that most programs have."""
+"""A conversation in the form that belongs to no provider: messages, their blocks and their replay state."""
 
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, repeat
 from mimetypes import guess_type
 from os import PathLike
@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import msgspec
 
 from seamreach.core.errors import SeamreachError
-from seamreach.llm.serialize import bad_field, bad_part, invalid, to_json
+from seamreach.llm.serialize import to_json
 
 Role = Literal["system", "user", "assistant", "tool"]
+Lifetime = Literal["5m", "30m", "1h", "12h", "24h"]
+"""How long a provider is asked to cache a prompt. As a block's `cache`, it marks the end of what to cache."""
 CLIENT_ISSUER = "the client@unknown"
 """The issuer of replay state that a gateway's client sent, which does not say which provider signed it."""
 UNKNOWN_ISSUER = "an own model@unknown"
@@ -44,6 +46,9 @@ class Text(_Block, tag="text", gc=False):
     type: ClassVar[Literal["text"]] = "text"
     text: str
     sources: tuple[Source, ...] = ()
+    is_refusal: bool = False
+    """The model wrote this to decline, in place of an answer."""
+    cache: Lifetime | None = None
 
 
 class Thinking(_Block, tag="thinking", gc=False):
@@ -61,6 +66,7 @@ class ToolCall(_Block, tag="tool_call", gc=False):
     name: str
     arguments: str
     """Exactly what the model wrote, which may not be valid JSON."""
+    cache: Lifetime | None = None
 
 
 class _Media(_Block, kw_only=True):
@@ -69,6 +75,7 @@ class _Media(_Block, kw_only=True):
     media_type: str | None = None
     data: str | None = None
     url: str | None = None
+    cache: Lifetime | None = None
 
     def __post_init__(self) -> None:
         if not (self.url or (self.data and self.media_type)):
@@ -99,10 +106,12 @@ class Image(_Media, tag="image", kw_only=True):
     """A picture in a message. Make one with `from_file`, `from_bytes` or `from_url`."""
 
     type: ClassVar[Literal["image"]] = "image"
+    detail: str | None = None
+    """How closely the model should look: `low`, `high` or `original`."""
 
 
 class Document(_Media, tag="document", kw_only=True):
-    """A file in a message, such as a PDF. Make one with `from_file`, `from_bytes` or `from_url`."""
+    """A file in a message, such as a PDF or a recording. Make one with `from_file`, `from_bytes` or `from_url`."""
 
     type: ClassVar[Literal["document"]] = "document"
     name: str | None = None
@@ -110,6 +119,10 @@ class Document(_Media, tag="document", kw_only=True):
     @classmethod
     def from_file(cls, path: str | PathLike[str]) -> Self:
         return msgspec.structs.replace(super().from_file(path), name=Path(path).name)
+
+    @property
+    def is_audio(self) -> bool:
+        return (self.media_type or "").startswith("audio/")
 
     def as_text(self) -> str | None:
         """The content, if this is a text file. Raises `ValueError` unless that is UTF-8."""
@@ -119,26 +132,32 @@ class Document(_Media, tag="document", kw_only=True):
         return None
 
 
+class Opaque(_Block, tag="opaque"):
+    """A block that only its own provider understands, such as redacted reasoning or a search that it ran."""
+
+    type: ClassVar[Literal["opaque"]] = "opaque"
+    data: dict[str, Any]
+    protocol: str | None = None
+    """Set on a block that a gateway's client sent. Any provider of this protocol may be given it."""
+
+
+ResultPart = Text | Image | Document | Opaque
+
+
 class ToolResult(_Block, tag="tool_result"):
     """The outcome of the tool call with this `call_id`, to show to the model."""
 
     type: ClassVar[Literal["tool_result"]] = "tool_result"
     call_id: str
-    content: list[Text | Image | Document]
+    content: list[ResultPart]
     is_error: bool = False
+    cache: Lifetime | None = None
 
     @property
     def text(self) -> str:
         if len(self.content) == 1 and type(only := self.content[0]) is Text:
             return only.text
         return "\n".join([part.text for part in self.content if isinstance(part, Text)])
-
-
-class Opaque(_Block, tag="opaque"):
-    """A block that only its own provider understands, such as redacted reasoning or a search that it ran."""
-
-    type: ClassVar[Literal["opaque"]] = "opaque"
-    data: dict[str, Any]
 
 
 ContentBlock = Text | Thinking | ToolCall | ToolResult | Image | Document | Opaque
@@ -205,13 +224,9 @@ class Message(msgspec.Struct, omit_defaults=True):
     @classmethod
     def from_openai(cls, message: Mapping[str, Any]) -> "Message":
         """Reads one message of the Chat Completions format."""
-        try:
-            parsed = msgspec.convert(message, OpenAIMessage, from_attributes=True)
-            return parsed.as_message(parsed.blocks(read_openai_part))
-        except msgspec.ValidationError as error:
-            raise invalid(error, "message") from None
-        except (ValueError, SeamreachError) as error:
-            raise bad_part("message", error) from None
+        from seamreach.llm.wire.openai_chat.incoming import read_message  # that module imports this one
+
+        return read_message(message)
 
     @property
     def text(self) -> str:
@@ -246,118 +261,3 @@ def _blocks(content: Sequence[object]) -> list[Any]:
         else:
             raise TypeError(f"a message holds text and blocks such as Image, not a {type(part).__name__}")
     return blocks
-
-
-class _Part(msgspec.Struct, tag_field="type", gc=False):
-    pass
-
-
-class _Refusal(_Part, tag="refusal"):
-    refusal: str
-
-
-class _Url(msgspec.Struct, gc=False):
-    url: str
-
-
-class _ImagePart(_Part, tag="image_url"):
-    image_url: _Url | str
-
-
-class _File(msgspec.Struct, gc=False):
-    file_data: str
-    filename: str | None = None
-
-
-class _FilePart(_Part, tag="file"):
-    file: _File
-
-
-class _Invocation(msgspec.Struct, gc=False):
-    name: str
-    arguments: str | dict[str, Any] | None = None
-
-
-class _Call(msgspec.Struct, gc=False):
-    id: str
-    function: _Invocation
-
-
-class OpenAIMessage(msgspec.Struct, gc=False):
-    """A message in the Chat Completions format, as `Message.from_openai` and the gateway read it."""
-
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[dict[str, Any]] | None = None
-    name: str | None = None
-    tool_calls: list[_Call] | None = None
-    tool_call_id: str | None = None
-    reasoning_content: str | None = None
-    reasoning: str | None = None
-    reasoning_details: list[dict[str, Any]] | None = None
-    refusal: str | None = None
-
-    def blocks(self, read_part: Callable[[dict[str, Any], int], ContentBlock]) -> list[ContentBlock]:
-        if isinstance(self.content, str):
-            return [Text(self.content)] if self.content else []
-        return [read_part(part, at) for at, part in enumerate(self.content or ())]
-
-    def as_message(self, blocks: list[Any]) -> Message:
-        """The neutral message, around the `blocks` of its content. Raises `ValueError` if the role allows none."""
-        role, content = self.role, self.content
-        if role == "assistant":
-            if thinking := self.reasoning_content or self.reasoning:
-                blocks.insert(0, Thinking(thinking))
-            if self.refusal:
-                blocks.append(Text(self.refusal))
-            for call in self.tool_calls or ():
-                blocks.append(ToolCall(call.id, call.function.name, _arguments(call.function.arguments)))
-            if details := self.reasoning_details:
-                return Message(role, blocks, ReplayState(CLIENT_ISSUER, turn={"reasoning_details": details}))
-        elif role == "tool":
-            if self.tool_call_id is None:
-                raise ValueError("a tool message needs the tool_call_id of the call that it answers")
-            blocks = [ToolResult(self.tool_call_id, blocks)]
-        elif content is None:
-            raise ValueError(f"a {role} message needs content")
-        elif role != "user":
-            if isinstance(content, list) and any(part.get("type") != "text" for part in content):
-                raise ValueError(f"the content of a {role} message can only be text")
-            return Message("system", blocks)
-        return Message(role, blocks)
-
-
-OPENAI_PARTS: dict[str, type[Text | _Refusal | _ImagePart | _FilePart]] = {
-    "text": Text,
-    "refusal": _Refusal,
-    "image_url": _ImagePart,
-    "file": _FilePart,
-}
-
-
-def read_openai_part(fields: dict[str, Any], at: int) -> ContentBlock:
-    """The block for the part at this position in the content of an `OpenAIMessage`."""
-    kind = fields.get("type")
-    if not isinstance(kind, str) or kind not in OPENAI_PARTS:
-        raise bad_field(f"content[{at}].type", f"expected one of {', '.join(OPENAI_PARTS)}")
-    try:
-        part = msgspec.convert(fields, OPENAI_PARTS[kind])
-    except msgspec.ValidationError as error:
-        raise invalid(error, f"content[{at}]") from None
-    if isinstance(part, Text):
-        return part
-    if isinstance(part, _Refusal):
-        return Text(part.refusal)
-    if isinstance(part, _ImagePart):
-        return Image.from_url(part.image_url if isinstance(part.image_url, str) else part.image_url.url)
-    return read_openai_file(part.file.file_data, part.file.filename)
-
-
-def read_openai_file(data: str, name: str | None) -> Document:
-    is_url = ":" in data[:8]  # otherwise bare base64, which OpenAI takes only for a PDF
-    document = Document.from_url(data) if is_url else Document(media_type="application/pdf", data=data)
-    document.name = name
-    return document
-
-
-def _arguments(arguments: str | dict[str, Any] | None) -> str:
-    return (arguments or "{}") if isinstance(arguments, str | None) else msgspec.json.encode(arguments).decode()

@@ -11,7 +11,6 @@ from seamreach.core import exact_json
 from seamreach.core.secrets import REDACTED
 from seamreach.llm.chunks import ModelError
 from seamreach.llm.fitting import fit
-from seamreach.llm.native import put_back
 from seamreach.llm.presets import PRESETS
 from seamreach.llm.provider_request import ProviderRequest
 from seamreach.llm.providers import Target
@@ -24,15 +23,13 @@ def prepare(request: ChatRequest, target: Target) -> ProviderRequest:
     issuer = target.issuer
     if request.api_key:  # another key may be another account
         issuer += sha256(request.api_key.encode()).hexdigest()[:8]
-    prepared = ProviderRequest(request.replace(), target.model, target.dialect, issuer)
+    prepared = ProviderRequest(request.replace(), target.model, target.dialect, issuer, target.protocol.name)
     try:
         extra = prepared.request.extra = _extra(prepared, target) if request.extra else None
         fit(prepared)
         body = target.protocol.encode(prepared)
         if prepared.reasoning_fields:
             body = _merged(body, prepared.reasoning_fields)
-        if request.native:
-            put_back(request.native, body, target.protocol.name, vendor=target.provider.vendor, prepared=prepared)
         for fields in (target.dialect.body, extra):
             if fields:
                 body = _merged(body, fields)

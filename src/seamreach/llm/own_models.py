@@ -30,6 +30,7 @@ from seamreach.llm.chunks import (
     Usage,
 )
 from seamreach.llm.dialect import Dialect
+from seamreach.llm.fitting import fit_untranslated
 from seamreach.llm.fitting.history import repair_history
 from seamreach.llm.messages import UNKNOWN_ISSUER, Message, Opaque, ReplayState, Thinking, ToolCall
 from seamreach.llm.operation import CLOCK_SLACK_S, PAST_DEADLINE, OwnModel
@@ -165,6 +166,7 @@ def _fit(own: OwnModel, request: ChatRequest) -> tuple[ChatRequest, list[str]]:
     )
     history = [_claimed(message, own) for message in request.messages[len(system) :]]
     prepared = ProviderRequest(request.replace(model=own.name, messages=history), own.name, _DIALECT, own.issuer)
+    fit_untranslated(prepared)
     repair_history(prepared, is_own_model=True)
     messages = system
     for message in prepared.request.messages:
@@ -174,7 +176,7 @@ def _fit(own: OwnModel, request: ChatRequest) -> tuple[ChatRequest, list[str]]:
         if message.replay_state:  # the repair has made this message afresh
             message.replay_state = _unmarked(message.replay_state)
         messages.append(message)
-    return prepared.request.replace(messages=messages), prepared.notices
+    return prepared.request.replace(messages=messages, untranslated=None, original=None), prepared.notices
 
 
 def _claimed(message: Message, own: OwnModel) -> Message:

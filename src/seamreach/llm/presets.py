@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from seamreach.llm.wire import Rules
-from seamreach.llm.wire.families import CLAUDE_BINDING
+from seamreach.llm.wire.families import CHAT_OPTIONS, CLAUDE_BINDING
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,10 +43,21 @@ def _chat(*rules: tuple[str, Mapping[str, Any]], **for_all: Any) -> dict[str, Ru
     return {"openai-chat": [("*", for_all), *rules]}
 
 
+_OPENAI = {"cache": "key", "cache_lifetimes": ["5m", "24h"], "system_in_history": True, "allowed_tools": True}
+_WITH_BREAKPOINTS = "gpt-5.6* gpt-6*"
 _OPENAI_RULES: dict[str, Rules] = {
-    **_chat(max_tokens_field="max_completion_tokens", cache="key", system_in_history=True, strict_schemas=True),
-    "openai-responses": [("*", {"cache": "key", "system_in_history": True})],
+    **_chat(
+        (_WITH_BREAKPOINTS, {"cache_breakpoints": True, "cache_lifetimes": ["30m"]}),
+        **_OPENAI,
+        max_tokens_field="max_completion_tokens",
+        strict_schemas=True,
+    ),
+    "openai-responses": [
+        ("*", _OPENAI),
+        (_WITH_BREAKPOINTS, {"cache_breakpoints": True, "cache_lifetimes": ["30m", "12h"]}),
+    ],
 }
+_WITH_TOP_K = CHAT_OPTIONS | {"top_k": "top_k"}
 _THINKING_SWITCH = {
     "reasoning_on": {"thinking": {"type": "enabled"}, "reasoning_effort": "{effort}"},
     "reasoning_off": {"thinking": {"type": "disabled"}},
@@ -58,7 +69,7 @@ _TEMPLATE_SWITCH = {
     "reasoning_off": {"chat_template_kwargs": {"enable_thinking": False}},
 }
 # These enforce a schema with a grammar, which leaves the model no way to call a tool.
-_LOCAL: dict[str, Any] = {"output_with_tools": False, "documents": False}
+_LOCAL: dict[str, Any] = {"output_with_tools": False, "documents": False, "options": _WITH_TOP_K}
 _VERTEX_MODELS = "/projects/{project}/locations/{region}/publishers"
 
 PRESETS: dict[str, Preset] = {
@@ -95,7 +106,7 @@ PRESETS: dict[str, Preset] = {
         key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
         url_variables=("GOOGLE_GEMINI_BASE_URL",),
         prices="google",
-        rules=_chat(("*gemini-2* *gemini-1*", {"signed_calls": False}), signed_calls=True),
+        rules=_chat(("*gemini-2* *gemini-1*", {"signed_calls": False}), signed_calls=True, options={"top_p": "top_p"}),
     ),
     "vertex": Preset(
         base_url="https://{region}-aiplatform.googleapis.com",
@@ -120,6 +131,7 @@ PRESETS: dict[str, Preset] = {
                     {
                         "path": f"/v1beta1{_VERTEX_MODELS}/google/models/{{model}}:streamGenerateContent?alt=sse",
                         "call_ids": False,
+                        "service_tiers": {},
                     },
                 )
             ],
@@ -130,6 +142,7 @@ PRESETS: dict[str, Preset] = {
                         "path": f"/v1{_VERTEX_MODELS}/anthropic/models/{{model}}:streamRawPredict",
                         "body": {"model": None, "anthropic_version": "vertex-2023-10-16"},
                         "media_urls": False,
+                        "service_tiers": {},
                     },
                 )
             ],
@@ -157,6 +170,7 @@ PRESETS: dict[str, Preset] = {
             ("deepseek-v4-pro*", {"images": False}),
             **_THINKING_SWITCH,
             reasoning_field="reasoning_content",
+            audio=False,
             forced_tools="without_reasoning",
             structured_output="json",
             documents=False,
@@ -171,6 +185,7 @@ PRESETS: dict[str, Preset] = {
             ("qwen3*", {"thinks_by_default": True}),
             reasoning_on={"enable_thinking": True, "thinking_budget": "{budget}"},
             reasoning_off={"enable_thinking": False},
+            options=_WITH_TOP_K,
             forced_tools="without_reasoning",
             structured_output="json",
             documents=False,
@@ -217,6 +232,8 @@ PRESETS: dict[str, Preset] = {
         prices="groq",
         rules=_chat(
             ("openai/gpt-oss*", {"reasoning_off": None, "strict_schemas": True}),
+            options=CHAT_OPTIONS | {"service_tier": "service_tier"},
+            service_tiers={"default": "on_demand", "flex": "flex", "priority": "performance"},
             output_with_tools=False,
             max_tokens_field="max_completion_tokens",
             max_stop_sequences=4,
@@ -231,6 +248,7 @@ PRESETS: dict[str, Preset] = {
         rules=_chat(
             reasoning_on={"reasoning": {"enabled": True}, "reasoning_effort": "{effort}"},
             reasoning_off={"reasoning": {"enabled": False}},
+            options=_WITH_TOP_K,
             documents=False,
         ),
     ),
@@ -253,6 +271,8 @@ PRESETS: dict[str, Preset] = {
         rules=_chat(
             ("magistral* mistral-large* codestral* ministral*", {"reasoning_on": None, "reasoning_off": {}}),
             efforts=["high"],
+            options=CHAT_OPTIONS | {"seed": "random_seed"},
+            document_urls=True,
             strict_schemas=True,
             call_id_length=9,
             call_id_alphanumeric=True,
@@ -275,6 +295,7 @@ PRESETS: dict[str, Preset] = {
         rules=_chat(
             ("anthropic/*", {"cache": "markers"}),
             *CLAUDE_BINDING,
+            options=_WITH_TOP_K | {"verbosity": "verbosity", "service_tier": "service_tier"},
             strict_schemas=True,
             reasoning_on={"reasoning": {"effort": "{effort}"}},
             reasoning_off={"reasoning": {"effort": "none"}},

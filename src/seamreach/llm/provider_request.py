@@ -1,11 +1,10 @@
 """A request on its way to one target."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from seamreach.llm.chunks import ModelError
 from seamreach.llm.dialect import Dialect
-from seamreach.llm.request import ChatRequest
+from seamreach.llm.request import ChatRequest, Json
 
 
 @dataclass(slots=True)
@@ -21,11 +20,17 @@ class ProviderRequest:
     dialect: Dialect
     issuer: str
     """The issuer of the replay state that this target takes."""
+    protocol: str | None = None
+    """The name of the target's protocol. A program's own model has none."""
     notices: list[str] = field(default_factory=list)
-    output_schema: dict[str, Any] | None = None
+    output_schema: Json | None = None
     """The schema of the answer, set only if the target is to enforce it."""
     json_mode: bool = False
-    reasoning_fields: dict[str, Any] | None = None
+    reasoning_fields: Json | None = None
+    options: dict[str, object] = field(default_factory=dict)
+    """The sampling options and their like, by their dotted path in the body."""
+    marked_roles: set[str] = field(default_factory=set)
+    """The roles of the messages in which the caller has put a cache marker."""
     local_stops: list[str] = field(default_factory=list)
     """Stop sequences that the target does not take, and that we watch for ourselves."""
     tool_names: dict[str, str] = field(default_factory=dict)

@@ -1,12 +1,13 @@
 """What a caller asks of a chat model, and an estimate of its size in tokens."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, cast
 
 import msgspec
 
 from seamreach.core import exact_json
-from seamreach.llm.messages import ContentBlock, Document, Image, Message, Opaque, Text, Thinking, ToolCall
+from seamreach.llm.messages import ContentBlock, Document, Image, Lifetime, Message, Opaque, Text, Thinking, ToolCall
 from seamreach.llm.original import Original
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -16,90 +17,47 @@ _TEXT_FIELDS = (
     ("system", " Join the parts, or put each in `messages` as Message.system(…)."),
     ("task", ""),
 )
-
+_EMPTY: tuple[object, ...] = (None, "", [], {})
+_INLINE_MEDIA = re.compile(rb";base64,[\w+/=]+")
 
 Json = dict[str, Any]
 
-MARKER = "cache_control"
-WHOLE_BLOCK = "type"
-"""An addition with this field is a whole block, and replaces its stand-in."""
-_UNSET: tuple[object, ...] = (None, False, "", [], {}, "auto")
-_BILLING_LINE = "x-anthropic-billing-header:"
 
-
-class Native(msgspec.Struct, omit_defaults=True):
-    """What a gateway's client wrote that has no neutral form, in its messages, its tools or its headers.
-
-    Each part is noted under an anchor, which names what it belongs to. A provider of the same protocol gets it back.
-    """
-
-    protocol: str
-    additions: dict[str, list[Json]] = {}
-    """By anchor: `text:…`, `media:…`, `message:…`, `tool:NAME`, `call:ID` or `result:ID`."""
-    system: list[Json] = []
-    """The system prompt's blocks, if they carry more than text."""
-    billing: str | None = None
-    thinking: Json | None = None
-    """The client's exact switch, which says more than an effort does."""
-    effort: str | None = None
-    headers: dict[str, str] = {}
-    has_markers: bool = False
-    needs_own_protocol: str | None = None
-    """A kind of content that must not be left out."""
-
-    def if_needed(self) -> "Native | None":
-        return self if self.additions or self.system or self.billing or self.thinking or self.has_markers else None
-
-    def add(self, kind: str, anchor: str, fields: Mapping[str, Any], known: Collection[str] = ()) -> None:
-        if rest := other_fields(fields, known):
-            self.additions.setdefault(f"{kind}:{anchor}", []).append(rest)
-            self.has_markers |= MARKER in rest
-
-    def stand_in(self, block: Json) -> Text:
-        """A text in place of a block of an unknown kind, which tells a model of another protocol what it lacks."""
-        text = f"[A block of type {str(block[WHOLE_BLOCK])[:60]} was left out here.]"
-        if block[WHOLE_BLOCK] == "tool_reference":  # a tool search's result, whose tool is among the request's
-            text = f"[The tool {str(block.get('tool_name'))[:200]} can now be called.]"
-        self.additions.setdefault(f"text:{text}", []).append(block)
-        self.has_markers |= MARKER in block
-        return Text(text)
-
-    def read_system(self, blocks: list[Json]) -> str:
-        """The neutral prompt. Claude Code's billing line changes with each request, so it would defeat any cache."""
-        if blocks and blocks[0]["text"].startswith(_BILLING_LINE):
-            self.billing, _, rest = blocks[0]["text"].partition("\n")
-            blocks = [blocks[0] | {"text": rest.lstrip()}, *blocks[1:]]
-        blocks = [
-            {"type": "text", "text": b["text"], **other_fields(b, ("text",))} for b in blocks if b["text"].strip()
-        ]
-        if any(len(block) > 2 for block in blocks):
-            self.system = blocks
-            self.has_markers |= any(MARKER in block for block in blocks)
-        return joined_text(blocks)
-
-
-def other_fields(fields: Mapping[str, Any], known: Collection[str]) -> Json:
-    """The fields that are set, apart from the `known` ones."""
-    return {
-        key: value for key, value in fields.items() if key != WHOLE_BLOCK and key not in known and value not in _UNSET
-    }
-
-
-def joined_text(blocks: list[Json]) -> str:
-    return "\n\n".join([block["text"] for block in blocks])
-
-
-def media_anchor(source: str | None) -> str:
-    """The anchor of an image or file. It is the same for base64 data and for a `data:` URL of it."""
-    return (source or "")[-200:].rpartition(",")[2]
-
-
-class Tool(msgspec.Struct):
+class Tool(msgspec.Struct, omit_defaults=True):
     """A function that the model may call. `parameters` is a JSON Schema of its arguments."""
 
     name: str
     description: str = ""
-    parameters: dict[str, Any] = msgspec.field(default_factory=lambda: {"type": "object", "properties": {}})
+    parameters: Json = msgspec.field(default_factory=lambda: {"type": "object", "properties": {}})
+    strict: bool | None = None
+    """Asks the provider to hold the arguments to the schema."""
+    cache: Lifetime | None = None
+
+
+class Untranslated(msgspec.Struct):
+    """The parts of a gateway client's request that `ChatRequest` has no field for.
+
+    A relayed request keeps them all. A translated one loses them, with a notice or a refusal.
+    """
+
+    protocol: str
+    dropped: set[str] = set()
+    """The fields that only tune. Translating gives a notice for them."""
+    refused: list[str] = []
+    """Why the request cannot be translated at all: a sentence for each field that the answer depends on."""
+    needs_protocol: list[str] = []
+    """The fields in `extra` that change the meaning, so that only a provider of `protocol` may be asked."""
+    thinking: str | None = None
+    """The `type` of a Messages client's `thinking`, which is a switch apart from the effort."""
+    tokens: int = 0
+    """An estimate of what a model would read of all this."""
+
+    def drop(self, path: str, fields: Mapping[str, object], known: Collection[str] = ()) -> None:
+        """Notes the `fields` of the object at `path` that are set, apart from the `known` ones."""
+        for name, value in fields.items():
+            if name not in known and value not in _EMPTY:
+                self.dropped.add(f"{path}.{name[:60]}".removeprefix("."))
+                self.tokens += json_tokens(value)
 
 
 class ChatRequest(msgspec.Struct, omit_defaults=True, dict=True):
@@ -128,14 +86,36 @@ class ChatRequest(msgspec.Struct, omit_defaults=True, dict=True):
     """Joins the call's record to others. It may be a W3C `traceparent`."""
     api_key: str | None = None
     """A key to use in place of the provider's configured key."""
-    extra: dict[str, Any] | None = None
+    extra: Json | None = None
     """Fields for the wire body. Those under a provider's, vendor's or protocol's name go only there."""
     buffered: bool | None = None
     """Holds the answer until it is whole, so that a failure in mid-stream can be recovered from too."""
     deadline_ms: int | None = None
     """The time allowed for the whole request: every attempt, wait and delta."""
-    native: Native | None = None
-    """Set by the gateway: what its client wrote that only a provider of the same protocol can take."""
+    top_p: float | None = None
+    top_k: int | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    seed: int | None = None
+    verbosity: str | None = None
+    """How long the answer should be: `low`, `medium` or `high`."""
+    service_tier: str | None = None
+    """`default`, `flex`, `priority`, or a tier that only one vendor has."""
+    parallel_tool_calls: bool | None = None
+    allowed_tools: Sequence[str] | None = None
+    """The names of the tools that may be called in this turn."""
+    json_mode: bool | None = None
+    """Asks for a JSON object of any shape. `output` takes precedence."""
+    output_name: str | None = None
+    output_description: str | None = None
+    output_strict: bool | None = None
+    """Whether to ask for OpenAI's strict mode. Unset, it is asked for wherever the schema allows it."""
+    cache: Lifetime | None = None
+    """Asks the provider to cache the whole prompt for this long."""
+    system_markers: dict[int, Lifetime] | None = None
+    """The cache markers within `system`, by their offset. A program marks the blocks of a system message instead."""
+    untranslated: Untranslated | None = None
+    """Set by the gateway: what its client wrote that has no field here."""
     original = cast("Original | None", None)
     """Set by the gateway: what its client sent. It is no field, so it is never written, read or shown."""
 
@@ -178,13 +158,20 @@ def estimate_tokens(subject: ChatRequest | Iterable[Message]) -> int:
     if not isinstance(subject, ChatRequest):
         return sum([MESSAGE_TOKENS + sum(map(block_tokens, message.content)) for message in subject])
     tools = exact_json.encode(subject.tools).decode() if subject.tools else ""
-    return estimate_tokens(subject.messages) + text_tokens(subject.system or "") + text_tokens(tools)
+    rest = subject.untranslated.tokens if subject.untranslated else 0
+    return estimate_tokens(subject.messages) + text_tokens(subject.system or "") + text_tokens(tools) + rest
 
 
 def text_tokens(text: str) -> int:
     """Four characters of English make a token, and about one of Chinese."""
     wide = 0 if text.isascii() else (len(text.encode(errors="replace")) - len(text)) // 2
     return (len(text) - wide + 3) // 4 + wide
+
+
+def json_tokens(value: object) -> int:
+    """For a value of unknown shape. Each `data:` URL in it counts as one image."""
+    text, images = _INLINE_MEDIA.subn(b"", exact_json.encode(value))
+    return text_tokens(text.decode()) + images * IMAGE_TOKENS
 
 
 def block_tokens(block: ContentBlock) -> int:
@@ -198,5 +185,5 @@ def block_tokens(block: ContentBlock) -> int:
         is_text = (block.media_type or "").startswith("text/")
         return max(IMAGE_TOKENS, len(block.data or "") // (5 if is_text else DOCUMENT_BYTES_PER_TOKEN))
     if isinstance(block, Opaque):
-        return len(msgspec.json.encode(block.data)) // 4
+        return json_tokens(block.data)
     return MESSAGE_TOKENS + sum(map(block_tokens, block.content))

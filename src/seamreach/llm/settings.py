@@ -8,6 +8,7 @@ from seamreach.core.config import Section
 from seamreach.core.errors import ConfigError
 from seamreach.governance.limits.settings import BreakerSettings
 from seamreach.llm.dialect import NotNegative, Positive
+from seamreach.llm.messages import Lifetime
 from seamreach.llm.request import Effort
 
 MIB = 1 << 20
@@ -48,6 +49,15 @@ class DefaultsSettings(Section, frozen=True):
     reasoning: Effort | None = None
     max_tokens: Positive | None = None
     temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    seed: int | None = None
+    verbosity: str | None = None
+    service_tier: str | None = None
+    parallel_tool_calls: bool | None = None
+    cache: Lifetime | None = None
     stop: list[str] | None = None
     extra: dict[str, Any] | None = None
     buffered: bool | None = None

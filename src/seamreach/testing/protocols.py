@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from seamreach.core.errors import SeamreachError
 from seamreach.llm.wire.answering import Encoder, Incoming
 from seamreach.llm.wire.anthropic import incoming as anthropic
 from seamreach.llm.wire.anthropic.outgoing import MessagesEncoder
@@ -38,6 +39,15 @@ class Served:
     unasked: str
 
 
+def _read_stateless(body: bytes) -> Incoming:
+    """Reads a Responses request, and refuses one that refers to a stored response."""
+    incoming = openai_responses.read_request(body)
+    for problem in incoming.request.untranslated.refused if incoming.request.untranslated else ():
+        if problem.endswith(openai_responses.STATELESS):
+            raise SeamreachError(problem)
+    return incoming
+
+
 _CLAUDE_UNSIGNED = "Expected `thinking` or `redacted_thinking`, but found `tool_use` {id}."
 _CLAUDE_FOREIGN = "Invalid `signature` in `thinking` block"
 _GEMINI_UNPAIRED = "Please ensure that the number of function response parts is equal to the number of function calls."
@@ -58,7 +68,7 @@ PROTOCOLS = {
     "openai-responses": Served(
         base_path="/v1",
         routes={"/responses": False},
-        read=openai_responses.read_request,
+        read=_read_stateless,
         encoder=ResponsesEncoder,
         unsigned="Item '{id}' of type 'function_call' was provided without its required 'reasoning' item.",
         foreign="The encrypted content of a reasoning item could not be verified.",

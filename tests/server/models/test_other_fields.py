@@ -13,8 +13,8 @@ def extra_of(fields):
 
 
 def test_unknown_fields_are_kept_exactly_whatever_earlier_requests_sent():
-    sent = [{"seed": 1, "top_k": None}, {"seed": {"a": [1]}}, {'odd "name"': 0, "other_0": False}, {"top_k": ""}]
-    sent += [{f"field_{number}": number, "seed": 2} for number in range(80)]
+    sent = [{"min_p": 1, "top_a": 0}, {"min_p": {"a": [1]}}, {'odd "name"': 0, "other_0": False}, {"top_a": ""}]
+    sent += [{f"field_{number}": number, "min_p": 2} for number in range(80)]
     for fields in sent * 2:
         assert extra_of(fields) == {"openai-chat": fields}
         assert extra_of({}) is None

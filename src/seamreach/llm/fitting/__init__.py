@@ -3,7 +3,6 @@
 What the target cannot take is dropped or rewritten with a notice, or refused where that would change the meaning.
 """
 
-import math
 from collections.abc import Mapping
 from typing import Any, get_args
 
@@ -11,20 +10,48 @@ from seamreach.core import exact_json
 from seamreach.core.errors import SeamreachError, suggest
 from seamreach.llm.dialect import portable_name
 from seamreach.llm.fitting.history import drop_stale_thinking, repair_history
+from seamreach.llm.fitting.options import fit_cache, fit_max_tokens, fit_options, fit_sampling, fit_stop
 from seamreach.llm.messages import Opaque, Thinking
 from seamreach.llm.provider_request import ProviderRequest
-from seamreach.llm.request import TOOL_MODES, Effort, Tool
+from seamreach.llm.request import TOOL_MODES, Effort, Json, Tool
+
+MAX_STRICT_TOOLS = 20
+"""Claude's limit, on the models that have `schema_limits`."""
 
 
 def fit(prepared: ProviderRequest) -> None:
     """Runs the steps below in order. Raises `ModelError` for what the target cannot be asked."""
+    fit_untranslated(prepared)
     repair_history(prepared)
     fit_tools(prepared)
     fit_output(prepared)
     drop_stale_thinking(prepared)
     fit_max_tokens(prepared)
     fit_sampling(prepared, reasoning=fit_reasoning(prepared))
+    fit_options(prepared)
     fit_stop(prepared)
+    fit_cache(prepared)
+
+
+def fit_untranslated(prepared: ProviderRequest) -> None:
+    """Refuses, or gives notice of, what a gateway's client wrote that has no neutral form."""
+    untranslated, original = prepared.request.untranslated, prepared.request.original
+    if original and original.protocol != prepared.protocol:
+        for name in original.headers:
+            if name.endswith("-beta"):
+                prepared.note(f"the header {name} was dropped")
+    if untranslated is None:
+        return
+    if untranslated.refused:
+        raise prepared.refusal(untranslated.refused[0])
+    if untranslated.needs_protocol and untranslated.protocol != prepared.protocol:
+        raise prepared.refusal(
+            f"{untranslated.needs_protocol[0]}: only a provider of {untranslated.protocol} can do what this asks. "
+            "Choose such a model, or leave it out."
+        )
+    if names := sorted(untranslated.dropped):
+        more = f" and {len(names) - 20} more" if names[20:] else ""
+        prepared.note(f"these parts of the {untranslated.protocol} request were dropped: {', '.join(names[:20])}{more}")
 
 
 def fit_tools(prepared: ProviderRequest) -> None:
@@ -32,7 +59,7 @@ def fit_tools(prepared: ProviderRequest) -> None:
     if not request.tools:
         if is_forced(request.tool_choice):
             raise prepared.refusal(f'tool_choice is "{request.tool_choice}", but the request has no tools.')
-        request.tool_choice = None
+        request.tool_choice = request.parallel_tool_calls = request.allowed_tools = None
         return
     if not prepared.dialect.tools:
         raise prepared.refusal("this model takes no tools. Choose another, or set `tools: true`.")
@@ -48,8 +75,53 @@ def fit_tools(prepared: ProviderRequest) -> None:
                 f"tool_choice {choice!r} names no tool. {suggest(str(choice), [*names, *TOOL_MODES])}"
             )
         request.tool_choice = portable_name(choice)
+    if request.allowed_tools is not None:
+        _fit_allowed(prepared, set(request.allowed_tools), names, choice)
     request.tools = [_fit_tool(tool, prepared) for tool in request.tools]
     _fit_choice(prepared)
+    if any(tool.strict for tool in request.tools):
+        _fit_strict(prepared)
+    if not request.tools or request.tool_choice == "none":
+        request.tool_choice = request.tool_choice if request.tools else None
+        request.parallel_tool_calls = None
+
+
+def _fit_allowed(prepared: ProviderRequest, allowed: set[str], names: set[str], choice: str | None) -> None:
+    request = prepared.request
+    if unknown := sorted(allowed - names):
+        raise prepared.refusal(f"allowed_tools: {unknown[0]!r} names no tool. {suggest(str(unknown[0]), names)}")
+    if is_forced(choice) and not (allowed if choice == "required" else choice in allowed):
+        raise prepared.refusal(f'tool_choice is "{choice}", which allowed_tools rules out.')
+    request.allowed_tools = None
+    if not allowed:
+        request.tool_choice = "none"
+    elif choice in (None, "auto", "required") and allowed != names:
+        if prepared.dialect.allowed_tools:
+            request.allowed_tools = [portable_name(tool.name) for tool in request.tools if tool.name in allowed]
+        else:
+            prepared.note("only the tools in allowed_tools were offered")
+            request.tools = [tool for tool in request.tools if tool.name in allowed]
+
+
+def _fit_strict(prepared: ProviderRequest) -> None:
+    """Rewrites the schema of each strict tool for this model, or else offers the tool without that promise."""
+    from seamreach.llm.fitting.schemas import narrowed, openai_strict
+
+    dialect, kept = prepared.dialect, 0
+    is_narrow = dialect.structured_output == "strict_schema"
+    for tool in (tool for tool in prepared.request.tools if tool.strict):
+        schema: Json | None = tool.parameters
+        if not dialect.strict_tools or (is_narrow and dialect.schema_limits and kept == MAX_STRICT_TOOLS):
+            schema = None
+        elif is_narrow:
+            schema = narrowed(tool.parameters, prepared)
+        elif dialect.strict_schemas:
+            schema = openai_strict(tool.parameters, prepared, is_asked=True)
+        if schema is None:
+            prepared.note("strict was dropped from tools whose schemas this model cannot enforce")
+            tool.strict = None
+        else:
+            tool.parameters, kept = schema, kept + 1
 
 
 def is_forced(choice: str | None) -> bool:
@@ -67,7 +139,7 @@ def _fit_tool(tool: Tool, prepared: ProviderRequest) -> Tool:
         parameters = {"type": "object", **parameters}
     if "properties" not in parameters:
         parameters = {**parameters, "properties": {}}
-    return Tool(name, tool.description or "", parameters)
+    return Tool(name, tool.description or "", parameters, tool.strict, tool.cache)
 
 
 def _fit_choice(prepared: ProviderRequest) -> None:
@@ -94,78 +166,34 @@ def _fit_choice(prepared: ProviderRequest) -> None:
         )
 
 
-_OTHER_SAMPLING = ("top_p", "top_k")
-
-
-def fit_max_tokens(prepared: ProviderRequest) -> None:
-    request, dialect = prepared.request, prepared.dialect
-    asked, limit = request.max_tokens, dialect.max_output_tokens
-    if asked is not None and (type(asked) is not int or asked < 1):
-        raise prepared.refusal(f"max_tokens must be a whole number above 0, not {asked!r}.")
-    request.max_tokens = asked or dialect.default_max_tokens
-    if asked and asked < dialect.min_output_tokens:
-        request.max_tokens = dialect.min_output_tokens
-        prepared.note(f"max_tokens was raised to this model's minimum of {request.max_tokens}")
-    if request.max_tokens and limit and request.max_tokens > limit:
-        request.max_tokens = limit
-        if asked:
-            prepared.note(f"max_tokens was lowered to this model's limit of {limit}")
-
-
-def fit_sampling(prepared: ProviderRequest, *, reasoning: bool) -> None:
-    """A model that refuses a temperature refuses the other ways of sampling too, which come in `extra`."""
-    request, dialect = prepared.request, prepared.dialect
-    temperature, extra = request.temperature, request.extra
-    if temperature is None and not extra:
-        return
-    if temperature is not None and not (isinstance(temperature, int | float) and 0 <= temperature < math.inf):
-        raise prepared.refusal(f"temperature must be a number from 0 up, not {temperature!r}.")
-    if dialect.temperature == "never" or (dialect.temperature == "without_reasoning" and reasoning):
-        when = "" if dialect.temperature == "never" else " while it reasons"
-        given = {"temperature": temperature, **{name: extra.pop(name, None) for name in _OTHER_SAMPLING if extra}}
-        for name in (name for name, value in given.items() if value is not None):
-            prepared.note(f"{name} was dropped: this model takes none{when}")
-        request.temperature = None
-    elif temperature and dialect.max_temperature is not None and temperature > dialect.max_temperature:
-        prepared.note(f"temperature was lowered to this model's limit of {dialect.max_temperature}")
-        request.temperature = dialect.max_temperature
-
-
-def fit_stop(prepared: ProviderRequest) -> None:
-    request, dialect = prepared.request, prepared.dialect
-    if not request.stop:
-        return
-    stops = [stop for stop in request.stop if stop]
-    request.stop = [stop for stop in stops if dialect.blank_stops or not stop.isspace()][: dialect.max_stop_sequences]
-    sent = set(request.stop)
-    prepared.local_stops = [stop for stop in stops if stop not in sent]
-    if prepared.local_stops:
-        prepared.note(
-            f"seamreach itself watched for {len(prepared.local_stops)} stop sequences that this model cannot take"
-        )
-
-
 def fit_output(prepared: ProviderRequest) -> None:
     request, dialect = prepared.request, prepared.dialect
+    is_enforceable = dialect.output_with_tools or not request.tools
     if request.output is None:
+        prepared.json_mode = bool(request.json_mode) and dialect.json_mode and is_enforceable
+        if request.json_mode and not prepared.json_mode:
+            prepared.note("this model has no JSON mode, so JSON was asked for in an instruction")
+            _instruct(prepared, "Give your final answer as one JSON object, with no other text.")
         return
+    from seamreach.llm.fitting.schemas import described_output, narrowed
     from seamreach.llm.output import wire_schema
 
     try:
         schema = wire_schema(request.output)
     except SeamreachError as error:
         raise prepared.refusal(f"output: {error}") from None
-    support = dialect.structured_output if dialect.output_with_tools or not request.tools else "prompt"
+    support = dialect.structured_output if is_enforceable else "prompt"
     if support in ("schema", "strict_schema"):
-        from seamreach.llm.fitting.schemas import narrowed
-
         prepared.output_schema = narrowed(schema, prepared) if support == "strict_schema" else schema
     if prepared.output_schema is None:
         prepared.json_mode = support == "json"
         prepared.note("this model cannot enforce the output schema, so it was given as an instruction")
         instruction = "Give your final answer as one JSON value, with no other text, that follows this JSON Schema:"
-        parts = (request.system, f"{instruction}\n{exact_json.encode(schema).decode()}")
-        request.system = "\n\n".join(filter(None, parts))
+        _instruct(prepared, f"{instruction}\n{exact_json.encode(described_output(schema, prepared)).decode()}")
+
+
+def _instruct(prepared: ProviderRequest, instruction: str) -> None:
+    prepared.request.system = "\n\n".join(filter(None, (prepared.request.system, instruction)))
 
 
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
@@ -178,6 +206,16 @@ def fit_reasoning(prepared: ProviderRequest) -> bool:
     effort = request.reasoning
     if effort is not None and effort not in EFFORTS:
         raise prepared.refusal(f"reasoning must be one of {', '.join(EFFORTS)}; not {effort!r}.")
+    client = request.untranslated
+    if client and client.protocol == "anthropic" and not dialect.thinks_by_default:
+        # In Messages, `thinking` turns reasoning on, and an effort alone does not.
+        if client.thinking == "adaptive" and effort is None:
+            if not dialect.adaptive_thinking:
+                prepared.note("adaptive thinking was not asked for: this model has none")
+                return False
+            effort = "high"
+        elif client.thinking is None and effort in dialect.efforts and _send_effort_alone(prepared):
+            return False
     wanted = dialect.thinks_by_default if effort is None else effort != "none"
     if wanted and (obstacle := _obstacle(prepared)):
         if dialect.reasoning_off is None:
@@ -195,10 +233,28 @@ def fit_reasoning(prepared: ProviderRequest) -> bool:
     nearest = min(dialect.efforts or [effort], key=lambda offered: _distance(offered, effort))
     if nearest != effort:
         prepared.note(f'reasoning "{effort}" was sent as "{nearest}", the nearest that this model has')
-    prepared.reasoning_fields = _filled(
-        dialect.reasoning_on, {"{effort}": nearest, "{budget}": _budget(prepared, nearest)}
-    )
+    fields = _filled(dialect.reasoning_on, {"{effort}": nearest, "{budget}": _budget(prepared, nearest)})
+    # A Chat client cannot ask for a summary, and OpenAI refuses one to an organization that it has not verified.
+    is_chat = request.original is not None and request.original.protocol == "openai-chat"
+    prepared.reasoning_fields = _without(fields, "summary") if is_chat else fields
     return True
+
+
+def _send_effort_alone(prepared: ProviderRequest) -> bool:
+    """Returns False for a model that, unlike Claude, has no switch for thinking beside its effort."""
+    template, effort = prepared.dialect.reasoning_on or {}, prepared.request.reasoning
+    if (fields := _without(template, "thinking")) == template:
+        return False
+    prepared.reasoning_fields = _filled(fields, {"{effort}": effort})
+    if not fields:
+        prepared.note(f'the effort "{effort}" was dropped: this model has none without thinking')
+    return True
+
+
+def _without(fields: Json, name: str) -> Json:
+    """A copy without the field `name`, at any depth, and without the maps that this leaves empty."""
+    kept = {key: _without(value, name) if isinstance(value, dict) else value for key, value in fields.items()}
+    return {key: value for key, value in kept.items() if key != name and value != {}}
 
 
 def _obstacle(prepared: ProviderRequest) -> str | None:

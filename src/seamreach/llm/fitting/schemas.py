@@ -45,24 +45,53 @@ def narrowed(schema: Schema, prepared: ProviderRequest) -> Schema | None:
 
 
 def openai_format(schema: Schema, prepared: ProviderRequest) -> dict[str, Any]:
-    """The name, schema and strictness of OpenAI's `json_schema` format. Strict wherever the schema allows it."""
+    """OpenAI's `json_schema` format. Unless the request says otherwise, it is strict wherever the schema allows it."""
+    request = prepared.request
+    written: dict[str, Any] = {"name": request.output_name or "answer", "schema": schema}
+    if request.output_description:
+        written["description"] = request.output_description
+    if request.output_strict is False:
+        return written | {"strict": False}
+    if not (request.output_strict or prepared.dialect.strict_schemas):
+        return written
+    if strict := openai_strict(schema, prepared, is_asked=bool(request.output_strict)):
+        return written | {"schema": strict, "strict": True}
+    prepared.note("the output schema is too large, or has optional or free-form parts, so strict mode was left off")
+    return written | {"strict": False}
+
+
+def openai_strict(schema: Schema, prepared: ProviderRequest, *, is_asked: bool) -> Schema | None:
+    """The schema for OpenAI's strict mode, or None if there is none. One that was written for that mode is kept."""
 
     def strictly(node: Schema) -> Schema:
         node = _close(_keep(_require_all(node), _OPENAI_KEYWORDS, prepared))
         return {"$ref": node["$ref"]} if "$ref" in node and "$defs" not in node else node
 
-    if not prepared.dialect.strict_schemas:
-        return {"name": "answer", "schema": schema}
+    objects = [(node, depth) for node, depth in _walk(schema) if "properties" in node]
+    if is_asked and all(_is_closed_and_required(node) for node, _ in objects):
+        return schema
+    if sum(len(node["properties"]) for node, _ in objects) > 5000 or any(depth >= 10 for _, depth in objects):
+        return None
     noted = len(prepared.notices)
     try:
-        objects = [(len(node["properties"]), depth) for node, depth in _walk(schema) if "properties" in node]
-        if sum(size for size, _ in objects) > 5000 or any(depth >= 10 for _, depth in objects):
-            raise _Inexpressible
-        return {"name": "answer", "schema": _rewrite(schema, strictly), "strict": True}
+        return dict(_rewrite(schema, strictly))
     except _Inexpressible:
         del prepared.notices[noted:]
-        prepared.note("the output schema is too large, or has optional or free-form parts, so strict mode was left off")
-        return {"name": "answer", "schema": schema, "strict": False}
+        return None
+
+
+def _is_closed_and_required(node: Schema) -> bool:
+    return node.get("additionalProperties") is False and set(node["properties"]) == set(node.get("required", ()))
+
+
+def described_output(schema: Schema, prepared: ProviderRequest) -> Schema:
+    """The output schema with its description inside, for a target that has no field for that or for a name."""
+    request = prepared.request
+    if request.output_name:
+        prepared.note("the name of the output schema was dropped: this model takes none")
+    if not request.output_description:
+        return schema
+    return schema | {"description": f"{request.output_description} {schema.get('description', '')}".strip()}
 
 
 def for_gemini(schema: Schema, prepared: ProviderRequest) -> Schema:

@@ -31,6 +31,8 @@ class ToolForm(NamedTuple):
     name: str
     namespace: str | None = None
     freeform: bool = False
+    legacy: bool = False
+    """It was declared in Chat's `functions`, so its call is expected as a `function_call`."""
 
 
 class Incoming(msgspec.Struct):

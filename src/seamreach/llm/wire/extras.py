@@ -1,15 +1,22 @@
-"""Finds the fields of a JSON object that its type has no place for, so that they can be passed on."""
+"""Finds the fields of a client's JSON that its type has no place for, so that none is lost in silence."""
 
 import re
 from collections.abc import Collection, Iterable
 from functools import cache
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast, get_args
 
 import msgspec
+
+from seamreach.llm.fitting.history import joined_system
+from seamreach.llm.messages import Lifetime, Text
+from seamreach.llm.request import ChatRequest, Json, Untranslated, json_tokens
 
 T = TypeVar("T", bound=msgspec.Struct)
 
 MAX_LEARNED_FIELDS = 64
+MARKERS = ("cache_control", "prompt_cache_breakpoint")
+_LIFETIMES: tuple[Lifetime, ...] = get_args(Lifetime)
+_BILLING_LINE = "x-anthropic-billing-header:"
 _ABSENT = msgspec.Raw()
 _is_field_name = re.compile(r"\w{1,64}", re.ASCII).fullmatch
 _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -21,6 +28,47 @@ def other_fields(raw: bytes | msgspec.Raw, known: Collection[str]) -> dict[str, 
 
 def only_fields(raw: bytes | msgspec.Raw, known: Collection[str]) -> bytes:
     return msgspec.json.encode({key: value for key, value in _top_level.decode(raw).items() if key in known})
+
+
+def read_lifetime(marker: object, path: str, untranslated: Untranslated) -> Lifetime | None:
+    """The lifetime that a cache marker of any protocol asks for."""
+    if not isinstance(marker, dict):
+        untranslated.drop("", {path: marker})
+        return None
+    if len(marker) == 1 and "type" in marker:
+        return "5m"
+    lifetime = next((known for known in _LIFETIMES if known == marker.get("ttl")), None)
+    untranslated.drop(path, marker, ("type", "mode", "ttl") if lifetime else ("type", "mode"))
+    return lifetime or "5m"
+
+
+def read_marker(fields: Json, untranslated: Untranslated) -> Lifetime | None:
+    """The lifetime of the marker among the `fields` of a block or a tool, if they hold one."""
+    name = "cache_control" if "cache_control" in fields else "prompt_cache_breakpoint"
+    return read_lifetime(fields[name], name, untranslated) if name in fields else None
+
+
+def read_system(request: ChatRequest, blocks: list[Text]) -> None:
+    """Sets the system prompt. Claude Code's billing line changes with each request, so it would defeat any cache."""
+    if blocks and blocks[0].text.startswith(_BILLING_LINE):
+        blocks[0].text = blocks[0].text.partition("\n")[2].lstrip()
+    request.system, markers = joined_system(blocks)
+    request.system_markers = markers or None
+
+
+def keep_the_rest(request: ChatRequest, others: Json, untranslated: Untranslated, decisive: Collection[str]) -> None:
+    """Puts the body's other fields in `extra`, for a provider of the client's protocol.
+
+    A provider of another protocol is not asked if one of them is `decisive`, and otherwise goes without them.
+    """
+    if others := {name: value for name, value in others.items() if value not in (None, [], {})}:
+        request.extra = {untranslated.protocol: others}
+        untranslated.needs_protocol += [name for name in others if name in decisive and others[name]]
+        untranslated.tokens += json_tokens(others)
+    # Without `thinking`, a Messages client's effort means something else, so that is kept too.
+    is_needed = untranslated.protocol == "anthropic" and request.reasoning
+    if is_needed or untranslated != Untranslated(untranslated.protocol):
+        request.untranslated = untranslated
 
 
 class Reader(Generic[T]):

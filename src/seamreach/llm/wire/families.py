@@ -19,6 +19,12 @@ def family_name(model: str) -> str:
     return model.removeprefix("ft:").rpartition("openai.")[2].rpartition("anthropic.")[2]
 
 
+CHAT_OPTIONS = {
+    name: name for name in ("top_p", "frequency_penalty", "presence_penalty", "seed", "parallel_tool_calls")
+}
+"""The optional fields that nearly every server of Chat Completions takes."""
+
+_ALWAYS_REASONS = {"thinks_by_default": True, "temperature": "never", "reasoning_off": None}
 GPT: Rules = [
     ("gpt-3* gpt-4*", {"reasoning_on": None, "reasoning_off": {}}),
     ("gpt-5* gpt-6*", {"max_output_tokens": 128_000, "temperature": "without_reasoning"}),
@@ -27,7 +33,12 @@ GPT: Rules = [
     ("gpt-5.1* o1* o3* o4*", {"efforts": ["low", "medium", "high"]}),
     ("gpt-5 gpt-5-*", {"efforts": ["minimal", "low", "medium", "high"]}),
     ("gpt-5.5* gpt-5.6* gpt-6*", {"thinks_by_default": True}),
-    ("o1* o3* o4* gpt-5 gpt-5-*", {"thinks_by_default": True, "temperature": "never", "reasoning_off": None}),
+    ("o1* o3* o4* gpt-5 gpt-5-*", _ALWAYS_REASONS),
+    ("gpt-5*-pro* gpt-5*-codex* gpt-6*-astra*", _ALWAYS_REASONS),
+    ("gpt-5.*-pro*", {"efforts": ["medium", "high", "xhigh"]}),
+    ("gpt-5-pro*", {"efforts": ["high"]}),
+    ("gpt-5-codex*", {"efforts": ["low", "medium", "high"]}),
+    ("gpt-5.1-codex-max*", {"efforts": ["low", "medium", "high", "xhigh"]}),
     ("gpt-6.3-astra* gpt-6.2-sol* gpt-6-luna*", {"context_window": 922_000}),
 ]
 CLAUDE_BINDING: Rules = [
@@ -47,6 +58,8 @@ def claude(*, thinking_under: str | None = None) -> Rules:
         "default_max_tokens": 32_000,
         "max_temperature": 1.0,
         "temperature": "never",
+        "top_p_with_temperature": False,
+        "strict_tools": True,
         "forced_tools": "never",
         "prefill": False,
         "blank_stops": False,
@@ -84,7 +97,7 @@ def claude(*, thinking_under: str | None = None) -> Rules:
         ("claude-*-3.* claude-*-4.*", {"forced_tools": "always", "thinks_by_default": False, "reasoning_off": {}}),
         ("claude-*-4.6", {"temperature": "without_reasoning", "efforts": ["low", "medium", "high", "max"]}),
         (f"claude-*-4.5 {before_4_5}", on_budget),
-        (before_4_5, {"structured_output": "prompt"}),
+        (before_4_5, {"structured_output": "prompt", "strict_tools": False}),
         ("claude-opus-4.0 claude-opus-4.1", {"max_output_tokens": 32_000}),
         ("claude-*-3.5", {"max_output_tokens": 8192, "reasoning_on": None}),
         ("claude-*-3.0", {"max_output_tokens": 4096, "reasoning_on": None}),

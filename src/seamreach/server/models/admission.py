@@ -9,7 +9,8 @@ from seamreach.core.errors import SeamreachError
 from seamreach.core.net import is_header_value
 from seamreach.governance.access.callers import Caller
 from seamreach.llm.chunks import Failure, FailureKind
-from seamreach.llm.request import ChatRequest, Native
+from seamreach.llm.original import Original
+from seamreach.llm.request import ChatRequest
 from seamreach.llm.wire.answering import Incoming
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
@@ -64,7 +65,7 @@ async def admit(
             raise SeamreachError("the request body is compressed. Turn request compression off in the client.")
         incoming = protocol.read(body)
         _check_depth(incoming.request)
-        _read_headers(headers, protocol, incoming.request)
+        _read_headers(headers, protocol, incoming.request, body)
     except SeamreachError as error:
         failure = Failure("invalid_request", str(error)[:MAX_MESSAGE_LENGTH])
         await record_refusal(gateway, caller, failure.kind, failure.message, protocol.name, request_id, trace_id)
@@ -81,10 +82,11 @@ async def record_refusal(
     await snapshot.model_pipeline.refuse(caller, call, outcome, message)
 
 
-def _read_headers(headers: Mapping[bytes, bytes], protocol: ClientProtocol, request: ChatRequest) -> None:
-    if (beta := headers.get(protocol.beta_header)) and beta.isascii() and is_header_value(beta.decode()):
-        request.native = request.native or Native(protocol.name)
-        request.native.headers = {protocol.beta_header.decode(): beta.decode()}
+def _read_headers(headers: Mapping[bytes, bytes], protocol: ClientProtocol, request: ChatRequest, body: bytes) -> None:
+    if not protocol.is_lossless:
+        betas = {name: headers.get(name.encode(), b"").decode("latin-1") for name in ("anthropic-beta", "openai-beta")}
+        passed = {name: value for name, value in betas.items() if value and value.isascii() and is_header_value(value)}
+        request.original = Original(protocol.name, body, passed)
     if task := headers.get(b"x-seamreach-task"):
         request.task = task.decode(errors="replace")
     for name in _SESSION_HEADERS:

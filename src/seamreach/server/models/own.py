@@ -19,7 +19,7 @@ def read_request(data: bytes) -> Incoming:
         raise bad_field(next(iter(others)), "this gateway knows no such field. Upgrade it, or leave the field out.")
     if request.api_key:
         raise bad_field("api_key", "a gateway calls providers with its own keys. Leave api_key out.")
-    request.native = None
+    request.untranslated = None
     if not isinstance(request.output, dict | None):
         raise bad_field("output", "expected a JSON Schema, as an object")
     return Incoming(request, stream=True)

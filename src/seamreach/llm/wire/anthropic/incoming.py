@@ -1,6 +1,6 @@
-"""A client's Messages request to a `ChatRequest`. What has no neutral form goes to `extra` or `native`."""
+"""Reads a client's Messages request."""
 
-from typing import Any, Literal, get_args
+from typing import cast, get_args
 
 import msgspec
 
@@ -10,15 +10,24 @@ from seamreach.llm.messages import (
     Image,
     Message,
     Opaque,
+    ResultPart,
+    Role,
     Text,
     Thinking,
     ToolCall,
     ToolResult,
 )
-from seamreach.llm.request import MARKER, ChatRequest, Effort, Json, Native, Tool, media_anchor
+from seamreach.llm.request import ChatRequest, Json, Tool, Untranslated
 from seamreach.llm.serialize import bad_field, invalid
 from seamreach.llm.wire.answering import Incoming, read_as, read_body, turn_of
-from seamreach.llm.wire.extras import only_fields, other_fields
+from seamreach.llm.wire.extras import keep_the_rest, only_fields, other_fields, read_lifetime, read_marker, read_system
+from seamreach.llm.wire.openai_fields import read_effort, untranslatable
+
+PROTOCOL = "anthropic"
+_DECISIVE = ("mcp_servers", "container", "inference_geo", "thread", "compaction", "resumption")
+_CAME_WITH_ANSWER = ("citations", "caller", "parsed_output")
+_ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
+_TIERS = {"auto": None, "standard_only": "default"}
 
 
 class _Source(msgspec.Struct, tag_field="type", gc=False):
@@ -38,8 +47,18 @@ class _PlainText(_Source, tag="text"):
     data: str
 
 
-class _Part(msgspec.Struct, tag_field="type", forbid_unknown_fields=True, gc=False):
-    """Few blocks have other fields, and only those are read again to find them."""
+class _Words(msgspec.Struct, gc=False):
+    text: str
+
+
+class _Blocks(_Source, tag="content"):
+    content: str | list[_Words]
+
+
+class _Part(msgspec.Struct, tag_field="type", forbid_unknown_fields=True, kw_only=True, gc=False):
+    """A block of a known kind. Few have other fields, and only those are read again to find them."""
+
+    cache_control: Json | None = None
 
 
 class _Text(_Part, tag="text"):
@@ -51,8 +70,20 @@ class _Image(_Part, tag="image"):
 
 
 class _Document(_Part, tag="document"):
-    source: _Base64 | _Url | _PlainText
+    source: _Base64 | _Url | _PlainText | _Blocks
     title: str | None = None
+
+
+class _SearchResult(_Part, tag="search_result"):
+    content: list[_Words]
+    source: str = ""
+    title: str = ""
+
+
+class _ToolReference(_Part, tag="tool_reference"):
+    """The result of a tool search. Its tool is among the request's."""
+
+    tool_name: str
 
 
 class _Thinking(_Part, tag="thinking"):
@@ -73,41 +104,24 @@ class _ToolResult(_Part, tag="tool_result"):
 
 
 class _Head(msgspec.Struct):
-    """Of a block of any kind."""
+    """The one field that every block has."""
 
     type: str
-    source: Any = None
 
 
 class _Message(msgspec.Struct, gc=False):
-    role: Literal["user", "assistant", "system"]
+    role: str
     content: str | list[msgspec.Raw]
     """Blocks are decoded one by one, so that a kind we have never seen can be kept whole."""
 
 
 class _Tool(msgspec.Struct):
     name: str
-    input_schema: dict[str, Any]
+    input_schema: Json = {}
     description: str | None = None
-
-
-class _ToolChoice(msgspec.Struct):
-    type: Literal["auto", "any", "none", "tool"]
-    name: str | None = None
-    disable_parallel_tool_use: bool | None = None
-
-
-class _Format(msgspec.Struct):
-    schema: dict[str, Any]
-
-
-class _OutputConfig(msgspec.Struct):
-    effort: Effort | None = None
-    format: _Format | None = None
-
-
-class _Metadata(msgspec.Struct):
-    user_id: str | None = None
+    strict: bool | None = None
+    type: str | None = None
+    cache_control: Json | None = None
 
 
 class _Body(msgspec.Struct):
@@ -115,17 +129,23 @@ class _Body(msgspec.Struct):
     model: str | None = None
     system: str | list[Json] | None = None
     tools: list[Json] | None = None
-    tool_choice: _ToolChoice | None = None
+    tool_choice: Json | None = None
     output_config: Json | None = None
+    output_format: Json | None = None
+    """The earlier name of `output_config.format`."""
     thinking: Json | None = None
     max_tokens: int | None = None
     temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
     stop_sequences: list[str] | None = None
-    metadata: _Metadata | None = None
+    service_tier: str | None = None
+    cache_control: Json | None = None
+    metadata: Json | None = None
     stream: bool | None = None
 
 
-_Known = _Text | _Image | _Document | _Thinking | _ToolUse | _ToolResult
+_Known = _Text | _Image | _Document | _SearchResult | _ToolReference | _Thinking | _ToolUse | _ToolResult
 _FIELDS = {part.__struct_config__.tag: ("type", *part.__struct_fields__) for part in get_args(_Known)}
 _body = msgspec.json.Decoder(_Body)
 _head = msgspec.json.Decoder(_Head)
@@ -134,65 +154,126 @@ _part = msgspec.json.Decoder(_Known)
 
 def read_request(data: bytes) -> Incoming:
     body, others = read_body(data, _body)
-    config = read_as(_OutputConfig, body.output_config or {}, "output_config")
-    native = Native("anthropic", thinking=body.thinking, effort=config.effort, has_markers=MARKER in others)
-    messages: list[Message] = []
+    untranslated, messages = Untranslated(PROTOCOL), list[Message]()
     for position, message in enumerate(body.messages):
+        if (role := _ROLES.get(message.role)) is None:
+            untranslated.refused.append(untranslatable(f'messages.role "{message.role[:60]}"'))
+            role = "user"
         if isinstance(message.content, str):
-            messages.append(Message(message.role, [Text(message.content)]))
+            messages.append(Message(role, [Text(message.content)]))
         else:
-            messages += turn_of(message.role, _parts(message, position, native))
-    tools, hosted = _tools(body.tools or [], native)
-    choice, own_choice = _tool_choice(body.tool_choice, tools, hosted) if body.tool_choice else (None, None)
-    settings = {key: value for key, value in (body.output_config or {}).items() if key not in ("effort", "format")}
-    rest = {"tools": hosted, "tool_choice": own_choice, "output_config": settings}
-    others |= {name: value for name, value in rest.items() if value}
+            messages += turn_of(role, _parts(message, position, untranslated))
+    user = (body.metadata or {}).get("user_id")
+    untranslated.drop("metadata", body.metadata or {}, ("user_id",))
     request = ChatRequest(
         messages=messages,
         model=body.model,
-        system=_system(body.system, native) if body.system else None,
-        tools=tools,
-        tool_choice=choice,
-        output=config.format.schema if config.format else None,
-        reasoning=_effort(body.thinking, config.effort),
         max_tokens=1 if body.max_tokens == 0 else body.max_tokens,  # 0 warms the cache, as any provider's least does
         temperature=body.temperature,
+        top_p=body.top_p,
+        top_k=body.top_k,
         stop=body.stop_sequences or (),
-        user=body.metadata.user_id if body.metadata else None,
-        extra={"anthropic": others} if others else None,
-        native=native.if_needed(),
+        service_tier=body.service_tier and _TIERS.get(body.service_tier, body.service_tier),
+        cache=read_lifetime(body.cache_control, "cache_control", untranslated),
+        user=user if isinstance(user, str) else None,
     )
+    if body.system:
+        read_system(request, _system(body.system, untranslated))
+    request.tools, others["tools"] = _tools(body.tools or [], untranslated)
+    if body.tool_choice:
+        others["tool_choice"] = _read_choice(body.tool_choice, request, others["tools"], untranslated)
+    others["output_config"] = _read_output(
+        {"format": body.output_format} | (body.output_config or {}), request, untranslated
+    )
+    if body.thinking:
+        _read_thinking(body.thinking, request, untranslated)
+    keep_the_rest(request, others, untranslated, _DECISIVE)
     return Incoming(request, bool(body.stream))
 
 
-def _system(system: str | list[Json], native: Native) -> str | None:
-    blocks = [{"type": "text", "text": system}] if isinstance(system, str) else system
-    for position, block in enumerate(blocks):
-        read_as(Text, block, f"system[{position}]")
-    return native.read_system(blocks) or None
+def _system(system: str | list[Json], untranslated: Untranslated) -> list[Text]:
+    if isinstance(system, str):
+        return [Text(system)]
+    blocks = []
+    for position, fields in enumerate(system):
+        if fields.get("type", "text") == "text":
+            text = read_as(_Words, fields, f"system[{position}]").text
+            blocks.append(Text(text, cache=read_marker(fields, untranslated)))
+        else:
+            untranslated.refused.append(untranslatable(f"system[{position}]"))
+        untranslated.drop("system", fields, ("type", "text", "cache_control"))
+    return blocks
 
 
-def _tools(declared: list[Json], native: Native) -> tuple[list[Tool], list[Json]]:
+def _tools(declared: list[Json], untranslated: Untranslated) -> tuple[list[Tool], list[Json]]:
     """The client's own tools, and those that the provider defines."""
     tools, hosted = list[Tool](), list[Json]()
     for position, fields in enumerate(declared):
         if fields.get("type") in (None, "custom"):
             tool = read_as(_Tool, fields, f"tools[{position}]")
-            tools.append(Tool(tool.name, tool.description or "", tool.input_schema))
-            native.add("tool", tool.name, fields, _Tool.__struct_fields__)
+            marker = read_marker(fields, untranslated)
+            tools.append(Tool(tool.name, tool.description or "", tool.input_schema, tool.strict or None, marker))
+            untranslated.drop("tools", fields, _Tool.__struct_fields__)
         else:
             hosted.append(fields)
-            native.has_markers |= MARKER in fields
     return tools, hosted
 
 
-def _parts(message: _Message, position: int, native: Native) -> list[tuple[ContentBlock, Json | None]]:
+def _read_choice(choice: Json, request: ChatRequest, hosted: list[Json], untranslated: Untranslated) -> Json | None:
+    """Sets the neutral choice. One that concerns the provider's own tools is returned instead."""
+    kind, name = choice.get("type"), choice.get("name")
+    if kind == "tool" and not isinstance(name, str):
+        raise bad_field("tool_choice.name", 'a choice of type "tool" needs the name of the tool')
+    is_hosted = hosted and (not request.tools or (name and any(tool.get("name") == name for tool in hosted)))
+    if is_hosted or kind not in ("auto", "any", "none", "tool"):
+        if kind not in ("auto", "none"):
+            untranslated.needs_protocol.append(f"tool_choice {str(name or kind)[:60]}")
+        return choice
+    request.tool_choice = name if kind == "tool" else "required" if kind == "any" else kind
+    if choice.get("disable_parallel_tool_use"):
+        request.parallel_tool_calls = False
+    untranslated.drop("tool_choice", choice, ("type", "name", "disable_parallel_tool_use"))
+    return None
+
+
+def _read_output(config: Json, request: ChatRequest, untranslated: Untranslated) -> Json:
+    """Sets the effort and the output schema, and returns the other fields of `output_config`."""
+    if read_effort(request, config.get("effort")):
+        config.pop("effort", None)
+    match config.pop("format"):
+        case {"schema": dict(schema)} as form:
+            request.output = schema
+            untranslated.drop("output_config.format", form, ("type", "schema"))
+        case form if form:
+            config["format"] = form
+            untranslated.needs_protocol.append("output_config.format")
+    return config
+
+
+def _read_thinking(thinking: Json, request: ChatRequest, untranslated: Untranslated) -> None:
+    """Sets the nearest neutral effort, unless the client gave one."""
+    untranslated.thinking = str(thinking.get("type"))
+    match thinking:
+        case {"type": "disabled" | "between_tools"}:
+            request.reasoning = "none"
+        case {"type": "enabled", "budget_tokens": int(budget)}:
+            request.reasoning = request.reasoning or (
+                "low" if budget < 4096 else "medium" if budget < 16384 else "high"
+            )
+        case _ if untranslated.thinking != "adaptive":
+            untranslated.dropped.add("thinking.type")
+    is_shown = thinking.get("display") == "summarized"
+    untranslated.drop("thinking", thinking, ("type", "budget_tokens", *(["display"] if is_shown else ())))
+
+
+def _parts(message: _Message, position: int, untranslated: Untranslated) -> list[tuple[ContentBlock, Json | None]]:
     parts: list[tuple[ContentBlock, Json | None]] = []
+    ignored = _CAME_WITH_ANSWER if message.role == "assistant" else ()
     try:
-        for raw in message.content:
-            part, others = _decode(raw)
+        for raw in cast("list[msgspec.Raw]", message.content):
+            part = _decode(raw, untranslated, ignored)
             state = {"signature": part.signature} if type(part) is _Thinking and part.signature else None
-            parts.append((_noted(part, others, native, message.role == "assistant"), state))
+            parts.append((_block(part, untranslated), state))
     except msgspec.ValidationError as error:
         raise invalid(error, f"messages[{position}].content[{len(parts)}]") from None
     except ValueError as error:
@@ -200,92 +281,71 @@ def _parts(message: _Message, position: int, native: Native) -> list[tuple[Conte
     return parts
 
 
-def _decode(raw: Any) -> tuple[_Known | Opaque, Json | None]:
-    """A block, and its other fields."""
+def _decode(raw: msgspec.Raw, untranslated: Untranslated, ignored: tuple[str, ...] = ()) -> _Known | Opaque:
+    """A block whose kind or source has no neutral form is kept whole. The unknown fields of any other are noted."""
     try:
-        return _part.decode(raw), None
+        part: _Known = _part.decode(raw)
+        return part
     except msgspec.ValidationError:
-        head = _head.decode(raw)
-    source = head.source.get("type") if isinstance(head.source, dict) else None
-    if head.type not in _FIELDS or (head.type in ("image", "document") and source in ("file", "content")):
-        return Opaque(msgspec.json.decode(raw)), None
-    return _part.decode(only_fields(raw, _FIELDS[head.type])), other_fields(raw, _FIELDS[head.type])
+        kind = _head.decode(raw).type
+    try:
+        if kind in _FIELDS:
+            part = _part.decode(only_fields(raw, _FIELDS[kind]))
+            untranslated.drop("messages.content", other_fields(raw, _FIELDS[kind]), ignored)
+            return part
+    except msgspec.ValidationError:
+        if kind in ("text", "tool_use", "tool_result"):
+            raise
+    return Opaque(msgspec.json.decode(raw), PROTOCOL)
 
 
-def _noted(part: Any, others: Json | None, native: Native, is_answer: bool) -> ContentBlock:
-    """The neutral block. Its other fields go to `native`, but for those that came with an answer."""
-    if type(part) is Opaque:
-        if part.data["type"] in _FIELDS:  # without its file, the question is another
-            native.needs_own_protocol = f"{part.data['source']['type']} {part.data['type']}"
-        return part if is_answer else native.stand_in(part.data)
-    block = _block(part, native)
-    if others:
-        fields = {MARKER: others.get(MARKER)} if is_answer else others
-        match block:
-            case Text(text):
-                native.add("text", text, fields)
-            case ToolCall(call_id):
-                native.add("call", call_id, fields)
-            case ToolResult(call_id):
-                native.add("result", call_id, fields)
-            case Image() | Document():
-                native.add("media", media_anchor(block.url or part.source.data), fields)
+def _block(part: _Known | Opaque, untranslated: Untranslated) -> ContentBlock:
+    block: Text | ToolCall | ToolResult | Image | Document
+    if isinstance(part, _Text):
+        block = Text(part.text)
+    elif isinstance(part, _ToolResult):
+        block = ToolResult(part.tool_use_id, _result_parts(part, untranslated), bool(part.is_error))
+    elif isinstance(part, _ToolUse):
+        block = ToolCall(part.id, part.name, str(part.input, "utf-8"))
+        if block.arguments[0] != "{":
+            raise ValueError("the input of a tool_use block must be an object")
+    elif isinstance(part, _Thinking):
+        return Thinking(part.thinking)
+    elif isinstance(part, Opaque):
+        return part
+    elif isinstance(part, _SearchResult):
+        block = Text(f"<search_result>\n{part.title}\n{part.source}\n{_joined(part.content)}\n</search_result>")
+    elif isinstance(part, _ToolReference):
+        block = Text(f"[The tool {part.tool_name} can now be called.]")
+    else:
+        block = _media(part)
+    if part.cache_control:
+        block.cache = read_lifetime(part.cache_control, "cache_control", untranslated)
     return block
 
 
-def _block(part: _Known, native: Native) -> ContentBlock:
-    if isinstance(part, _Text):
-        return Text(part.text)
-    if isinstance(part, _ToolResult):
-        return _result(part, native)
-    if isinstance(part, _ToolUse):
-        arguments = str(part.input, "utf-8")
-        if arguments[0] != "{":
-            raise ValueError("the input of a tool_use block must be an object")
-        return ToolCall(part.id, part.name, arguments)
-    return Thinking(part.thinking) if isinstance(part, _Thinking) else _media(part)
+def _result_parts(result: _ToolResult, untranslated: Untranslated) -> list[ResultPart]:
+    if isinstance(result.content, str):
+        return [Text(result.content)]
+    blocks = [_block(_decode(raw, untranslated), untranslated) for raw in result.content or ()]
+    if len(parts := [block for block in blocks if isinstance(block, ResultPart)]) < len(blocks):
+        raise ValueError("a tool_result holds no thinking, calls or other results")
+    return parts
 
 
-def _result(part: _ToolResult, native: Native) -> ToolResult:
-    if isinstance(part.content, str):
-        return ToolResult(part.tool_use_id, [Text(part.content)], bool(part.is_error))
-    blocks: list[Any] = []
-    for raw in part.content or ():
-        inner, others = _decode(raw)
-        if type(inner) in (_Thinking, _ToolUse, _ToolResult):
-            raise ValueError("a tool_result holds text, images and documents")
-        blocks.append(_noted(inner, others, native, False))
-    return ToolResult(part.tool_use_id, blocks, bool(part.is_error))
+def _joined(content: str | list[_Words]) -> str:
+    return content if isinstance(content, str) else "\n".join([words.text for words in content])
 
 
 def _media(part: _Image | _Document) -> Image | Document:
     kind, source = Image if isinstance(part, _Image) else Document, part.source
-    if isinstance(source, _PlainText):
-        media = kind.from_bytes(source.data.encode(), "text/plain")
+    if isinstance(source, _Url):
+        media = kind(url=source.url)
+    elif isinstance(source, _Base64):
+        media = kind(media_type=source.media_type, data=source.data)
     else:
-        media = (
-            kind(url=source.url) if isinstance(source, _Url) else kind(media_type=source.media_type, data=source.data)
-        )
+        text = source.data if isinstance(source, _PlainText) else _joined(source.content)
+        media = kind.from_bytes(text.encode() or b" ", "text/plain")
     if isinstance(media, Document) and isinstance(part, _Document):
         media.name = part.title
     return media
-
-
-def _tool_choice(choice: _ToolChoice, tools: list[Tool], hosted: list[Json]) -> tuple[str | None, Json | None]:
-    """The neutral choice, and what only this protocol can say of it."""
-    if choice.type == "tool" and not choice.name:
-        raise bad_field("tool_choice.name", 'a choice of type "tool" needs the name of the tool')
-    if hosted and (not tools or any(tool.get("name") == choice.name for tool in hosted if choice.name)):
-        return None, {key: value for key, value in msgspec.structs.asdict(choice).items() if value}
-    own = {"disable_parallel_tool_use": True} if choice.disable_parallel_tool_use and tools else None
-    return {"any": "required", "tool": choice.name}.get(choice.type, choice.type), own
-
-
-def _effort(thinking: Any, effort: Effort | None) -> Effort | None:
-    """The nearest neutral word. `thinking` itself stays in `native`, for a provider of this protocol."""
-    match thinking:
-        case {"type": "disabled" | "between_tools"}:
-            return "none"
-        case {"type": "enabled", "budget_tokens": int(budget)} if effort is None:
-            return "low" if budget < 4096 else "medium" if budget < 16384 else "high"
-    return effort

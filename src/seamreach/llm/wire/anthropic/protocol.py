@@ -6,6 +6,16 @@ from seamreach.llm.wire.anthropic.response import MessagesDecoder
 from seamreach.llm.wire.families import claude
 
 _COMPATIBLE = {
+    "options": {
+        "top_p": "top_p",
+        "top_k": "top_k",
+        "service_tier": "service_tier",
+        "user": "metadata.user_id",
+        "parallel_tool_calls": "tool_choice.disable_parallel_tool_use",
+    },
+    "service_tiers": {"default": "standard_only", "priority": "auto"},
+    "audio": False,
+    "json_mode": False,
     "default_max_tokens": 8192,
     "call_id_length": 64,
     "cache": "markers",

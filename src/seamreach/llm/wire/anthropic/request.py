@@ -4,42 +4,59 @@ from collections.abc import Iterator
 
 import msgspec
 
-from seamreach.llm.fitting.schemas import without_root_choices
+from seamreach.llm.fitting.history import marker_of
+from seamreach.llm.fitting.schemas import described_output, without_root_choices
 from seamreach.llm.messages import ContentBlock, Document, Image, Opaque, Text, Thinking, ToolCall, ToolResult
 from seamreach.llm.provider_request import ProviderRequest
-from seamreach.llm.wire.parts import Json, alternating, present, signed_blocks
+from seamreach.llm.wire.parts import (
+    Json,
+    alternating,
+    cache_control,
+    present,
+    signed_blocks,
+    system_blocks,
+    with_options,
+)
 
 _CHOICES = {"auto": {"type": "auto"}, "none": {"type": "none"}, "required": {"type": "any"}}
-_MARKER = {"type": "ephemeral"}
+_PARALLEL = "tool_choice.disable_parallel_tool_use"
 
 
 def encode(prepared: ProviderRequest) -> Json:
-    request = prepared.request
+    request, schema = prepared.request, prepared.output_schema
     tools = [
         present(
-            name=tool.name, description=tool.description, input_schema=without_root_choices(tool.parameters, prepared)
+            name=tool.name,
+            description=tool.description,
+            input_schema=without_root_choices(tool.parameters, prepared),
+            strict=tool.strict or None,
+            **cache_control(tool.cache, prepared),
         )
         for tool in request.tools
     ]
-    system: list[Json] = [{"type": "text", "text": request.system}] if request.system else []
-    choice, schema = request.tool_choice, prepared.output_schema
-    cached = prepared.dialect.cache == "markers"
-    if cached and (shared := system or tools):
-        shared[-1]["cache_control"] = _MARKER  # what other conversations have in common with this one
-    return present(
+    body = present(
         model=prepared.model,
         max_tokens=request.max_tokens,
         stream=True,
         tools=tools,
-        tool_choice=choice and _CHOICES.get(choice, {"type": "tool", "name": choice}),
-        system=system,
+        tool_choice=_tool_choice(prepared),
+        system=[_marked(block, {}, prepared) for block in system_blocks(prepared)],
         messages=_messages(prepared),
         # At the top, the marker follows the conversation's end without changing a byte of the messages.
-        cache_control=_MARKER if cached else None,
-        output_config=schema and {"format": {"type": "json_schema", "schema": schema}},
+        **cache_control(request.cache, prepared),
+        output_config=schema and {"format": {"type": "json_schema", "schema": described_output(schema, prepared)}},
         temperature=request.temperature,
         stop_sequences=request.stop,
     )
+    return with_options(body, prepared)
+
+
+def _tool_choice(prepared: ProviderRequest) -> Json | None:
+    name = prepared.request.tool_choice
+    choice = _CHOICES.get(name, {"type": "tool", "name": name}) if name else None
+    if prepared.options.pop(_PARALLEL, True):  # this protocol says the opposite of `parallel_tool_calls`
+        return choice
+    return {**(choice or _CHOICES["auto"]), "disable_parallel_tool_use": True}
 
 
 def _messages(prepared: ProviderRequest) -> list[Json]:
@@ -55,13 +72,18 @@ def _messages(prepared: ProviderRequest) -> list[Json]:
 def _turns(prepared: ProviderRequest) -> Iterator[tuple[str, list[Json]]]:
     for message in prepared.request.messages:
         content = message.content
-        if len(content) == 1 and type(block := content[0]) is Text and message.replay_state is None:
+        if len(content) == 1 and type(block := content[0]) is Text and not (message.replay_state or block.cache):
             yield message.role, [{"type": "text", "text": block.text}]
         else:
             blocks = [
-                wire for block, state in signed_blocks(message, prepared) if (wire := _block(block, state, prepared))
+                wire for block, state in signed_blocks(message, prepared) if (wire := _marked(block, state, prepared))
             ]
             yield "user" if message.role == "tool" else message.role, blocks
+
+
+def _marked(block: ContentBlock, state: Json, prepared: ProviderRequest) -> Json | None:
+    wire = _block(block, state, prepared)
+    return wire | cache_control(marker, prepared) if wire and (marker := marker_of(block)) else wire
 
 
 def _block(block: ContentBlock, state: Json, prepared: ProviderRequest) -> Json | None:

@@ -5,7 +5,18 @@ from typing import Literal
 
 import msgspec
 
-from seamreach.llm.messages import ContentBlock, Document, Image, Message, Opaque, Text, Thinking, ToolCall, ToolResult
+from seamreach.llm.messages import (
+    ContentBlock,
+    Document,
+    Image,
+    Message,
+    Opaque,
+    ResultPart,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+)
 from seamreach.llm.request import ChatRequest, Tool
 from seamreach.llm.serialize import bad_field
 from seamreach.llm.wire.answering import Incoming, dump, read_body, turn_of
@@ -86,7 +97,7 @@ def _block(part: Json) -> ContentBlock:
         case {"toolUse": {"toolUseId": str(call_id), "name": str(name), "input": arguments}}:
             return ToolCall(call_id, name, dump(arguments).decode())
         case {"toolResult": {"toolUseId": str(call_id), "content": list(content)} as result}:
-            blocks = [block for block in map(_block, content) if isinstance(block, Text | Image | Document)]
+            blocks = [block for block in map(_block, content) if isinstance(block, ResultPart)]
             return ToolResult(call_id, blocks, result.get("status") == "error")
         case {"image": {"format": str(extension), "source": {"bytes": str(data)}}}:
             return Image(media_type=f"image/{extension}", data=data)

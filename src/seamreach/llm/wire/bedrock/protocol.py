@@ -1,11 +1,19 @@
 """Converse, with the defaults of the model families that Bedrock serves."""
 
 from seamreach.llm.wire import WireProtocol
-from seamreach.llm.wire.bedrock.request import encode
+from seamreach.llm.wire.bedrock.request import FORMATS, encode
 from seamreach.llm.wire.bedrock.response import ConverseDecoder
 from seamreach.llm.wire.families import claude
 
+_OPTIONS = {"top_p": "inferenceConfig.topP", "service_tier": "serviceTier.type"}
 _ANY_MODEL = {
+    "options": _OPTIONS,
+    "service_tiers": {tier: tier for tier in ("default", "flex", "priority", "reserved")},
+    "media_types": list(FORMATS),
+    "audio": False,
+    "json_mode": False,
+    "cache_lifetimes": ["5m"],
+    "cache_tools": False,
     "user_first": True,
     "blank_stops": False,
     "media_urls": False,
@@ -15,6 +23,11 @@ _ANY_MODEL = {
     "structured_output": "strict_schema",
     "reasoning_on": {"outputConfig": {"effort": "{effort}"}},
     "reasoning_off": {},
+}
+_CLAUDE = {
+    "options": _OPTIONS | {"top_k": "additionalModelRequestFields.top_k"},
+    "cache_lifetimes": ["5m", "1h"],
+    "cache_tools": True,
 }
 
 PROTOCOL = WireProtocol(
@@ -28,6 +41,8 @@ PROTOCOL = WireProtocol(
         ("*meta.llama*", {"tool_choices": [], "structured_output": "prompt", "reasoning_on": None}),
         ("*mistral.*", {"call_id_length": 9, "call_id_alphanumeric": True}),
         *claude(thinking_under="additionalModelRequestFields"),
+        ("claude-*", _CLAUDE),
+        ("claude-*-3.* claude-*-4.0 claude-*-4.1", {"cache_lifetimes": ["5m"]}),
         ("claude-*-3.0 claude-sonnet-3.5", {"cache": "none"}),
     ],
 )

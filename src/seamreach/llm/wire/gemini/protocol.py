@@ -12,6 +12,18 @@ def _thinking(**config: Any) -> dict[str, Any]:
 
 
 _NEWEST = {
+    "options": {
+        "top_p": "generationConfig.topP",
+        "top_k": "generationConfig.topK",
+        "frequency_penalty": "generationConfig.frequencyPenalty",
+        "presence_penalty": "generationConfig.presencePenalty",
+        "seed": "generationConfig.seed",
+        "service_tier": "serviceTier",
+    },
+    "service_tiers": {"default": "standard", "flex": "flex", "priority": "priority"},
+    "image_detail": True,
+    "assistant_images": True,
+    "strict_tools": True,
     "user_first": True,
     "signed_calls": True,
     "call_id_length": 64,
@@ -20,6 +32,8 @@ _NEWEST = {
     "reasoning_on": _thinking(includeThoughts=True, thinkingLevel="{effort}"),
 }
 _SECOND = {
+    "image_detail": False,
+    "strict_tools": False,
     "signed_calls": False,
     "charges_each_search": False,
     "output_with_tools": False,

@@ -5,12 +5,13 @@ from mimetypes import guess_type
 
 import msgspec
 
-from seamreach.llm.fitting.schemas import for_gemini
+from seamreach.llm.fitting.schemas import described_output, for_gemini
 from seamreach.llm.messages import ContentBlock, Document, Image, Message, Opaque, Text, Thinking, ToolCall
 from seamreach.llm.provider_request import ProviderRequest
-from seamreach.llm.wire.parts import UNSIGNED, Json, alternating, media_of, present, results_of
+from seamreach.llm.wire.parts import UNSIGNED, Json, alternating, media_of, present, results_of, with_options
 
 _MODES: dict[str, Json] = {"auto": {"mode": "AUTO"}, "none": {"mode": "NONE"}, "required": {"mode": "ANY"}}
+_RESOLUTIONS = {"low": "MEDIA_RESOLUTION_LOW", "original": "MEDIA_RESOLUTION_ULTRA_HIGH"}
 
 
 def encode(prepared: ProviderRequest) -> Json:
@@ -22,7 +23,9 @@ def encode(prepared: ProviderRequest) -> Json:
         for tool in request.tools
     ]
     mode = choice and _MODES.get(choice, {"mode": "ANY", "allowedFunctionNames": [choice]})
-    return present(
+    if choice in (None, "auto") and any(tool.strict for tool in request.tools):
+        mode = {"mode": "VALIDATED"}  # ANY holds calls to their schemas too
+    body = present(
         systemInstruction=request.system and {"parts": [{"text": request.system}]},
         tools=declarations and [{"functionDeclarations": declarations}],
         toolConfig=mode and {"functionCallingConfig": mode},
@@ -32,9 +35,10 @@ def encode(prepared: ProviderRequest) -> Json:
             temperature=request.temperature,
             stopSequences=request.stop,
             responseMimeType="application/json" if schema or prepared.json_mode else None,
-            responseJsonSchema=schema and for_gemini(schema, prepared),
+            responseJsonSchema=schema and for_gemini(described_output(schema, prepared), prepared),
         ),
     )
+    return with_options(body, prepared)
 
 
 def _turns(prepared: ProviderRequest) -> Iterator[tuple[str, list[Json]]]:
@@ -67,10 +71,12 @@ def _part(block: ContentBlock, state: Json, prepared: ProviderRequest) -> Json |
         return block.data
     if not isinstance(block, Image | Document):
         return None
+    if isinstance(block, Image) and block.detail:
+        state = state | {"mediaResolution": {"level": _RESOLUTIONS.get(block.detail, "MEDIA_RESOLUTION_HIGH")}}
     if block.data:
-        return {"inlineData": {"mimeType": block.media_type, "data": block.data}}
+        return {"inlineData": {"mimeType": block.media_type, "data": block.data}, **state}
     media_type = block.media_type or guess_type((block.url or "").partition("?")[0])[0]
-    return {"fileData": present(mimeType=media_type, fileUri=block.url)}
+    return {"fileData": present(mimeType=media_type, fileUri=block.url), **state}
 
 
 def _responses(message: Message, calls: list[ToolCall], prepared: ProviderRequest) -> list[Json]:

@@ -1,150 +1,261 @@
-"""A client's Chat Completions request to a `ChatRequest`. What has no neutral form goes to `extra` or `native`."""
+"""Reads a client's Chat Completions request.
 
-from typing import Any, Literal
+A custom tool becomes a function of one string, and a legacy function becomes a tool.
+"""
+
+from collections.abc import Mapping
 
 import msgspec
 
 from seamreach.core.errors import SeamreachError
 from seamreach.llm.messages import (
-    OPENAI_PARTS,
+    CLIENT_ISSUER,
     ContentBlock,
+    Document,
+    Image,
     Message,
-    OpenAIMessage,
+    Opaque,
+    ReplayState,
+    ResultPart,
     Text,
-    read_openai_part,
+    Thinking,
+    ToolCall,
+    ToolResult,
 )
-from seamreach.llm.request import ChatRequest, Effort, Json, Native, Tool, media_anchor
-from seamreach.llm.serialize import bad_field, bad_part
-from seamreach.llm.wire.answering import Incoming, read_as, read_body
+from seamreach.llm.request import ChatRequest, Json, Tool, Untranslated
+from seamreach.llm.serialize import bad_field, bad_part, invalid
+from seamreach.llm.wire.answering import Incoming, ToolForm, read_as, read_body
+from seamreach.llm.wire.extras import MARKERS, keep_the_rest, read_marker, read_system
+from seamreach.llm.wire.openai_fields import (
+    Declaration,
+    OpenAIBody,
+    arguments_of,
+    read_choice,
+    read_effort,
+    read_file,
+    read_format,
+    read_image,
+    untranslatable,
+)
+
+PROTOCOL = "openai-chat"
+_DECISIVE = ("web_search_options", "moderation", "response_format")
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
 
-class _Function(msgspec.Struct):
-    name: str
-    description: str | None = None
-    parameters: dict[str, Any] | None = None
-
-
-class _Tool(msgspec.Struct):
-    """Also the shape of a `tool_choice` that names one."""
-
-    function: _Function
-
-
-class _StreamOptions(msgspec.Struct):
-    include_usage: bool | None = None
-
-
-class _Body(msgspec.Struct):
-    messages: list[OpenAIMessage]
-    model: str | None = None
-    tools: list[Json] | None = None
-    tool_choice: Literal["auto", "none", "required"] | _Tool | None = None
-    response_format: dict[str, Any] | None = None
-    reasoning_effort: Effort | None = None
+class _Body(OpenAIBody, kw_only=True):
+    messages: list[Json]
+    functions: list[Json] | None = None
+    function_call: str | Json | None = None
+    response_format: Json | None = None
+    reasoning_effort: str | None = None
+    verbosity: str | None = None
     max_tokens: int | None = None
     max_completion_tokens: int | None = None
-    temperature: float | None = None
     stop: str | list[str] | None = None
-    user: str | None = None
     n: int | None = None
-    stream: bool | None = None
-    stream_options: _StreamOptions | None = None
+    logprobs: bool | int | None = None
+    modalities: list[str] | None = None
+    audio: Json | None = None
 
 
+class _Invocation(msgspec.Struct, gc=False):
+    name: str
+    arguments: str | Json | None = None
+    input: str | None = None
+
+
+class _Call(msgspec.Struct, gc=False):
+    id: str = ""
+    function: _Invocation | None = None
+    custom: _Invocation | None = None
+
+
+class _Message(msgspec.Struct, gc=False):
+    role: str
+    content: str | list[Json] | None = None
+    tool_calls: list[_Call] | None = None
+    tool_call_id: str | None = None
+    function_call: _Invocation | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    reasoning_details: list[Json] | None = None
+    refusal: str | None = None
+    images: list[Json] | None = None
+
+
+# The last two of each come with an answer, and clients send them back.
+_MESSAGE_FIELDS = frozenset({*_Message.__struct_fields__, "annotations", "parsed"})
+_CALL_FIELDS = frozenset({*_Call.__struct_fields__, "type", "index", "extra_content"})
 _body = msgspec.json.Decoder(_Body)
 
 
 def read_request(data: bytes) -> Incoming:
     body, others = read_body(data, _body)
-    if body.n not in (None, 1):
-        raise bad_field("n", "a request gets one answer. Leave n out, and send one request for each answer.")
-    native, messages, system = Native("openai-chat"), list[Message](), list[Json]()
-    try:
-        for message in body.messages:
-            role, content = message.role, message.content
-            # Most of a long history is plain text, which needs nothing.
-            if content and type(content) is str and (role == "user" or role == "assistant") and not (
-                message.tool_calls or message.name or message.reasoning_content or message.reasoning
-                or message.reasoning_details or message.refusal
-            ):  # fmt: skip
-                messages.append(Message(role, [Text(content)]))
-            elif not messages and role in ("system", "developer"):
-                text = message.as_message(message.blocks(read_openai_part)).text
-                system += content if isinstance(content, list) else [{"text": text}]
-            else:
-                messages.append(_message(message, native))
-    except (ValueError, SeamreachError) as error:
-        position = next(at for at, each in enumerate(body.messages) if each is message)
-        raise bad_part(f"messages[{position}]", error) from None
-    tools, hosted = _tools(body.tools, native) if body.tools else ([], [])
-    if hosted:
-        others["tools"] = hosted
-    output = _schema(body.response_format)
-    if body.response_format and output is None:
-        others["response_format"] = body.response_format
-    request = ChatRequest(
-        messages=messages,
-        model=body.model,
-        system=native.read_system(system) or None if system else None,
-        tools=tools,
-        tool_choice=body.tool_choice.function.name if isinstance(body.tool_choice, _Tool) else body.tool_choice,
-        output=output,
-        reasoning=body.reasoning_effort,
-        max_tokens=body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens,
-        temperature=body.temperature,
-        stop=body.stop or (),
-        user=body.user or text_field(others, "safety_identifier"),
-        session=text_field(others, "prompt_cache_key"),
-        extra={"openai-chat": others} if others else None,
-        native=native.if_needed(),
-    )
-    with_usage = bool(body.stream_options and body.stream_options.include_usage)
-    return Incoming(request, bool(body.stream), with_usage)
+    untranslated = Untranslated(PROTOCOL)
+    system, messages = _messages(body.messages, untranslated)
+    request = body.as_request(messages, others, untranslated)
+    if system:
+        read_system(request, system)
+    request.max_tokens = body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens
+    request.stop = [body.stop] if isinstance(body.stop, str) else body.stop or ()
+    request.verbosity = body.verbosity
+    if not read_effort(request, body.reasoning_effort):
+        others["reasoning_effort"] = body.reasoning_effort
+    if (form := body.response_format) and not read_format(
+        request, form.get("type"), form.get("json_schema"), "response_format.json_schema", untranslated
+    ):
+        others["response_format"] = form
+    forms = _read_tools(body, request, others, untranslated) if body.tools or body.functions else {}
+    if choice := body.tool_choice or body.function_call:
+        read_choice(request, choice, others, untranslated)
+    # Each of these asks for an answer that the neutral chunks cannot hold.
+    if (body.n or 1) != 1 or body.logprobs or body.audio or body.modalities:
+        asked = {"n": (body.n or 1) != 1, "logprobs": body.logprobs, "audio": body.audio}
+        asked["modalities"] = any(kind != "text" for kind in body.modalities or ())
+        untranslated.refused += [untranslatable(name) for name, is_asked in asked.items() if is_asked]
+    if others.get("web_search_options") == {}:  # even an empty one asks for a search
+        others["web_search_options"] = {"search_context_size": "medium"}
+    keep_the_rest(request, others, untranslated, _DECISIVE)
+    with_usage = bool(body.stream_options and body.stream_options.get("include_usage"))
+    return Incoming(request, bool(body.stream), with_usage, forms)
 
 
-def text_field(fields: Json, name: str) -> str | None:
-    return value if isinstance(value := fields.get(name), str) else None
-
-
-def _message(message: OpenAIMessage, native: Native) -> Message:
-    """The neutral message. Its other fields go to `native`, and so does a part of an unknown kind."""
-
-    def read_part(fields: Json, at: int) -> ContentBlock:
-        kind = fields.get("type")
-        if isinstance(kind, str) and kind not in OPENAI_PARTS and len(fields) > 1:
-            native.needs_own_protocol = kind  # audio or video, without which the question is another
-            return native.stand_in(fields)
-        block = read_openai_part(fields, at)
-        if kind == "text":
-            native.add("text", fields["text"], fields, ("text", "annotations"))
-        elif kind == "image_url" and isinstance(image := fields["image_url"], dict):
-            native.add("media", media_anchor(image["url"]), image, ("url",))
-        return block
-
-    blocks = message.blocks(read_part)
-    if message.name and message.role != "tool" and blocks and isinstance(blocks[0], Text):
-        native.add("message", blocks[0].text, {"name": message.name})
-    return message.as_message(blocks)
-
-
-def _tools(declared: list[Json], native: Native) -> tuple[list[Tool], list[Json]]:
-    """The functions, and the tools of other kinds."""
-    tools, hosted = list[Tool](), list[Json]()
+def _read_tools(body: _Body, request: ChatRequest, others: Json, untranslated: Untranslated) -> dict[str, ToolForm]:
+    """Sets the client's own tools, and returns the forms of the unusual ones. A provider's own stay in `others`."""
+    tools, forms = list[Tool](), dict[str, ToolForm]()
+    declared = [*(body.tools or ()), *[{"function": function} for function in body.functions or ()]]
     for position, fields in enumerate(declared):
-        if fields.get("type") not in (None, "function"):
-            hosted.append(fields)
+        kind = fields.get("type") or "function"
+        if kind not in ("function", "custom"):
+            others.setdefault("tools", []).append(fields)
             continue
-        function = read_as(_Tool, fields, f"tools[{position}]").function
-        tools.append(tool := Tool(function.name, function.description or ""))
-        tool.parameters = function.parameters or tool.parameters
-        native.add("tool", tool.name, fields["function"], _Function.__struct_fields__)
-    return tools, hosted
+        declaration = read_as(Declaration, fields.get(kind), f"tools[{position}].{kind}")
+        tools.append(tool := declaration.as_tool(is_custom=kind == "custom", untranslated=untranslated))
+        untranslated.drop("tools", fields[kind], Declaration.__struct_fields__)
+        if len(fields) > 1 + ("type" in fields):
+            tool.cache = read_marker(fields, untranslated)
+            untranslated.drop("tools", fields, ("type", kind, *MARKERS))
+        if kind == "custom" or not body.tools:
+            forms[tool.name] = ToolForm(tool.name, freeform=kind == "custom", legacy=not body.tools)
+    request.tools = tools
+    if not body.tools:  # a legacy answer has room for one call
+        request.parallel_tool_calls = False
+    return forms
 
 
-def _schema(response_format: dict[str, Any] | None) -> dict[str, Any] | None:
-    match response_format:
-        case {"type": "json_schema", "json_schema": {"schema": dict() as schema}}:
-            return schema
-        case {"type": "json_schema"}:
-            raise bad_field("response_format.json_schema.schema", "expected a JSON Schema, as an object")
-    return None
+def _messages(written: list[Json], untranslated: Untranslated) -> tuple[list[Text], list[Message]]:
+    """The blocks of the leading system messages, and the other messages."""
+    system, messages = list[Text](), list[Message]()
+    try:
+        for fields in written:
+            role, content = fields.get("role"), fields.get("content")
+            if content and type(content) is str:  # most of a long history is plain text
+                if len(fields) == 2 and (role == "user" or role == "assistant"):
+                    messages.append(Message(role, [Text(content)]))
+                    continue
+                if len(fields) == 3 and role == "tool" and type(call_id := fields.get("tool_call_id")) is str:
+                    messages.append(Message("tool", [ToolResult(call_id, [Text(content)])]))
+                    continue
+            message = _message(msgspec.convert(fields, _Message), untranslated)
+            _note_other_fields(fields, untranslated)
+            if not messages and message.role == "system" and all(type(b) is Text for b in message.content):
+                system += [block for block in message.content if isinstance(block, Text)]
+            else:
+                messages.append(message)
+    except (ValueError, SeamreachError) as error:
+        path = f"messages[{next(at for at, each in enumerate(written) if each is fields)}]"
+        raise invalid(error, path) if isinstance(error, msgspec.ValidationError) else bad_part(path, error) from None
+    return system, messages
+
+
+def _note_other_fields(fields: Json, untranslated: Untranslated) -> None:
+    if not _MESSAGE_FIELDS.issuperset(fields):
+        is_result = fields["role"] in ("tool", "function")  # its name is that of its call
+        untranslated.drop("messages", fields, {*_MESSAGE_FIELDS, "name"} if is_result else _MESSAGE_FIELDS)
+    for call in fields.get("tool_calls") or ():
+        if not _CALL_FIELDS.issuperset(call):
+            untranslated.drop("messages.tool_calls", call, _CALL_FIELDS)
+
+
+def read_message(written: Mapping[str, object]) -> Message:
+    """One message, for `Message.from_openai`. It may be an object of the openai SDK."""
+    try:
+        parsed = msgspec.convert(written, _Message, from_attributes=True)
+        if parsed.role not in _ROLES:
+            raise bad_field("role", f"expected one of {', '.join(_ROLES)}")
+        if parsed.content is None and parsed.role not in ("assistant", "tool", "function"):
+            raise ValueError(f"a {parsed.role} message needs content")
+        if parsed.role == "tool" and parsed.tool_call_id is None:
+            raise ValueError("a tool message needs the tool_call_id of the call that it answers")
+        return _message(parsed, Untranslated(PROTOCOL))
+    except msgspec.ValidationError as error:
+        raise invalid(error, "message") from None
+    except (ValueError, SeamreachError) as error:
+        raise bad_part("message", error) from None
+
+
+def _message(message: _Message, untranslated: Untranslated) -> Message:
+    role, content = message.role, message.content
+    parts: list[ResultPart] = [Text(content)] if content and isinstance(content, str) else []
+    if isinstance(content, list):
+        parts = [_part(fields, f"content[{at}]", untranslated) for at, fields in enumerate(content)]
+    if role == "assistant":
+        return _answer(message, parts, untranslated)
+    if role == "tool" or role == "function":
+        # A call that has no id, as a legacy one, is answered by the next result that has none.
+        return Message("tool", [ToolResult(message.tool_call_id or "", parts)])
+    if role not in _ROLES:
+        untranslated.refused.append(untranslatable(f'messages.role "{role[:60]}"'))
+    return Message("system" if role in ("system", "developer") else "user", [*parts])
+
+
+def _answer(message: _Message, parts: list[ResultPart], untranslated: Untranslated) -> Message:
+    thinking = message.reasoning_content or message.reasoning
+    blocks: list[ContentBlock] = [Thinking(thinking)] if thinking else []
+    for part in parts:
+        if isinstance(part, Opaque):
+            untranslated.drop("messages.content", {str(part.data["type"]): part.data})
+        else:
+            blocks.append(part)
+    if message.refusal:
+        blocks.append(Text(message.refusal, is_refusal=True))
+    for at, image in enumerate(message.images or ()):
+        blocks.append(_part(image, f"images[{at}]", untranslated))
+    for call in message.tool_calls or ([_Call(function=message.function_call)] if message.function_call else ()):
+        if invocation := call.function or call.custom:
+            blocks.append(ToolCall(call.id, invocation.name, arguments_of(invocation.arguments, invocation.input)))
+        else:
+            untranslated.refused.append(untranslatable("messages.tool_calls of an unknown type"))
+    details = message.reasoning_details
+    state = ReplayState(CLIENT_ISSUER, turn={"reasoning_details": details}) if details else None
+    return Message("assistant", blocks, state)
+
+
+def _part(fields: Json, path: str, untranslated: Untranslated) -> ResultPart:
+    block: Text | Image | Document
+    match fields:
+        case {"type": "text", "text": str(text)}:
+            block = Text(text)
+        case {"type": "refusal", "refusal": str(text)}:
+            block = Text(text, is_refusal=True)
+        case {"type": "image_url", "image_url": str(url)}:
+            block = Image.from_url(url)
+        case {"type": "image_url", "image_url": {"url": str(url)} as image}:
+            block = read_image(url, image.get("detail"))
+            untranslated.drop("messages.content.image_url", image, ("url", "detail"))
+        case {"type": "file", "file": {"file_data": str(data)} as file}:
+            block = read_file(data, file.get("filename"))
+            untranslated.drop("messages.content.file", file, ("file_data", "filename"))
+        case {"type": "input_audio", "input_audio": {"data": str(data), "format": str(form)}}:
+            block = Document(media_type=f"audio/{form}", data=data)
+        case {"type": "text" | "refusal" | "image_url" as kind}:
+            raise bad_field(f"{path}.{kind}", "expected a string")
+        case {"type": str()}:
+            return Opaque(fields, PROTOCOL)
+        case _:
+            raise bad_field(f"{path}.type", "expected a string")
+    if len(fields) > 2:
+        block.cache = read_marker(fields, untranslated)
+        untranslated.drop("messages.content", fields, ("type", fields["type"], "annotations", *MARKERS))
+    return block

@@ -1,10 +1,10 @@
-"""A client's Responses request to a `ChatRequest`. What has no neutral form goes to `extra` or `native`.
+"""Reads a client's Responses request.
 
-A freeform tool becomes a function of one string, and a tool in a namespace takes the namespace into its name.
+A custom tool becomes a function of one string, and a tool in a namespace takes the namespace into its name.
 """
 
-from itertools import repeat
-from typing import Any, Literal
+from itertools import repeat, takewhile
+from typing import TypeVar
 
 import msgspec
 
@@ -14,35 +14,39 @@ from seamreach.llm.messages import (
     Image,
     Message,
     Opaque,
+    ResultPart,
     Text,
     Thinking,
     ToolCall,
     ToolResult,
-    read_openai_file,
 )
-from seamreach.llm.request import TOOL_MODES, ChatRequest, Effort, Json, Native, Tool, media_anchor
+from seamreach.llm.request import ChatRequest, Json, Tool, Untranslated
 from seamreach.llm.serialize import bad_field, invalid
-from seamreach.llm.wire.answering import Incoming, ToolForm, dump, read_as, read_body, turn_of
-from seamreach.llm.wire.openai_chat.incoming import text_field
+from seamreach.llm.wire.answering import Incoming, ToolForm, read_as, read_body, turn_of
+from seamreach.llm.wire.extras import MARKERS, keep_the_rest, read_marker, read_system
+from seamreach.llm.wire.openai_fields import (
+    Declaration,
+    OpenAIBody,
+    arguments_of,
+    flat_name,
+    read_choice,
+    read_effort,
+    read_file,
+    read_format,
+    read_image,
+    untranslatable,
+)
 
-_STATELESS = "nothing is stored here. Send the whole conversation in `input`, with store: false."
+PROTOCOL = "openai-responses"
+STATELESS = "nothing is stored here. Send the whole conversation in `input`, with store: false."
 _WRITTEN_BY_PROVIDER = ("_call", "compaction", "mcp_list_tools", "mcp_approval_request")
-_ONE_STRING = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
-
-
-class _Part(msgspec.Struct, gc=False):
-    type: Literal["input_text", "output_text", "refusal", "input_image", "input_file"]
-    text: str = ""
-    refusal: str = ""
-    image_url: str | None = None
-    file_data: str | None = None
-    file_url: str | None = None
-    filename: str | None = None
+_DECISIVE = ("prompt", "moderation", "image")
+_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 
 
 class _Message(msgspec.Struct, gc=False):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[_Part]
+    role: str
+    content: str | list[Json] | None = None
 
 
 class _Words(msgspec.Struct, gc=False):
@@ -59,96 +63,99 @@ class _Call(msgspec.Struct, gc=False):
     call_id: str
     name: str
     namespace: str | None = None
-    arguments: str | None = None
+    arguments: str | Json | None = None
     input: str | None = None
 
 
 class _Output(msgspec.Struct, gc=False):
-    call_id: str
-    output: str | list[_Part]
+    call_id: str | None = None
+    output: str | list[Json] = ""
 
 
-class _Tool(msgspec.Struct):
-    name: str
-    type: str = "function"
-    description: str | None = None
-    parameters: Json | None = None
-    format: Json | None = None
-    tools: "list[_Tool]" = []
+class _Tools(msgspec.Struct):
+    """A namespace, or an item that declares more tools."""
 
-
-class _MoreTools(msgspec.Struct):
     tools: list[Json]
 
 
-class _Effort(msgspec.Struct):
-    effort: Effort | None = None
-
-
-class _Body(msgspec.Struct):
-    input: str | list[Json]
-    model: str | None = None
+class _Body(OpenAIBody, kw_only=True):
+    input: str | list[Json] | None = None
     instructions: str | None = None
-    tools: list[Json] | None = None
-    tool_choice: str | Json | None = None
     text: Json | None = None
     reasoning: Json | None = None
     max_output_tokens: int | None = None
-    temperature: float | None = None
-    user: str | None = None
-    stream: bool | None = None
-    store: bool | None = None
+    include: list[str] | None = None
     background: bool | None = None
-    previous_response_id: Any = None
-    conversation: Any = None
+    previous_response_id: str | None = None
+    conversation: str | Json | None = None
 
 
+# An item's id and status come with an answer, and clients send them back. So do a text's annotations and logprobs.
+_ITEM_FIELDS = {
+    kind: frozenset({"type", "id", "status", "phase", *kind.__struct_fields__})
+    for kind in (_Message, _Reasoning, _Call, _Output)
+}
+_TEXT_FIELDS = frozenset({"type", "text", "refusal", "annotations", "logprobs", "parsed", *MARKERS})
+_IMAGE_FIELDS = frozenset({"type", "image_url", "detail", *MARKERS})
+_FILE_FIELDS = frozenset({"type", "file_data", "file_url", "filename", *MARKERS})
+_ItemT = TypeVar("_ItemT", _Message, _Reasoning, _Call, _Output)
 _body = msgspec.json.Decoder(_Body)
 
 
 def read_request(data: bytes) -> Incoming:
     body, others = read_body(data, _body)
+    untranslated, declared = Untranslated(PROTOCOL), body.tools or []
     for name in ("previous_response_id", "conversation", "background"):
         if getattr(body, name):
-            raise bad_field(name, _STATELESS)
-    native, declared = Native("openai-responses"), body.tools or []
-    messages = [Message.user(body.input)] if isinstance(body.input, str) else _messages(body.input, native, declared)
-    leading = next((at for at, message in enumerate(messages) if message.role != "system"), len(messages))
-    system = [body.instructions, *(message.text for message in messages[:leading])]
-    tools, forms, hosted = _tools(declared, native)
-    text, reasoning = dict(body.text or {}), dict(body.reasoning or {})
-    output = _take_schema(text)
-    effort = read_as(_Effort, {"effort": reasoning.pop("effort", None)}, "reasoning").effort
-    choice = _tool_choice(body.tool_choice)
-    rest = {"tools": hosted, "text": text, "reasoning": reasoning, "tool_choice": not choice and body.tool_choice}
-    others |= {name: value for name, value in rest.items() if value}
-    request = ChatRequest(
-        messages=messages[leading:],
-        model=body.model,
-        system="\n\n".join(filter(None, system)) or None,
-        tools=tools,
-        tool_choice=choice,
-        output=output,
-        reasoning=effort,
-        max_tokens=body.max_output_tokens,
-        temperature=body.temperature,
-        user=body.user or text_field(others, "safety_identifier"),
-        session=text_field(others, "prompt_cache_key"),
-        extra={"openai-responses": others} if others else None,
-        native=native.if_needed(),
-    )
+            untranslated.refused.append(f"{name}: {STATELESS}")
+    items = [{"role": "user", "content": body.input}] if isinstance(body.input, str) else body.input or []
+    messages = _messages(items, untranslated, declared)
+    leading = [*takewhile(lambda m: m.role == "system" and all(type(b) is Text for b in m.content), messages)]
+    request = body.as_request(messages[len(leading) :], others, untranslated)
+    system = [block for message in leading for block in message.content if isinstance(block, Text)]
+    read_system(request, [Text(body.instructions or ""), *system])
+    request.max_tokens = body.max_output_tokens
+    forms = _read_tools(declared, request, others, untranslated)
+    if body.tool_choice:
+        read_choice(request, body.tool_choice, others, untranslated)
+    if body.text:
+        others["text"] = _read_text(dict(body.text), request, untranslated)
+    if body.reasoning:
+        is_known = read_effort(request, body.reasoning.get("effort"))
+        others["reasoning"] = {key: value for key, value in body.reasoning.items() if key != "effort" or not is_known}
+    if any(name.endswith("logprobs") for name in body.include or ()):
+        untranslated.refused.append(untranslatable("include logprobs"))
+    if set(body.include or ()) - {"reasoning.encrypted_content"}:  # that one is always included
+        others["include"] = body.include
+    keep_the_rest(request, others, untranslated, _DECISIVE)
     return Incoming(request, bool(body.stream), tool_forms=forms)
 
 
-def _messages(items: list[Json], native: Native, tools: list[Json]) -> list[Message]:
+def _read_text(text: Json, request: ChatRequest, untranslated: Untranslated) -> Json:
+    """Sets the answer's format and verbosity, and returns the other fields of `text`."""
+    if isinstance(text.get("verbosity"), str):
+        request.verbosity = text.pop("verbosity")
+    form = text.get("format")
+    if isinstance(form, dict) and read_format(request, form.get("type"), form, "text.format", untranslated):
+        del text["format"]
+    elif form:
+        untranslated.needs_protocol.append("text.format")
+    return text
+
+
+def _messages(items: list[Json], untranslated: Untranslated, tools: list[Json]) -> list[Message]:
     """Adds to `tools` those that are declared among the items."""
     turns: list[tuple[str, list[tuple[ContentBlock, Json | None]]]] = []
     for position, item in enumerate(items):
         try:
-            if item.get("type") == "additional_tools":
-                tools += msgspec.convert(item, _MoreTools).tools
+            kind = item.get("type") or ("message" if "role" in item or "id" not in item else "item_reference")
+            if kind == "additional_tools":
+                tools += msgspec.convert(item, _Tools).tools
                 continue
-            role, blocks, state = _item(item, native)
+            if kind == "configuration_update":
+                untranslated.drop("input", {kind: item})
+                continue
+            role, blocks, state = _item(kind, item, untranslated)
         except msgspec.ValidationError as error:
             raise invalid(error, f"input[{position}]") from None
         except ValueError as error:
@@ -160,101 +167,90 @@ def _messages(items: list[Json], native: Native, tools: list[Json]) -> list[Mess
     return [message for role, parts in turns for message in turn_of(role, parts)]
 
 
-def _item(item: Json, native: Native) -> tuple[str, list[ContentBlock], Json | None]:
+def _item(kind: object, item: Json, untranslated: Untranslated) -> tuple[str, list[ContentBlock], Json | None]:
     """Whose it is, its blocks, and their replay state."""
-    match item.get("type") or ("message" if "role" in item or "id" not in item else "item_reference"):
+    match kind:
         case "message":
-            message = msgspec.convert(item, _Message)
-            role = "system" if message.role == "developer" else message.role
-            blocks = _content(message.content)
-            if role == "system" and not all(isinstance(block, Text) for block in blocks):
-                raise ValueError(f"the content of a {message.role} message can only be text")
-            if role == "user" and isinstance(message.content, list):
-                _note_parts(item["content"], blocks, native)
-            return role, [*blocks], _state(item, "phase") if "phase" in item else None
+            message = _read(_Message, item, untranslated)
+            if message.role not in _ROLES:
+                untranslated.refused.append(untranslatable(f'input.role "{message.role[:60]}"'))
+            state = _state(item, "phase") if "phase" in item else None
+            return _ROLES.get(message.role, "user"), [*_content(message.content or "", untranslated)], state
         case "reasoning":
-            reasoning = msgspec.convert(item, _Reasoning)
+            reasoning = _read(_Reasoning, item, untranslated)
             thinking = Thinking("\n\n".join([part.text for part in reasoning.summary or reasoning.content or ()]))
             return "assistant", [thinking], _state(item, "id", "summary", "content", "encrypted_content")
         case "function_call" | "custom_tool_call":
-            call = msgspec.convert(item, _Call)
-            arguments = (call.arguments or "{}") if call.input is None else dump({"input": call.input}).decode()
-            return "assistant", [ToolCall(call.call_id, _flat(call.namespace, call.name), arguments)], None
+            call = _read(_Call, item, untranslated)
+            name, arguments = flat_name(call.namespace, call.name), arguments_of(call.arguments, call.input)
+            return "assistant", [ToolCall(call.call_id, name, arguments)], None
         case "function_call_output" | "custom_tool_call_output":
-            output = msgspec.convert(item, _Output)
-            return "tool", [ToolResult(output.call_id, _content(output.output))], None
+            output = _read(_Output, item, untranslated)
+            return "tool", [ToolResult(output.call_id or "", _content(output.output, untranslated))], None
+        case "image_generation_call" if isinstance(data := item.get("result"), str):
+            return "assistant", [Image(media_type=f"image/{item.get('output_format') or 'png'}", data=data)], None
         case "item_reference":
-            raise ValueError(_STATELESS)
-    if str(item["type"]).endswith(_WRITTEN_BY_PROVIDER):
-        return "assistant", [Opaque(item)], None
-    return "user", [native.stand_in(item)], None
+            untranslated.refused.append(f"item_reference: {STATELESS}")
+    return "assistant" if str(kind).endswith(_WRITTEN_BY_PROVIDER) else "user", [Opaque(item, PROTOCOL)], None
 
 
-def _note_parts(parts: list[Json], blocks: list[Text | Image | Document], native: Native) -> None:
-    for fields, block in zip(parts, blocks, strict=True):
-        if isinstance(block, Text):
-            native.add("text", block.text, fields, _Part.__struct_fields__)
-        else:
-            native.add("media", media_anchor(block.data or block.url), fields, _Part.__struct_fields__)
+def _read(kind: type[_ItemT], item: Json, untranslated: Untranslated) -> _ItemT:
+    if not _ITEM_FIELDS[kind].issuperset(item):
+        untranslated.drop("input", item, _ITEM_FIELDS[kind])
+    return msgspec.convert(item, kind)
 
 
 def _state(item: Json, *keys: str) -> Json:
     return {key: item[key] for key in keys if item.get(key)}
 
 
-def _content(content: str | list[_Part]) -> list[Text | Image | Document]:
-    return [Text(content)] if isinstance(content, str) else [_block(part) for part in content]
+def _content(content: str | list[Json], untranslated: Untranslated) -> list[ResultPart]:
+    return [Text(content)] if isinstance(content, str) else [_part(fields, untranslated) for fields in content]
 
 
-def _block(part: _Part) -> Text | Image | Document:
-    if part.type not in ("input_image", "input_file"):
-        return Text(part.text or part.refusal)
-    source = part.image_url or part.file_data or part.file_url
-    if not source:
-        raise ValueError("no files are stored here. Send the content or its URL in place of a file_id.")
-    return Image.from_url(source) if part.type == "input_image" else read_openai_file(source, part.filename)
+def _part(fields: Json, untranslated: Untranslated) -> ResultPart:
+    block: Text | Image | Document
+    kind, text, known = fields.get("type"), fields.get("text"), _TEXT_FIELDS
+    if kind in ("input_text", "output_text", "text", "refusal"):
+        if not isinstance(text := fields.get("refusal", "") if kind == "refusal" else text or "", str):
+            raise ValueError(f"the text of a part of type {kind} must be a string")
+        block = Text(text, is_refusal=kind == "refusal")
+    elif kind == "input_image" and isinstance(url := fields.get("image_url"), str):
+        block, known = read_image(url, fields.get("detail")), _IMAGE_FIELDS
+    elif kind == "input_file" and isinstance(source := fields.get("file_data") or fields.get("file_url"), str):
+        block, known = read_file(source, fields.get("filename")), _FILE_FIELDS
+    else:
+        if fields.get("file_id"):
+            untranslated.refused.append("file_id: no files are stored here. Send the content or its URL instead.")
+        return Opaque(fields, PROTOCOL)
+    if len(fields) > 2:
+        block.cache = read_marker(fields, untranslated)
+        if not known.issuperset(fields):
+            untranslated.drop("input.content", fields, known)
+    return block
 
 
-def _tools(declared: list[Json], native: Native) -> tuple[list[Tool], dict[str, ToolForm], list[Json]]:
-    """The client's own tools, the forms of the unusual ones, and those that the provider would run."""
-    tools, forms, hosted = list[Tool](), dict[str, ToolForm](), list[Json]()
-    for position, raw in enumerate(declared):
-        if raw.get("type") not in ("function", "custom", "namespace"):
-            hosted.append(raw)
-            continue
-        entry = read_as(_Tool, raw, f"tools[{position}]")
-        if entry.type == "function":
-            native.add("tool", entry.name, raw, _Tool.__struct_fields__)
-        namespace = entry.name if entry.type == "namespace" else None
-        for member in entry.tools if namespace else [entry]:
-            tool, freeform = Tool(_flat(namespace, member.name), member.description or ""), member.type == "custom"
-            tool.parameters = _ONE_STRING if freeform else member.parameters or tool.parameters
-            if grammar := (member.format or {}).get("definition"):
-                tool.description += f"\n\nThe input must follow this grammar:\n{grammar}"
-            if namespace or freeform:
-                forms[tool.name] = ToolForm(member.name, namespace, freeform)
+def _read_tools(
+    declared: list[Json], request: ChatRequest, others: Json, untranslated: Untranslated
+) -> dict[str, ToolForm]:
+    """Sets the client's own tools, and returns the forms of the unusual ones. A provider's own stay in `others`."""
+    tools, forms = list[Tool](), dict[str, ToolForm]()
+    for position, entry in enumerate(declared):
+        path, members, namespace = f"tools[{position}]", [entry], None
+        if entry.get("type") == "namespace":
+            members, namespace = read_as(_Tools, entry, path).tools, read_as(Declaration, entry, path).name
+            untranslated.drop("tools.namespace", entry, ("type", "name", "tools"))
+        for fields in members:
+            kind = fields.get("type", "function" if namespace else None)
+            if kind not in ("function", "custom"):
+                others.setdefault("tools", []).append(fields)
+                continue
+            tool = read_as(Declaration, fields, path).as_tool(is_custom=kind == "custom", untranslated=untranslated)
+            untranslated.drop("tools", fields, ("type", *Declaration.__struct_fields__))
+            if namespace or kind == "custom":
+                form = ToolForm(tool.name, namespace, freeform=kind == "custom")
+                tool.name = flat_name(namespace, tool.name)
+                forms[tool.name] = form
             tools.append(tool)
-    return tools, forms, hosted
-
-
-def _flat(namespace: str | None, name: str) -> str:
-    return f"{namespace}__{name}" if namespace else name
-
-
-def _tool_choice(choice: str | Json | None) -> str | None:
-    match choice:
-        case {"type": "function" | "custom", "name": str(name)}:
-            return name
-        case str() if choice not in TOOL_MODES:
-            raise bad_field("tool_choice", f"expected one of {', '.join(TOOL_MODES)}, or an object that names a tool")
-    return choice if isinstance(choice, str) else None
-
-
-def _take_schema(text: Json) -> Json | None:
-    match text.get("format"):
-        case {"type": "json_schema", "schema": dict() as schema}:
-            del text["format"]
-            return schema
-        case {"type": "json_schema"}:
-            raise bad_field("text.format.schema", "expected a JSON Schema, as an object")
-    return None
+    request.tools = tools
+    return forms
