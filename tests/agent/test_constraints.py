@@ -1,5 +1,6 @@
 """The rules in a function's annotations are shown to the model, and hold before the function runs."""
 
+import typing
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -62,6 +63,24 @@ class MixedBox(msgspec.Struct):
 class Invoice(pydantic.BaseModel):
     total: Decimal = Decimal(0)
     extra: dict = {}
+
+
+class PlainRow(typing.TypedDict):
+    count: int
+
+
+@dataclass
+class Upload:
+    name: Annotated[str, Field(min_length=1)]
+    data: bytes
+
+
+class Ignoring(pydantic.BaseModel):
+    counts: list[Annotated[int, msgspec.Meta(ge=0)]]
+
+
+class Outer(pydantic.BaseModel):
+    inner: "Ignoring | Outer"
 
 
 def taking(kind, seen):
@@ -144,6 +163,45 @@ async def test_fields_give_defaults_aliases_and_descriptions_beside_other_parame
         assert (await call(pay, "pay", {"box": {"count": 2}, **bad}))[0].code == "invalid_arguments"
 
 
+@pytest.mark.parametrize("validates", [False, True])
+@pytest.mark.parametrize(
+    "kind", [bytes, Annotated[bytes, Field(description="A file.")], Annotated[bytes, Field(max_length=3)]]
+)
+async def test_bytes_are_base64_whatever_annotates_them(call, kind, validates):
+    take = taking(kind, seen := [])
+    await call(pydantic.validate_call(take) if validates else take, "take", {"value": "+/8A"})
+    assert seen == [b"\xfb\xff\x00"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "good", "value", "bad"),
+    [
+        (Upload, {"name": "a", "data": "aGk="}, Upload("a", b"hi"), {"name": "a", "data": "!"}),
+        (Annotated[bytes, Field(max_length=2)], "aGk=", b"hi", "aGlp"),
+        (pydantic.Base64Bytes, "YUdrPQ==", b"aGk=", 1),
+        (Annotated[str, Field(pattern=r"^(?!admin)\w+$")], "bob", "bob", "admin"),
+        (Annotated[PlainRow, Field(description="A row.")], {"count": 1}, {"count": 1}, {}),
+        (list[Annotated[Box, Field(description="A box.")]], [{"count": 1}], [Box(1)], [{}]),
+    ],
+)
+async def test_a_field_leaves_the_rest_of_its_type_as_it_was(call, scripted, kind, good, value, bad):
+    take = taking(kind, seen := [])
+    for each in (bad, good):
+        await call(take, "take", {"value": each})
+    assert seen == [value]
+    agent, _ = await scripted([to_json(bad), to_json(good)], output=kind)
+    assert ((await agent.run("Go.")).reason, (await agent.run("Go.")).output) == ("invalid_output", value)
+
+
+async def test_a_field_describes_a_struct(call):
+    def ship(box: Box = Field(description="What to ship.")):  # noqa: B008
+        return box.count
+
+    outcome, tool = await call(ship, "ship", {"box": {"count": 2}})
+    assert (outcome.text, tool.parameters["required"]) == ("2", ["box"])
+    assert tool.parameters["properties"]["box"]["description"] == "What to ship."
+
+
 async def test_the_validators_of_a_function_that_validates_its_calls_apply_once(call):
     @pydantic.validate_call
     def cents(amount: Annotated[int, AfterValidator(lambda n: n * 100), Field(alias="sum")], fee: int = Field(1, gt=0)):
@@ -158,6 +216,10 @@ async def test_the_validators_of_a_function_that_validates_its_calls_apply_once(
     [
         (MixedBox, "one library's alone"),
         (Annotated[int, Field(gt=0), msgspec.Meta(le=9)], "one library's alone"),
+        (Ignoring, r"ignores .*ge=0.* in Ignoring.counts"),
+        (list[Outer], r"in Ignoring.counts"),
+        (Annotated[str, Field(pattern="(")], "cannot enforce"),
+        (tuple[bytes, pydantic.Base64Bytes], "one of the two alone"),
         (Annotated[str, Field(gt=0)], "`gt` does not apply"),
         (list[Annotated[int, Field(pattern="1")]], "`pattern` does not apply"),
         (Annotated[datetime, Timezone(None)], "ignores Timezone"),

@@ -64,6 +64,7 @@ class FunctionTool:
         if self._validates_itself and (keys := self._arguments.pydantic_keys):
             # The function gets what the model wrote, or its validators would change a value twice.
             written = {key: value for key, value in parse_arguments(call).items() if key in keys.values()}
+            written |= {key: values[name] for name, key in keys.items() if isinstance(values.get(name), bytes)}
             run = partial(self._function, **written, **{name: values[name] for name in values.keys() - keys})
         else:
             bound = self._signature.bind_partial()
@@ -104,7 +105,9 @@ class _Arguments:
         for parameter, key in zip(parameters, keys, strict=True):
             described = found.get(key, {})
             described.pop("title", None)
-            if parameter.name in notes and not (parameter.name in needy and "description" in described):
+            if descriptions := [each.description for each in _fields(kinds[parameter.name]) if each.description]:
+                described["description"] = descriptions[-1]
+            elif parameter.name in notes and not (parameter.name in needy and "description" in described):
                 described["description"] = notes[parameter.name]
             if type(parameter.default) in (str, int, float, bool):
                 described["default"] = parameter.default
@@ -145,6 +148,10 @@ def _is_field(value: object) -> bool:
     return any(base.__name__ == "FieldInfo" for base in type(value).__mro__)
 
 
+def _has_plain_default(parameter: inspect.Parameter) -> bool:
+    return parameter.default is not parameter.empty and not _is_field(parameter.default)
+
+
 def _fields(kind: Any) -> list["FieldInfo"]:
     return [each for each in json_schema.metadata_of(kind) if _is_field(each)]
 
@@ -178,7 +185,8 @@ def _key(name: str, kind: Any) -> str:
 
 def _msgspec_group(parameters: list[inspect.Parameter], kinds: dict[str, Any]) -> Any:
     """A typed dict of the parameters. An argument that is left out stays out, so the function's default applies."""
-    fields = {p.name: kinds[p.name] if p.default is p.empty else NotRequired[kinds[p.name]] for p in parameters}
+    fields = {each.name: kinds[each.name] for each in parameters}
+    fields |= {each.name: NotRequired[kinds[each.name]] for each in parameters if _has_plain_default(each)}
     return TypedDict("Arguments", fields)  # type: ignore[operator]
 
 
@@ -189,7 +197,7 @@ def _pydantic_group(parameters: list[inspect.Parameter], kinds: dict[str, Any]) 
 
     fields = {each.name: kinds[each.name] for each in parameters}
     for each in parameters:
-        if each.default is not each.empty and not _is_field(each.default):
+        if _has_plain_default(each):
             # A factory hands over the default itself, where pydantic would copy it, but cannot override a `default`.
             overrides = any(not (old.is_required() or old.default_factory) for old in _fields(kinds[each.name]))
             default = Field(each.default) if overrides else Field(default_factory=partial(getattr, each, "default"))

@@ -8,6 +8,7 @@ ignore them. Only such a type makes this module import pydantic.
 import inspect
 import math
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
@@ -18,6 +19,7 @@ from typing import (
     Annotated,
     Any,
     ClassVar,
+    NewType,
     TypeVar,
     cast,
     get_args,
@@ -54,6 +56,7 @@ _INAPPLICABLE: dict[str, tuple[type, ...]] = {
     "pattern": (bool, *_NUMBERS, *_COLLECTIONS),
 }
 """For each constraint, the types on which pydantic accepts it and then fails for every value."""
+_META_RULES = (*_BOUNDS, "multiple_of", "pattern", "min_length", "max_length", "tz")
 
 
 class SchemaError(SeamreachError):
@@ -109,7 +112,7 @@ def schema_of(kind: Any, prefix: str = "") -> dict[str, Any]:
     prefixes = (f"m{number}_" for number in count(1))
 
     def from_pydantic(generate: Callable[..., dict[str, Any]], prefix: str) -> dict[str, Any]:
-        found: dict[str, Any] = rewrite_schema(generate(ref_template=f"{_REFERENCE}{prefix}{{model}}"), _name_bounds)
+        found: dict[str, Any] = rewrite_schema(generate(ref_template=f"{_REFERENCE}{prefix}{{model}}"), _mend_bounds)
         definitions.update({prefix + name: part for name, part in found.pop("$defs", {}).items()})
         return found
 
@@ -119,6 +122,7 @@ def schema_of(kind: Any, prefix: str = "") -> dict[str, Any]:
         # Names are unique only within one model's schema.
         return from_pydantic(model.model_json_schema, prefix if model is kind else next(prefixes))
 
+    _check_models(kind, set())
     try:
         if needs_pydantic(kind):
             schema = from_pydantic(_adapter(kind).json_schema, prefix)
@@ -188,8 +192,15 @@ def replace_surrogates(value: T) -> T:
 
 
 def needs_pydantic(kind: Any) -> bool:
-    """Whether a type has rules outside any model that only pydantic enforces, such as a `Field` or a validator."""
-    return any(not _is_model(part) and _is_pydantics(part) for part in _parts(kind, set()))
+    """Whether a type has annotations outside any model that only pydantic reads, such as a `Field` or a validator.
+
+    A `Field` that only describes is no rule, so it does not count in a type that pydantic would refuse.
+    """
+    parts = list(_parts(kind, set()))
+    annotations = [each for part in parts for each in metadata_of(part)]
+    is_refused = any(_is_msgspecs(part) or (sys.version_info < (3, 12) and is_typeddict(part)) for part in parts)
+    ignored = {id(each) for each in annotations if is_refused and _only_describes(each)}
+    return any(id(part) not in ignored and not _is_model(part) and _is_pydantics(part) for part in parts)
 
 
 def needs_msgspec(kind: Any) -> bool:
@@ -237,17 +248,44 @@ def _is_pydantics(part: object) -> bool:
     )
 
 
+def _only_describes(annotation: Any) -> bool:
+    """Whether an annotation is a pydantic `Field` with no constraint, alias or default."""
+    if not hasattr(annotation, "is_required"):
+        return False
+    return annotation.is_required() and not (
+        annotation.metadata or annotation.validation_alias or annotation.discriminator
+    )
+
+
 def _is_msgspecs(part: object) -> bool:
     return isinstance(part, msgspec.Meta | msgspec.StructMeta) or hasattr(part, "__attrs_attrs__")
+
+
+def _check_models(kind: Any, seen: set[type]) -> None:
+    """Raises `SchemaError` if a pydantic model in the type holds a msgspec constraint, which it would ignore."""
+    for model in filter(_is_model, _parts(kind, set())):
+        fields = {} if model in seen else model.model_fields
+        seen.add(model)
+        for name, field in fields.items():
+            parts = []
+            with suppress(SchemaError):  # A model also resolves names that are local to a function.
+                parts += _parts(field.rebuild_annotation(), set())
+            for part in parts:
+                if isinstance(part, msgspec.Meta) and any(getattr(part, rule) is not None for rule in _META_RULES):
+                    raise SchemaError(f"pydantic ignores {part!r} in {model.__name__}.{name}. Use its own Field.")
+                if _is_model(part):
+                    _check_models(part, seen)
 
 
 def _adapter(kind: Any) -> "TypeAdapter[Any]":
     """pydantic's reader of a type. Raises `SchemaError` for any rule in the type that it would not enforce."""
     try:
-        from pydantic import TypeAdapter
+        import pydantic_core
+        from pydantic import ConfigDict, EncodedBytes, TypeAdapter
     except ImportError:
         raise SchemaError("annotated_types constraints need pydantic. Install it, or use msgspec.Meta.") from None
-    for part in _parts(kind, set()):
+    parts = list(_parts(kind, set()))
+    for part in parts:
         if _is_msgspecs(part):
             raise SchemaError(f"{part!r} cannot share a type with pydantic's annotations. Use one library's alone.")
         if type(part).__module__.startswith("pydantic.v1") or type(part).__name__ == "Timezone":
@@ -259,11 +297,28 @@ def _adapter(kind: Any) -> "TypeAdapter[Any]":
                 limits = [getattr(rule, name, None) for rule in rules]
                 if base in types and any(limit is not None and type(limit) is not base for limit in limits):
                     raise SchemaError(f"`{name}` does not apply to the type {base.__name__}. Remove it.")
-    return TypeAdapter(kind)
+    # Bytes are base64, as msgspec reads them. pydantic's `Base64Bytes` decodes itself, and must not do so twice.
+    encoded = sum(isinstance(part, EncodedBytes) for part in parts)
+    if 0 < encoded < sum(part is bytes for part in parts):
+        raise SchemaError("plain bytes cannot stand beside pydantic's encoded bytes. Use one of the two alone.")
+    config = ConfigDict() if encoded else ConfigDict(val_json_bytes="base64", ser_json_bytes="base64")
+    wrapped = NewType("wrapped", kind)  # type: ignore[valid-newtype]  # pydantic takes no config for a bare dataclass.
+    with suppress(pydantic_core.SchemaError):  # The default engine takes linear time, but has no look-arounds.
+        return TypeAdapter(wrapped, config=config)
+    try:
+        return TypeAdapter(wrapped, config=config | ConfigDict(regex_engine="python-re"))
+    except pydantic_core.SchemaError as error:
+        raise SchemaError(f"pydantic cannot enforce one of its rules: {str(error).splitlines()[-1].strip()}") from None
 
 
-def _name_bounds(node: dict[str, Any]) -> dict[str, Any]:
-    """pydantic writes a bound that follows a validator under its own name, which JSON Schema does not know."""
+def _mend_bounds(node: dict[str, Any]) -> dict[str, Any]:
+    """Mends two bounds in pydantic's schemas.
+
+    One that follows a validator has a name that JSON Schema does not know. One on bytes would count their base64 text.
+    """
+    if node.get("format") == "base64url":
+        kept = {key: value for key, value in node.items() if key not in ("format", "minLength", "maxLength")}
+        return kept | {"contentEncoding": "base64"}
     if node.get("type") not in ("integer", "number"):
         return node
     return {_BOUNDS.get(key, key): value for key, value in node.items()}
