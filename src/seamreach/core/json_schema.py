@@ -267,7 +267,7 @@ def _check_models(kind: Any, seen: set[type]) -> None:
         fields = {} if model in seen else model.model_fields
         seen.add(model)
         for name, field in fields.items():
-            parts = []
+            parts: list[Any] = []
             with suppress(SchemaError):  # A model also resolves names that are local to a function.
                 parts += _parts(field.rebuild_annotation(), set())
             for part in parts:
