@@ -46,10 +46,32 @@ async def test_announcements_outlast_an_outage_and_arrive_once(tmp_path, outage,
         await asyncio.sleep(300)
         assert len(hook.requests) < 50
         hook.default, hook.requests = Answer(b"ok"), []
-        await asyncio.sleep(30)
+        await asyncio.sleep(45)
         assert sorted(events(hook)) == EVENTS
         assert not any(TOKEN.encode() in request.body for request in hook.requests)
     assert "did not get outcome_unknown yet" in caplog.text and hook.url not in caplog.text
+
+
+@pytest.mark.parametrize("body", [{"code": 201, "message": "created"}, {"code": 1, "msg": "success"}, {"errcode": 0}])
+@on_fake_clock
+async def test_a_receiver_that_took_an_announcement_gets_it_once(tmp_path, body):
+    async with downstream() as crm, downstream() as hook, running_gateway(config(crm, hook), tmp_path) as served:
+        hook.default = Answer(body)
+        await cause_each_event(served, crm)
+        await asyncio.sleep(30)
+        assert sorted(events(hook)) == EVENTS
+
+
+@pytest.mark.parametrize("refusal", [Answer(status=302), Answer({"code": 19002, "msg": "params error"})])
+@on_fake_clock
+async def test_a_lasting_refusal_is_tried_ever_more_slowly(tmp_path, refusal):
+    async with downstream() as crm, downstream() as hook, running_gateway(config(crm, hook), tmp_path) as served:
+        hook.default = refusal
+        await cause_each_event(served, crm)
+        await asyncio.sleep(900)
+        hook.requests = []
+        await asyncio.sleep(200)
+        assert 1 <= events(hook).count("outcome_unknown") <= 3
 
 
 @on_fake_clock

@@ -30,13 +30,18 @@ LEASE_S = ATTEMPT_S + 5.0
 """For this long, other processes leave an announcement to the one that took it."""
 MAX_BACKOFF_S = 10.0
 MAX_RETRY_AFTER_S = 60.0
+MAX_REFUSED_WAIT_S = 3600.0
+"""A refused announcement waits a tenth of its age, up to this. Its receiver may be keeping every copy."""
 CLOSING_S = 2.0
 MAX_ANSWER_BYTES = 4_000
 
 _PATH = ("notify", "webhook")
 # The least tried comes first, so one that the webhook keeps refusing holds up no other.
-_NEXT = "SELECT id, event, body, attempts FROM announcements WHERE due_at <= $1 ORDER BY attempts, made_at LIMIT 1"
+_NEXT = (
+    "SELECT id, event, body, attempts, made_at FROM announcements WHERE due_at <= $1 ORDER BY attempts, made_at LIMIT 1"
+)
 _LEASE = "UPDATE announcements SET due_at = $3, attempts = attempts + 1 WHERE id = $1 AND attempts = $2 RETURNING id"
+_FEISHU_ERRORS = frozenset({9499, 11232, 19001, 19002, 19007, 19021, 19022, 19024})
 _logger = logging.getLogger("seamreach.notify")
 
 
@@ -48,9 +53,11 @@ class _WebhookAnswer(msgspec.Struct):
 class _Undelivered(Exception):
     """Why the webhook did not take an announcement, in words that never hold its URL."""
 
-    def __init__(self, reason: str, retry_after_s: float = 0.0) -> None:
+    def __init__(self, reason: str, retry_after_s: float = 0.0, *, is_refusal: bool = False) -> None:
         super().__init__(reason)
         self.retry_after_s = retry_after_s
+        self.is_refusal = is_refusal
+        """Whether the webhook is up, and said no."""
 
 
 async def check_webhook(settings: NotifySettings, secrets: Secrets, *, strict: bool) -> None:
@@ -114,7 +121,7 @@ class Announcer:
         """Delivers until none is due or one fails. Gives the time to wait before the next round."""
         store = self._store
         while (webhook := self._webhook) and (due := await store.fetch(_NEXT, (time.time(),))):
-            [(identifier, event, body, attempts)] = due
+            [(identifier, event, body, attempts, made_at)] = due
             if not await store.transact(one(_LEASE, (identifier, attempts, time.time() + LEASE_S))):
                 continue
             try:
@@ -124,8 +131,9 @@ class Announcer:
                 if attempts.bit_count() <= 1:  # An outage may last for days, so it is logged ever more seldom.
                     _logger.error("the webhook from %s did not get %s yet: %s", webhook.source, event, problem)
                 wait_s = max(problem.retry_after_s, backoff_s(self._failures, base_s=POLL_S, cap_s=MAX_BACKOFF_S))
+                slowed_s = min((time.time() - made_at) / 10, MAX_REFUSED_WAIT_S) if problem.is_refusal else 0
                 postpone = "UPDATE announcements SET due_at = $2 WHERE id = $1"
-                await store.transact(one(postpone, (identifier, time.time() + wait_s)))
+                await store.transact(one(postpone, (identifier, time.time() + max(wait_s, slowed_s))))
                 return wait_s
             self._failures = 0
             await store.transact(one("DELETE FROM announcements WHERE id = $1", (identifier,)))
@@ -145,10 +153,14 @@ class Announcer:
         except Exception:
             raise _Undelivered("its URL is not valid") from None
         if response.status >= 300:
-            asked_s = (retry_after_ms(response.headers) or 0) / 1000
-            raise _Undelivered(f"it answered HTTP {response.status}", min(asked_s, MAX_RETRY_AFTER_S))
+            asked_s = min((retry_after_ms(response.headers) or 0) / 1000, MAX_RETRY_AFTER_S)
+            is_refusal = response.status < 500 and response.status not in (408, 429)
+            raise _Undelivered(f"it answered HTTP {response.status}", asked_s, is_refusal=is_refusal)
         # WeCom, DingTalk and Feishu take only a body of their own, and refuse any other with HTTP 200.
         with suppress(ValueError, msgspec.DecodeError, RecursionError):
             codes = msgspec.json.decode(answer, type=_WebhookAnswer)
-            if (code := codes.errcode or codes.code) not in (0, 200):
-                raise _Undelivered(f"it answered with the code {code}. It must accept JSON with `event` and `text`")
+            if codes.errcode not in (0, *range(200, 300)) or codes.code in _FEISHU_ERRORS:
+                advice = "It must accept JSON with `event` and `text`"
+                raise _Undelivered(
+                    f"it answered with the code {codes.errcode or codes.code}. {advice}", is_refusal=True
+                )
