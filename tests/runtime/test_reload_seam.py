@@ -1,5 +1,6 @@
 import asyncio
 import json
+import sys
 import time
 
 import pytest
@@ -64,6 +65,45 @@ async def test_half_of_a_save_never_governs(tmp_path):
     await asyncio.sleep(1)
     replies = await asyncio.gather(seam.complete("hi"), seam.complete("hi"))
     assert [reply.finish.model for reply in replies] == ["own/1", "own/1"]
+
+
+def after_moving_aside(file, text):
+    file.rename(file.with_name("backup"))
+    with file.open("w") as saving:
+        time.sleep(0.02)
+        saving.write(text)
+
+
+def after_an_unseen_rename(file, text):
+    by_rename(file, file.read_text())
+    time.sleep(0.02)
+    file.write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("save", "waits"),
+    [(after_moving_aside, True), (after_an_unseen_rename, True), (by_rename, False), (by_symlink_swap, False)],
+)
+@on_fake_clock
+async def test_a_removal_waits_unless_the_file_was_put_in_place_whole(tmp_path, save, waits):
+    (file := tmp_path / "seamreach.yaml").write_text(choosing(1) + "recovery: {attempts: 2}\n")
+    seam = Seam(file, models=OWN)
+    save(file, choosing(2))
+    await asyncio.sleep(0.5)
+    assert (await seam.complete("hi")).finish.model == ("own/1" if waits else "own/2")
+    await governs(seam, "own/2")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells that a file is open")
+@on_fake_clock
+async def test_a_paused_save_waits_though_it_has_removed_nothing(tmp_path):
+    (file := tmp_path / "seamreach.yaml").write_text(choosing(1))
+    seam = Seam(file, models=OWN)
+    with file.open("w") as saving:
+        print(choosing(2), file=saving, flush=True)
+        await asyncio.sleep(0.5)
+        assert (await seam.complete("hi")).finish.model == "own/1"
+    await governs(seam, "own/2")
 
 
 UNREADABLE_KEY = choosing(2) + "providers: {openai: {api_key: env://NOT_SET}}"
