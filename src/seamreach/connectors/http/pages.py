@@ -35,7 +35,7 @@ _CURSOR = re.compile(
 )
 
 
-class Position(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+class PagePosition(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     """A place in a list. The agent sees it as an opaque cursor."""
 
     at: dict[str, str | int]
@@ -48,10 +48,10 @@ class Position(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
         return urlsafe_b64encode(msgspec.json.encode(self)).decode().rstrip("=")
 
 
-class Following(NamedTuple):
+class NextPage(NamedTuple):
     """What comes after a page. With neither field, the list is over."""
 
-    position: Position | None = None
+    position: PagePosition | None = None
     doubt: str | None = None
     """Why the list may go on, though the action's settings do not lead further."""
 
@@ -87,11 +87,11 @@ class Pager:
         self._names = self.own_names or [name for name in usual if name.casefold() not in taken]
         self._steps: dict[int, _Step] = {}
 
-    def position(self, params: Mapping[str, Any]) -> Position:
+    def position(self, params: Mapping[str, Any]) -> PagePosition:
         if not (cursor := params.get(self.argument)):
-            return Position({self._names[0]: self.settings.first_page} if self.settings.by == "page" else {})
+            return PagePosition({self._names[0]: self.settings.first_page} if self.settings.by == "page" else {})
         try:
-            position = msgspec.json.decode(urlsafe_b64decode(f"{cursor}=="), type=Position)
+            position = msgspec.json.decode(urlsafe_b64decode(f"{cursor}=="), type=PagePosition)
         except (ValueError, msgspec.DecodeError):
             position = None
         counts = self.settings.by in ("page", "offset")
@@ -103,7 +103,7 @@ class Pager:
             raise ValueError("cursor is not one that this action gave. Pass next_cursor unchanged, or leave it out")
         return position
 
-    def following(self, params: Mapping[str, Any], response: Response, data: Raw, items: list[Raw]) -> Following:
+    def following(self, params: Mapping[str, Any], response: Response, data: Raw, items: list[Raw]) -> NextPage:
         """What comes after this page. Raises `ValueError` if the settings do not fit the system."""
         settings, at = self.settings, self.position(params).at
         step = self._steps.get(self._key(params, at)) if params.get(self.argument) else None
@@ -111,7 +111,7 @@ class Pager:
         items_hash = hash(tuple(map(bytes, items)))
         more = find(data, settings.more) if settings.more else None
         if more is not None and not opened(more):
-            return Following()
+            return NextPage()
         position, doubt = self._next(params, at, response, data, len(items)), None
         # Equal pages are no fault where the system itself gave a new cursor.
         has_stood_still = position and (position.at == at or settings.by in ("page", "offset"))
@@ -119,34 +119,34 @@ class Pager:
             raise ValueError("it gave the previous page again. An operator must check paginate.param and paginate.more")
         if position and position.at == at:  # some systems repeat the last cursor, with an empty page
             repeated = "its cursor is the one that was sent. An operator must check paginate.param"
-            return Following(None, repeated if items or more is not None else None)
+            return NextPage(None, repeated if items or more is not None else None)
         if absent := self._absent_setting(data, position):
             if hint := _hint(response, data, [*at.values(), *params.values()]):
                 doubt = f"{hint} suggests more. An operator must correct paginate.{absent}"
             elif more is None:
-                return Following()  # many systems leave these fields out of the last page
+                return NextPage()  # many systems leave these fields out of the last page
         if position is None:
             stuck = f'"{settings.more}" is true, but nothing leads to the next page. An operator must correct paginate'
-            return Following(None, doubt or (None if more is None else stuck))
+            return NextPage(None, doubt or (None if more is None else stuck))
         earlier = self._steps.pop(key := self._key(params, position.at), None)
         if earlier and earlier.listing is step.listing and earlier.number < step.number:
             self._steps[key] = earlier
-            return Following(None, "its cursor leads back to an earlier page")
+            return NextPage(None, "its cursor leads back to an earlier page")
         self._steps[key] = _Step(step.listing, step.number + 1, items_hash)
         if len(self._steps) > MAX_REMEMBERED_PAGES:
             del self._steps[next(iter(self._steps))]
-        return Following(position, doubt)
+        return NextPage(position, doubt)
 
     def _next(
         self, params: Mapping[str, Any], at: Mapping[str, str | int], response: Response, data: Raw, count: int
-    ) -> Position | None:
+    ) -> PagePosition | None:
         """Where the settings lead from the page at `at`, which has `count` items."""
         settings = self.settings
         if settings.by == "none":
             return None
         if settings.by in ("page", "offset"):
             name, (start, step) = self._names[0], (settings.first_page, 1) if settings.by == "page" else (0, count)
-            return Position({name: int(at.get(name, start)) + step}) if count else None
+            return PagePosition({name: int(at.get(name, start)) + step}) if count else None
         found = opened(find(data, settings.next)) if settings.next else response.link("next")
         if found is None or found is False or found == "":
             return None
@@ -154,12 +154,12 @@ class Pager:
             query, free = str(found).partition("#")[0].partition("?")[2], self._free_names(params)
             if not (known := {name: value for name, value in parse_qsl(query) if name in free}):
                 raise ValueError("its next link has no known paging parameter. An operator must set paginate.param")
-            return Position({**known})
+            return PagePosition({**known})
         if found is True or not isinstance(found, str | int):
             raise ValueError(f'its "{settings.next}" is not a cursor. An operator must correct paginate.next')
-        return Position({self._names[0]: found})
+        return PagePosition({self._names[0]: found})
 
-    def _absent_setting(self, data: Raw, position: Position | None) -> str | None:
+    def _absent_setting(self, data: Raw, position: PagePosition | None) -> str | None:
         """The key of `paginate` that names something which this answer lacks."""
         settings = self.settings
         if settings.by == "none":

@@ -23,11 +23,11 @@ from seamreach.connectors.http.fields import (
     selected,
     selection_of,
 )
-from seamreach.connectors.http.pages import Following, Pager, Position
+from seamreach.connectors.http.pages import NextPage, PagePosition, Pager
 from seamreach.connectors.http.request import RequestPlan
 from seamreach.connectors.http.settings import HttpSettings, SuccessSettings
-from seamreach.connectors.support import Redact, as_detail
-from seamreach.core.net import Response, read_at_most, retry_after_ms
+from seamreach.connectors.support import Redact, as_detail, status_error
+from seamreach.core.net import Response, read_at_most
 
 MAX_ERROR_BYTES = 64_000
 CREDENTIAL_REFUSED = (401, 407)
@@ -66,7 +66,7 @@ class ResultReader:
         if not body:
             if is_json and self._is_read and not self._is_head and response.status == 200 and response.ended_by_close:
                 return self._cut_short()
-            return _page([], Following()) if self._pager else None
+            return _page([], NextPage()) if self._pager else None
         if not may_parse and "Content-Type" not in response.headers:
             may_parse = body.startswith((b"{", b"["))
         charset = _charset(response, body, sensitive)
@@ -149,12 +149,12 @@ class ResultReader:
         rest = [Raw(_encode(selected(item, self._selection))) for item in items[position.skip :]]
         if not rest or self._fitting(rest, _page([], following)) == len(rest):
             return _page(rest, following)
-        count = self._fitting(rest, _page([], Following(Position(position.at, len(items)))) | {"truncated": True})
-        cut = Position(position.at, position.skip + max(count, 1))
+        count = self._fitting(rest, _page([], NextPage(PagePosition(position.at, len(items)))) | {"truncated": True})
+        cut = PagePosition(position.at, position.skip + max(count, 1))
         if not count:
             message = f"The next item is over {self._max_bytes:,} bytes. To go on after it, pass cursor {cut.cursor}."
             raise ReachError("too_large", message, details={"next_cursor": cut.cursor})
-        return _page(rest[:count], Following(cut)) | {"truncated": True}
+        return _page(rest[:count], NextPage(cut)) | {"truncated": True}
 
     def _fitting(self, items: list[Raw], wrapping: dict[str, Any]) -> int:
         room = self._max_bytes - len(_encode(wrapping)) + 1
@@ -182,7 +182,7 @@ def _holds_items(data: Raw) -> bool:
     )
 
 
-def _page(items: list[Raw], following: Following) -> dict[str, Any]:
+def _page(items: list[Raw], following: NextPage) -> dict[str, Any]:
     position, doubt = following
     page = {"items": items, "next_cursor": position and position.cursor}
     return page | {"truncated": True, "note": f"The list may go on: {doubt}."} if doubt else page
@@ -194,13 +194,8 @@ def as_error(system: str, response: Response, body: bytes, redact: Redact, sensi
         message = f"{system} refused the gateway's credential (HTTP {status}). An operator must fix its identity."
         return ReachError("upstream_failed", message)
     text = as_detail(_as_text(body, _charset(response, body, sensitive)), redact)
-    code, verb = ("upstream_rejected", "refused the request") if 400 <= status < 500 else ("upstream_failed", "failed")
-    return ReachError(
-        code,
-        f"{system} {verb} with HTTP {status}{f': {text}' if text else '.'}",
-        retryable=status >= 500 or status in (408, 429),
-        retry_after_ms=retry_after_ms(response.headers),
-    )
+    verb = "refused the request" if 400 <= status < 500 else "failed"
+    return status_error(response, f"{system} {verb} with HTTP {status}{f': {text}' if text else '.'}")
 
 
 def _charset(response: Response, body: bytes, sensitive: SensitiveFields) -> str:

@@ -41,6 +41,8 @@ class Placement(Section, frozen=True, kw_only=True):
 
 
 class PageSettings(Section, frozen=True, kw_only=True):
+    """An action's `paginate` key: where an answer has its items, and what leads to the next page."""
+
     by: Literal["cursor", "page", "offset", "link", "none"]
     items: str = ""
     param: list[str] = field(default_factory=list)
@@ -57,17 +59,21 @@ class PageSettings(Section, frozen=True, kw_only=True):
 
 
 class SuccessSettings(Section, frozen=True):
+    """The field that says whether a call succeeded, for a system that answers 200 to a failure too."""
+
     field: str
     equals: list[Any]
     message: str | None = None
 
 
 class HttpActionSettings(ActionSettings, frozen=True, kw_only=True):
+    """One action: the request that it sends, and how its answer is read."""
+
     method: str = "GET"
     path: str
     body: Any = None
     content_type: str = "application/json"
-    """Of the body. An empty one sends no body."""
+    """The body's media type. With an empty one, no body is sent."""
     omit_empty_body: bool = False
     """Sends no body, instead of `{}`, when no parameter goes there."""
     send: dict[str, Placement] = field(default_factory=dict)
@@ -106,11 +112,15 @@ class HttpActionSettings(ActionSettings, frozen=True, kw_only=True):
 
 
 class InstanceSettings(Section, frozen=True):
+    """One of several base URLs, with its share of the calls."""
+
     url: str
     weight: Annotated[float, Meta(ge=0)] = 1.0
 
 
 class HttpSettings(ConnectorSettings, frozen=True, kw_only=True):
+    """The connector's base URLs, its actions, and the defaults for all of them."""
+
     base_url: list[str | InstanceSettings]
     idempotency_header: str = "Idempotency-Key"
     """Carries a key with every call that is not a read. An empty name sends none."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from secrets import token_hex
-from typing import Any
 from urllib.parse import quote
 
 from seamreach.connectors.http.settings import Placement
@@ -17,7 +16,7 @@ def escaped(text: str) -> str:
     return quote(text, safe="")
 
 
-def as_pairs(name: str, value: Any, placement: Placement | None, escape: Escape = escaped) -> list[Pair]:
+def as_pairs(name: str, value: object, placement: Placement | None, escape: Escape = escaped) -> list[Pair]:
     """The fields of a query or a form. Their values are escaped, and their names are not."""
     if value is None:
         return []
@@ -37,7 +36,7 @@ def as_pairs(name: str, value: Any, placement: Placement | None, escape: Escape 
     return [(name, delimiter.join(_members(value, False, escape)))] if value else []
 
 
-def as_one_text(name: str, value: Any, placement: Placement, escape: Escape = escaped) -> str:
+def as_one_text(name: str, value: object, placement: Placement, escape: Escape = escaped) -> str:
     """A path's segment, or a header's value."""
     if placement.style == "json":
         return escape(_as_json(value))
@@ -64,18 +63,18 @@ def multipart(pairs: Iterable[Pair]) -> tuple[bytes, str]:
     return f"{''.join(parts)}--{boundary}--\r\n".encode(), f"multipart/form-data; boundary={boundary}"
 
 
-def _as_json(value: Any) -> str:
+def _as_json(value: object) -> str:
     return as_text([value])[1:-1]
 
 
-def _members(value: Any, explodes: bool, escape: Escape) -> list[str]:
+def _members(value: object, explodes: bool, escape: Escape) -> list[str]:
     if isinstance(value, dict):
         joint = "=" if explodes else ","
         return [f"{escape(key)}{joint}{escape(as_text(each))}" for key, each in value.items() if each is not None]
     return [escape(as_text(each)) for each in (value if isinstance(value, list) else [value]) if each is not None]
 
 
-def _bracketed(name: str, value: Any) -> Iterator[Pair]:
+def _bracketed(name: str, value: object) -> Iterator[Pair]:
     if isinstance(value, dict | list):
         for key, member in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _bracketed(f"{name}[{key}]", member)

@@ -9,11 +9,11 @@ from seamreach.core import exact_json
 PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
     return value if isinstance(value, str) else exact_json.encode(value).decode()
 
 
-def placeholders(template: Any) -> Iterator[tuple[str, bool]]:
+def placeholders(template: object) -> Iterator[tuple[str, bool]]:
     """Each name in a template, and whether it is a whole value, which can be left out."""
     if isinstance(template, str):
         whole = PLACEHOLDER.fullmatch(template) is not None
@@ -36,7 +36,7 @@ def destinations(template: Any, path: str = "") -> Iterator[tuple[str, str]]:
 
 
 def fill(template: Any, params: Mapping[str, Any]) -> Any:
-    """A whole `"{name}"` keeps its JSON type, and is left out if that parameter is."""
+    """The template with its values. A whole `"{name}"` keeps its JSON type, and is left out if that parameter is."""
     if isinstance(template, str):
         if whole := PLACEHOLDER.fullmatch(template):
             return params.get(whole[1])
@@ -48,7 +48,7 @@ def fill(template: Any, params: Mapping[str, Any]) -> Any:
     return template
 
 
-def is_absent(template: Any, params: Mapping[str, Any]) -> bool:
+def is_absent(template: object, params: Mapping[str, Any]) -> bool:
     whole = PLACEHOLDER.fullmatch(template) if isinstance(template, str) else None
     return whole is not None and whole[1] not in params
 

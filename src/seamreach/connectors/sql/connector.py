@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 from msgspec.structs import replace
@@ -148,7 +149,8 @@ class SqlConnector(BaseConnector):
         )  # fmt: skip
 
 
-def _guard() -> Any:
+def _guard() -> ModuleType:
+    """The module that checks queries against rules. It needs sqlglot, which is an extra."""
     try:
         import_extra("sqlglot", extra="sql")
     except SeamreachError as error:

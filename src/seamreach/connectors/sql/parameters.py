@@ -14,7 +14,7 @@ from seamreach.connector_api import ReachError
 from seamreach.core import exact_json
 
 MAX_LIST_VALUES = 10_000
-"""In all the IN lists of one call. Every database can bind three times as many."""
+"""The most values in all the IN lists of one call. Every database can bind three times as many."""
 
 Role = Literal["stored", "null_tested", "argument", "listed", "equated", "ordered", "computed"]
 

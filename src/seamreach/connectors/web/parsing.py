@@ -31,11 +31,11 @@ _CLOCK = re.compile(r"(?P<local>.*?\d:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m\b)?) ?(
 _OFFSET = re.compile(r"(?:GMT|UTC?)? ?([+-])(\d\d?):?(\d\d)?(?:[ [].*)?", re.I)
 
 
-class Unreadable(Exception):
-    """Its message completes "That address …"."""
+class UnreadableError(Exception):
+    """The document cannot be read as what was asked for. The message completes "That address …"."""
 
 
-class Cut(Exception):
+class CutShortError(Exception):
     """The document breaks off before its end."""
 
 
@@ -49,9 +49,9 @@ def read_feed(url: str, content_type: str, charset: str | None, body: bytes, is_
     parsed = feedparser.parse(stream, response_headers=headers)
     is_feed = parsed.get("version") or parsed.entries
     if (parsed.bozo if is_feed else not is_framed) and xml_is_cut(text):
-        raise Cut
+        raise CutShortError
     if not is_feed:
-        raise Unreadable("holds no RSS or Atom feed. Read it as a page")
+        raise UnreadableError("holds no RSS or Atom feed. Read it as a page")
     title = _plain(parsed.feed.get("title_detail"))
     is_chinese = parsed.feed.get("language", "").lower().startswith("zh") or bool(re.search("[\u4e00-\u9fff]", title))
     return {"title": title, "items": [_item(entry, is_chinese) for entry in parsed.entries]}
@@ -62,10 +62,10 @@ def read_page(url: str, content_type: str, charset: str | None, body: bytes, is_
 
     text = _decode(body, charset, is_markup=content_type != "text/plain" and "json" not in content_type)
     if "\x00" in text[:1024]:
-        raise Unreadable("holds binary data, which is no page")
+        raise UnreadableError("holds binary data, which is no page")
     may_stop_in_a_character = not is_framed and (not text or text.endswith("\ufffd"))
     if may_stop_in_a_character or is_cut(text, content_type, is_framed=is_framed):
-        raise Cut
+        raise CutShortError
     if not is_html(text, content_type):
         return {"title": "", "text": text}
     from lxml import html  # type: ignore[import-untyped]
@@ -73,7 +73,7 @@ def read_page(url: str, content_type: str, charset: str | None, body: bytes, is_
     parser = html.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, no_network=True, huge_tree=True)
     tree = html.document_fromstring(text.encode(errors="replace").strip() or b"<p>", parser=parser)
     if any(error.type_name == "ERR_RESOURCE_LIMIT" for error in parser.error_log):  # the parser drops the rest
-        raise Unreadable("holds a page whose elements are nested too deeply to read")
+        raise UnreadableError("holds a page whose elements are nested too deeply to read")
     title = " ".join((tree.findtext(".//title") or "").split())
     # The extractor finds no article in a short notice or a list, and then all the visible text serves.
     readable = trafilatura.extract(tree, url=url, include_comments=False) or trafilatura.html2txt(tree)
@@ -97,7 +97,7 @@ def _item(entry: Any, is_chinese: bool) -> dict[str, Any]:
 
 
 def _in_utc(text: str, is_chinese: bool) -> str | None:
-    """None unless the day and the zone are certain. feedparser would take any zone that it does not know for UTC."""
+    """A date in UTC, or None unless its day and zone are certain. feedparser would take an unknown zone for UTC."""
     from dateutil.parser import parse  # type: ignore[import-untyped]
 
     text = re.sub(r"^[^\W\d]+\.?, ?", "", " ".join(text[:100].split()))  # the weekday, in any language
@@ -137,7 +137,7 @@ def _plain(detail: Any) -> str:
 
 
 def _decode(body: bytes, charset: str | None, *, is_markup: bool) -> str:
-    """In the order of browsers: the byte order mark, the header, and then the document's own declaration."""
+    """Decodes as browsers do: by the byte order mark, else the header, else the document's own declaration."""
     marked = next((name for mark, name in _BOMS.items() if body.startswith(mark)), None)
     declared = _DECLARATION.search(body, 0, _HEAD_BYTES) if is_markup or body.startswith(b"<?xml") else None
     own = declared[1].decode().lower().replace("utf-16", "utf-8") if declared else None  # it was legible as ASCII
@@ -162,9 +162,9 @@ def _serve() -> None:
         kind, *document = pickle.load(requests)
         try:
             result = (read_feed if kind == "feed" else read_page)(*document)
-        except Cut:
+        except CutShortError:
             result = {"cut": True}
-        except Unreadable as error:
+        except UnreadableError as error:
             result = {"problem": str(error)}
         except Exception as error:
             result = {"problem": f"holds a document that cannot be parsed ({type(error).__name__})"}
