@@ -1,7 +1,7 @@
 """A small graph of calls in one request. Each goes through the whole pipeline, as soon as what it needs is there."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from graphlib import CycleError, TopologicalSorter
 from time import monotonic
 from typing import Annotated, Any
@@ -156,7 +156,7 @@ def _is_same(one: Envelope, other: Envelope) -> bool:
 
 
 def _graph(steps: list[Step]) -> dict[str, list[str]]:
-    references = {step.id: list(_references(step.params)) for step in steps}
+    references = {step.id: _references(step.params) for step in steps}
     if len(references) < len(steps):
         raise ReachError("invalid_request", "Two calls of the batch have the same id. Give each its own.")
     if sum(map(len, references.values())) > MAX_REFERENCES:
@@ -174,25 +174,19 @@ def _graph(steps: list[Step]) -> dict[str, list[str]]:
     return needs
 
 
-def _reference(value: Any) -> str | None:
-    found = value.get(REFERENCE) if isinstance(value, dict) and len(value) == 1 else None
-    return found if isinstance(found, str) else None
+def _references(params: object) -> list[str]:
+    found: list[str] = []
+    _substituted(params, found.append)
+    return found
 
 
-def _references(value: Any) -> Iterator[str]:
-    if (reference := _reference(value)) is not None:
-        yield reference
-    elif isinstance(value, dict | list):
-        for member in value.values() if isinstance(value, dict) else value:
-            yield from _references(member)
-
-
-def _substituted(value: Any, look_up: Callable[[str], Any]) -> Any:
-    if (reference := _reference(value)) is not None:
+def _substituted(value: object, look_up: Callable[[str], object]) -> object:
+    """A copy of the value, with each reference replaced by what `look_up` gives for it."""
+    if not isinstance(value, dict):
+        return [_substituted(member, look_up) for member in value] if isinstance(value, list) else value
+    if len(value) == 1 and isinstance(reference := value.get(REFERENCE), str):
         return look_up(reference)
-    if isinstance(value, dict):
-        return {key: _substituted(member, look_up) for key, member in value.items()}
-    return [_substituted(member, look_up) for member in value] if isinstance(value, list) else value
+    return {key: _substituted(member, look_up) for key, member in value.items()}
 
 
 def _pointed_at(value: Any, reference: str) -> Any:

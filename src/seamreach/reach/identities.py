@@ -107,7 +107,7 @@ class Bearer(_InHeader):
         super().__init__(resources, path, (None, token))
 
 
-class Header(_InHeader):
+class HeaderKey(_InHeader):
     """A key in a header that the config names."""
 
     def __init__(self, settings: HeaderSettings, resources: Resources, path: KeyPath) -> None:
@@ -140,7 +140,7 @@ class Basic(_InHeader):
         return username, values[-1]
 
 
-class Query(Scheme):
+class QueryKey(Scheme):
     """A key in the URL's query."""
 
     def __init__(self, settings: QuerySettings, resources: Resources, path: KeyPath) -> None:
@@ -304,8 +304,8 @@ class OAuth2(Scheme):
 _SCHEMES: dict[str, Callable[[Any, Resources, KeyPath], Scheme]] = {
     "bearer": Bearer,
     "basic": Basic,
-    "header": Header,
-    "query": Query,
+    "header": HeaderKey,
+    "query": QueryKey,
     "hmac": Hmac,
     "sigv4": SigV4,
     "oauth2": OAuth2,
