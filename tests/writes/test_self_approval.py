@@ -32,11 +32,12 @@ async def served(crm, tmp_path):
             yield served
 
 
-async def credential(served, name, **holder):
+async def credential(served, name, extra_claims=(), **holder):
     """A new token or key for a name such as `oidc:corp:ann` or `key:ann`, or a key from the config."""
     match name.split(":"):
         case "oidc", provider, subject:
             claims = {"iss": f"{served.issuer}/{provider}", "sub": subject, "email": f"{subject}@corp.example"}
+            claims.update(extra_claims)
             return jwt.encode(claims | {"aud": "gw", "exp": time.time() + 600, "groups": ["a"]}, SIGNER, "EdDSA")
         case "key", key_name:
             return (await served.request("/admin/keys", {"name": key_name, **holder}, key=ADMIN_KEY))[1]["key"]
@@ -78,6 +79,22 @@ async def test_only_another_person_approves(served, requester, stamp, approver, 
         assert (status, await ask(served, key, stamp)) == (403, approval)
         status = await decide(served, approval, ADMIN_KEY)
     assert (status, await ask(served, key, stamp)) == (200, "sent")
+
+
+@pytest.mark.parametrize(
+    ("approver", "verified", "status"),
+    [
+        ("oidc:partner:ann", True, 403),
+        ("oidc:partner:ann", "true", 403),
+        ("key:ann@corp.example", True, 403),
+        ("oidc:partner:ann", False, 200),
+        ("oidc:partner:bob", True, 200),
+    ],
+)
+async def test_a_verified_email_address_is_one_person_under_any_subject(served, approver, verified, status):
+    token = await credential(served, "oidc:corp:4711", {"email": "Ann@corp.example", "email_verified": verified})
+    approval = await ask(served, token)
+    assert await decide(served, approval, await credential(served, approver, operator="approver")) == status
 
 
 async def test_a_person_may_reject_their_own_call(served):

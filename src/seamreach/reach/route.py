@@ -62,6 +62,7 @@ class Route(GovernedRoute):
             tenant=self.caller.tenant,
             agent=self.caller.name,
             user_stamp=call.context.user_stamp,
+            email=self.caller.email,
             action=self.action.name,
             params=self.rules.sensitive.hide(call.params)[0],
         )

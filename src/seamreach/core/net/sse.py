@@ -18,6 +18,8 @@ class Stray(bytes):
 
 
 class SseFramer:
+    """Splits one stream of bytes into the data of its events. `buffered` counts the bytes of an unfinished one."""
+
     def __init__(self) -> None:
         self._tail = bytearray()
         self._at_start = True

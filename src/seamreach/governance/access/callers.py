@@ -63,6 +63,8 @@ class Caller:
     place: str
     """The config key that lists the caller's grants, such as `agents.support`."""
     tenant: str
+    email: str | None
+    """The address that the identity provider has verified, for a caller with a token."""
     grants: Grants
     identities: Mapping[str, str]
     """For each connector, the identity that this agent calls it as."""
@@ -77,7 +79,9 @@ def label(name: str) -> str:
     return quote(name, safe=":@/|+=")
 
 
-def build_caller(name: str, agent: AgentSettings, roles: Mapping[str, RoleSettings], *, place: str) -> Caller:
+def build_caller(
+    name: str, agent: AgentSettings, roles: Mapping[str, RoleSettings], *, place: str, email: str | None = None
+) -> Caller:
     identities: dict[str, str] = {}
     for position, role in enumerate(agent.roles):
         path = ("agents", name, "roles", position)
@@ -96,6 +100,7 @@ def build_caller(name: str, agent: AgentSettings, roles: Mapping[str, RoleSettin
         label=label(name),
         place=place,
         tenant=agent.tenant,
+        email=email,
         grants=Grants(
             allow=[grant for held in holdings for grant in held.allow],
             deny=[grant for held in holdings for grant in held.deny],
@@ -120,13 +125,13 @@ class Operator:
     def reaches(self, level: Level) -> bool:
         return LEVELS.index(self.level) >= LEVELS.index(level)
 
-    def is_requester(self, agent: str, user_stamp: str | None) -> bool:
+    def is_requester(self, agent: str, user_stamp: str | None, email: str | None) -> bool:
         """Whether a call by `agent` can be told to be this operator's own, or to be made for them.
 
-        An agent in the config is a program, so its name says nothing about a person.
+        An agent in the config is a program, so its name says nothing about a person. `email` is the caller's own.
         """
         names = {name.casefold() for name in (self.name, _bare(self.name), *self.aliases)}
-        if user_stamp and user_stamp.strip().casefold() in names:
+        if any(name and name.strip().casefold() in names for name in (user_stamp, email)):
             return True
         if agent.startswith(OIDC_CALLER) and self.name.startswith(OIDC_CALLER):
             return agent == self.name  # two providers may give one subject to different people

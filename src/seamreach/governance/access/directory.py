@@ -65,7 +65,7 @@ class Directory:
         subject = await self._subject(key, digest)
         if as_operator and subject.level:
             return Operator(subject.name, subject.level, subject.aliases)
-        caller = self._with_roles(subject.name, subject.tenant, subject.roles)
+        caller = self._with_roles(subject.name, subject.tenant, subject.roles, subject.verified_email)
         caller.redactor.add(key.rpartition(b".")[2].decode(), owner="token")  # the rest is no use without it
         return caller
 
@@ -122,11 +122,14 @@ class Directory:
         return self._with_roles(KEY_CALLER + key.name, key.tenant or DEFAULT_TENANT, (key.holder,))
 
 
-def _with_roles(settings: AccessSettings, name: str, tenant: str, roles: tuple[str, ...]) -> Caller:
+def _with_roles(
+    settings: AccessSettings, name: str, tenant: str, roles: tuple[str, ...], email: str | None = None
+) -> Caller:
     """Where the roles name different identities for a connector, the first wins."""
     identities = {key: value for role in reversed(roles) for key, value in settings.roles[role].identities.items()}
     agent = AgentSettings(tenant=tenant, roles=list(roles), identities=identities)
-    return build_caller(name, agent, settings.roles, place=f"roles.{roles[0] if roles else '<a role of its groups>'}")
+    place = f"roles.{roles[0] if roles else '<a role of its groups>'}"
+    return build_caller(name, agent, settings.roles, place=place, email=email)
 
 
 def _providers(settings: AccessSettings, http: HttpClient) -> dict[str, OidcProvider]:

@@ -40,6 +40,7 @@ class Subject:
     level: Level | None
     expires_at: float
     aliases: tuple[str, ...]
+    verified_email: str | None
 
 
 class _Discovery(msgspec.Struct):
@@ -114,13 +115,16 @@ class OidcProvider:
             )
         roles = (role for group, held in settings.roles.items() if group in groups for role in held)
         levels = [level for group, level in settings.operators.items() if group in groups]
+        names = {name: claims[name] for name in _NAME_CLAIMS if isinstance(claims.get(name), str)}
+        is_verified = claims.get("email_verified") in (True, "true")  # Amazon Cognito writes it as text
         return Subject(
             f"{OIDC_CALLER}{self._name}:{claims['sub']}",
             tenant,
             tuple(dict.fromkeys(roles)),
             max(levels, key=LEVELS.index, default=None),
             float(claims["exp"]),
-            tuple(claims[name] for name in _NAME_CLAIMS if isinstance(claims.get(name), str)),
+            tuple(names.values()),
+            names.get("email") if is_verified else None,
         )
 
     async def _key(self, key_id: str | None, algorithm: str) -> Any:

@@ -54,15 +54,15 @@ def claim(route: Route, rest: Handler) -> Handler:
         write = _WriteTask(route, ledger, call, claim)
         ledger.exempt(call)
         task = ledger.start(write.run(rest))
-        departure = None
+        cancellation = None
         while not task.done():
             try:
                 await _end_of(task)
             except asyncio.CancelledError as cancelled:  # outer stages hold things for as long as the write runs
-                departure, write.caller_gone = cancelled, True
-        if departure is not None:
+                cancellation, write.caller_gone = cancelled, True
+        if cancellation is not None:
             outlived_caller(call, unsettled(claim.action) if task.cancelled() else task.exception())
-            raise departure
+            raise cancellation
         result = task.result()
         if write.succeeded and call.undelivered is not None:
             call.undelivered.append(claim)

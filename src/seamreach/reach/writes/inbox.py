@@ -121,7 +121,7 @@ def _decide_approval(
 ) -> Transaction[Item]:
     now = time.time()
     for item in map(_item, (yield f"SELECT {_APPROVAL_COLUMNS} {_APPROVALS} AND id = $2", (now, identifier))):
-        is_own = item.agent in own_agents or operator.is_requester(item.agent, item.user_stamp)
+        is_own = item.agent in own_agents or operator.is_requester(item.agent, item.user_stamp, item.email)
         if is_own and ruling.verdict == "approved":
             message = f"This call was made by or for {operator.name}, who cannot also approve it. Ask another approver."
             raise ReachError("denied", message)
@@ -184,7 +184,8 @@ def _abandon(overdue: str, announcer: Announcer) -> Transaction[None]:
 
 
 def _record(intent: Intent, **fields: Any) -> Record:
-    return Record(**{name: getattr(intent, name) for name in Intent.__struct_fields__ if name != "params"}, **fields)
+    names = (name for name in Intent.__struct_fields__ if name not in ("params", "email"))
+    return Record(**{name: getattr(intent, name) for name in names}, **fields)
 
 
 def _item(row: Row) -> Item:

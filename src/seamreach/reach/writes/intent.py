@@ -36,6 +36,8 @@ class Intent(msgspec.Struct, kw_only=True):
     tenant: str
     agent: str
     user_stamp: str | None
+    email: str | None = None
+    """The caller's verified address, by which an approver can be told to be the same person."""
     action: str
     params: Any
 
