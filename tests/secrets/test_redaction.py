@@ -61,6 +61,8 @@ def test_extra_fields_are_scrubbed_and_clean_ones_stay_the_same_objects(caplog):
         ),
         ("p@ss", "?pw=p%40ss&x=%20p%40ss", "?pw=*&x=%20*"),
         ("admin", "the admin's administrator: db://me:admin@host", "the *'s administrator: db://me:*@host"),
+        ("admin", '{"is_admin": "admin", "admin_email": "_admin_"}', '{"is_admin": "*", "admin_email": "_*_"}'),
+        ("hunter2", "token_hunter2", "token_*"),
         ("12345678", "12345678, 13812345678, 0.12345678, 12345678.5", "*, 13812345678, 0.12345678, 12345678.5"),
         ("x", "x, Bearer x, xy, 令牌x过期", "*, Bearer *, xy, 令牌*过期"),
     ],

@@ -153,12 +153,17 @@ def _longest_first(forms: set[str]) -> list[str]:
 
 
 def _redact_strong(text: str, form: str) -> str:
-    return text.replace(form, REDACTED) if len(form) >= MIN_LENGTH else _redact_alone(text, form)
+    return text.replace(form, REDACTED) if len(form) >= MIN_LENGTH else _redact_alone(text, form, in_names=True)
 
 
-def _redact_alone(text: str, form: str) -> str:
-    """Leaves the form where it is part of a longer word, or of a number with a decimal point."""
+def _redact_alone(text: str, form: str, *, in_names: bool = False) -> str:
+    """Leaves the form where it is part of a longer word, or of a number with a decimal point.
+
+    A name such as `is_admin` is one word, unless the form is to be removed `in_names` too.
+    """
     alone = f"{_WORD_START}{re.escape(form)}(?![A-Za-z0-9])"
+    if not in_names:
+        alone = f"(?<![A-Za-z0-9]_){alone}(?!_[A-Za-z0-9])"
     return re.sub(rf"(?<!\d\.){alone}(?!\.\d)" if form.isdigit() else alone, REDACTED, text)
 
 
