@@ -64,13 +64,14 @@ async def test_a_receiver_that_took_an_announcement_gets_it_once(tmp_path, body)
 
 @pytest.mark.parametrize("refusal", [Answer(status=302), Answer({"code": 19002, "msg": "params error"})])
 @on_fake_clock
-async def test_a_lasting_refusal_is_tried_ever_more_slowly(tmp_path, refusal):
+async def test_a_lasting_refusal_is_tried_ever_more_slowly(tmp_path, refusal, monkeypatch):
+    monkeypatch.setattr("seamreach.reach.announcer.MAX_BACKOFF_S", 1.0)
     async with downstream() as crm, downstream() as hook, running_gateway(config(crm, hook), tmp_path) as served:
         hook.default = refusal
         await cause_each_event(served, crm)
-        await asyncio.sleep(900)
+        await asyncio.sleep(150)
         hook.requests = []
-        await asyncio.sleep(200)
+        await asyncio.sleep(40)
         assert 1 <= events(hook).count("outcome_unknown") <= 3
 
 

@@ -160,7 +160,5 @@ class Announcer:
         with suppress(ValueError, msgspec.DecodeError, RecursionError):
             codes = msgspec.json.decode(answer, type=_WebhookAnswer)
             if codes.errcode not in (0, *range(200, 300)) or codes.code in _FEISHU_ERRORS:
-                advice = "It must accept JSON with `event` and `text`"
-                raise _Undelivered(
-                    f"it answered with the code {codes.errcode or codes.code}. {advice}", is_refusal=True
-                )
+                answered = f"it answered with the code {codes.errcode or codes.code}"
+                raise _Undelivered(f"{answered}. It must accept JSON with `event` and `text`", is_refusal=True)
