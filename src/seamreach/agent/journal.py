@@ -5,10 +5,11 @@ import asyncio
 import msgspec
 
 from seamreach.agent.conversation import Conversation
-from seamreach.agent.entries import Entry, Header
+from seamreach.agent.entries import Entry, Header, Turn
 from seamreach.agent.sessions import VERSION, SessionStore, damaged, refuse_newer
 from seamreach.core import exact_json
 from seamreach.core.json_schema import replace_surrogates
+from seamreach.llm.own_models import mark_logged
 
 
 class Journal:
@@ -34,6 +35,9 @@ class Journal:
         if log and not isinstance(log[0], Header):
             raise damaged(name, "its first entry is missing")
         for position, entry in enumerate(log):
+            # A filter's cut leaves a provider's reasoning without its state, and that is no own model's.
+            if isinstance(entry, Turn) and entry.message and entry.reason != "content_filter":
+                mark_logged(entry.message, entry.model)
             try:
                 self.conversation.apply(entry)
             except KeyError:

@@ -22,8 +22,10 @@ from seamreach.core.json_schema import replace_surrogates
 from seamreach.core.traces import current_traceparent
 from seamreach.llm.chunks import Usage
 from seamreach.llm.messages import ContentBlock, Message
+from seamreach.llm.own_models import SoleModel
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import ChatModel
+from seamreach.runtime.seam import Seam
 
 if TYPE_CHECKING:
     from seamreach.runtime.reach import Reach
@@ -61,7 +63,7 @@ class Agent:
                 raise SeamreachError(f"{name} is {limit}, but a run needs at least 1.")
         if not isinstance(sessions, SessionStore | str | os.PathLike | None):
             raise SeamreachError("sessions must be a folder, SqlSessions(…), or an object with `load` and `append`.")
-        self._seam = seam
+        self._seam = seam if isinstance(seam, Seam) else SoleModel(seam)
         self._functions = [FunctionTool(function) for function in tools]
         self._toolbox = Toolbox(self._functions)
         self._reach = reach

@@ -99,7 +99,7 @@ class Names:
     def _leaf(self, name: str, trail: tuple[str, ...]) -> Leaf:
         provider, _, model = name.partition("/")
         if own := self._own.get(name, self._own.get(provider)):
-            return Leaf(name, OwnModel(name, own))
+            return Leaf(name, OwnModel(name, own, self._own.keys()))
         if name in trail and not model:
             raise ModelError.of("not_found", f"these aliases lead in a circle: {' → '.join([*trail, name])}.")
         if not model.strip("."):

@@ -4,7 +4,7 @@ They choose the models, order them, retry and fall back, and know only what this
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Collection, Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
@@ -39,6 +39,8 @@ class OwnModel:
 
     name: str
     model: object
+    registered: Collection[str] = ()
+    """The names of all the program's own models."""
 
     @property
     def issuer(self) -> str:

@@ -7,8 +7,10 @@ deadline and made safe to store, and its replay state is marked as its own.
 import asyncio
 import logging
 import math
-from collections.abc import Callable
+import re
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
+from dataclasses import dataclass
 from decimal import Decimal
 from itertools import takewhile
 from time import monotonic
@@ -42,7 +44,36 @@ from seamreach.llm.stream import Batches, ChatModel, Stream
 MAX_MESSAGE_LENGTH = 1100
 _KINDS: list[tuple[type[Exception], FailureKind]] = [(TimeoutError, "timeout"), (ConnectionError, "network")]
 _DIALECT = Dialect(system_in_history=True)
+_SEAMS_ISSUER = re.compile(r"@([0-9a-f]{8}|own)$")
+_UNMARKED = "@unmarked"
 _read_chunk: Callable[[bytes], StreamChunk] = msgspec.json.Decoder(StreamChunk).decode
+
+
+class SoleModel:
+    """A program's own model that is called without a `Seam`. It gets the same care, but no retry or routing."""
+
+    def __init__(self, model: ChatModel) -> None:
+        self._model = model
+        self.context_window = getattr(model, "context_window", None)
+
+    def stream(self, request: ChatRequest) -> Stream:
+        own = OwnModel(request.model or type(self._model).__name__, _AskedFor(self._model, request.model))
+        deadline = monotonic() + request.deadline_ms / 1000 if request.deadline_ms else math.inf
+        progress = Progress()
+        progress.begin(own.name)
+        attempt = attempt_own(own, request, deadline, progress, Redactor())
+        return Stream.from_batches(attempt, output=request.output, progress=progress)
+
+
+@dataclass
+class _AskedFor:
+    """A model that gets the caller's own `model` field, as it has no registered name to get."""
+
+    model: ChatModel
+    name: str | None
+
+    def stream(self, request: ChatRequest) -> AsyncIterator[StreamChunk]:
+        return self.model.stream(request.replace(model=self.name))
 
 
 async def attempt_own(
@@ -78,11 +109,31 @@ async def attempt_own(
 
 
 def storable(chunk: StreamChunk) -> StreamChunk:
-    """A copy of the chunk as a conversation's log would give it back. Raises `ValueError` if no log could."""
+    """A copy of the chunk as a conversation's log would give it back.
+
+    Raises `ValueError` if no log could, or if what the model needs back would come back changed.
+    """
     try:
-        return _read_chunk(msgspec.json.encode(chunk))
+        stored = _read_chunk(msgspec.json.encode(chunk))
     except (TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"its {chunk.type} cannot be stored as JSON ({error})") from None
+    if _needed_back(stored) != _needed_back(chunk):
+        raise ValueError(f"its {chunk.type} changes when it is stored as JSON, as bytes, tuples and number keys do")
+    return stored
+
+
+def _needed_back(chunk: StreamChunk) -> object:
+    if isinstance(chunk, BlockEnd) and isinstance(chunk.block, Opaque):
+        return chunk.block.data
+    return getattr(chunk, "replay_state", None)
+
+
+def mark_logged(message: Message, model: str | None) -> None:
+    """Marks an answer of `model` in a log that was written before own models' state and reasoning were marked."""
+    state = message.replay_state
+    has_reasoning = any(isinstance(block, Thinking | Opaque) for block in message.content)
+    if not _SEAMS_ISSUER.search(state.issuer) if state else has_reasoning:
+        message.replay_state = _marked(state, f"{model or 'an own model'}{_UNMARKED}")
 
 
 class _OwnAnswer:
@@ -146,7 +197,7 @@ class _OwnAnswer:
             return Finish("error", failure=Failure("timeout", f"{self._own.name}: {PAST_DEADLINE}"))
         state, failure = finish.replay_state, finish.failure
         if state or (self._has_reasoning and not failure):
-            state = _marked(state, self._own)
+            state = _marked(state, self._own.issuer)
         if isinstance(failure, Failure) and failure.kind not in get_args(FailureKind):
             failure = replace(failure, kind="unknown")
         return storable(replace(finish, replay_state=state, failure=failure))
@@ -182,16 +233,23 @@ def _fit(own: OwnModel, request: ChatRequest) -> tuple[ChatRequest, list[str]]:
 def _claimed(message: Message, own: OwnModel) -> Message:
     """Marks state that this model may have issued without a seam to mark it, as in an older log."""
     state = getattr(message, "replay_state", None)
-    if isinstance(state, ReplayState) and state.issuer in (own.name, UNKNOWN_ISSUER):
-        return Message(message.role, message.content, _marked(state, own))
+    if not isinstance(state, ReplayState):
+        return message
+    if state.issuer in (own.name, UNKNOWN_ISSUER):
+        return Message(message.role, message.content, _marked(state, own.issuer))
+    # A model may have reported any name for itself, so only another own model's name rules this one out.
+    author = state.issuer.removesuffix(_UNMARKED)
+    is_anothers = author != own.name and (author in own.registered or author.partition("/")[0] in own.registered)
+    if state.issuer.endswith(_UNMARKED) and not is_anothers:
+        return Message(message.role, message.content, replace(state, issuer=own.issuer))
     return message
 
 
-def _marked(state: ReplayState | None, own: OwnModel) -> ReplayState:
-    """Wraps the state under this model's issuer, so that it reaches no other model, whatever issuer it names."""
+def _marked(state: ReplayState | None, issuer: str) -> ReplayState:
+    """Wraps the state under a model's issuer, so that it reaches no other model, whatever issuer it names."""
     if state is None:
-        return ReplayState(own.issuer)
-    return ReplayState(own.issuer, state.blocks, {"issuer": state.issuer, "turn": state.turn})
+        return ReplayState(issuer)
+    return ReplayState(issuer, state.blocks, {"issuer": state.issuer, "turn": state.turn})
 
 
 def _unmarked(marked: ReplayState) -> Any:

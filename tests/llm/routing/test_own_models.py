@@ -72,6 +72,44 @@ async def test_a_log_that_holds_a_plain_state_opens(tmp_path, state):
     assert from_json(to_json([answer]), list[Message])[0].text == "Hi."
 
 
+@pytest.mark.parametrize("reported", ["mine", "acme-1", None])
+@pytest.mark.parametrize("state", [None, ReplayState("me@acme", turn={"cursor": 7})])
+async def test_an_older_log_gives_it_its_own_reasoning(tmp_path, state, reported):
+    answer = Message("assistant", [Thinking("my plan"), Text("Hi.")], state)
+    log = [
+        {"type": "session", "version": 1, "name": "s"},
+        {"type": "run", "id": "r1", "messages": [Message.user("One.")], "trace_id": "t1"},
+        {"type": "turn", "reason": "stop", "message": answer, "model": reported},
+    ]
+    await FileSessions(tmp_path).append("s", from_json(to_json(log), list), expected_position=0)
+    models = {"mine": Own(), "other": Own()}
+    for name in models:
+        await Agent(Seam({}, models=models), model=name, sessions=tmp_path).run("Two.", session="s")
+    assert models["mine"].requests[0].messages[1] == answer
+    if reported == "mine":
+        assert models["other"].requests[0].messages[1] == Message.assistant("Hi.")
+
+
+@pytest.mark.parametrize("name", [None, "large"])
+async def test_it_gets_the_same_care_when_an_agent_takes_it_without_a_seam(tmp_path, name):
+    mine = Own(Thinking("mine"), Text("Hi."), replay_state={"cursor": 7})
+    signed = ReplayState("anthropic/claude@0123abcd", [{"signature": "SIG"}, None])
+    history = [Message.user("Hi"), Message("assistant", [Thinking("theirs"), Text("Hello.")], signed)]
+    agent = Agent(mine, model=name, sessions=tmp_path)
+    await agent.run("One.", messages=history, session="s")
+    await agent.run("Two.", session="s")
+    _, foreign, _, returned, _ = mine.requests[1].messages
+    assert (foreign, mine.requests[1].model) == (Message.assistant("Hello."), name)
+    assert (returned.replay_state, returned.thinking) == ({"cursor": 7}, "mine")
+
+
+@pytest.mark.parametrize("state", [{"sig": b"\x01"}, {0: "sig"}, (1, 2), float("nan")])
+async def test_state_that_would_come_back_changed_is_refused(state):
+    for model in (Own(replay_state=state), Own(Opaque({"state": state}))):
+        with pytest.raises(ModelError, match=r"protocol: mine: its .* changes when it is stored as JSON"):
+            await Seam({}, models={"mine": model}).complete("hi", model="mine")
+
+
 async def test_reasoning_crosses_to_no_provider_and_from_none():
     async with ScriptedProvider([Say("Hello.", thinking="theirs"), "Fine."]) as provider:
         mine, history = Own(), [Message.user("Hi")]
