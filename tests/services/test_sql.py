@@ -109,6 +109,7 @@ class ServerScenarios(Scenarios):
 class TestPostgres(ServerScenarios):
     slow = "select pg_sleep(600)"
     json_type, holds_id = "jsonb", "id = any(:x)"
+    json_key = "doc ->> '{}'"
     many = "select n, 'customer number ' || n as label from (select generate_series(1, {}) as n) s"
     writes = (
         "select set_config('default_transaction_read_only', 'off', false)",
@@ -297,6 +298,7 @@ class TestClickHouse(ServerScenarios):
     many = "select number as n, concat('customer number ', toString(n)) as label from numbers({})"
     table_options = " engine = ReplacingMergeTree"
     json_type, holds_id = "String", "has(:x, id)"
+    json_key = "JSONExtractRaw(doc, '{}')"
     change_doc = "alter table docs update doc = :doc where id = :id settings mutations_sync = 1"
     writes = ("select 1 settings readonly = 0", "set max_threads = 1", "select * from file('{file}', 'CSV', 'a Int8')")
     values = (

@@ -150,6 +150,7 @@ class Scenarios:
     writes: tuple[str, ...] = ()
     table_options = ""
     decimal_type, json_type = "decimal(38, 18)", "json"
+    json_key = "json_extract(doc, '$.{}')"
     change_doc = "update docs set id = :id, doc = coalesce(:doc, doc)"
     holds_id: str
     """A condition that `id` is in the list `:x`, which the database reads as JSON or as an array."""
@@ -307,6 +308,32 @@ class Scenarios:
         ):
             assert (await reach.invoke("query", {"sql": sql}))["rows"] == [[1, "[masked]"]], sql
         assert (await reach.invoke("named", {"phone": PHONE}))["rows"] == [[1, "[masked]"]]
+
+    async def test_json_that_holds_a_sensitive_key_is_not_taken_apart(self, connect, database):
+        doc = json.dumps({"name": "ann", "home": {"phone": PHONE}})
+        await database.run(
+            f"create table docs (id int primary key, doc {self.json_type}, note varchar(9)){self.table_options}",
+            f"insert into docs values (1, '{doc}', 'plain')",
+        )
+        reach, name, home = connect(sensitive={"mask": ["phone"]}), *map(self.json_key.format, ("name", "home"))
+        for sql in (
+            "select substr(concat(doc, ''), 8) from docs",
+            "select id from docs where concat(doc, '') like '%555%'",
+            f"select reverse({home}) from docs",
+            "select reverse(x) from (select doc as x from docs) a",
+            "select reverse(doc) from (select * from docs) a",
+            "select reverse(x) from (select (select doc from docs) as x) a",
+            "select reverse(x) from (select '' as x union all select doc from docs) a",
+            "with a(i, x, n) as (select * from docs) select reverse(x) from a",
+        ):
+            assert 'holds "phone"' in (await refusal(reach.invoke("query", {"sql": sql}))).message, sql
+        for sql, shown in {
+            "select * from docs where doc is not null": "[masked]",
+            f"select {home} from docs where note like 'p%'": "[masked]",
+            f"select upper({name}) from docs": "ANN",
+            f"select upper(x) from (select {name} as x from docs) a": "ANN",
+        }.items():
+            assert shown in str((await reach.invoke("query", {"sql": sql}))["rows"]), sql
 
     async def test_a_sensitive_column_cannot_steer_a_query(self, connect):
         reach = connect(sensitive=SENSITIVE)

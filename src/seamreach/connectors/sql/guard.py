@@ -6,7 +6,7 @@ is replaced by a subquery that gives `[masked]` for it, and no later step ever h
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -24,6 +24,7 @@ Ask = Callable[[Statement, Mapping[str, Any]], Awaitable[ResultTable]]
 """Runs a read as the caller, so that the database itself says what a name means."""
 
 MAX_TABLES = 100
+SAMPLED_VALUES = 200
 # These hold samples of other tables' values, their raw pages, or other sessions' statements.
 _REVEALING = Patterns([
     "*.pg_stats*", "*.pg_statistic*", "*.pg_stat_activity", "*.pg_stat_statements*", "*.pg_largeobject", "pg_toast.*",
@@ -32,6 +33,9 @@ _REVEALING = Patterns([
     "information_schema.innodb*", "information_schema.query_cache*", "system.*", "*..inner*",
 ])  # fmt: skip
 _HARMLESS = {"system.tables", "system.columns", "system.databases", "system.numbers", "system.one"}
+_PATHS = (exp.JSONExtract, exp.JSONExtractScalar, exp.JSONBExtract, exp.JSONBExtractScalar)
+# These use a value whole, and so cannot show a part of it.
+_WHOLE_USES = (exp.EQ, exp.NEQ, exp.In, exp.Is, exp.Count, exp.Sum, exp.Avg, exp.Ordered, exp.Group)
 _look_up = lru_cache(maxsize=256)(Statement)  # the statements only: their answers can change at any time
 
 
@@ -46,6 +50,7 @@ async def apply_rules(
         await _check_table(query, table, rules, ask)
         if sensitive:
             shapes[name] = await _columns_of(name, query, ask)
+            await _check_json_values(query, table, shapes[name], sensitive, ask)
     text = await asyncio.to_thread(_with_masks, query, tables, shapes, sensitive) if sensitive else query.text
     return Statement(text, query.dialect)
 
@@ -113,6 +118,92 @@ async def _check_table(query: ParsedQuery, table: exp.Table, rules: Sequence[Tab
         if name in deny or full in deny or not (full in qualified or (schema == home and name in allow)):
             others = "" if "*" in rule.allow else f" It may read: {', '.join(rule.allow[:30]) or 'no table'}."
             raise refusal("tables", f'This agent may not read the table "{table.name[:80]}".{others}')
+
+
+async def _check_json_values(
+    query: ParsedQuery, table: exp.Table, columns: list[str], sensitive: SensitiveFields, ask: Ask
+) -> None:
+    """Refuses a query that takes a value apart, if a sample of its column holds a sensitive key.
+
+    A key is masked by its name in the result, and a part of the value, such as a substring, has lost that name.
+    """
+    for column, keys in await asyncio.to_thread(_taken_apart, query, columns, sensitive):
+        quoted, written = query.quote(column), _written(query, table)
+        text = f"select {quoted} from {written} where {quoted} is not null limit {SAMPLED_VALUES}"
+        sample = await ask(_look_up(text, query.dialect), {})
+        if field := await asyncio.to_thread(_field_under, keys, sample.first_column(), sensitive):
+            uses = "Select it whole, or read another key by a plain JSON path."
+            raise refusal("sensitive", f'The column "{column}" holds "{field}", which this agent may not see. {uses}')
+
+
+def _field_under(keys: Collection[str], values: list[Any], sensitive: SensitiveFields) -> str | None:
+    """A sensitive key within what these keys hold. The key "" stands for the values themselves."""
+    held = values if "" in keys else [each.value for each in SensitiveFields(mask=keys).hide(values)[1]]
+    return next((each.field[:80] for each in sensitive.hide(held)[1]), None)
+
+
+def _taken_apart(query: ParsedQuery, columns: list[str], sensitive: SensitiveFields) -> list[tuple[str, set[str]]]:
+    """The columns that the query may take apart, each with the JSON keys at which it does so."""
+    renames = any(map(_renames_by_position, query.tree.walk()))
+    has_star = any(not isinstance(star.parent, exp.Count) for star in query.tree.find_all(exp.Star, exp.Columns))
+    loses_rows = (has_star and renames) or _uses_whole_rows(query)
+    uses = defaultdict(list)
+    for node in query.tree.find_all(exp.Column):
+        uses[node.name.casefold()].append(node)
+
+    def keys_of(column: str) -> Iterator[str]:
+        pending, seen = [(column.casefold(), "")], set()
+        while pending:
+            seen.add(current := pending.pop())
+            for node in uses[current[0]]:
+                value, key = _follow_path(node, current[1], sensitive)
+                use = value.parent
+                if not _is_selected(value):
+                    if not isinstance(use, _WHOLE_USES):
+                        yield key
+                elif renames or (value is not node and not isinstance(use, exp.Alias) and use is not query.tree):
+                    yield key  # An outer query can reach it under a name that the database gives it.
+                elif isinstance(use, exp.Alias) and (use.alias.casefold(), key) not in seen:
+                    pending.append((use.alias.casefold(), key))
+
+    found = ((column, {""} if loses_rows else set(keys_of(column))) for column in columns)
+    return [(column, keys) for column, keys in found if keys and not sensitive.rule_for(column)]
+
+
+def _renames_by_position(node: exp.Expr) -> bool:
+    """Whether a part of a query passes on values under other names, with no alias on each that could be followed."""
+    if isinstance(node, exp.SetOperation):
+        return node.find_ancestor(exp.Select, exp.CTE) is not None
+    if isinstance(node, exp.Subquery):
+        return isinstance(node.parent, exp.Alias | exp.Select)
+    return isinstance(node, exp.TableAlias) and bool(node.columns)
+
+
+def _uses_whole_rows(query: ParsedQuery) -> bool:
+    """Whether the query uses a row of a table or a subquery as one value, or passes all its columns to a function."""
+    sources = {source.alias_or_name.casefold() for source in query.tree.find_all(exp.Table, exp.Subquery)}
+    for node in query.tree.find_all(exp.Column, exp.Star, exp.Columns):
+        if node.is_star or isinstance(node, exp.Columns):
+            if not isinstance(node.parent, exp.Select | exp.Count | exp.Column):
+                return True
+        elif query.dialect is POSTGRES and node.name.casefold() in sources:
+            return True
+    return False
+
+
+def _follow_path(value: exp.Expr, key: str, sensitive: SensitiveFields) -> tuple[exp.Expr, str]:
+    """The expression that reads a fixed JSON path of `value`, and the last key of that path."""
+    while value.arg_key == "this" and (parent := value.parent):
+        if isinstance(parent, _PATHS) and isinstance(parent.expression, exp.JSONPath | exp.Literal):
+            path = parent.expression.sql()
+            if "*" in path or ".." in path or parent.expressions or sensitive.named_in(path):
+                break
+            keys = [key, *(part.name for part in parent.expression.expressions if isinstance(part, exp.JSONPathKey))]
+            key = keys[-1].rpartition(".")[2]
+        elif not (isinstance(parent, exp.Paren) or (isinstance(parent, exp.Cast) and parent.is_type("json", "jsonb"))):
+            break
+        value = parent
+    return value, key
 
 
 def _with_masks(
@@ -240,7 +331,7 @@ def _names_a_field(node: exp.Expr) -> bool:
     return not isinstance(node.parent, exp.Column | exp.Table | exp.TableAlias | exp.Alias)
 
 
-def _is_selected(column: exp.Column) -> bool:
+def _is_selected(column: exp.Expr) -> bool:
     node: exp.Expr = column.parent if isinstance(column.parent, exp.Alias) else column
     if not isinstance(node.parent, exp.Select) or node.arg_key != "expressions":
         return False
