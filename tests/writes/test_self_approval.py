@@ -60,6 +60,7 @@ async def decide(served, approval, key, verdict="approved"):
         ("oidc:corp:ann", "bob", "oidc:corp:ann", True),
         ("oidc:corp:ann", None, "key:ann", True),
         ("key:ann@corp.example", None, "oidc:corp:ann", True),
+        ("oidc:corp:ann", None, "key:ann@corp.example", True),
         ("support", "ann", "key:ann", True),
         ("support", "ann", "oidc:corp:ann", True),
         ("support", "oidc:corp:ann", "oidc:corp:ann", True),
@@ -94,6 +95,12 @@ async def test_only_another_person_approves(served, requester, stamp, approver, 
 async def test_a_verified_email_address_is_one_person_under_any_subject(served, approver, verified, status):
     token = await credential(served, "oidc:corp:4711", {"email": "Ann@corp.example", "email_verified": verified})
     approval = await ask(served, token)
+    assert await decide(served, approval, await credential(served, approver, operator="approver")) == status
+
+
+@pytest.mark.parametrize(("approver", "status"), [("key:alice", 403), ("key:bob", 200), ("oidc:partner:alice", 200)])
+async def test_a_tokens_username_is_the_person_whose_key_has_that_name(served, approver, status):
+    approval = await ask(served, await credential(served, "oidc:corp:4711", {"preferred_username": "Alice"}))
     assert await decide(served, approval, await credential(served, approver, operator="approver")) == status
 
 

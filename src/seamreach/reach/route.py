@@ -63,6 +63,7 @@ class Route(GovernedRoute):
             agent=self.caller.name,
             user_stamp=call.context.user_stamp,
             email=self.caller.email,
+            aliases=self.caller.aliases,
             action=self.action.name,
             params=self.rules.sensitive.hide(call.params)[0],
         )

@@ -65,6 +65,8 @@ class Caller:
     tenant: str
     email: str | None
     """The address that the identity provider has verified, for a caller with a token."""
+    aliases: tuple[str, ...]
+    """The other names in the caller's token, verified or not."""
     grants: Grants
     identities: Mapping[str, str]
     """For each connector, the identity that this agent calls it as."""
@@ -80,7 +82,13 @@ def label(name: str) -> str:
 
 
 def build_caller(
-    name: str, agent: AgentSettings, roles: Mapping[str, RoleSettings], *, place: str, email: str | None = None
+    name: str,
+    agent: AgentSettings,
+    roles: Mapping[str, RoleSettings],
+    *,
+    place: str,
+    email: str | None = None,
+    aliases: tuple[str, ...] = (),
 ) -> Caller:
     identities: dict[str, str] = {}
     for position, role in enumerate(agent.roles):
@@ -101,6 +109,7 @@ def build_caller(
         place=place,
         tenant=agent.tenant,
         email=email,
+        aliases=aliases,
         grants=Grants(
             allow=[grant for held in holdings for grant in held.allow],
             deny=[grant for held in holdings for grant in held.deny],
@@ -125,17 +134,20 @@ class Operator:
     def reaches(self, level: Level) -> bool:
         return LEVELS.index(self.level) >= LEVELS.index(level)
 
-    def is_requester(self, agent: str, user_stamp: str | None, email: str | None) -> bool:
+    def is_requester(self, agent: str, user_stamp: str | None, email: str | None, aliases: Sequence[str]) -> bool:
         """Whether a call by `agent` can be told to be this operator's own, or to be made for them.
 
-        An agent in the config is a program, so its name says nothing about a person. `email` is the caller's own.
+        An agent in the config is a program, so its name says nothing about a person. `email` and `aliases` are
+        the caller's own.
         """
         names = {name.casefold() for name in (self.name, _bare(self.name), *self.aliases)}
         if any(name and name.strip().casefold() in names for name in (user_stamp, email)):
             return True
         if agent.startswith(OIDC_CALLER) and self.name.startswith(OIDC_CALLER):
             return agent == self.name  # two providers may give one subject to different people
-        return agent.startswith(RESERVED_PREFIXES) and _bare(agent).casefold() in names
+        return agent.startswith(RESERVED_PREFIXES) and any(
+            name.casefold() in names for name in (_bare(agent), *aliases)
+        )
 
 
 def _bare(name: str) -> str:

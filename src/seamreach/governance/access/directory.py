@@ -65,7 +65,7 @@ class Directory:
         subject = await self._subject(key, digest)
         if as_operator and subject.level:
             return Operator(subject.name, subject.level, subject.aliases)
-        caller = self._with_roles(subject.name, subject.tenant, subject.roles, subject.verified_email)
+        caller = self._with_roles(subject.name, subject.tenant, subject.roles, subject.verified_email, subject.aliases)
         caller.redactor.add(key.rpartition(b".")[2].decode(), owner="token")  # the rest is no use without it
         return caller
 
@@ -123,13 +123,18 @@ class Directory:
 
 
 def _with_roles(
-    settings: AccessSettings, name: str, tenant: str, roles: tuple[str, ...], email: str | None = None
+    settings: AccessSettings,
+    name: str,
+    tenant: str,
+    roles: tuple[str, ...],
+    email: str | None = None,
+    aliases: tuple[str, ...] = (),
 ) -> Caller:
     """Where the roles name different identities for a connector, the first wins."""
     identities = {key: value for role in reversed(roles) for key, value in settings.roles[role].identities.items()}
     agent = AgentSettings(tenant=tenant, roles=list(roles), identities=identities)
     place = f"roles.{roles[0] if roles else '<a role of its groups>'}"
-    return build_caller(name, agent, settings.roles, place=place, email=email)
+    return build_caller(name, agent, settings.roles, place=place, email=email, aliases=aliases)
 
 
 def _providers(settings: AccessSettings, http: HttpClient) -> dict[str, OidcProvider]:

@@ -121,7 +121,8 @@ def _decide_approval(
 ) -> Transaction[Item]:
     now = time.time()
     for item in map(_item, (yield f"SELECT {_APPROVAL_COLUMNS} {_APPROVALS} AND id = $2", (now, identifier))):
-        is_own = item.agent in own_agents or operator.is_requester(item.agent, item.user_stamp, item.email)
+        is_requester = operator.is_requester(item.agent, item.user_stamp, item.email, item.aliases)
+        is_own = is_requester or item.agent in own_agents
         if is_own and ruling.verdict == "approved":
             message = f"This call was made by or for {operator.name}, who cannot also approve it. Ask another approver."
             raise ReachError("denied", message)
@@ -184,7 +185,7 @@ def _abandon(overdue: str, announcer: Announcer) -> Transaction[None]:
 
 
 def _record(intent: Intent, **fields: Any) -> Record:
-    names = (name for name in Intent.__struct_fields__ if name not in ("params", "email"))
+    names = (name for name in Intent.__struct_fields__ if name not in ("params", "email", "aliases"))
     return Record(**{name: getattr(intent, name) for name in names}, **fields)
 
 

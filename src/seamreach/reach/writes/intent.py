@@ -38,6 +38,8 @@ class Intent(msgspec.Struct, kw_only=True):
     user_stamp: str | None
     email: str | None = None
     """The caller's verified address, by which an approver can be told to be the same person."""
+    aliases: tuple[str, ...] = ()
+    """The other names in the caller's token."""
     action: str
     params: Any
 
