@@ -17,6 +17,7 @@ from seamreach.llm.pricing import Charges, Pricing
 from seamreach.llm.progress import Attempt, Progress
 from seamreach.llm.provider_request import ProviderRequest
 from seamreach.llm.providers import Target
+from seamreach.llm.relay import relay_for
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches
 from seamreach.llm.wire.decoder import CUT, Decoder
@@ -24,6 +25,7 @@ from seamreach.llm.wire.decoder import CUT, Decoder
 ERROR_BODY_BYTES = 256 * 1024
 AFTER_ANSWER_S = 2.0
 """How long a complete answer's usage, and then the end of its body, are waited for."""
+_ABOUT_THE_REQUEST = ("invalid_request", "context_overflow", "content_filter")
 
 
 class HttpAdapter:
@@ -39,6 +41,8 @@ class HttpAdapter:
         try:
             prepared = prepare(request, target)
             first_output_by = now() + settings.first_output_timeout_ms / 1000
+            if _asks_whole(prepared):  # It comes all at once, so only the deadline limits the wait.
+                first_output_by, idle_s = limit, allowed_s
             response = await self._send(prepared, target, first_output_by, limit)
         except ModelError as error:
             yield self._complete_finish([Finish("error", failure=error.failure)], request, prepared, target)
@@ -87,7 +91,7 @@ class HttpAdapter:
             async with asyncio.timeout_at(min(deadline, limit)):
                 response = await transport.send(
                     "POST",
-                    target.url,
+                    target.whole_url if _asks_whole(prepared) else target.url,
                     headers=headers,
                     body=prepared.body,
                     connect_timeout_s=provider.settings.connect_timeout_ms / 1000,
@@ -95,7 +99,7 @@ class HttpAdapter:
                 )
                 if response.status < 300:
                     return response
-                raise ModelError(await _read_failure(response, target))
+                raise ModelError(await _read_failure(prepared, response, target))
         except NetworkError as error:
             fix = "" if error.sent else f" Check that it is running, and providers.{provider.name}.base_url."
             raise ModelError.of("timeout" if error.timed_out else "network", f"{error}.{fix}") from error
@@ -142,7 +146,9 @@ async def wire_headers(prepared: ProviderRequest, target: Target) -> dict[str, s
     provider = target.provider
     headers = {"content-type": "application/json", **target.protocol.headers}
     if (original := prepared.request.original) and original.protocol == target.protocol.name:
-        headers |= original.headers
+        # The client's API version fits only a body that is the client's own.
+        is_own = prepared.is_relayed and prepared.request.temperature == original.request.temperature
+        headers |= {name: value for name, value in original.headers.items() if is_own or name not in headers}
     try:
         headers |= await provider.credentials.headers(
             target.key_header, prepared.request.api_key, target.url, prepared.body
@@ -156,23 +162,31 @@ async def wire_headers(prepared: ProviderRequest, target: Target) -> dict[str, s
     return headers
 
 
-def _classify(report: object, *, response: Response, target: Target) -> Failure:
-    from seamreach.llm.failures import classify
+def _asks_whole(prepared: ProviderRequest) -> bool:
+    return prepared.is_relayed and prepared.request.original is not None and not prepared.request.original.stream
 
-    return classify(report, status=response.status, headers=response.headers, vendor=target.provider.vendor)
+
+def _classify(report: object, *, prepared: ProviderRequest, response: Response, target: Target) -> Failure:
+    from seamreach.llm.failures import classify, error_fields
+
+    failure = classify(report, status=response.status, headers=response.headers, vendor=target.provider.vendor)
+    original = prepared.request.original
+    if original and original.protocol == target.protocol.name and failure.kind in _ABOUT_THE_REQUEST:
+        original.answer.error = error_fields(report, target, prepared.request.api_key)
+    return failure
 
 
 def _decoder(prepared: ProviderRequest, target: Target, response: Response) -> Decoder:
-    settings = target.provider.settings
-    return target.protocol.decoder(
-        prepared,
-        partial(_classify, response=response, target=target),
-        max_event_bytes=settings.max_event_bytes,
-        max_response_bytes=settings.max_response_bytes,
-    )
+    settings, original = target.provider.settings, prepared.request.original
+    classify = partial(_classify, prepared=prepared, response=response, target=target)
+    limits = {"max_event_bytes": settings.max_event_bytes, "max_response_bytes": settings.max_response_bytes}
+    if not (original and prepared.is_relayed):
+        return target.protocol.decoder(prepared, classify, **limits)
+    original.answer.relay = relay = relay_for(original.protocol)(prepared, classify, **limits)
+    return relay
 
 
-async def _read_failure(response: Response, target: Target) -> Failure:
+async def _read_failure(prepared: ProviderRequest, response: Response, target: Target) -> Failure:
     try:
         async with asyncio.timeout(AFTER_ANSWER_S * 5):
             body, _ = await read_at_most(response, ERROR_BODY_BYTES)
@@ -180,7 +194,7 @@ async def _read_failure(response: Response, target: Target) -> Failure:
         body = b""  # the status still tells much
     finally:
         response.close()
-    return _classify(body, response=response, target=target)
+    return _classify(body, prepared=prepared, response=response, target=target)
 
 
 def _timeout(target: Target, limit: float, *, started: bool) -> Failure:

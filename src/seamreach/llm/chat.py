@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from time import monotonic
 
 from seamreach.core.net import Transport
@@ -10,11 +11,13 @@ from seamreach.llm.adapter import HttpAdapter
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, ModelError, Usage
 from seamreach.llm.messages import Message
 from seamreach.llm.operation import Affinity, Candidate, Operation, OwnModel, RequestT
+from seamreach.llm.original import Original
 from seamreach.llm.outbound import prepare, scoped
 from seamreach.llm.own_models import attempt_own
 from seamreach.llm.policies import Decision, Retry, Situation
 from seamreach.llm.progress import Progress
-from seamreach.llm.providers import Provider
+from seamreach.llm.providers import Provider, Target
+from seamreach.llm.relay.request import can_relay, merged
 from seamreach.llm.request import ChatRequest, estimate_tokens
 from seamreach.llm.stream import Batches
 
@@ -24,6 +27,7 @@ _DISPENSABLE = frozenset({
     "metadata", "client_metadata", "safety_identifier", "service_tier", "prompt_cache_key", "prompt_cache_options",
     "prompt_cache_retention", "context_management",
 })  # fmt: skip
+_LOSSES = ("were dropped", "left out")
 _NOT_TAKEN = re.compile("unsupported|not support|unknown|unrecognized|not permitted|not allowed|deprecated")
 
 
@@ -41,12 +45,16 @@ class Chat(Operation[ChatRequest, BlockStart | BlockDelta | BlockEnd]):
         return Usage(estimate_tokens(request), request.max_tokens)
 
     def attempt(self, candidate: Candidate[ChatRequest], deadline: float, progress: Progress) -> Batches:
+        if original := candidate.request.original:
+            original.answer.relay = original.answer.error = None
         if isinstance(candidate.answerer, OwnModel):
             return attempt_own(candidate.answerer, candidate.request, deadline, progress, self._redactor)
         return self._adapter.attempt(candidate.request, candidate.answerer, deadline - monotonic(), progress)
 
     def with_defaults(self, request: ChatRequest, defaults: Mapping[str, object]) -> ChatRequest:
         unset = {name: value for name, value in defaults.items() if getattr(request, name) in (None, ())}
+        if request.original and request.extra and isinstance(extra := defaults.get("extra"), dict):
+            unset["extra"] = merged(extra, request.extra, keep_nulls=True)  # The client's own fields are not a choice.
         return request.replace(**unset) if unset else request
 
     def with_output_limit(self, request: ChatRequest, tokens: int) -> ChatRequest:
@@ -62,8 +70,14 @@ class Chat(Operation[ChatRequest, BlockStart | BlockDelta | BlockEnd]):
         return Affinity(f"{call.id}\n{messages[0].text}\n{call.arguments}" if call else None, issuer)
 
     def adapt(self, route: list[Candidate[ChatRequest]]) -> None:
-        """Settles whom each `extra` field is for, since bare fields belong to the provider that is asked first."""
+        """Follows a gateway client's protocol, and settles whom each `extra` field is for."""
         for candidate in route:
+            if (original := candidate.request.original) and (target := candidate.target):
+                candidate.answerer = target = _following(target, candidate.request, original.protocol)
+                if not original.stream and original.protocol == target.protocol.name:
+                    # The client has nothing until the end, so any failure can be recovered from.
+                    candidate.request = candidate.request.replace(buffered=True)
+            # Bare fields belong to the provider that is asked first.
             if candidate.request.extra and candidate.target:
                 first = next(other.target for other in route if other.target)
                 extra = scoped(candidate.request.extra, first, self._providers)
@@ -77,32 +91,74 @@ class Chat(Operation[ChatRequest, BlockStart | BlockDelta | BlockEnd]):
             prepare(candidate.request, target)
 
 
+def _following(target: Target, request: ChatRequest, protocol: str) -> Target:
+    """The model on the client's protocol, unless it cannot use the request's tools with reasoning there."""
+    followed = target.provider.following(target, protocol)
+    if request.tools and not followed.dialect.tools_while_reasoning:
+        reasons = followed.dialect.thinks_by_default if request.reasoning is None else request.reasoning != "none"
+        return target if reasons else followed
+    return followed
+
+
 def drop_refused_reasoning(situation: Situation[RequestT]) -> Decision[ChatRequest] | None:
     """A provider may refuse even its own signatures, after a change of account, say."""
     failure, request = situation.failure, situation.request
     words = ("signature", "encrypted", "bound to a different conversation")
     if not isinstance(request, ChatRequest) or failure.kind != "invalid_request":
         return None
-    is_refused = any(word in failure.message.lower() for word in words)
-    if not (is_refused and any(message.replay_state for message in request.messages)):
+    if not any(word in failure.message.lower() for word in words):
+        return None
+    notice, original = "the provider refused the earlier reasoning", request.original
+    if original and _was_relayed(situation):
+        if not original.keeps_reasoning or not any(message.role == "assistant" for message in request.messages):
+            return None
+        return Retry(request=request.replace(original=replace(original, keeps_reasoning=False)), notice=notice)
+    if not any(message.replay_state for message in request.messages):
         return None
     bare = [Message(message.role, message.content) for message in request.messages]
-    return Retry(request=request.replace(messages=bare), notice="the provider refused the earlier reasoning")
+    return Retry(request=request.replace(messages=bare), notice=notice)
 
 
 def drop_refused_fields(situation: Situation[RequestT]) -> Decision[ChatRequest] | None:
     """A field that suits one provider of a protocol may be unknown to the next."""
     failure, request = situation.failure, situation.request
-    if not isinstance(request, ChatRequest):
+    if not isinstance(request, ChatRequest) or failure.kind != "invalid_request" or situation.candidate.target is None:
         return None
-    message = failure.message.lower()
-    if failure.kind != "invalid_request" or not _NOT_TAKEN.search(message) or situation.candidate.target is None:
-        return None
-    scopes = request.extra or {}
-    typed = {name for name in _DISPENSABLE if getattr(request, name, None) is not None}
-    sent = typed | {name for fields in scopes.values() for name in fields}
-    if not (refused := sent & _DISPENSABLE & set(re.findall(r"\w+", message))):
-        return None
-    extra = {scope: {name: fields[name] for name in fields if name not in refused} for scope, fields in scopes.items()}
+    message, original = failure.message.lower(), request.original
+    named = _DISPENSABLE & set(re.findall(r"\w+", message)) if _NOT_TAKEN.search(message) else frozenset()
+    if original and _was_relayed(situation):
+        if not (refused := named & original.fields.keys()):
+            return _fit_instead(request, original, situation.candidate.target)
+        fields = {name: value for name, value in original.fields.items() if name not in refused}
+        mended = request.replace(original=replace(original, fields=fields))
+    else:
+        scopes = request.extra or {}
+        typed = {name: None for name in named if getattr(request, name, None) is not None}
+        if not (refused := named & {*typed, *(name for sent in scopes.values() for name in sent)}):
+            return None
+        extra = {scope: {name: sent[name] for name in sent if name not in refused} for scope, sent in scopes.items()}
+        mended = request.replace(extra=extra, **typed)
     notice = f"the provider refused these fields, so they were dropped: {', '.join(sorted(refused))}"
-    return Retry(request=request.replace(extra=extra, **dict.fromkeys(refused & typed)), notice=notice)
+    return Retry(request=mended, notice=notice)
+
+
+def _was_relayed(situation: Situation[RequestT]) -> bool:
+    request, target = situation.request, situation.candidate.target
+    return bool(
+        isinstance(request, ChatRequest)
+        and request.original
+        and target
+        and can_relay(request, request.original, target)
+    )
+
+
+def _fit_instead(request: ChatRequest, original: Original, target: Target) -> Retry[ChatRequest] | None:
+    """Translates a relayed request that was refused, if fitting would mend something in it and lose nothing."""
+    fitted = request.replace(original=replace(original, must_translate=True))
+    try:
+        changes = set(prepare(fitted, target).notices) - set(prepare(request, target).notices)
+    except ModelError:
+        return None
+    if not changes or any(word in notice for notice in changes for word in _LOSSES):
+        return None
+    return Retry(request=fitted, notice="the provider refused the request as it was written, so it was fitted")

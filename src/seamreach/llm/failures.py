@@ -7,11 +7,13 @@ evidence: structured codes, then wording within a plausible status, then the sta
 import math
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from http.client import responses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
+from seamreach.core import exact_json
 from seamreach.core.net import retry_after_ms
 from seamreach.llm.chunks import Failure, FailureKind
 from seamreach.llm.providers import Target
@@ -68,6 +70,16 @@ COMMON_RULES: list[Rule] = [
         "|credits are depleted|spending cap|out of credits?|used all available credits|key limit exceeded"
         "|free (allocated )?quota|free tier .{0,40}exhausted",
         statuses=(400, 401, 403, 429),
+    ),
+    # Resellers report spent credit as a 403, each in words of its own.
+    Rule("quota", codes=".*(quota|balance|credits?|funds)(_.*)?|.*budget_exceeded", statuses=(403,)),
+    Rule(
+        "quota",
+        wording=r"(insufficient|not enough|no|out of|run out of|exhausted|exceeded|negative|zero|add|purchase|buy)"
+        r"( \w+){0,4} (credits?|balance|funds|quota)\b|top.?up|recharge|余额不足|额度不足|额度已用尽|欠费"
+        r"|(credits?|balance|funds|quota|budget|spend(ing)? limit|credit limit)( \w+){0,4} "
+        r"(insufficient|exhausted|exceeded|depleted|reached|used up|spent|too low|not enough|empty|run out)",
+        statuses=(403,),
     ),
     # Codes that settle it
     Rule(
@@ -127,6 +139,7 @@ COMMON_RULES: list[Rule] = [
 
 
 MESSAGE_LENGTH = 1000
+MAX_ERROR_BYTES = 64 * 1024
 _CODE_KEYS = {"code", "type", "status", "reason", "error_code", "error_type", "limit_source", "quotaId", "__type"}
 _CODE_KEYS |= {"status_code", "statusCode", "http_status_code"}
 _MESSAGE_KEYS = ("message", "Message", "error", "detail", "msg", "raw", "error_description")
@@ -176,6 +189,20 @@ def explained(failure: Failure, target: Target, own_key: str | None) -> Failure:
         fix = f"Check {setting}.base_url and its protocol."
     message = f"{message.removesuffix('.')}. {fix}" if fix else message
     return msgspec.structs.replace(failure, message=f"{target.name}: {message}")
+
+
+def error_fields(report: object, target: Target, own_key: str | None) -> dict[str, Any] | None:
+    """The object that describes a provider's error, free of secrets. None if there is none, or it is very long."""
+    from seamreach.governance.audit import redact_json
+
+    document = _parse(report) if isinstance(report, bytes) else report
+    error = document.get("error", document) if isinstance(document, dict) else None
+    if not isinstance(error, dict) or len(text := exact_json.encode(error)) > MAX_ERROR_BYTES:
+        return None
+    fields: dict[str, Any] = exact_json.decode(
+        redact_json(text.decode(), partial(target.provider.redactor.redact, also=own_key))
+    )
+    return fields
 
 
 def _matches(rule: Rule, codes: set[str], wording: str, status: int | None, has_wait: bool) -> bool:

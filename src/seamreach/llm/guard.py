@@ -3,16 +3,18 @@
 import json
 import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import aclosing
+from typing import Any
 
-import msgspec
 import regex
 
+from seamreach.core import exact_json
 from seamreach.core.errors import SeamreachError
 from seamreach.llm.chunks import Batch, BlockDelta, BlockEnd, BlockStart, Finish, StreamChunk, Usage
 from seamreach.llm.interceptors import Next
-from seamreach.llm.messages import Opaque, Text, Thinking, ToolCall
+from seamreach.llm.invariants import ending
+from seamreach.llm.messages import Opaque, Text
 from seamreach.llm.progress import Progress
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, Stream
@@ -41,6 +43,8 @@ class OutputGuard:
         self._patterns = [_compiled(p) for p in ([patterns] if isinstance(patterns, str | re.Pattern) else patterns)]
 
     def __call__(self, request: ChatRequest, next: Next) -> Stream:
+        if request.original and not any(each.patterns is self._patterns for each in request.original.answer.guards):
+            request.original.answer.guards.append(EventGuard(self._patterns))
         stream = next(request)
         return Stream.from_batches(
             self._guarded(stream, _Gate(self._patterns, request.output is not None)),
@@ -54,11 +58,16 @@ class OutputGuard:
                     if passed := gate.filter(batch):
                         yield passed
         except _Forbidden:
-            reply = stream.reply
-            notices = [*reply.finish.notices, "the output guard cut the answer"]
-            finish = Finish("content_filter", "output_guard", reply.finish.model, reply.finish.attempts, notices)
-            finish.failed_attempts = reply.finish.failed_attempts
-            yield [*gate.endings(), *([reply.usage] if reply.usage else []), finish]
+            yield cut_short(stream, gate.endings())
+
+
+def cut_short(stream: Stream, endings: Batch) -> Batch:
+    """The last chunks of an answer that the guard has cut."""
+    reply = stream.reply
+    notices = [*reply.finish.notices, "the output guard cut the answer"]
+    finish = Finish("content_filter", "output_guard", reply.finish.model, reply.finish.attempts, notices)
+    finish.failed_attempts = reply.finish.failed_attempts
+    return [*endings, *([reply.usage] if reply.usage else []), finish]
 
 
 class _Forbidden(Exception):
@@ -189,7 +198,7 @@ class _Gate:
 
     def endings(self) -> Batch:
         """Ends each block that the reader has open, as far as the reader got."""
-        return [BlockEnd(index, _block(start, "".join(parts))) for index, (start, parts) in self._released.items()]
+        return [ending(start, "".join(parts)) for start, parts in self._released.values()]
 
     def _scan(self, chunk: StreamChunk) -> None:
         self._waiting.append(chunk)
@@ -199,7 +208,7 @@ class _Gate:
             self._scanners[chunk.index] = self._shared.get(chunk.kind) or _for_json(self._patterns)
         elif isinstance(chunk, BlockEnd):
             if isinstance(chunk.block, Opaque):
-                _for_json(self._patterns).add(msgspec.json.encode(chunk.block.data).decode(), last=True)
+                _for_json(self._patterns).add(exact_json.encode(chunk.block.data).decode(), last=True)
             for source in chunk.block.sources if isinstance(chunk.block, Text) else ():
                 for text in filter(None, (source.url, source.title, source.quote)):
                     _Scanner(self._patterns).add(text, last=True)
@@ -232,10 +241,72 @@ class _Gate:
         return passed
 
 
-def _block(start: BlockStart, text: str) -> Text | Thinking | ToolCall | Opaque:
-    if start.kind == "tool_call":
-        return ToolCall(start.id or "", start.name or "", text)
-    return Opaque({}) if start.kind == "opaque" else Text(text) if start.kind == "text" else Thinking(text)
+# In a relayed event, these hold names, encoded data or the client's own request, and nothing that a model wrote.
+_NOT_WRITTEN = frozenset({
+    "id", "call_id", "item_id", "tool_use_id", "type", "object", "model", "role", "status", "signature", "data",
+    "encrypted_content", "encrypted_index", "extra_content", "obfuscation", "system_fingerprint", "partial_image_b64",
+    "instructions", "tools", "metadata", "user", "safety_identifier", "prompt_cache_key",
+})  # fmt: skip
+_GROWING = ("delta", "logprobs")
+_Path = tuple[object, ...]
+
+
+class EventGuard:
+    """Searches every text in a relayed answer's events, also those that make no chunk, such as another choice's."""
+
+    def __init__(self, patterns: list[regex.Pattern[str]]) -> None:
+        self.patterns = patterns
+        self._runs: dict[_Path, tuple[_Scanners, int]] = {}
+        """For each field that grows from event to event: its scanners, and its length."""
+        self._uncleared: deque[list[tuple[_Scanners, int]]] = deque()
+        """For each group of events that is held: how much of each run must be cleared."""
+
+    @property
+    def held(self) -> int:
+        """How many of the latest groups of events may still be part of a match."""
+        while self._uncleared and all(run.cleared >= length for run, length in self._uncleared[0]):
+            self._uncleared.popleft()
+        return len(self._uncleared)
+
+    def add(self, events: list[dict[str, Any]], *, last: bool) -> bool:
+        """Takes a group of events. Returns False once a pattern has matched."""
+        self._uncleared.append(needed := [])
+        try:
+            for event in events:
+                place = event.get("output_index", event.get("index"))
+                for path, text in _texts(event, (place,)):
+                    run, length = self._runs.get(path) or (_for_json(self.patterns, _Scanner(self.patterns)), 0)
+                    grows = any(name in path for name in _GROWING) and path[-1] != "name" and "top_logprobs" not in path
+                    run.add(text, last=not grows)
+                    if grows:
+                        self._runs[path] = run, length + len(text)
+                        needed.append(self._runs[path])
+                    if path[-1] == "finish_reason":
+                        self._end_runs(path[:-1])
+                if str(event.get("type")).endswith(("_stop", ".done")):
+                    self._end_runs((place,))
+            if last:
+                self._end_runs(())
+        except _Forbidden:
+            return False
+        return True
+
+    def _end_runs(self, prefix: _Path) -> None:
+        for path in [path for path in self._runs if path[: len(prefix)] == prefix]:
+            self._runs.pop(path)[0].add("", last=True)
+
+
+def _texts(node: object, path: _Path) -> Iterator[tuple[_Path, str]]:
+    if isinstance(node, str) and node:
+        yield path, node
+    elif isinstance(node, list):
+        for entry in node:
+            yield from _texts(entry, (*path, entry.get("index") if isinstance(entry, dict) else None))
+    elif isinstance(node, dict):
+        # A choice's reason goes last, as it ends the choice's runs.
+        for name in sorted(node, key=lambda name: name == "finish_reason"):
+            if name not in _NOT_WRITTEN or "input" in path:
+                yield from _texts(node[name], (*path, name))
 
 
 def _compiled(pattern: str | re.Pattern[str]) -> regex.Pattern[str]:

@@ -27,9 +27,10 @@ from seamreach.llm.chunks import (
     Usage,
 )
 from seamreach.llm.messages import ContentBlock, Opaque, ReplayState, Text, Thinking, ToolCall
-from seamreach.llm.progress import Progress
+from seamreach.llm.progress import NO_CHUNK, Progress
 
 _REASONS = get_args(FinishReason)
+_UNSHOWN = ("tool_call", "opaque")
 
 
 class Checker:
@@ -82,12 +83,18 @@ class Checker:
                 blocks.append((Text if start.kind == "text" else Thinking)("".join(self._deltas[start.index])))
         return blocks
 
+    def endings(self) -> Batch:
+        """Ends each open block, as far as it got."""
+        return [ending(self._starts[index], "".join(deltas)) for index, deltas in self._deltas.items()]
+
     def unfinished_arguments(self) -> str:
-        """What was written of the calls that `content` leaves out."""
-        calls = (deltas for index, deltas in self._deltas.items() if self._starts[index].kind == "tool_call")
+        """What was written of the calls and opaque blocks that `content` leaves out."""
+        calls = (deltas for index, deltas in self._deltas.items() if self._starts[index].kind in _UNSHOWN)
         return "".join(map("".join, calls))
 
     def _record(self, chunk: StreamChunk) -> str | None:
+        if chunk is NO_CHUNK:
+            return None
         if isinstance(chunk, Finish):
             return self._record_finish(chunk)
         if self.usage is not None:
@@ -142,3 +149,12 @@ class Checker:
             finish = replace(finish, replay_state=ReplayState.plain(finish.replay_state))
         self.finish = finish
         return None
+
+
+def ending(start: BlockStart, text: str) -> BlockEnd:
+    """The end of a block that is cut short after `text`."""
+    if start.kind == "tool_call":
+        return BlockEnd(start.index, ToolCall(start.id or "", start.name or "", text))
+    return BlockEnd(
+        start.index, Opaque({}) if start.kind == "opaque" else (Text if start.kind == "text" else Thinking)(text)
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from seamreach.core.secrets import Secrets
 from seamreach.llm.chat import Chat, drop_refused_fields, drop_refused_reasoning
 from seamreach.llm.chunks import ModelError
 from seamreach.llm.health import Health
-from seamreach.llm.interceptors import Interceptor, chained
+from seamreach.llm.interceptors import Interceptor, Next, chained
 from seamreach.llm.names import Names
 from seamreach.llm.outbound import Explanation, explain
 from seamreach.llm.policies import (
@@ -63,7 +64,11 @@ class Models:
         names = Names(settings, services.models, secrets=secrets, folder=folder)
         self.router = Router(settings.router, names, Recovery(settings.recovery, policies, services.health))
         self.chat = Chat(services.http, secrets.redactor, names.providers)
-        self.stream = chained([*_interceptors(settings), *services.interceptors], self.stream_directly)
+        self.stream: Next = self.stream_directly
+        if interceptors := [*_interceptors(settings), *services.interceptors]:
+            from seamreach.llm.relay.watching import watched
+
+            self.stream = partial(watched, chained(interceptors, self.stream_directly))
 
     def stream_directly(self, request: ChatRequest) -> Stream:
         """A chat call that passes no interceptor."""

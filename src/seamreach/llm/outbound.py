@@ -14,6 +14,7 @@ from seamreach.llm.fitting import fit
 from seamreach.llm.presets import PRESETS
 from seamreach.llm.provider_request import ProviderRequest
 from seamreach.llm.providers import Target
+from seamreach.llm.relay.request import added_fields, can_relay, merged, patched
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.wire import is_protocol
 
@@ -21,20 +22,24 @@ from seamreach.llm.wire import is_protocol
 def prepare(request: ChatRequest, target: Target) -> ProviderRequest:
     """`request.extra` must have been through `scoped`. Raises `ModelError` for what the target cannot be asked."""
     issuer = target.issuer
-    if request.api_key:  # another key may be another account
+    if request.api_key:  # Another key may be another account.
         issuer += sha256(request.api_key.encode()).hexdigest()[:8]
     prepared = ProviderRequest(request.replace(), target.model, target.dialect, issuer, target.protocol.name)
     try:
         extra = prepared.request.extra = _extra(prepared, target) if request.extra else None
-        fit(prepared)
-        body = target.protocol.encode(prepared)
-        if prepared.reasoning_fields:
-            body = _merged(body, prepared.reasoning_fields)
-        for fields in (target.dialect.body, extra):
+        if (original := request.original) and can_relay(request, original, target):
+            prepared.dialect, prepared.is_relayed = target.known_dialect, True
+            body, extra = patched(prepared, original, target), extra and added_fields(extra, original)
+        else:
+            fit(prepared)
+            body = target.protocol.encode(prepared)
+            if prepared.reasoning_fields:
+                body = merged(body, prepared.reasoning_fields)
+        for fields in (prepared.dialect.body, extra):
             if fields:
-                body = _merged(body, fields)
+                body = merged(body, fields)
         prepared.body = exact_json.encode(body)
-    except (TypeError, ValueError, AttributeError, RecursionError) as error:
+    except (TypeError, ValueError, AttributeError, LookupError, RecursionError) as error:
         raise prepared.refusal(f"the request cannot be written as JSON: {error}.") from error
     return prepared
 
@@ -58,26 +63,11 @@ def _extra(prepared: ProviderRequest, target: Target) -> dict[str, Any]:
     extra, fields = prepared.request.extra or {}, dict[str, Any]()
     mine = (_own_scope(target), target.protocol.name, target.provider.vendor, target.provider.name)
     for scope in dict.fromkeys(mine):
-        fields = _merged(fields, extra.get(scope or "", {}), keep_nulls=True)
+        fields = merged(fields, extra.get(scope or "", {}), keep_nulls=True)
     for scope in extra:
         if scope not in mine and extra[scope]:
             prepared.note(f"extra fields for {scope} were dropped: {', '.join(extra[scope])}")
     return fields
-
-
-def _merged(body: dict[str, Any], fields: dict[str, Any], *, keep_nulls: bool = False) -> dict[str, Any]:
-    """A copy of `body` with `fields` laid over it: maps merge, tools add up, and a null removes a field."""
-    merged = dict(body)
-    for name, value in fields.items():
-        if value is None and not keep_nulls:
-            merged.pop(name, None)
-        elif name == "tools" and isinstance(value, list):  # a vendor's own tools, such as its web search
-            merged[name] = [*(merged.get(name) or ()), *value]
-        elif isinstance(value, dict) and isinstance(merged.get(name), dict):
-            merged[name] = _merged(merged[name], value, keep_nulls=keep_nulls)
-        else:
-            merged[name] = value
-    return merged
 
 
 class Explanation(msgspec.Struct, kw_only=True):

@@ -38,6 +38,8 @@ class ProviderRequest:
     prefix: str | None = None
     """A digest of all that is sent, where the answer's thinking will be bound to it."""
     body: bytes = b""
+    is_relayed: bool = False
+    """Whether the body is a gateway client's own, with patches."""
 
     def note(self, notice: str) -> None:
         if notice not in self.notices:

@@ -5,12 +5,13 @@ import os
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 from urllib.parse import quote
 
+import msgspec
 from yarl import URL
 
 from seamreach.core.config import Patterns, parse
@@ -23,9 +24,24 @@ from seamreach.llm.credentials import AwsSigner, Credentials, GoogleSigner, Sign
 from seamreach.llm.dialect import Dialect
 from seamreach.llm.presets import NO_PRESET, PRESETS, Preset
 from seamreach.llm.pricing import Pricing
+from seamreach.llm.request import Effort
 from seamreach.llm.settings import ProviderSettings
 from seamreach.llm.wire import WireProtocol, find_protocol
 from seamreach.llm.wire.families import family_name
+
+_TAKES_ALL: dict[str, object] = {
+    **dict.fromkeys(("images", "documents", "media_urls"), True),
+    **dict.fromkeys(("max_temperature", "max_stop_sequences")),
+    **dict.fromkeys(("temperature", "forced_tools"), "always"),
+    "efforts": list(get_args(Effort)),
+    "structured_output": "schema",
+}
+_OPENAI_PROTOCOLS = ("openai-chat", "openai-responses")
+# The protocol of each OpenAI model that has only one.
+_ONLY_PROTOCOL = {
+    "openai-chat": Patterns(["*-search-preview*", "*-search-api*", "*audio*"]),
+    "openai-responses": Patterns(["*-pro", "*-pro-*", "*codex*", "*deep-research*", "computer-use*"]),
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +58,19 @@ class Target:
     key_header: str
     issuer: str
     """Marks this target's replay state, which holds only for the model, endpoint and account that made it."""
+    known_flags: frozenset[str]
+    """The flags that the config or a rule about this very model has set, unlike a guess for all of a vendor's."""
+
+    @cached_property
+    def known_dialect(self) -> Dialect:
+        """The dialect of a relayed request, in which only what this model is known to refuse is refused."""
+        guessed = {flag: value for flag, value in _TAKES_ALL.items() if flag not in self.known_flags}
+        return msgspec.structs.replace(self.dialect, **guessed, body=self.provider.required_body(self))
+
+    @cached_property
+    def whole_url(self) -> URL:
+        """Where to ask for a whole answer. Only Vertex has another path for that."""
+        return URL(str(self.url).replace(":streamRawPredict", ":rawPredict"), encoded=True)
 
 
 class Provider:
@@ -75,28 +104,47 @@ class Provider:
         for secret in self.headers.values():
             await secret.read()
 
-    def _target(self, model: str) -> Target:
+    def following(self, target: Target, protocol: str) -> Target:
+        """The same model on a client's protocol, if the preset has both of OpenAI's and nothing pins one."""
+        if self.settings.protocol or self.preset.protocol != "openai-responses" or protocol not in _OPENAI_PROTOCOLS:
+            return target
+        only = (name for name, models in _ONLY_PROTOCOL.items() if target.model in models)
+        return self.target(target.model, next(only, protocol))
+
+    def required_body(self, target: Target) -> dict[str, Any]:
+        """The body fields that the config or the endpoint's own path calls for. A preset's others are only wishes."""
+        body: dict[str, Any] = {}
+        for patterns, rule in self._rules(target.model, target.protocol):
+            if patterns is None or "path" in rule:
+                body = overlay(body, rule.get("body") or {})
+        return body
+
+    def _target(self, model: str, protocol_name: str | None = None) -> Target:
         settings, preset = self.settings, self.preset
         by_model = (protocol for pattern, protocol in preset.protocols.items() if model in Patterns([pattern]))
-        protocol = find_protocol(settings.protocol or next(by_model, preset.protocol))
-        dialect = self._dialect(model, protocol)
+        protocol = find_protocol(protocol_name or settings.protocol or next(by_model, preset.protocol))
+        fields: dict[str, Any] = {}
+        known: set[str] = set()
+        for patterns, rule in self._rules(model, protocol):
+            fields |= {**rule, "body": overlay(fields.get("body", {}), rule.get("body") or {})}
+            known.update(rule if patterns != "*" else ())
+        dialect = parse(fields, Dialect)
         url = self._url(dialect.path or protocol.path, model)
         name = f"{self.name}/{model}"
         issuer = f"{name}@{sha256(f'{protocol.name} {url}'.encode()).hexdigest()[:8]}"
         key_header = settings.key_header or preset.key_header or protocol.key_header
         pricing = Pricing(model, dialect, settings.prices or preset.prices)
-        return Target(self, model, name, protocol, dialect, pricing, url, key_header, issuer)
+        return Target(self, model, name, protocol, dialect, pricing, url, key_header, issuer, frozenset(known))
 
-    def _dialect(self, model: str, protocol: WireProtocol) -> Dialect:
+    def _rules(self, model: str, protocol: WireProtocol) -> list[tuple[str | None, Mapping[str, Any]]]:
+        """The dialect's layers, the weakest first. A built-in one comes with its patterns."""
         names = {model, family_name(model)}
         built_in = (*protocol.rules, *self.preset.rules.get(protocol.name, ()))
-        layers = [rule for patterns, rule in built_in if any(name in Patterns(patterns.split()) for name in names)]
-        layers.append(self.settings.dialect)
-        layers += [rule for pattern, rule in self.settings.models.items() if model in Patterns([pattern])]
-        fields: dict[str, Any] = {}
-        for layer in layers:
-            fields |= {**layer, "body": overlay(fields.get("body", {}), layer.get("body") or {})}
-        return parse(fields, Dialect)
+        configured = [rule for pattern, rule in self.settings.models.items() if model in Patterns([pattern])]
+        return [
+            *((patterns, rule) for patterns, rule in built_in if any(n in Patterns(patterns.split()) for n in names)),
+            *((None, rule) for rule in (self.settings.dialect, *configured)),
+        ]
 
     def _url(self, template: str, model: str) -> URL:
         if "{project}" in template and not self._project:

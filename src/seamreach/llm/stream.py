@@ -121,6 +121,9 @@ class Stream:
     def unfinished_arguments(self) -> str:
         return self._checker.unfinished_arguments()
 
+    def endings(self) -> Batch:
+        return self._checker.endings()
+
     @property
     def reply(self) -> Reply:
         """The chunks delivered so far, as a reply. Until the finish has come, its reason is `abort`."""

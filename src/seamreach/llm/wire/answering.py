@@ -185,7 +185,11 @@ class Encoder(ABC):
                 self._finish(chunk)
         data = b"".join(self._out)
         self._out.clear()
-        return data if data.isascii() or self.content_type != Encoder.content_type else _escape_line_breaks(data)
+        return escape_line_breaks(data) if self.content_type == Encoder.content_type else data
+
+    def resume(self, sent: Iterable[StreamChunk], events: list[dict[str, Any]]) -> None:
+        """Takes over a relayed stream. The client has had these events, which held the `sent` chunks."""
+        self.feed(sent)
 
     def whole(self, chunks: Iterable[StreamChunk]) -> HttpAnswer:
         """The answer to a client that did not ask for a stream."""
@@ -249,9 +253,9 @@ def _json(status: int, document: dict[str, Any]) -> HttpAnswer:
     return HttpAnswer(status, {"content-type": "application/json"}, dump(document))
 
 
-def _escape_line_breaks(data: bytes) -> bytes:
+def escape_line_breaks(data: bytes) -> bytes:
     """These three are legal inside a JSON string, but clients that use `splitlines` would cut the event there."""
-    for raw, escaped in _LINE_BREAKS:
+    for raw, escaped in () if data.isascii() else _LINE_BREAKS:
         if raw[-1] in data:  # looking for one byte is many times quicker than for a sequence
             data = data.replace(raw, escaped)
     return data

@@ -28,6 +28,8 @@ class Block:
     """Its pieces. They join the state when the block ends."""
     sources: tuple[Source, ...] = ()
     ended: bool = False
+    is_filled: bool = False
+    """Whether this is a call that came without arguments, and was given `{}`."""
 
 
 class Blocks:
@@ -121,6 +123,7 @@ class Blocks:
             assert block.index is not None
         if block.kind == "tool_call" and not any(part.strip() for part in block.parts):
             self.add(block, "{}")
+            block.is_filled = True
         block.ended = True
         self.chunks.append(BlockEnd(block.index, _whole(block)))
 

@@ -13,14 +13,14 @@ from seamreach.llm.chunks import Batch, Failure, FailureKind, Finish, FinishReas
 from seamreach.llm.messages import ReplayState
 from seamreach.llm.pricing import Charges
 from seamreach.llm.provider_request import ProviderRequest
-from seamreach.llm.wire.blocks import Blocks
+from seamreach.llm.wire.blocks import Block, Blocks
 from seamreach.llm.wire.mending import Mender
 from seamreach.llm.wire.stops import Stops
 
 Classify = Callable[[Any], Failure]
 """Makes a failure of an error that arrived inside a 200: parsed JSON, or bytes."""
 
-_MALFORMED = (ValueError, OverflowError, RecursionError)
+MALFORMED = (ValueError, OverflowError, RecursionError)
 MAX_EVENTS = 2_000_000
 """Each delta is kept, at several times its size if it is tiny. The longest real answers have a fifth as many."""
 CUT = Failure("network", "the connection closed before the answer was complete.")
@@ -45,6 +45,8 @@ class Decoder:
     FAILED_REASONS: ClassVar[Mapping[str, FailureKind]] = {}
     FRAMER: ClassVar[Callable[[], Framer]] = SseFramer
     stop_sequence: str | None = None
+    current: Block | None = None
+    """The block that the latest event was about, for a relay."""
     is_cut = False
     """Whether one of our own stop sequences ended the answer before the provider did."""
 
@@ -73,12 +75,12 @@ class Decoder:
     def begin(self) -> None:
         """Sets up the protocol's own state."""
 
-    def read_event(self, payload: bytes) -> None:
+    def read_event(self, payload: bytes) -> object:
         """Parses the payload before it changes anything, since a mended payload is offered again."""
         raise NotImplementedError
 
     def read_whole(self, body: bytes) -> None:
-        """Reads an answer that came as one JSON document, although a stream was asked for."""
+        """Reads an answer that came as one JSON document."""
 
     def read_done(self) -> None:
         """Reads `[DONE]`, which proxies add to every protocol."""
@@ -112,8 +114,8 @@ class Decoder:
                 if self._received + self._framer.buffered > self._always_within_limits:
                     self._check_limits(payloads)
                 self._read(payloads)
-            except (ModelError, *_MALFORMED) as error:
-                self._fail(_as_failure(error))
+            except (ModelError, *MALFORMED) as error:
+                self._fail(as_failure(error))
         return self._take()
 
     def end(self, cause: Failure = CUT) -> Batch:
@@ -123,14 +125,16 @@ class Decoder:
                 self._read_remainder()
                 if not self.done:
                     self.finish(cause)
-            except (ModelError, *_MALFORMED) as error:
-                self._fail(_as_failure(error))
+            except (ModelError, *MALFORMED) as error:
+                self._fail(as_failure(error))
         return self._take()
 
     def finish(self, cause: Failure = CUT) -> None:
         """Ends the answer. A protocol calls this at its terminal event."""
         if self._stray:
             self._read_stray(bytes(self._stray).strip())
+        if self.done:
+            return
         if self.raw_reason is None:
             raise ModelError(cause)
         reason = self.reason()
@@ -235,11 +239,11 @@ def is_error(document: Any) -> bool:
 def _parse(text: bytes) -> Any:
     try:
         return msgspec.json.decode(Mender().mend(text))
-    except _MALFORMED:
+    except MALFORMED:
         return None
 
 
-def _as_failure(error: Exception) -> Failure:
+def as_failure(error: Exception) -> Failure:
     if isinstance(error, ModelError):
         return error.failure
     return Failure("protocol", f"the provider's answer cannot be read: {error}.")

@@ -93,6 +93,9 @@ class ModelCall(GovernedCall, Generic[RequestT, OutputT]):
         tokens = operation.estimate(first.request)
         input_tokens = int((tokens.input_tokens or 0) * INPUT_MARGIN)
         prices = [await _price(candidate, input_tokens) for candidate in candidates]
+        for name in self.other_models():
+            leaf = next(leaves(self.models.router.names.resolve(name)))
+            prices.append(await _price(Candidate(leaf.name, self.request, leaf.answerer), input_tokens))
         self._input_usd = input_tokens * max(max(price.input, price.cache_write or 0) for price in prices) / 1e6
         self._token_usd = max(price.output for price in prices) / 1e6
         cap = await _default_cap(first, input_tokens) if tokens.output_tokens is None else tokens.output_tokens
@@ -100,13 +103,14 @@ class ModelCall(GovernedCall, Generic[RequestT, OutputT]):
             tokens = operation.estimate(self.request)
         if self._token_usd and tokens.output_tokens is None:
             return self._limit_output(cap)
-        return self._input_usd + cap * self._token_usd
+        return self._input_usd + self.reserved_outputs(cap) * self._token_usd
 
     def lower_estimate(self, remaining_usd: float) -> float | None:
         """An output limit that the caller never asked for must not keep it from the last of its budget."""
         if self._cap is None:
             return None
-        cap = min(self._cap, int((remaining_usd - self._input_usd) / self._token_usd) - 1)
+        affordable = int((remaining_usd - self._input_usd) / self._token_usd) - 1
+        cap = min(self._cap, affordable * self._cap // self.reserved_outputs(self._cap))
         return self._limit_output(cap) if cap >= LEAST_OUTPUT_TOKENS else None
 
     def start(self) -> AsyncGenerator[list[OutputT | Usage | Finish], None]:
@@ -136,6 +140,14 @@ class ModelCall(GovernedCall, Generic[RequestT, OutputT]):
     def check_fields(self) -> None:
         """Raises `ModelError` if a field of the request would choose another model, or lift the output limit."""
 
+    def other_models(self) -> list[str]:
+        """The models that the request's own fields make a provider run, each as `provider/model`."""
+        return []
+
+    def reserved_outputs(self, limit: int) -> int:
+        """The most output tokens that the call can be billed for, under this limit on one answer."""
+        return limit
+
     def send(self) -> AsyncGenerator[list[OutputT | Usage | Finish], None]:
         return self.models.router.run(self.operation, self.request, self.progress)
 
@@ -154,7 +166,7 @@ class ModelCall(GovernedCall, Generic[RequestT, OutputT]):
 
     def _limit_output(self, cap: int) -> float:
         self._cap, self.estimate_note = cap, f"max_tokens {cap}"
-        return self._input_usd + cap * self._token_usd
+        return self._input_usd + self.reserved_outputs(cap) * self._token_usd
 
     def _add_usage(self, finish: Finish) -> None:
         """A provider bills a cut answer too, so where its own counts are missing they are estimated."""

@@ -1,26 +1,21 @@
 """What a chat call adds to `ModelCall`: its interceptors, its vendor fields, and the text that it has written."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, ModelError, Usage
 from seamreach.llm.models import Models
+from seamreach.llm.names import leaves
+from seamreach.llm.providers import Target
 from seamreach.llm.request import ChatRequest, block_tokens, text_tokens
 from seamreach.llm.stream import Batches, Stream
 from seamreach.runtime.metering.call import ModelCall, label
-
-# A vendor's own fields that would choose another model, or lift the cap, behind the budget's back.
-# Google takes each in snake case and in camel case, so they are compared without either.
-_GOVERNED_FIELDS = frozenset({
-    "model", "models", "fallbacks", "n", "bestof", "candidatecount", "maxtokens", "maxcompletiontokens",
-    "maxoutputtokens", "maxnewtokens", "npredict", "numpredict", "ncmpl", "generationconfig=", "inferenceconfig=",
-})  # fmt: skip
-_LABELS = ("metadata", "client_metadata")
+from seamreach.runtime.metering.fields import GovernedFields
 
 
 class ChatCall(ModelCall[ChatRequest, BlockStart | BlockDelta | BlockEnd]):
     """One chat call, with its record."""
 
-    __slots__ = ("stream",)
+    __slots__ = ("_fields", "stream")
 
     def __init__(
         self,
@@ -35,13 +30,30 @@ class ChatCall(ModelCall[ChatRequest, BlockStart | BlockDelta | BlockEnd]):
         super().__init__(
             models, models.chat, request, via=via, request_id=request_id, trace_id=trace_id, user=request.user
         )
+        self._fields = GovernedFields(request)
         self.use.session = label(request.session)
         self.stream: Stream | None = None
         """The answer's stream, once the call has been admitted."""
 
     def check_fields(self) -> None:
-        if self.request.extra:
-            _check_extra(self.request.extra)
+        if self._fields.refusal:
+            if (original := self.request.original) and self._fields.error:
+                original.answer.error = self._fields.error
+            raise ModelError(self._fields.refusal)
+
+    def other_models(self) -> list[str]:
+        if not self._fields.models:
+            return []
+        router = self.models.router
+        answerers = [
+            leaf.answerer for name in router.names_asked(self.request) for leaf in leaves(router.names.resolve(name))
+        ]
+        providers = dict.fromkeys(each.provider.name for each in answerers if isinstance(each, Target))
+        return [f"{provider}/{model}" for provider in providers for model in self._fields.models]
+
+    def reserved_outputs(self, limit: int) -> int:
+        choices = self.request.original.choices if self.request.original else 1
+        return max(limit, self._fields.largest_limit) * choices
 
     def send(self) -> Batches:
         self.stream = self.models.stream(self.request)
@@ -60,12 +72,3 @@ class ChatCall(ModelCall[ChatRequest, BlockStart | BlockDelta | BlockEnd]):
         messages = [{"role": message.role, "content": message.content} for message in self.request.messages]
         answer = self.stream.reply.message.content if self.stream else None
         return {"system": self.request.system, "messages": messages, "answer": answer}
-
-
-def _check_extra(fields: Mapping[str, object], depth: int = 3) -> None:
-    for name, value in fields.items():
-        bare = str(name).replace("_", "").lower()
-        if bare in _GOVERNED_FIELDS or (f"{bare}=" in _GOVERNED_FIELDS and not isinstance(value, dict)):
-            raise ModelError.of("denied", f'the extra field "{name}" is not allowed. Use `model` and `max_tokens`.')
-        if isinstance(value, dict) and depth > 1 and name not in _LABELS:
-            _check_extra(value, depth - 1)

@@ -93,7 +93,7 @@ class ModelPipeline:
             if governance.audit.behind:
                 await governance.catch_up(call)
             names = tuple(self.models.router.names_asked(call.request))
-            await self._chain(caller, names, call.request.model in (None, AUTO))(call)
+            await self._chain(caller, names, call.request.model in (None, AUTO), *call.other_models())(call)
             batches = call.start()
             try:
                 async for batch in batches:
@@ -134,12 +134,12 @@ class ModelPipeline:
         finally:
             self._governance.close(call, redaction(caller, self._redactor))
 
-    def _compose(self, caller: Caller, names: tuple[str, ...], by_rule: bool) -> Handler:
+    def _compose(self, caller: Caller, names: tuple[str, ...], by_rule: bool, *others: str) -> Handler:
         operation = GovernedOperation(
             kind="model",
             # A grant or a budget for `auto` covers whichever models the router's rules choose.
-            names=(AUTO,) if by_rule and AUTO in caller.models else names,
-            budget_names=(*names, AUTO) if by_rule else names,
+            names=(*((AUTO,) if by_rule and AUTO in caller.models else names), *others),
+            budget_names=(*names, *others, AUTO) if by_rule else (*names, *others),
         )
         route = ModelRoute(caller, operation, self._governance)
         chain: Handler = _admitted

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 from starlette.types import Receive, Scope
 
 from seamreach.core.errors import SeamreachError
@@ -11,6 +12,7 @@ from seamreach.governance.access.callers import Caller
 from seamreach.llm.chunks import Failure, FailureKind
 from seamreach.llm.original import Original
 from seamreach.llm.request import ChatRequest
+from seamreach.llm.serialize import bad_field
 from seamreach.llm.wire.answering import Incoming
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
@@ -21,10 +23,13 @@ from seamreach.server.models.protocols import ClientProtocol
 
 MAX_BYTES = 32 << 20
 MAX_DEPTH = 100
+MAX_CHOICES = 128
 MAX_MESSAGE_LENGTH = 1000
 
 # Ours, then those that Claude Code and Codex send by themselves.
 _SESSION_HEADERS = (b"x-seamreach-session", b"x-claude-code-session-id", b"session-id", b"session_id")
+_PASSED_HEADERS = {name.encode(): name for name in ("anthropic-beta", "openai-beta", "anthropic-version")}
+_top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _KINDS: dict[str, FailureKind] = {"unauthenticated": "auth", "overloaded": "overloaded"}
 
 
@@ -55,8 +60,6 @@ async def admit(
         caller, body = await caller_and_body(gateway, scope, receive, limit=MAX_BYTES, refuse=refuse)
     except ReachError as error:
         raise Refusal.of(error) from None
-    if (beta := protocol.beta_header) in headers:  # a list, which may come on several lines
-        headers[beta] = b",".join([value for name, value in scope["headers"] if name == beta])
     too_large = len(body) > MAX_BYTES
     try:
         if too_large:
@@ -65,7 +68,9 @@ async def admit(
             raise SeamreachError("the request body is compressed. Turn request compression off in the client.")
         incoming = protocol.read(body)
         _check_depth(incoming.request)
-        _read_headers(headers, protocol, incoming.request, body)
+        _read_headers(headers, incoming.request)
+        if not protocol.is_lossless:
+            incoming.request.original = _original(scope, protocol, body, incoming)
     except SeamreachError as error:
         failure = Failure("invalid_request", str(error)[:MAX_MESSAGE_LENGTH])
         await record_refusal(gateway, caller, failure.kind, failure.message, protocol.name, request_id, trace_id)
@@ -82,11 +87,21 @@ async def record_refusal(
     await snapshot.model_pipeline.refuse(caller, call, outcome, message)
 
 
-def _read_headers(headers: Mapping[bytes, bytes], protocol: ClientProtocol, request: ChatRequest, body: bytes) -> None:
-    if not protocol.is_lossless:
-        betas = {name: headers.get(name.encode(), b"").decode("latin-1") for name in ("anthropic-beta", "openai-beta")}
-        passed = {name: value for name, value in betas.items() if value and value.isascii() and is_header_value(value)}
-        request.original = Original(protocol.name, body, passed)
+def _original(scope: Scope, protocol: ClientProtocol, body: bytes, incoming: Incoming) -> Original:
+    passed: dict[str, str] = {}
+    for name, value in scope["headers"]:
+        if (header := _PASSED_HEADERS.get(name)) and value.isascii() and is_header_value(text := value.decode()):
+            passed[header] = f"{passed[header]},{text}" if header in passed else text  # A list may take several lines.
+    fields = _top_level(body)
+    choices = msgspec.json.decode(fields["n"]) if "n" in fields else None
+    if choices is not None and (type(choices) is not int or not 1 <= choices <= MAX_CHOICES):
+        raise bad_field("n", f"expected a whole number from 1 to {MAX_CHOICES}")
+    return Original(
+        protocol.name, fields, incoming.request, passed, incoming.stream, incoming.stream_usage, choices or 1
+    )
+
+
+def _read_headers(headers: Mapping[bytes, bytes], request: ChatRequest) -> None:
     if task := headers.get(b"x-seamreach-task"):
         request.task = task.decode(errors="replace")
     for name in _SESSION_HEADERS:

@@ -6,8 +6,10 @@ from starlette.types import Receive, Scope, Send
 from seamreach.core.store import StoreError
 from seamreach.governance.audit import new_request_id
 from seamreach.llm.chunks import Batch, Failure, Finish, Usage
+from seamreach.llm.original import Handover, OriginalAnswer
 from seamreach.llm.stream import Batches
-from seamreach.llm.wire.answering import Encoder, Incoming, dump
+from seamreach.llm.wire.answering import Encoder, HttpAnswer, Incoming, dump, escape_line_breaks
+from seamreach.llm.wire.relay import documents_in
 from seamreach.runtime.gateway import Gateway
 from seamreach.runtime.metering.chat import ChatCall
 from seamreach.runtime.remote_models import USAGE_HEADER
@@ -34,7 +36,7 @@ class ModelEndpoint:
         try:
             call = await self._begin(scope, receive, request_id)
             with DisconnectWatcher(receive):
-                await (call.relay(send) if call.incoming.stream else call.collect(send))
+                await (call.stream(send) if call.incoming.stream else call.collect(send))
         except Refusal as refusal:
             answer = refused(self._protocol.encoder, refusal)
             await send_answer(send, answer, call_headers(scope, request_id))
@@ -51,15 +53,27 @@ class ModelEndpoint:
         except StoreError:
             await record_refusal(gateway, caller, _NO_STORE.kind, _NO_STORE.message, via, request_id, trace_id)
             raise Refusal(_NO_STORE) from None
+        if request.original:
+            request.original.request = request
         metered = ChatCall(snapshot.models, request, via=via, request_id=request_id, trace_id=trace_id)
         batches = snapshot.model_pipeline.run(caller, metered, remote=True)
         return _Call(scope, request_id, protocol, incoming, metered, batches, replay)
 
 
 class _Call:
-    """One admitted call, whose answer is either relayed as it streams or collected and sent whole."""
+    """One admitted call, whose answer is either streamed or sent whole, and either relayed or translated."""
 
-    __slots__ = ("_batches", "_finish", "_metered", "_protocol", "_replay", "_request_id", "_scope", "incoming")
+    __slots__ = (
+        "_answer",
+        "_batches",
+        "_finish",
+        "_metered",
+        "_protocol",
+        "_replay",
+        "_request_id",
+        "_scope",
+        "incoming",
+    )
 
     def __init__(
         self,
@@ -79,6 +93,8 @@ class _Call:
         self._batches = batches
         self._replay = replay
         self._finish: Finish | None = None
+        original = incoming.request.original
+        self._answer = original.answer if original else OriginalAnswer()
 
     async def collect(self, send: Send) -> None:
         chunks: Batch = []
@@ -92,47 +108,74 @@ class _Call:
         assert isinstance(finish, Finish)
         self._finish = finish
         if finish.failure:
-            answer = failed(self._protocol.encoder, finish.failure, finish.attempts)
+            await self._send_failure(send, finish.failure, finish.attempts)
+            return
+        if finish.replay_state:
+            await self._replay.save(self._metered)
+        if (relay := self._answer.relay) and relay.ready and not self._answer.handover:
+            answer = HttpAnswer(200, {"content-type": "application/json"}, relay.take_ready())
         else:
             if self._protocol.has_signatures:
                 await self._replay.sign(chunks, self._metered)
-            if finish.replay_state:
-                await self._replay.save(self._metered)
             answer = self._encoder().whole(chunks)
         await send_answer(send, answer, self._headers())
 
-    async def relay(self, send: Send) -> None:
-        protocol, metered, replay = self._protocol, self._metered, self._replay
+    async def stream(self, send: Send) -> None:
+        protocol, metered, answer = self._protocol, self._metered, self._answer
         response = LiveResponse(send, self._stream_headers, protocol.encoder.heartbeat)
         batches, encoder = self._batches, None
+        first_and_last: list[bytes] = []
         try:
             async for batch in batches:
-                if protocol.has_signatures:
-                    await replay.sign(batch, metered)
+                data, failure = b"", None
                 if type(finish := batch[-1]) is Finish:
-                    self._finish = finish
-                    is_only_failure = not response.started and isinstance(batch[0], Usage | Finish)
-                    if finish.failure and is_only_failure and not protocol.is_lossless:
-                        response.stop()
-                        answer = failed(protocol.encoder, finish.failure, finish.attempts)
-                        return await send_answer(send, answer, self._headers())
-                    if finish.replay_state and not protocol.is_lossless:  # before the client can begin its next turn
-                        await replay.save(metered)
-                encoder = encoder or self._encoder()
-                if data := encoder.feed(batch):
+                    self._finish, failure = finish, finish.failure
+                    if failure and isinstance(batch[0], Usage | Finish) and not first_and_last:
+                        if not (response.started or protocol.is_lossless):
+                            response.stop()
+                            return await self._send_failure(send, failure, finish.attempts)
+                        answer.relay = None
+                    if finish.replay_state and not protocol.is_lossless:  # The client may begin its next turn at once.
+                        await self._replay.save(metered)
+                if encoder is None and (relay := answer.relay):
+                    if relay.ready:
+                        first_and_last = [(first_and_last or relay.ready)[0], relay.ready[-1]]
+                        data = escape_line_breaks(relay.take_ready())
+                    is_broken = self._finish is not None and self._finish.reason in ("error", "abort")
+                    if handover := answer.handover or (is_broken and Handover(first_and_last, [], [finish])):
+                        encoder, batch = await self._take_over(handover), handover.unsent
+                elif encoder is None:
+                    encoder = self._encoder()
+                if encoder and batch:
+                    if protocol.has_signatures:
+                        await self._replay.sign(batch, metered)
+                    data += encoder.feed(batch)
+                if data or self._finish:
                     await response.write(data, self._finish is not None)
         finally:
             response.stop()
             await batches.aclose()
 
-    def _encoder(self) -> Encoder:
+    async def _take_over(self, handover: Handover) -> Encoder:
+        """An encoder for the rest of an answer that was relayed until now."""
+        encoder = self._encoder(joins_text=not handover.events)
+        if handover.events:
+            if self._protocol.has_signatures:
+                await self._replay.sign(handover.sent, self._metered)
+            encoder.resume(handover.sent, documents_in(handover.events))
+        return encoder
+
+    async def _send_failure(self, send: Send, failure: Failure, attempts: int) -> None:
+        await send_answer(send, failed(self._protocol.encoder, failure, attempts, self._answer.error), self._headers())
+
+    def _encoder(self, *, joins_text: bool = True) -> Encoder:
         incoming = self.incoming
         return self._protocol.encoder(
             model=self._model() or incoming.request.model or "",
             stream_usage=incoming.stream_usage,
             signatures=self._replay.signatures,
             tool_forms=incoming.tool_forms,
-            joins_text=not (self._protocol.is_lossless or self._texts_are_messages()),
+            joins_text=joins_text and not (self._protocol.is_lossless or self._texts_are_messages()),
         )
 
     def _texts_are_messages(self) -> bool:

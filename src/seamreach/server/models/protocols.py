@@ -24,7 +24,6 @@ class ClientProtocol:
     has_signatures: bool = False
     is_lossless: bool = False
     """Its finish carries the replay state and any failure, as they are."""
-    beta_header: bytes = b"openai-beta"
 
 
 OWN = ClientProtocol(name="seam", read=own.read_request, encoder=own.ChunkEncoder, is_lossless=True)
@@ -37,5 +36,4 @@ MESSAGES = ClientProtocol(
     read=anthropic.read_request,
     encoder=MessagesEncoder,
     has_signatures=True,
-    beta_header=b"anthropic-beta",
 )

@@ -1,8 +1,19 @@
 """Chunks to a Messages answer."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, FailureKind, Finish, OutputBlock, Usage
+from seamreach.llm.chunks import (
+    BlockDelta,
+    BlockEnd,
+    BlockStart,
+    Failure,
+    FailureKind,
+    Finish,
+    OutputBlock,
+    StreamChunk,
+    Usage,
+)
 from seamreach.llm.messages import Opaque, Text, Thinking
 from seamreach.llm.wire.answering import Encoder, arguments_object, dump, worded
 from seamreach.llm.wire.parts import present
@@ -51,6 +62,12 @@ class MessagesEncoder(Encoder):
         self._frame = b""  # what comes before the text of each delta of the open block
         self._position = 0
         self._event("message_start", message=self._message([], Usage()))
+
+    def resume(self, sent: Iterable[StreamChunk], events: list[dict[str, Any]]) -> None:
+        super().resume(sent, events)
+        position = sum(event["type"] == "content_block_stop" for event in events)
+        self._frame = self._frame.replace(b'"index":%d,' % self._position, b'"index":%d,' % position)
+        self._position = position
 
     def _delta(self, chunk: BlockDelta) -> None:
         if self._frame:

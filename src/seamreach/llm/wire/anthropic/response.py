@@ -43,7 +43,7 @@ class _Message(msgspec.Struct):
     usage: dict[str, Any] | None = None
 
 
-class _Event(msgspec.Struct, gc=False):
+class Event(msgspec.Struct, gc=False):
     type: str = ""
     index: int = 0
     delta: _Delta | None = None
@@ -53,7 +53,7 @@ class _Event(msgspec.Struct, gc=False):
     error: Any = None
 
 
-_read_event = exact_json.decoder(_Event)
+_read_event = exact_json.decoder(Event)
 _read_whole = exact_json.decoder(_Message)
 
 
@@ -75,14 +75,16 @@ class MessagesDecoder(IndexedDecoder):
         self._inputs: dict[int, Any] = {}
         self._compactions: list[Counts] = []
 
-    def read_event(self, payload: bytes) -> None:
+    def read_event(self, payload: bytes) -> Event:
         event = _read_event(payload)
         kind = event.type
         if kind == "content_block_delta" and event.delta:
             self._read_delta(event.index, event.delta)
         elif kind == "content_block_start" and event.content_block:
             self._read_start(event.index, event.content_block)
+            self.current = self.open[event.index]
         elif kind == "content_block_stop":
+            self.current = self.open.get(event.index)
             self.stop(event.index)
         elif kind == "message_start" and isinstance(event.message, _Message):
             self._read_message(event.message)
@@ -97,6 +99,7 @@ class MessagesDecoder(IndexedDecoder):
             raise self.error(payload)
         else:
             self.events -= 1
+        return event
 
     def read_whole(self, body: bytes) -> None:
         self._read_message(_read_whole(body))
@@ -163,6 +166,7 @@ class MessagesDecoder(IndexedDecoder):
                 raise ValueError("it sent arguments for a call that had not started")
             # Prose must not get into a call's arguments, nor end them.
             block = self.blocks.run(kind) if block and block.kind == "tool_call" else self.start(index, kind)
+        self.current = block
         if text:
             self.blocks.add(block, text)
         elif delta.signature:

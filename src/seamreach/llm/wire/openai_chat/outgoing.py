@@ -3,10 +3,21 @@
 Thinking goes in `reasoning_content`, and its signature in `reasoning_details`.
 """
 
+from collections.abc import Iterable
 from time import time
 from typing import Any
 
-from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, FailureKind, Finish, OutputBlock, Usage
+from seamreach.llm.chunks import (
+    BlockDelta,
+    BlockEnd,
+    BlockStart,
+    Failure,
+    FailureKind,
+    Finish,
+    OutputBlock,
+    StreamChunk,
+    Usage,
+)
 from seamreach.llm.messages import Message, Source, Text
 from seamreach.llm.wire.answering import Encoder, dump
 from seamreach.llm.wire.sources import url_citation
@@ -46,6 +57,10 @@ class ChatEncoder(Encoder):
         self._sources: list[Source] = []
         self._out += (self._choice, b'{"role":"assistant","content":""}', _UNFINISHED)
 
+    def resume(self, sent: Iterable[StreamChunk], events: list[dict[str, Any]]) -> None:
+        self._id = next((event["id"] for event in events if event.get("id")), self._id)
+        super().resume(sent, events)
+
     def _start(self, chunk: BlockStart) -> None:
         if chunk.kind == "tool_call":
             call = {"index": self._calls} | _call(chunk.id, chunk.name, "")
@@ -75,7 +90,7 @@ class ChatEncoder(Encoder):
             self._out += (self._choice, dump({"annotations": annotations}), _UNFINISHED)
         self._out += (self._choice, b'{},"finish_reason":', dump(_reason(finish)), b"}]}\n\n")
         if self._stream_usage and self._usage:
-            self._out += (self._head, b',"choices":[],"usage":', dump(_usage(self._usage)), b"}\n\n")
+            self._out += (self._head, b',"choices":[],"usage":', dump(chat_usage(self._usage)), b"}\n\n")
         self._out.append(b"data: [DONE]\n\n")
 
     def _fail(self, error: dict[str, Any]) -> None:
@@ -98,7 +113,10 @@ class ChatEncoder(Encoder):
         if calls:
             message["tool_calls"] = calls
         choice = {"index": 0, "message": message, "finish_reason": _reason(finish), "logprobs": None}
-        return self._identity("chat.completion") | {"choices": [choice], "usage": self._usage and _usage(self._usage)}
+        return self._identity("chat.completion") | {
+            "choices": [choice],
+            "usage": self._usage and chat_usage(self._usage),
+        }
 
     @staticmethod
     def _error(failure: Failure) -> tuple[int, dict[str, Any]]:
@@ -129,7 +147,7 @@ def _call(call_id: str | None, name: str | None, arguments: str) -> dict[str, An
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-def _usage(usage: Usage) -> dict[str, Any]:
+def chat_usage(usage: Usage) -> dict[str, Any]:
     """The three totals are required numbers, so an unreported one is 0. An unreported detail is left out."""
     read, written = usage.input_tokens or 0, usage.output_tokens or 0
     counts: dict[str, Any] = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}

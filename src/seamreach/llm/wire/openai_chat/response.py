@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 
 import msgspec
 
+from seamreach.core import exact_json
 from seamreach.llm.chunks import FailureKind, FinishReason, Usage
-from seamreach.llm.wire.blocks import arguments_text
+from seamreach.llm.wire.blocks import Block, arguments_text
 from seamreach.llm.wire.counts import Counts
 from seamreach.llm.wire.decoder import Decoder, is_error
 from seamreach.llm.wire.openai_chat.calls import Calls
@@ -24,7 +25,9 @@ class _Function(msgspec.Struct, gc=False):
     """Some servers send an object, whose values stay raw so that its numbers keep their digits."""
 
 
-class _Call(msgspec.Struct, gc=False):
+class Call(msgspec.Struct, gc=False):
+    type: str | None = None
+    custom: dict[str, Any] | None = None
     index: int | None = None
     id: str | None = None
     function: _Function | None = None
@@ -38,18 +41,20 @@ class _Part(msgspec.Struct, gc=False):
 
 
 class _Delta(msgspec.Struct, gc=False):
-    content: str | list[_Part] | None = None
+    content: str | list[_Part] | dict[str, msgspec.Raw] | int | float | None = None
+    """Cloudflare sends a text that happens to be JSON as its value."""
     reasoning_content: str | None = None
     reasoning: Any = None
     reasoning_text: str | None = None
     reasoning_details: list[dict[str, Any]] | None = None
-    tool_calls: list[_Call] | None = None
+    tool_calls: list[Call] | None = None
     function_call: _Function | None = None
     refusal: str | None = None
     annotations: Any = None
+    role: str | None = None
 
 
-class _Choice(msgspec.Struct, gc=False):
+class Choice(msgspec.Struct, gc=False):
     index: int | None = None
     delta: _Delta | None = None
     message: _Delta | None = None
@@ -63,8 +68,8 @@ class _Groq(msgspec.Struct, gc=False):
     error: Any = None
 
 
-class _Event(msgspec.Struct, gc=False):
-    choices: list[_Choice] | None = None
+class Event(msgspec.Struct, gc=False):
+    choices: list[Choice] | None = None
     usage: dict[str, Any] | None = None
     error: Any = None
     x_groq: _Groq | None = None
@@ -74,8 +79,8 @@ class _Identified(msgspec.Struct):
     id: Any = None
 
 
-_EMPTY_DELTAS = (_Delta(), _Delta(content=""))
-_read_event = msgspec.json.Decoder(_Event).decode
+_EMPTY_DELTAS = (_Delta(), _Delta(content=""), _Delta(role="assistant"), _Delta(content="", role="assistant"))
+_read_event = msgspec.json.Decoder(Event).decode
 
 
 class ChatDecoder(Decoder):
@@ -86,7 +91,7 @@ class ChatDecoder(Decoder):
         **dict.fromkeys(["content_filter", "sensitive", "refusal"], "content_filter"),
     }
     FAILED_REASONS: ClassVar[dict[str, FailureKind]] = dict.fromkeys(
-        ["error", "network_error", "insufficient_system_resource"], "server"
+        ["error", "network_error", "insufficient_system_resource", "abort", "aborted", "cancelled"], "server"
     )
 
     _annotations: list[Any] | None = None
@@ -99,24 +104,25 @@ class ChatDecoder(Decoder):
         self._refused = False
         self._payload = b"{}"
 
-    def read_event(self, payload: bytes) -> None:
+    def read_event(self, payload: bytes) -> Event:
         event = _read_event(payload)
         self._payload = payload
         if event.usage or event.error or event.x_groq or not event.choices:
             self._read_sidelines(event)
         for choice in event.choices or ():
-            if choice.index:
-                continue
             if choice.error:
                 raise self.error({"error": choice.error})
+            if choice.index:
+                self.read_other_choice(choice)
+                continue
             if (delta := choice.delta) is None:
                 delta = self._whole_completion(choice.message)
             if delta.reasoning_content or delta.reasoning or delta.reasoning_text or delta.reasoning_details:
                 self._read_reasoning(delta)
             if type(content := delta.content) is str and self._tags is None:
                 self.blocks.add_to_run("text", content)
-            elif content:
-                self._read_content(content)
+            elif content is not None:
+                self._read_content(content if isinstance(content, str | list) else exact_json.encode(content).decode())
             if delta.tool_calls or delta.function_call or delta.refusal or delta.annotations:
                 self._read_rarer_fields(delta)
             if choice.usage:
@@ -125,13 +131,17 @@ class ChatDecoder(Decoder):
                 self.report_reason(choice.finish_reason)
             elif not content and delta in _EMPTY_DELTAS:
                 self.events -= 1
+        return event
+
+    def read_other_choice(self, choice: Choice) -> None:
+        """Only a relayed request can ask for several choices."""
 
     def read_whole(self, body: bytes) -> None:
         self.read_event(body)
-        self._infer_reason()
+        self.infer_reason()
 
     def read_done(self) -> None:
-        self._infer_reason()
+        self.infer_reason()
         self.finish()
 
     def reason(self) -> FinishReason | None:
@@ -168,7 +178,7 @@ class ChatDecoder(Decoder):
         )
         return Usage(prompt, output, read, written, reasoning)
 
-    def _read_sidelines(self, event: _Event) -> None:
+    def _read_sidelines(self, event: Event) -> None:
         groq = event.x_groq or _Groq()
         for usage in filter(None, (event.usage, groq.usage)):
             self._counts.update(usage)
@@ -181,7 +191,7 @@ class ChatDecoder(Decoder):
 
     def _whole_completion(self, message: _Delta | None) -> _Delta:
         """Some servers answer with a `message`, and others repeat one after the deltas."""
-        if message is None or self.blocks.started:
+        if message is None or any(block.kind != "opaque" for block in self.blocks.started):
             return _Delta()
         for position, call in enumerate(message.tool_calls or ()):
             call.index = position
@@ -219,18 +229,24 @@ class ChatDecoder(Decoder):
         if delta.refusal:
             self._refused = True
             self.blocks.add_to_run("text", delta.refusal)
-        for call in delta.tool_calls or ([_Call(function=delta.function_call)] if delta.function_call else []):
-            function = call.function or _Function()
-            text = arguments_text(function.arguments)
-            if text and self.raw_reason and self.reason() in ("stop", "tool_calls"):
-                self.raw_reason = None  # some say it after each call, so it does not vouch for this one
-            if function.name and not self.blocks.response_id:
-                self.blocks.response_id = str(msgspec.json.decode(self._payload, type=_Identified).id)
-            block = self._calls.add(call.index, call.id or "", function.name or "", text)
-            if call.extra_content:
-                block.state["extra_content"] = call.extra_content
+        for call in delta.tool_calls or ():
+            self.read_call(call)
+        if delta.function_call and not delta.tool_calls:
+            ChatDecoder.read_call(self, Call(function=delta.function_call))
 
-    def _infer_reason(self) -> None:
+    def read_call(self, call: Call) -> Block:
+        function = call.function or _Function()
+        text = arguments_text(function.arguments)
+        if text and self.raw_reason and self.reason() in ("stop", "tool_calls"):
+            self.raw_reason = None  # Some say it after each call, so it does not vouch for this one.
+        if function.name and not self.blocks.response_id:
+            self.blocks.response_id = str(msgspec.json.decode(self._payload, type=_Identified).id)
+        block = self._calls.add(call.index, call.id or "", function.name or "", text)
+        if call.extra_content:
+            block.state["extra_content"] = call.extra_content
+        return block
+
+    def infer_reason(self) -> None:
         # With no finish reason, a proper ending counts only if there is an answer and no call is half written.
         if self.raw_reason is None and self.blocks.started and self._calls.all_complete():
             self.raw_reason = INFERRED

@@ -4,12 +4,13 @@ An item is closed only when the next starts or the answer ends, so that one cut 
 After a failure the last item stays open: some clients run a call as soon as it closes.
 """
 
+from collections.abc import Iterable
 from time import time
 from typing import Any
 
 import msgspec
 
-from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, Finish, OutputBlock, Usage
+from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, Finish, OutputBlock, StreamChunk, Usage
 from seamreach.llm.messages import Opaque, Text, Thinking, ToolCall
 from seamreach.llm.wire.answering import Encoder, ToolForm, dump
 from seamreach.llm.wire.openai_chat.outgoing import openai_error
@@ -63,10 +64,23 @@ class ResponsesEncoder(Encoder):
         self._event("response.output_item.added", output_index=len(self._output), item=bare)
         self._part_event("added", item)
         if item["type"] != "custom_tool_call":  # its input can be unwrapped only once it is whole
-            family, _, fields = _STREAMS[item["type"]]
-            name = f"response.{family}.delta"
-            head = dump({"type": name} | self._where | fields)[:-1]
-            self._frame = b'event: %b\ndata: %b,"sequence_number":' % (name.encode(), head)
+            self._frame_deltas(item["type"])
+
+    def _frame_deltas(self, item_type: str) -> None:
+        family, _, fields = _STREAMS[item_type]
+        name = f"response.{family}.delta"
+        head = dump({"type": name} | self._where | fields)[:-1]
+        self._frame = b'event: %b\ndata: %b,"sequence_number":' % (name.encode(), head)
+
+    def resume(self, sent: Iterable[StreamChunk], events: list[Json]) -> None:
+        super().resume(sent, events)
+        self._id, self._ended = events[0]["response"]["id"], None
+        self._sequence = (events[-1].get("sequence_number") or len(events)) + 1
+        self._output = [event["item"] for event in events if event["type"] == "response.output_item.done"]
+        added = [event for event in events if event["type"] == "response.output_item.added"]
+        if self._frame and (item := added[-1]["item"])["type"] in _STREAMS:
+            self._where = {"item_id": item.get("id"), "output_index": added[-1]["output_index"]}
+            self._frame_deltas(item["type"])
 
     def _delta(self, chunk: BlockDelta) -> None:
         if self._frame:
@@ -86,6 +100,7 @@ class ResponsesEncoder(Encoder):
             self._event("response.output_item.added", output_index=len(self._output), item=item)
         else:
             family, field, fields = _STREAMS[item["type"]]
+            item["id"] = self._where["item_id"]
             whole = item[field] if isinstance(block, ToolCall) else block.text
             if item["type"] == "custom_tool_call":
                 self._event(f"response.{family}.delta", **self._where, delta=whole)

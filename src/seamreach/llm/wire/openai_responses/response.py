@@ -25,7 +25,7 @@ _DELTAS: dict[str, BlockKind] = {
 }
 _WHOLE_TEXTS = {name.replace(".delta", ".done"): kind for name, kind in _DELTAS.items()}
 _HEARTBEATS = ("", "keepalive", "ping", "response.in_progress", "response.queued")
-_TERMINALS = ("response.completed", "response.incomplete", "response.failed", "response.done")
+TERMINALS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 
 
 class _Part(msgspec.Struct):
@@ -57,11 +57,12 @@ class _Response(msgspec.Struct):
     incomplete_details: _Incomplete | None = None
 
 
-class _Event(msgspec.Struct, gc=False):
+class Event(msgspec.Struct, gc=False):
     type: str = ""
     delta: Any = None
     item_id: str | None = None
     output_index: int | None = None
+    content_index: int | None = None
     item: dict[str, Any] | None = None
     response: _Response | None = None
     arguments: Any = None
@@ -70,7 +71,7 @@ class _Event(msgspec.Struct, gc=False):
     error: Any = None
 
 
-_read_event = msgspec.json.Decoder(_Event).decode
+_read_event = msgspec.json.Decoder(Event).decode
 
 
 class ResponsesDecoder(Decoder):
@@ -86,17 +87,20 @@ class ResponsesDecoder(Decoder):
         self._counts = Counts()
         self._items = Items(self.blocks)
         self._refused = False
+        self.snapshot: list[Block] = []
+        """The block of each item in the final response."""
 
-    def read_event(self, payload: bytes) -> None:
+    def read_event(self, payload: bytes) -> Event:
         event = _read_event(payload)
         if (kind := _DELTAS.get(event.type)) and type(event.delta) is str:
-            self.blocks.add(self._items.growing(kind, event.item_id, event.output_index), event.delta)
-            return
+            self.current = block = self._items.growing(kind, event.item_id, event.output_index)
+            self.blocks.add(block, event.delta)
+            return event
         if event.type == "error" or event.error:
             raise self.error(payload)
         if event.response and event.response.id:
             self.blocks.response_id = event.response.id
-        if event.type in _TERMINALS:
+        if event.type in TERMINALS:
             self._read_response(event.response or _Response(), event.type.removeprefix("response."))
             self.finish()
         elif event.type in _HEARTBEATS:
@@ -105,6 +109,7 @@ class ResponsesDecoder(Decoder):
             self._read_item(event.type, event.item, event.output_index)
         else:
             self._read_text_event(event)
+        return event
 
     def read_whole(self, body: bytes) -> None:
         self._read_response(msgspec.json.decode(body, type=_Response), None)
@@ -133,12 +138,14 @@ class ResponsesDecoder(Decoder):
         files = sum(call.get("type") == "file_search_call" for call in calls)
         return Charges(0, searches if counted is None else counted, files)
 
-    def _read_text_event(self, event: _Event) -> None:
+    def _read_text_event(self, event: Event) -> None:
         if event.type == "response.refusal.delta" and isinstance(event.delta, str):
             self._refused = True
-            self.blocks.add(self._items.growing("text", event.item_id, event.output_index), event.delta)
+            self.current = block = self._items.growing("text", event.item_id, event.output_index)
+            self.blocks.add(block, event.delta)
         elif (kind := _WHOLE_TEXTS.get(event.type)) and isinstance(whole := event.text or event.arguments, str):
             item = self._items.find(Names(kind, event.item_id, event.output_index))
+            self.current = item.block
             if isinstance(event.name, str):
                 item.spare_name = event.name
             if whole and not item.has_whole_part:
@@ -148,9 +155,11 @@ class ResponsesDecoder(Decoder):
     def _read_item(self, event_type: str, raw: dict[str, Any], index: int | None) -> None:
         names, fields = _typed(raw, index)
         if event_type == "response.output_item.done":
-            self._settle(self._items.find(names), fields, raw)
-        elif event_type == "response.output_item.added" and names.kind != "opaque":
+            self._settle(item := self._items.find(names), fields, raw)
+            self.current = item.block
+        elif event_type == "response.output_item.added":
             item = self._items.announce(names)
+            self.current = item.block
             if names.kind == "tool_call":
                 self._name(item.block, fields)
                 item.spare_arguments = arguments_text(fields.arguments)
@@ -165,6 +174,7 @@ class ResponsesDecoder(Decoder):
         typed = [_typed(raw, index) for index, raw in enumerate(output)]
         for item, (_, fields), raw in zip(self._items.match([names for names, _ in typed]), typed, output, strict=True):
             self._settle(item, fields, raw)
+            self.snapshot.append(item.block)
         for item in self._items.all:
             if item.block.kind == "tool_call":
                 self._name(item.block, _Item(name=item.spare_name))

@@ -14,18 +14,17 @@ import msgspec
 from seamreach.core.store import StoreError
 from seamreach.governance.access.callers import Caller
 from seamreach.llm.chunks import Batch, BlockEnd, Finish
-from seamreach.llm.messages import ContentBlock, Message, ReplayState, Thinking
+from seamreach.llm.messages import ContentBlock, Message, Opaque, ReplayState, Thinking
 from seamreach.llm.request import ChatRequest
 from seamreach.runtime.metering.chat import ChatCall
 from seamreach.runtime.reasoning import ReplayStore
-from seamreach.server.models.reasoning.tokens import PREFIX, ReplayRecord, TokenCipher
+from seamreach.server.models.reasoning.tokens import PREFIX, ReplayRecord, TokenCipher, signature_in
 
 MAX_SIGNED_BLOCKS = 1000
 """Making a token reads all the blocks before it, so the state of later blocks is kept in the store alone."""
 
 # A call id that is unique. Some providers number their calls from 0 in every conversation instead.
 _RANDOM_ID = re.compile(r"(?!.*[:_.-]\d{1,6}$).{16,}")
-_TOKEN_FIELDS = ("signature", "encrypted_content")
 _encode = msgspec.json.Encoder().encode
 _logger = logging.getLogger("seamreach.server")
 
@@ -107,7 +106,7 @@ class ReplayCodec:
         for at, message in enumerate(messages):
             if message.role == "system":
                 continue
-            calls = [call.id for call in message.tool_calls]
+            calls = [call.id for call in message.tool_calls] or _other_calls(message)
             conversation.update(_encode([message.role, message.text.strip(), calls]))
             if message.role == "assistant":
                 by_call = calls and _RANDOM_ID.fullmatch(calls[0])
@@ -128,6 +127,11 @@ def _digest(name: bytes) -> str:
     return sha256(name).hexdigest()[:32]
 
 
+def _other_calls(message: Message) -> list[str]:
+    """The ids of the calls that are not to functions, such as `apply_patch`."""
+    ids = (block.data.get("call_id") for block in message.content if isinstance(block, Opaque))
+    return [call_id for call_id in ids if isinstance(call_id, str)]
+
+
 def _signatures(message: Message) -> list[str]:
-    states = (state.get(field) for _, state in message.with_states() for field in _TOKEN_FIELDS)
-    return [token for token in states if isinstance(token, str)]
+    return [token for _, state in message.with_states() if (token := signature_in(state))]

@@ -52,8 +52,11 @@ class ReplayRecord(msgspec.Struct):
         return cls(state.issuer, state.turn, start, slots)
 
     def restore(self, message: Message) -> Message:
-        """The message with its reasoning and state. Its text and calls stay as the client sent them."""
+        """The message with the reasoning and state that the client dropped. What the client sent stays as it is."""
+        if not self._is_about(message):
+            return message
         text, read = message.text, 0
+        own = [block for block in message.content if not isinstance(block, Text | Thinking | ToolCall)]
         calls = {call.id: call for call in message.tool_calls}
         content: list[tuple[ContentBlock, _BlockState]] = []
         for slot, state in self.slots:
@@ -63,16 +66,43 @@ class ReplayRecord(msgspec.Struct):
                     words, state = text[read:], None
                 content.append((Text(words), state))
                 read += len(words)
-            elif not isinstance(slot, _CallSlot):
+            elif isinstance(slot, Opaque):
+                sent = next((block for block in own if _identity(block) == _identity(slot)), None)
+                if sent or "call_id" not in slot.data:  # A call for the client to run is never added.
+                    content.append((sent or slot, state))
+            elif isinstance(slot, Thinking):
                 content.append((slot, state))
             elif call := calls.pop(slot.id, None):
                 content.append((call, state))
         if read < len(text):
             content.append((Text(text[read:]), None))
         placed = {id(block) for block, _ in content}
-        content += [(call, None) for call in message.tool_calls if id(call) not in placed]
+        content += [(call, None) for call in [*own, *message.tool_calls] if id(call) not in placed]
         blocks, states = [block for block, _ in content], [state for _, state in content]
         return Message("assistant", blocks, ReplayState(self.issuer, states, self.turn))
+
+    def _is_about(self, message: Message) -> bool:
+        """False if the client holds a vendor's signature, or a provider's block, that is from another answer."""
+        signatures = {signature_in(state) for _, state in self.slots if state}
+        blocks = [_identity(slot) for slot, _ in self.slots if isinstance(slot, Opaque)]
+        sent = [signature for _, state in message.with_states() if (signature := signature_in(state))]
+        if any(signature.startswith((PREFIX, _V1_PREFIX)) for signature in sent):
+            return True
+        return signatures.issuperset(sent) and all(
+            _identity(block) in blocks for block in message.content if isinstance(block, Opaque)
+        )
+
+
+def signature_in(state: dict[str, Any]) -> str | None:
+    signature = state.get("signature") or state.get("encrypted_content")
+    return signature if isinstance(signature, str) else None
+
+
+def _identity(block: ContentBlock) -> object:
+    """What marks a provider's block as the same, although an SDK has added or removed its empty fields."""
+    if not isinstance(block, Opaque):
+        return block
+    return [block.data.get(name) for name in ("type", "call_id", "id", "tool_use_id", "data")]
 
 
 _decode = msgspec.json.Decoder(ReplayRecord).decode
