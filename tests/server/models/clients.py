@@ -101,8 +101,9 @@ class Responses(_OpenAI):
         if response.status != "completed":
             finish = response.incomplete_details.reason.replace("max_output_tokens", "length")
         if usage := response.usage:
-            cache = usage.input_tokens_details
-            usage = (usage.input_tokens, usage.output_tokens, cache.cached_tokens, cache.cache_write_tokens)
+            cache = usage.input_tokens_details.model_dump() if usage.input_tokens_details else {}
+            cached = (cache.get(name) or 0 for name in ("cached_tokens", "cache_write_tokens"))
+            usage = (usage.input_tokens, usage.output_tokens, *cached)
         echo = [item.model_dump(exclude_none=True, warnings=False) for item in items]
         bare = [item for item in echo if item["type"] in ("message", "function_call")]
         return Answer(response.output_text, calls, finish, usage, echo, bare)

@@ -35,6 +35,8 @@ async def differences(client, model, expect, sent):
         answer = await client.ask(model, HI)
     except SDK_ERRORS as error:
         return [] if "failure" in expect or expect["finish"] == "other" else [repr(error)]
+    except Exception as error:
+        return [f"the SDK could not read it: {error!r}"]
     if "failure" in expect:
         return ["a failure was read as a success"]
     usage = expect["usage"] and tuple(
@@ -84,4 +86,4 @@ async def test_every_case_reads_right_and_its_state_returns(tmp_path, folder, ki
             for at, case in enumerate(cases):
                 if found := await differences(client, f"p{at}/{case.get('model') or 'model'}", case["expect"], sent):
                     wrong[f"{case['protocol']}/{files[at].parent.name}"] = found
-    assert wrong == {}
+    assert not wrong, "\n".join(f"{name}: {found}" for name, found in wrong.items())

@@ -42,7 +42,10 @@ class ResponsesRelay(Relay, ResponsesDecoder):
         self._sequence += 1
         if (event.type, event.item_id, event.output_index, event.content_index, self.current) == self._sound:
             self.keep(payload, event.type)
-        elif event.type not in ("", "keepalive", "ping"):
+        elif event.type in ("keepalive", "ping"):
+            if self._response is not None:
+                self.keep_new(exact_json.decode(payload))  # It waits for the next event, as it is no sign of progress.
+        elif event.type:
             self._relay(event, payload)
         return event
 
