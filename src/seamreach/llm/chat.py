@@ -27,7 +27,6 @@ _DISPENSABLE = frozenset({
     "metadata", "client_metadata", "safety_identifier", "service_tier", "prompt_cache_key", "prompt_cache_options",
     "prompt_cache_retention", "context_management",
 })  # fmt: skip
-_LOSSES = ("were dropped", "left out")
 _NOT_TAKEN = re.compile("unsupported|not support|unknown|unrecognized|not permitted|not allowed|deprecated")
 
 
@@ -154,11 +153,13 @@ def _was_relayed(situation: Situation[RequestT]) -> bool:
 
 def _fit_instead(request: ChatRequest, original: Original, target: Target) -> Retry[ChatRequest] | None:
     """Translates a relayed request that was refused, if fitting would mend something in it and lose nothing."""
+    if request.untranslated and request.untranslated.dropped:
+        return None
     fitted = request.replace(original=replace(original, must_translate=True))
     try:
         changes = set(prepare(fitted, target).notices) - set(prepare(request, target).notices)
     except ModelError:
         return None
-    if not changes or any(word in notice for notice in changes for word in _LOSSES):
+    if all("dropped" in notice for notice in changes):  # Leaving out what was asked for mends nothing.
         return None
     return Retry(request=fitted, notice="the provider refused the request as it was written, so it was fitted")

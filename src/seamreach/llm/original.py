@@ -40,6 +40,7 @@ class Original:
     """A client's request as it arrived. A recovery policy changes it by making a copy, which shares `answer`."""
 
     protocol: str
+    body: bytes
     fields: dict[str, msgspec.Raw]
     """The body's top level. A name that was repeated has only its last value, as it has in `request`."""
     request: "ChatRequest"

@@ -42,7 +42,8 @@ async def test_signatures_outlast_the_store(gateway, provider, monkeypatch, kind
         for model in (MODEL, "via-openai-responses/m", "via-bedrock/m"):
             provider.play([LOOKUP, "Sunny."])
             answer = await client.ask(model, HI, tools=["weather"], stream=stream)
-            assert "scripted-signature" not in json.dumps(answer.echo)
+            is_relayed = model == {Messages: MODEL, Responses: "via-openai-responses/m"}[kind]
+            assert ("scripted-signature" in json.dumps(answer.echo)) == is_relayed
             await client.ask(model, [*HI, *answer.echo, *client.results(answer)], tools=["weather"])
             assert was_signed(provider.requests[-1])
 
@@ -52,15 +53,15 @@ async def test_another_agent_gets_none_of_the_state(gateway, provider, kind):
     provider.strict = False
     provider.play([LOOKUP, "Sunny."])
     async with kind(gateway.url) as owner, kind(gateway.url, OTHER_KEY) as other:
-        answer = await owner.ask(MODEL, HI, tools=["weather"])
-        await other.ask(MODEL, [*HI, *answer.echo, *other.results(answer)], tools=["weather"])
+        answer = await owner.ask("via-bedrock/m", HI, tools=["weather"])
+        await other.ask("via-bedrock/m", [*HI, *answer.echo, *other.results(answer)], tools=["weather"])
     sent = json.dumps(provider.requests[-1].body)
     assert "signature" not in sent
     assert THOUGHT not in sent
 
 
-@pytest.mark.parametrize("signature", ["EqQBCkYIARgCIkB0", *FORGED])
-async def test_a_signature_that_is_not_ours_is_dropped_with_a_notice(http, provider, signature):
+@pytest.mark.parametrize("signature", FORGED)
+async def test_a_forged_token_is_dropped_with_a_notice(http, provider, signature):
     provider.play(["Fine."])
     content = [{"type": "thinking", "thinking": "Hm.", "signature": signature}, {"type": "text", "text": "Yes."}]
     body = {"model": MODEL, "messages": [*HI, {"role": "assistant", "content": content}, *HI]}

@@ -53,7 +53,6 @@ async def test_the_parts_of_one_text_are_joined_and_separate_messages_are_not(tm
     assert [texts(answer) for answer in answers] == [["It is sunny."], ["Looking.", "Sunny."]]
 
 
-@pytest.mark.xfail(reason="needs the relay")
 async def test_a_model_of_another_protocol_learns_which_tool_a_search_found(gateway, provider):
     provider.play(["Found."] * 2)
     found = {"type": "tool_reference", "tool_name": "weather"}

@@ -96,6 +96,8 @@ def _parse(event: bytes) -> list[bytes]:
         elif name not in _OTHER_FIELDS:
             stray.append(line)
     payloads: list[bytes] = [Stray(b"\n".join([*stray, b""]))] if stray else []
-    if (payload := b"\n".join(data)).strip() and event_name not in _HEARTBEATS:
+    payload = b"\n".join(data)
+    # OpenAI's keep-alive is an event of its protocol, which a relay passes on.
+    if payload.strip() and (event_name not in _HEARTBEATS or payload.startswith(b'{"type":"keepalive"')):
         payloads.append(ErrorEvent(payload) if event_name == b"error" else payload)
     return payloads

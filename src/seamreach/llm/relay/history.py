@@ -19,7 +19,6 @@ Json = dict[str, Any]
 _TOKEN_PREFIXES = ("SRv1", "SRv2")
 _REASONING_TYPES = ("thinking", "redacted_thinking", "reasoning")
 _CHAT_REASONING = ("reasoning_content", "reasoning", "reasoning_text", "reasoning_details")
-_CLIENT_ITEMS = ("_output", "_response", "_trigger", "additional_tools")
 
 
 def patch_history(body: Json, prepared: ProviderRequest, original: Original) -> bool:
@@ -58,7 +57,9 @@ def _is_ours(part: Json) -> bool:
 def _is_answer_item(item: Json) -> bool:
     if "role" in item:
         return bool(item["role"] == "assistant")
-    return not str(item.get("type")).endswith(_CLIENT_ITEMS)
+    from seamreach.llm.wire.openai_responses.incoming import WRITTEN_BY_PROVIDER
+
+    return str(item.get("type")).endswith(("reasoning", *WRITTEN_BY_PROVIDER))
 
 
 class _Patcher:

@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from seamreach.core import exact_json
-from seamreach.llm.fitting import fit_max_tokens, fit_reasoning, is_forced
+from seamreach.llm.fitting import fit_reasoning, is_forced
+from seamreach.llm.fitting.options import fit_max_tokens
 from seamreach.llm.messages import Document, Image, ToolResult
 from seamreach.llm.original import Original
 from seamreach.llm.provider_request import ProviderRequest
@@ -29,6 +30,7 @@ _PATCHABLE = frozenset({
     "model", "task", "session", "user", "trace_id", "api_key", "buffered", "deadline_ms", "max_tokens", "temperature",
 })  # fmt: skip
 _PATCHABLE_IF_UNSET = frozenset({"system", "reasoning", "stop"})
+_BILLING_LINE = "x-anthropic-billing-header:"
 # A model that takes no sampling options still takes these values.
 _NEUTRAL_SAMPLING: dict[str, Callable[[float], bool]] = {
     "temperature": lambda value: value == 1,
@@ -91,6 +93,8 @@ def patched(prepared: ProviderRequest, original: Original, target: Target) -> Js
     lost_reasoning = patch_history(body, prepared, original)
     _patch_limit(body, prepared, original, target)
     if original.protocol == "anthropic":
+        if target.provider.vendor != "anthropic" and "claude" not in target.model:
+            _drop_billing_line(body)
         reasons = _patch_thinking(body, prepared, original, lost_reasoning=lost_reasoning)
     else:
         reasons = _patch_effort(body, prepared, original)
@@ -126,6 +130,17 @@ def merged(body: Json, fields: Json, *, keep_nulls: bool = False) -> Json:
         else:
             body[name] = value
     return body
+
+
+def _drop_billing_line(body: Json) -> None:
+    """Claude Code's first line is for Anthropic alone. It changes with each request, which defeats another's cache."""
+    if _BILLING_LINE.encode() not in bytes(memoryview(body.get("system", b""))[:200]):
+        return
+    system = value_of(body, "system")
+    first, *rest = [{"type": "text", "text": system}] if isinstance(system, str) else system
+    if first["text"].startswith(_BILLING_LINE):
+        text = first["text"].partition("\n")[2].lstrip()
+        body["system"] = [first | {"text": text}, *rest] if text else rest
 
 
 def _patch_limit(body: Json, prepared: ProviderRequest, original: Original, target: Target) -> None:
@@ -169,7 +184,9 @@ def _patch_thinking(body: Json, prepared: ProviderRequest, original: Original, *
         prepared.note("adaptive thinking was not asked for: this model has none")
         del body["thinking"]
         _set_nested(body, "output_config", "effort", None)
-        return False
+        reasons = fit_reasoning(prepared)
+        body |= merged(body, prepared.reasoning_fields or {})
+        return reasons
     if kind == "enabled" and lost_reasoning and request.messages[-1].role == "tool":
         prepared.note("reasoning was turned off, because this turn began without it")
         del body["thinking"]
@@ -177,8 +194,10 @@ def _patch_thinking(body: Json, prepared: ProviderRequest, original: Original, *
     off = dialect.reasoning_off and dialect.reasoning_off.get("thinking", {}).get("type")
     was_lowered = request.max_tokens != original.request.max_tokens
     if kind == "enabled":
-        is_refused = dialect.temperature == "never" or (
-            was_lowered and isinstance(budget, int) and budget >= (request.max_tokens or 0)
+        is_refused = (
+            dialect.temperature == "never"
+            or dialect.reasoning_on is None
+            or (was_lowered and isinstance(budget, int) and budget >= (request.max_tokens or 0))
         )
         is_refused |= dialect.forced_tools == "without_reasoning" and is_forced(request.tool_choice)
     else:

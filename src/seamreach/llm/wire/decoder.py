@@ -20,7 +20,7 @@ from seamreach.llm.wire.stops import Stops
 Classify = Callable[[Any], Failure]
 """Makes a failure of an error that arrived inside a 200: parsed JSON, or bytes."""
 
-MALFORMED = (ValueError, OverflowError, RecursionError)
+_MALFORMED = (ValueError, OverflowError, RecursionError)
 MAX_EVENTS = 2_000_000
 """Each delta is kept, at several times its size if it is tiny. The longest real answers have a fifth as many."""
 CUT = Failure("network", "the connection closed before the answer was complete.")
@@ -44,6 +44,7 @@ class Decoder:
     REASONS: ClassVar[Mapping[str, FinishReason]] = {}
     FAILED_REASONS: ClassVar[Mapping[str, FailureKind]] = {}
     FRAMER: ClassVar[Callable[[], Framer]] = SseFramer
+    MALFORMED: ClassVar[tuple[type[Exception], ...]] = _MALFORMED
     stop_sequence: str | None = None
     current: Block | None = None
     """The block that the latest event was about, for a relay."""
@@ -114,7 +115,7 @@ class Decoder:
                 if self._received + self._framer.buffered > self._always_within_limits:
                     self._check_limits(payloads)
                 self._read(payloads)
-            except (ModelError, *MALFORMED) as error:
+            except (ModelError, *self.MALFORMED) as error:
                 self._fail(as_failure(error))
         return self._take()
 
@@ -125,7 +126,7 @@ class Decoder:
                 self._read_remainder()
                 if not self.done:
                     self.finish(cause)
-            except (ModelError, *MALFORMED) as error:
+            except (ModelError, *self.MALFORMED) as error:
                 self._fail(as_failure(error))
         return self._take()
 
@@ -239,7 +240,7 @@ def is_error(document: Any) -> bool:
 def _parse(text: bytes) -> Any:
     try:
         return msgspec.json.decode(Mender().mend(text))
-    except MALFORMED:
+    except _MALFORMED:
         return None
 
 

@@ -14,7 +14,7 @@ from seamreach.core import exact_json
 from seamreach.llm.chunks import Batch, BlockDelta, Failure, Finish, ModelError, Usage
 from seamreach.llm.original import Original
 from seamreach.llm.progress import NO_CHUNK
-from seamreach.llm.wire.decoder import CUT, MALFORMED, Decoder, as_failure, is_error
+from seamreach.llm.wire.decoder import CUT, Decoder, as_failure, is_error
 from seamreach.llm.wire.mending import Mender
 
 Json = dict[str, Any]
@@ -33,6 +33,8 @@ class Relay(Decoder):
     A protocol's relay extends its decoder. It calls `keep` for each event, and implements the three methods below.
     """
 
+    # A relay also handles fields that the decoder has not checked.
+    MALFORMED = (*Decoder.MALFORMED, TypeError, LookupError, AttributeError)
     original: Original
 
     def begin(self) -> None:
@@ -103,7 +105,7 @@ class Relay(Decoder):
         if self._document is not None and not self.done:
             try:
                 self._read_document(bytes(self._document), cause)
-            except (ModelError, *MALFORMED) as error:
+            except (ModelError, *self.MALFORMED) as error:
                 self._fail(as_failure(error))
         return super().end(cause)
 
@@ -113,7 +115,7 @@ class Relay(Decoder):
             self._kept = [body]
             return
         if not isinstance(document := exact_json.decode(body), dict):
-            raise ValueError("it is JSON, but not an answer")
+            raise TypeError("it is JSON, but not an answer")
         for event in self.events_of(document):
             self.read_event(exact_json.encode(event))
 
@@ -141,7 +143,10 @@ class Relay(Decoder):
     def _take(self) -> Batch:
         batch = self.blocks.chunks
         if self.done and batch and isinstance(finish := batch[-1], Finish) and finish.failure is None:
-            self._close()
+            try:
+                self._close()
+            except self.MALFORMED as error:
+                batch[-1] = Finish("error", self.raw_reason, failure=as_failure(error))
         passed = self._chunks_seen if self._is_watched and not self.done else len(batch)  # The rest has no segment yet.
         batch, self.blocks.chunks, self._chunks_seen = batch[:passed], batch[passed:], 0
         if batch:

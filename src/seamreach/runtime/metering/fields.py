@@ -98,7 +98,11 @@ class GovernedFields:
         bare, in_model = _bare(name), bool(path) and _bare(path[0]) in (*_MODELS, "tools")
         if bare in _LIMITS and in_model:
             self.largest_limit = max(self.largest_limit, value if type(value) is int and "tokens" in bare else 0)
-        elif (bare in _LIMITS and path != ("reasoning",)) or (bare == "model" and not path) or (bare in _SETTINGS and not isinstance(value, dict)):  # A thinking budget lies within the output limit.
+        elif (
+            (bare in _LIMITS and path != ("reasoning",))
+            or (bare == "model" and not path)
+            or (bare in _SETTINGS and not isinstance(value, dict))
+        ):  # A thinking budget lies within the output limit.
             self._deny(name)
         elif bare in _MODELS and value:
             named = [entry for entry in (value if isinstance(value, list) else [value]) if isinstance(entry, str)]

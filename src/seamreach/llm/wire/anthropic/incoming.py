@@ -24,7 +24,7 @@ from seamreach.llm.wire.extras import keep_the_rest, only_fields, other_fields, 
 from seamreach.llm.wire.openai_fields import read_effort, untranslatable
 
 PROTOCOL = "anthropic"
-_DECISIVE = ("mcp_servers", "container", "inference_geo", "thread", "compaction", "resumption")
+_DECISIVE = ("mcp_servers", "container", "inference_geo", "compaction", "resumption")
 _CAME_WITH_ANSWER = ("citations", "caller", "parsed_output")
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _TIERS = {"auto": None, "standard_only": "default"}

@@ -14,6 +14,13 @@ _EMPTY_BLOCKS: dict[str, Json] = {
     "text": {"type": "text", "text": ""},
     "thinking": {"type": "thinking", "thinking": "", "signature": ""},
 }
+_DELTA_TYPES = {
+    "text": "text_delta",
+    "thinking": "thinking_delta",
+    "signature": "signature_delta",
+    "partial_json": "input_json_delta",
+    "citation": "citations_delta",
+}
 _ENDING = ("stop_reason", "stop_sequence", "stop_details")
 
 
@@ -31,7 +38,7 @@ class MessagesRelay(Relay, MessagesDecoder):
         self.current = None
         event = super().read_event(payload)
         kind, block = event.type, self.current
-        if kind == "content_block_delta" and block is not None and self._positions.get(block) == event.index:
+        if event.delta and event.delta.type and block is not None and self._positions.get(block) == event.index:
             self.keep(payload, kind)
         elif kind != "ping" and kind:
             self._relay(event, payload, block)
@@ -59,6 +66,9 @@ class MessagesRelay(Relay, MessagesDecoder):
             if block is None or (kind == "content_block_stop" and block not in self._positions):
                 return
             changes = self._block_changes(event, block)
+            if event.delta and not event.delta.type:
+                delta = exact_json.decode(payload)["delta"]
+                changes["delta"] = delta | {"type": next(filter(None, map(_DELTA_TYPES.get, delta)), None)}
         elif kind == "message_delta":
             self._stop_blocks(only_ended=self.raw_reason is None)
             if not event.usage:

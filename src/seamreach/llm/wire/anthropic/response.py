@@ -14,6 +14,7 @@ from seamreach.llm.wire.sources import from_citation
 
 
 class _Delta(msgspec.Struct, gc=False):
+    type: str | None = None
     text: str | None = None
     thinking: str | None = None
     partial_json: str | None = None

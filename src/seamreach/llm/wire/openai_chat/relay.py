@@ -1,5 +1,6 @@
 """Relays a Chat Completions answer. It mends roles, tool calls, finish reasons and usage for OpenAI's SDK."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,6 +31,8 @@ class ChatRelay(Relay, ChatDecoder):
         self._fragments: list[tuple[Call, Block, str]] = []
         """The latest event's fragments of calls, each with its block and the arguments that it released."""
         self._custom_calls: dict[int | None, Block] = {}
+        self._entries = Counter[tuple[int, str]]()
+        """How many entries each choice's lists have. The SDK can extend a list only by entries that have an index."""
         self._identity = b"{}"
         self._last_usage: Json | None = None
         self._ends_with_usage = False
@@ -42,7 +45,7 @@ class ChatRelay(Relay, ChatDecoder):
             delta = choice.delta
             # Nearly every event is text for the first choice, which needs nothing.
             if delta and type(delta.content) is str and delta.content and not (
-                choice.index != 0 or choice.finish_reason or delta.tool_calls or delta.role
+                choice.index != 0 or choice.finish_reason or delta.tool_calls or delta.role or delta.annotations
             ):  # fmt: skip
                 self._ends_with_usage = False
                 self.keep(payload)
@@ -152,6 +155,12 @@ class ChatRelay(Relay, ChatDecoder):
             changes |= _plain_content(msgspec.to_builtins(delta.content))
         elif delta and not isinstance(delta.content, str | None):
             changes["content"] = exact_json.encode(delta.content).decode()
+        for name in ("annotations", "reasoning_details"):
+            if isinstance(entries := getattr(delta, name, None), list) and entries:
+                before = self._entries[index, name]
+                self._entries[index, name] += len(entries)
+                if before and not all(isinstance(entry, dict) and "index" in entry for entry in entries):
+                    changes[name] = [{"index": at} | entry for at, entry in enumerate(entries, before)]
         if index == 0 and self._fragments and (calls := self._mended_calls()) is not None:
             changes["tool_calls"] = calls
         if delta is None or changes:

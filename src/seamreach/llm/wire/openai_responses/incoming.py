@@ -39,7 +39,7 @@ from seamreach.llm.wire.openai_fields import (
 
 PROTOCOL = "openai-responses"
 STATELESS = "nothing is stored here. Send the whole conversation in `input`, with store: false."
-_WRITTEN_BY_PROVIDER = ("_call", "compaction", "mcp_list_tools", "mcp_approval_request")
+WRITTEN_BY_PROVIDER = ("_call", "compaction", "mcp_list_tools", "mcp_approval_request")
 _DECISIVE = ("prompt", "moderation", "image")
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 
@@ -191,7 +191,7 @@ def _item(kind: object, item: Json, untranslated: Untranslated) -> tuple[str, li
             return "assistant", [Image(media_type=f"image/{item.get('output_format') or 'png'}", data=data)], None
         case "item_reference":
             untranslated.refused.append(f"item_reference: {STATELESS}")
-    return "assistant" if str(kind).endswith(_WRITTEN_BY_PROVIDER) else "user", [Opaque(item, PROTOCOL)], None
+    return "assistant" if str(kind).endswith(WRITTEN_BY_PROVIDER) else "user", [Opaque(item, PROTOCOL)], None
 
 
 def _read(kind: type[_ItemT], item: Json, untranslated: Untranslated) -> _ItemT:

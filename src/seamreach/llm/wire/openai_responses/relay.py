@@ -20,7 +20,8 @@ class _Announced:
 
     index: int
     item: Json
-    parts: set[int] = field(default_factory=set)
+    parts: dict[int, int] = field(default_factory=dict)
+    """The position of each part of its content, by the provider's number for it."""
     is_done: bool = False
 
 
@@ -98,6 +99,8 @@ class ResponsesRelay(Relay, ResponsesDecoder):
             known = self._announced.get(block)
             if block in final:
                 final[block] = _with_call(final[block], block)
+                if known and known.is_done and known.item.get("id"):  # Copilot gives an item a new id in each event.
+                    final[block] = final[block] | {"id": known.item["id"]}
             if known is None:
                 known = self._announce(block, final[block])
                 self._add("response.output_item.added", output_index=known.index, item=final[block])
@@ -116,6 +119,8 @@ class ResponsesRelay(Relay, ResponsesDecoder):
             item = item | {"content": []}
         if item and is_added and item.get("type") == "function_call" and not isinstance(item.get("arguments"), str):
             item = item | {"arguments": ""}
+        if item and known and not is_added and known.item.get("id"):
+            item = item | {"id": known.item["id"]}
         if item != event.item:
             changes["item"] = item
         if known is None:
@@ -130,20 +135,19 @@ class ResponsesRelay(Relay, ResponsesDecoder):
 
     def _place_changes(self, event: Event, known: _Announced) -> Json:
         changes: Json = {} if event.output_index == known.index else {"output_index": known.index}
-        part = event.content_index or 0
-        is_text = event.type in ("response.output_text.delta", "response.output_text.done")
-        if event.type == "response.content_part.added":
-            known.parts.add(part)
-        elif is_text and part not in known.parts:
-            known.parts.add(part)
-            place = {"item_id": event.item_id, "output_index": known.index, "content_index": part}
-            self._add("response.content_part.added", **place, part=_EMPTY_TEXT)
-        return changes | {"content_index": 0} if is_text and event.content_index is None else changes
+        part, is_text = event.content_index or 0, event.type.startswith("response.output_text.")
+        if part not in known.parts and (is_text or event.type == "response.content_part.added"):
+            known.parts[part] = len(known.parts)
+            if is_text:
+                place = {"item_id": event.item_id, "output_index": known.index, "content_index": known.parts[part]}
+                self._add("response.content_part.added", **place, part=_EMPTY_TEXT)
+        position = known.parts.get(part, part) if is_text or event.content_index is not None else None
+        return changes if position == event.content_index else changes | {"content_index": position}
 
     def _announce(self, block: Block, item: Json) -> _Announced:
         known = self._announced[block] = _Announced(len(self._announced), item)
         if item.get("type") == "message":
-            known.parts.update(range(len(item.get("content") or ())))
+            known.parts = {at: at for at in range(len(item.get("content") or ()))}
         self._by_id[str(item.get("id"))] = known
         return known
 

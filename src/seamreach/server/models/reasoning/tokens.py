@@ -76,6 +76,9 @@ class ReplayRecord(msgspec.Struct):
                 content.append((call, state))
         if read < len(text):
             content.append((Text(text[read:]), None))
+        markers = [block.cache for block in message.content if isinstance(block, Text) and block.cache]
+        if markers and (texts := [block for block, _ in content if isinstance(block, Text)]):
+            texts[-1].cache = markers[-1]
         placed = {id(block) for block, _ in content}
         content += [(call, None) for call in [*own, *message.tool_calls] if id(call) not in placed]
         blocks, states = [block for block, _ in content], [state for _, state in content]
