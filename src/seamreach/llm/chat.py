@@ -11,14 +11,13 @@ from seamreach.llm.adapter import HttpAdapter
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, ModelError, Usage
 from seamreach.llm.messages import Message
 from seamreach.llm.operation import Affinity, Candidate, Operation, OwnModel, RequestT
-from seamreach.llm.original import Original
 from seamreach.llm.outbound import prepare, scoped
 from seamreach.llm.own_models import attempt_own
 from seamreach.llm.policies import Decision, Retry, Situation
 from seamreach.llm.progress import Progress
 from seamreach.llm.providers import Provider, Target
 from seamreach.llm.relay.request import can_relay, merged
-from seamreach.llm.request import ChatRequest, estimate_tokens
+from seamreach.llm.request import ChatRequest, Original, estimate_tokens
 from seamreach.llm.stream import Batches
 
 # Fields that clients send as a matter of course, and without which a request still asks the same.

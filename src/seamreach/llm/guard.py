@@ -43,8 +43,8 @@ class OutputGuard:
         self._patterns = [_compiled(p) for p in ([patterns] if isinstance(patterns, str | re.Pattern) else patterns)]
 
     def __call__(self, request: ChatRequest, next: Next) -> Stream:
-        if request.original and not any(each.patterns is self._patterns for each in request.original.answer.guards):
-            request.original.answer.guards.append(EventGuard(self._patterns))
+        if request.original:
+            request.original.answer.filters[self] = EventGuard(self._patterns)
         stream = next(request)
         return Stream.from_batches(
             self._guarded(stream, _Gate(self._patterns, request.output is not None)),
@@ -255,7 +255,7 @@ class EventGuard:
     """Searches every text in a relayed answer's events, also those that make no chunk, such as another choice's."""
 
     def __init__(self, patterns: list[regex.Pattern[str]]) -> None:
-        self.patterns = patterns
+        self._patterns = patterns
         self._runs: dict[_Path, tuple[_Scanners, int]] = {}
         """For each field that grows from event to event: its scanners, and its length."""
         self._uncleared: deque[list[tuple[_Scanners, int]]] = deque()
@@ -275,7 +275,7 @@ class EventGuard:
             for event in events:
                 place = event.get("output_index", event.get("index"))
                 for path, text in _texts(event, (place,)):
-                    run, length = self._runs.get(path) or (_for_json(self.patterns, _Scanner(self.patterns)), 0)
+                    run, length = self._runs.get(path) or (_for_json(self._patterns, _Scanner(self._patterns)), 0)
                     grows = any(name in path for name in _GROWING) and path[-1] != "name" and "top_logprobs" not in path
                     run.add(text, last=not grows)
                     if grows:

@@ -27,7 +27,8 @@ from seamreach.llm.chunks import (
     Usage,
 )
 from seamreach.llm.messages import ContentBlock, Opaque, ReplayState, Text, Thinking, ToolCall
-from seamreach.llm.progress import NO_CHUNK, Progress
+from seamreach.llm.original import NO_CHUNK
+from seamreach.llm.progress import Progress
 
 _REASONS = get_args(FinishReason)
 _UNSHOWN = ("tool_call", "opaque")

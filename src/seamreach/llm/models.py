@@ -66,7 +66,7 @@ class Models:
         self.chat = Chat(services.http, secrets.redactor, names.providers)
         self.stream: Next = self.stream_directly
         if interceptors := [*_interceptors(settings), *services.interceptors]:
-            from seamreach.llm.relay.watching import watched
+            from seamreach.llm.watching import watched
 
             self.stream = partial(watched, chained(interceptors, self.stream_directly))
 

@@ -1,16 +1,43 @@
-"""What a gateway's client sent, kept so that a provider of the same protocol can be sent the same."""
+"""A provider's own form of an answer, which travels beside the chunks from the adapter to the gateway's endpoint."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections import deque
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
-from seamreach.llm.chunks import Batch
+from seamreach.llm.chunks import Batch, BlockDelta
 
-if TYPE_CHECKING:
-    from seamreach.llm.guard import EventGuard
-    from seamreach.llm.request import ChatRequest
-    from seamreach.llm.wire.relay import Relay
+NO_CHUNK = BlockDelta(-1, "")
+"""Stands for relayed events that made no chunk, so that the endpoint writes them. No interceptor ever sees it."""
+
+
+class Segment(NamedTuple):
+    """Some of a provider's events, and the chunks that were read from them. Only the last event has any."""
+
+    events: list[bytes]
+    chunks: Batch
+
+
+class RelayedEvents(Protocol):
+    """The events of one relayed attempt."""
+
+    ready: list[bytes]
+    """The events that may go to the client. A whole answer is one event, which has no framing."""
+    segments: deque[Segment]
+    """Under interceptors, events wait here, and `watching.py` makes them ready."""
+
+    def take_ready(self) -> bytes: ...
+
+
+class EventFilter(Protocol):
+    """Something that must pass each group of relayed events before the client gets it, as the output guard does."""
+
+    @property
+    def held(self) -> int:
+        """How many of the latest groups it has not passed yet."""
+
+    def add(self, events: list[dict[str, Any]], *, last: bool) -> bool:
+        """Takes the next group. Returns False if the answer must be cut."""
 
 
 class Handover(NamedTuple):
@@ -24,33 +51,13 @@ class Handover(NamedTuple):
 
 
 class OriginalAnswer(msgspec.Struct, eq=False):
-    """The provider's own form of the answer, which travels beside the chunks from the adapter to the endpoint."""
+    """What one call's attempts leave for the endpoint."""
 
-    relay: "Relay | None" = None
-    """The reader of the latest attempt, if that is relayed."""
+    relay: RelayedEvents | None = None
+    """The events of the latest attempt, if that is relayed."""
     error: dict[str, Any] | None = None
     """The fields of the latest attempt's error, if they are in the client's protocol and are about its request."""
-    guards: "list[EventGuard]" = []
+    filters: dict[object, EventFilter] = {}
+    """By the interceptor that added each."""
     handover: Handover | None = None
     """Set once an interceptor has changed the answer."""
-
-
-@dataclass(slots=True, repr=False, eq=False)
-class Original:
-    """A client's request as it arrived. A recovery policy changes it by making a copy, which shares `answer`."""
-
-    protocol: str
-    body: bytes
-    fields: dict[str, msgspec.Raw]
-    """The body's top level. A name that was repeated has only its last value, as it has in `request`."""
-    request: "ChatRequest"
-    """The body as it was read, with its replay state restored. A request that differs from this has been changed."""
-    headers: dict[str, str] = field(default_factory=dict)
-    stream: bool = False
-    stream_usage: bool = True
-    choices: int = 1
-    answer: OriginalAnswer = field(default_factory=OriginalAnswer)
-    watched: bytes | None = None
-    """If there are interceptors, the JSON of `request` before they ran, which shows a change that is made in place."""
-    keeps_reasoning: bool = True
-    must_translate: bool = False

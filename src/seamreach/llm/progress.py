@@ -6,13 +6,10 @@ from typing import Protocol, TypeVar
 
 import msgspec
 
-from seamreach.llm.chunks import Batch, BlockDelta, FailedAttempt, Failure, Finish, FinishReason, Usage
+from seamreach.llm.chunks import Batch, FailedAttempt, Failure, Finish, FinishReason, Usage
 from seamreach.llm.messages import ReplayState
 
 _Output = TypeVar("_Output")
-
-NO_CHUNK = BlockDelta(-1, "")
-"""Stands for relayed events that made no chunk, so that the endpoint writes them. No interceptor ever sees it."""
 
 
 class Attempt(msgspec.Struct, frozen=True, gc=False):

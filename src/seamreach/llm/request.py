@@ -1,5 +1,6 @@
 """What a caller asks of a chat model, and an estimate of its size in tokens."""
 
+import dataclasses
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, cast
@@ -8,7 +9,7 @@ import msgspec
 
 from seamreach.core import exact_json
 from seamreach.llm.messages import ContentBlock, Document, Image, Lifetime, Message, Opaque, Text, Thinking, ToolCall
-from seamreach.llm.original import Original
+from seamreach.llm.original import OriginalAnswer
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 TOOL_MODES = ("auto", "none", "required")
@@ -58,6 +59,27 @@ class Untranslated(msgspec.Struct):
             if name not in known and value not in _EMPTY:
                 self.dropped.add(f"{path}.{name[:60]}".removeprefix("."))
                 self.tokens += json_tokens(value)
+
+
+@dataclasses.dataclass(slots=True, repr=False, eq=False)
+class Original:
+    """A gateway client's request as it arrived. A recovery policy changes it in a copy, which shares `answer`."""
+
+    protocol: str
+    body: bytes
+    fields: dict[str, msgspec.Raw]
+    """The body's top level. A name that was repeated has only its last value, as it has in `request`."""
+    request: "ChatRequest"
+    """The body as it was read, with its replay state restored. A request that differs from this has been changed."""
+    headers: dict[str, str] = dataclasses.field(default_factory=dict)
+    stream: bool = False
+    stream_usage: bool = True
+    choices: int = 1
+    answer: OriginalAnswer = dataclasses.field(default_factory=OriginalAnswer)
+    watched: bytes | None = None
+    """If there are interceptors, the JSON of `request` before they ran, which shows a change that is made in place."""
+    keeps_reasoning: bool = True
+    must_translate: bool = False
 
 
 class ChatRequest(msgspec.Struct, omit_defaults=True, dict=True):

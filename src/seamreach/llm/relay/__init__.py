@@ -1,7 +1,7 @@
 """Relaying: a gateway's client and its provider speak one protocol, so each gets what the other wrote.
 
-`request` patches the client's body, and `history` its earlier turns. `watching` holds the provider's events until
-interceptors have passed them. The events themselves are read and mended in `wire/relay.py`.
+`request` patches the client's body, and `history` its earlier turns. The provider's events are read and mended in
+`wire/relay.py`, and `watching.py` holds them until interceptors have passed them.
 """
 
 from functools import cache

@@ -10,8 +10,8 @@ from typing import Any
 
 from seamreach.core import exact_json
 from seamreach.llm.messages import CLIENT_ISSUER, Message, Opaque, Text, Thinking, ToolCall
-from seamreach.llm.original import Original
 from seamreach.llm.provider_request import ProviderRequest
+from seamreach.llm.request import Original
 from seamreach.llm.wire.parts import UNSIGNED
 
 Json = dict[str, Any]

@@ -10,11 +10,10 @@ from seamreach.core import exact_json
 from seamreach.llm.fitting import fit_reasoning, is_forced
 from seamreach.llm.fitting.options import fit_max_tokens
 from seamreach.llm.messages import Document, Image, ToolResult
-from seamreach.llm.original import Original
 from seamreach.llm.provider_request import ProviderRequest
 from seamreach.llm.providers import Target
 from seamreach.llm.relay.history import patch_history
-from seamreach.llm.request import ChatRequest
+from seamreach.llm.request import ChatRequest, Original
 
 Json = dict[str, Any]
 

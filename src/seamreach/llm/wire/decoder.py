@@ -44,7 +44,7 @@ class Decoder:
     REASONS: ClassVar[Mapping[str, FinishReason]] = {}
     FAILED_REASONS: ClassVar[Mapping[str, FailureKind]] = {}
     FRAMER: ClassVar[Callable[[], Framer]] = SseFramer
-    MALFORMED: ClassVar[tuple[type[Exception], ...]] = _MALFORMED
+    FAILURES: ClassVar[tuple[type[Exception], ...]] = (ModelError, *_MALFORMED)
     stop_sequence: str | None = None
     current: Block | None = None
     """The block that the latest event was about, for a relay."""
@@ -115,7 +115,7 @@ class Decoder:
                 if self._received + self._framer.buffered > self._always_within_limits:
                     self._check_limits(payloads)
                 self._read(payloads)
-            except (ModelError, *self.MALFORMED) as error:
+            except self.FAILURES as error:
                 self._fail(as_failure(error))
         return self._take()
 
@@ -126,7 +126,7 @@ class Decoder:
                 self._read_remainder()
                 if not self.done:
                     self.finish(cause)
-            except (ModelError, *self.MALFORMED) as error:
+            except self.FAILURES as error:
                 self._fail(as_failure(error))
         return self._take()
 

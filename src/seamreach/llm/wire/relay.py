@@ -6,25 +6,18 @@ held until the decoder has accepted it, so a cut or failed answer never gets its
 
 from collections import deque
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
 import msgspec
 
 from seamreach.core import exact_json
 from seamreach.llm.chunks import Batch, BlockDelta, Failure, Finish, ModelError, Usage
-from seamreach.llm.original import Original
-from seamreach.llm.progress import NO_CHUNK
+from seamreach.llm.original import NO_CHUNK, Segment
+from seamreach.llm.request import Original
 from seamreach.llm.wire.decoder import CUT, Decoder, as_failure, is_error
 from seamreach.llm.wire.mending import Mender
 
 Json = dict[str, Any]
-
-
-class Segment(NamedTuple):
-    """Some events, and the chunks that were read from them. Only the last event has any."""
-
-    events: list[bytes]
-    chunks: Batch
 
 
 class Relay(Decoder):
@@ -34,7 +27,7 @@ class Relay(Decoder):
     """
 
     # A relay also handles fields that the decoder has not checked.
-    MALFORMED = (*Decoder.MALFORMED, TypeError, LookupError, AttributeError)
+    FAILURES: ClassVar[tuple[type[Exception], ...]] = (*Decoder.FAILURES, TypeError, LookupError, AttributeError)
     original: Original
 
     def begin(self) -> None:
@@ -42,9 +35,7 @@ class Relay(Decoder):
         assert self.prepared.request.original is not None
         self.original = self.prepared.request.original
         self.ready: list[bytes] = []
-        """The events that may go to the client. A whole answer is one event, which has no framing."""
         self.segments: deque[Segment] = deque()
-        """Under interceptors, events wait here, and `llm/relay/watching.py` makes them ready."""
         self.has_output = False
         """Whether the answer has begun. A protocol sets this for output that makes no chunk, such as audio."""
         self._kept: list[bytes] = []
@@ -105,7 +96,7 @@ class Relay(Decoder):
         if self._document is not None and not self.done:
             try:
                 self._read_document(bytes(self._document), cause)
-            except (ModelError, *self.MALFORMED) as error:
+            except self.FAILURES as error:
                 self._fail(as_failure(error))
         return super().end(cause)
 
@@ -145,7 +136,7 @@ class Relay(Decoder):
         if self.done and batch and isinstance(finish := batch[-1], Finish) and finish.failure is None:
             try:
                 self._close()
-            except self.MALFORMED as error:
+            except self.FAILURES as error:
                 batch[-1] = Finish("error", self.raw_reason, failure=as_failure(error))
         passed = self._chunks_seen if self._is_watched and not self.done else len(batch)  # The rest has no segment yet.
         batch, self.blocks.chunks, self._chunks_seen = batch[:passed], batch[passed:], 0

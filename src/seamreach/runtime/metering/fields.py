@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from seamreach.llm.chunks import Failure
-from seamreach.llm.original import Original
 from seamreach.llm.relay.request import LIMIT_FIELDS
-from seamreach.llm.request import ChatRequest
+from seamreach.llm.request import ChatRequest, Original
 
 MAX_OTHER_MODELS = 32
 ANY_MODEL = "*"

@@ -10,8 +10,7 @@ from seamreach.core.errors import SeamreachError
 from seamreach.core.net import is_header_value
 from seamreach.governance.access.callers import Caller
 from seamreach.llm.chunks import Failure, FailureKind
-from seamreach.llm.original import Original
-from seamreach.llm.request import ChatRequest
+from seamreach.llm.request import ChatRequest, Original
 from seamreach.llm.serialize import bad_field
 from seamreach.llm.wire.answering import Incoming
 from seamreach.reach.errors import ReachError

@@ -83,11 +83,12 @@ class ResponsesRelay(Relay, ResponsesDecoder):
         response, changes = written | {"id": self._response["id"]}, Json()
         response["output"] = self._closed_items(written) if kind in TERMINALS else written.get("output") or []
         if kind in TERMINALS:
+            response.setdefault("status", kind.removeprefix("response.").replace("done", "completed"))
             if self.raw_reason == "completed" and self.reason() == "length":
                 response |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
                 changes["type"] = "response.incomplete"
             elif kind == "response.done":
-                changes["type"] = f"response.{response.setdefault('status', 'completed')}"
+                changes["type"] = f"response.{response['status']}"
         return changes if response == written else changes | {"response": response}
 
     def _closed_items(self, response: Json) -> list[Json]:

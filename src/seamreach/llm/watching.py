@@ -9,11 +9,11 @@ from contextlib import aclosing
 from seamreach.core import exact_json
 from seamreach.llm.chunks import Batch, BlockDelta, Finish, ModelError, StreamChunk, Usage
 from seamreach.llm.interceptors import Next
-from seamreach.llm.original import Handover, Original
+from seamreach.llm.original import Handover, RelayedEvents, Segment
 from seamreach.llm.progress import Progress
-from seamreach.llm.request import ChatRequest
+from seamreach.llm.request import ChatRequest, Original
 from seamreach.llm.stream import Batches, Stream
-from seamreach.llm.wire.relay import Relay, Segment, documents_in
+from seamreach.llm.wire.relay import documents_in
 
 _REWRITTEN = "an interceptor changed the answer, so the provider's own fields and blocks were left out from there on"
 _CHOICES = "an interceptor changed an answer that has several choices, which cannot be written again. Leave n out."
@@ -69,10 +69,10 @@ def _report_change(batch: Batch, original: Original) -> None:
 class _Comparison:
     """Releases each segment of a relay once its chunks have come through, however their text was cut into deltas."""
 
-    def __init__(self, relay: Relay, original: Original) -> None:
+    def __init__(self, relay: RelayedEvents, original: Original) -> None:
         self.relay = relay
         self.is_forbidden = False
-        self._guards = original.answer.guards
+        self._guards = original.answer.filters.values()
         self._sent_events: list[bytes] = []
         self._sent: Batch = []
         self._confirmed: deque[Segment] = deque()
