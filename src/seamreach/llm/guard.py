@@ -29,7 +29,8 @@ _JSON_TOKEN = re.compile(
     rf'"|{_HIGH}\\u[dD][c-fC-F]{_HEX}{{2}}|(?P<cut>(?=\\)(?:{_HIGH})?(?:\\(?:u{_HEX}{{0,3}})?)?\Z)'
     rf'|\\u{_HEX}{{4}}|\\["\\/bfnrt]'
 )
-_ANCHOR = re.compile(r"(?<!\[)\^|\$|\\[AZz]|\(\?<?[=!]")
+# In a pattern: an anchor, or else an escape or a negated set, whose `^` or `$` is none.
+_ANCHOR = re.compile(r"(\^|\$|\\[AZz])|\\.|\[\^")
 
 
 class OutputGuard:
@@ -110,12 +111,14 @@ class _JsonScanner:
     """Searches JSON text with its escapes decoded. `cleared` counts the characters as they were written.
 
     With `each_string`, every string is searched as a text of its own, so that `^` and `$` match at its ends.
+    What stands between the strings is not searched then.
     """
 
     def __init__(self, patterns: list[regex.Pattern[str]], *, each_string: bool = False) -> None:
         self._patterns = patterns
         self._each_string = each_string
-        self._scanner = _Scanner(patterns)
+        self._is_searching = not each_string
+        self._scanner = _Scanner(patterns if self._is_searching else [])
         self._cut_escape = ""
         self._decoded = 0
         """How many characters the scanner has been given."""
@@ -145,7 +148,8 @@ class _JsonScanner:
             elif written == '"':
                 self._scanner.add("".join(pieces), last=True)
                 self._skipped = self.cleared + 1
-                self._scanner, self._decoded, pieces = _Scanner(self._patterns), 0, []
+                self._is_searching = not self._is_searching
+                self._scanner, self._decoded, pieces = _Scanner(self._patterns if self._is_searching else []), 0, []
             else:
                 pieces.append(json.loads(f'"{written}"'))
                 self._decoded += 1
@@ -171,7 +175,7 @@ class _Scanners:
 
 
 def _for_json(patterns: list[regex.Pattern[str]], *others: _Scanner) -> _Scanners:
-    anchored = [pattern for pattern in patterns if _ANCHOR.search(pattern.pattern)]
+    anchored = [pattern for pattern in patterns if any(_ANCHOR.findall(pattern.pattern))]
     by_string = [_JsonScanner(anchored, each_string=True)] if anchored else []
     return _Scanners(_JsonScanner(patterns), *by_string, *others)
 

@@ -172,6 +172,21 @@ def test_the_guard_searches_arguments_as_the_tool_would_receive_them(written, pa
         assert (reply.finish.reason, released) == ("tool_calls", "".join(deltas))
 
 
+@pytest.mark.parametrize(
+    ("pattern", "clean", "forbidden"),
+    [
+        (r"^\W+$", '{"q": "abc"}', '{"q": "?!"}'),
+        (r"^[^A-Za-z0-9]+$", '{"q": ["a", "b"]}', '{"q": ["a", ";"]}'),
+        (r'(?<!"order_id":")\b\d{16}\b', '{"order_id":"1234567812345678"}', '{"card":"1234567812345678"}'),
+        (r'(?<!"price":")\$\d+', '{"price":"$5"}', '{"tip":"$5"}'),
+    ],
+)
+async def test_the_guard_takes_no_punctuation_for_a_string_and_keeps_a_look_arounds_context(pattern, clean, forbidden):
+    for arguments, reason in ((clean, "tool_calls"), (forbidden, "content_filter")):
+        seam = seam_of(FakeModel(""), OutputGuard(pattern), calling([arguments]))
+        assert (await seam.complete("hi")).finish.reason == reason
+
+
 async def test_the_guard_decodes_structured_output_too():
     seam = seam_of(FakeModel(['{"a": "s\\u00', '65cret"}']), output_guard="secret")
     assert (await seam.complete("hi", output={"type": "object"})).finish.reason == "content_filter"
