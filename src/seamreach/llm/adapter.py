@@ -78,7 +78,11 @@ class HttpAdapter:
             else:
                 response.close()
         progress.is_cut = decoder.is_cut
-        yield self._complete_finish(batch, request, prepared, target, decoder.charges())
+        batch = self._complete_finish(batch, request, prepared, target, decoder.charges())
+        has_others = decoder.substitute() or decoder.other_usage()
+        if has_others and len(batch) > 1 and isinstance(usage := batch[-2], Usage):
+            usage.cost_usd = await _cost_with_others(usage, decoder, target)
+        yield batch
 
     def transport_for(self, target: Target) -> Transport:
         """Is asked before any credential is fetched. The pytest plugin refuses real providers here."""
@@ -160,6 +164,18 @@ async def wire_headers(prepared: ProviderRequest, target: Target) -> dict[str, s
     except SeamreachError as error:
         raise ModelError.of("auth", str(error)) from error
     return headers
+
+
+async def _cost_with_others(usage: Usage, decoder: Decoder, target: Target) -> float | None:
+    """The cost of a call in which the provider ran other models. If one has no known price, nor has the call."""
+    total, answering = 0.0, decoder.substitute() or target.model
+    for model, used in [(answering, usage), *decoder.other_usage()]:
+        pricing = target.provider.target(model).pricing
+        await pricing.load()
+        if (cost := pricing.cost_usd(used, decoder.charges() if used is usage else None)) is None:
+            return None
+        total += cost
+    return total
 
 
 def _asks_whole(prepared: ProviderRequest) -> bool:

@@ -24,7 +24,7 @@ def annotated(echo):
     """Each annotation of a Chat Completions or Responses answer, with the text that it counts in."""
     for item in echo:
         for part in item["content"] if isinstance(item["content"], list) else [item | {"text": item["content"]}]:
-            yield from ((part["text"], note.get("url_citation", note)) for note in part["annotations"])
+            yield from ((part["text"], note.get("url_citation", note)) for note in part.get("annotations", ()))
 
 
 @pytest.mark.parametrize("kind", [Chat, Responses])

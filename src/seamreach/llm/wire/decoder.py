@@ -93,6 +93,14 @@ class Decoder:
     def charges(self) -> Charges | None:
         return None
 
+    def substitute(self) -> str | None:
+        """The model that answered instead, where the request gave the provider fallbacks of its own."""
+        return None
+
+    def other_usage(self) -> list[tuple[str, Usage]]:
+        """What the provider bills for other models that it ran, by its name for each. `usage` leaves that out."""
+        return []
+
     def reason(self) -> FinishReason | None:
         return self.REASONS.get(self.raw_reason or "")
 

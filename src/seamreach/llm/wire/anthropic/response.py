@@ -74,7 +74,7 @@ class MessagesDecoder(IndexedDecoder):
     def begin(self) -> None:
         super().begin()
         self._inputs: dict[int, Any] = {}
-        self._compactions: list[Counts] = []
+        self._steps: list[dict[str, Any]] = []
 
     def read_event(self, payload: bytes) -> Event:
         event = _read_event(payload)
@@ -117,7 +117,16 @@ class MessagesDecoder(IndexedDecoder):
 
     def usage(self) -> Usage | None:
         usage = reported(_usage(self.counts))
-        return sum(map(_usage, self._compactions), usage) if usage and self._compactions else usage
+        return usage and sum([_usage(Counts(step)) for step in self._steps_of("compaction")], usage)
+
+    def other_usage(self) -> list[tuple[str, Usage]]:
+        return [(str(step.get("model")), _usage(Counts(step))) for step in self._steps_of("advisor_message")]
+
+    def substitute(self) -> str | None:
+        return next((str(step.get("model")) for step in self._steps_of("fallback_message")), None)
+
+    def _steps_of(self, kind: str) -> list[dict[str, Any]]:
+        return [step for step in self._steps if step.get("type") == kind]
 
     def charges(self) -> Charges:
         first = self.counts.first
@@ -127,9 +136,8 @@ class MessagesDecoder(IndexedDecoder):
 
     def _read_usage(self, report: dict[str, Any]) -> None:
         self.counts.update(report)
-        if isinstance(steps := report.get("iterations"), list):  # the totals leave out what compacting took
-            compactions = [step for step in steps if isinstance(step, dict) and step.get("type") == "compaction"]
-            self._compactions = [Counts(step) for step in compactions]
+        if isinstance(steps := report.get("iterations"), list):  # The totals leave out compacting and advice.
+            self._steps = [step for step in steps if isinstance(step, dict)]
 
     def _read_message(self, message: _Message) -> None:
         self.blocks.response_id = message.id or ""

@@ -110,6 +110,15 @@ class ChatRelay(Relay, ChatDecoder):
             self.raw_reason = None
         super().finish(cause)
 
+    def substitute(self) -> str | None:
+        if "models" not in self.original.fields:  # This is OpenRouter's list of fallbacks.
+            return None
+        model, listed = (
+            exact_json.decode(self._identity).get("model"),
+            exact_json.decode(self.original.fields["models"]),
+        )
+        return str(model) if isinstance(listed, list) and model in listed else None
+
     def before_finish(self) -> None:
         for block in [*self._others.values(), *self._custom_calls.values()]:
             block.state["text"] = "".join(block.parts)
@@ -243,7 +252,7 @@ class ChatRelay(Relay, ChatDecoder):
             super().read_whole(body)
         else:
             ChatDecoder.read_event(self, body)
-            self._kept = [body]
+            self._kept, self._identity = [body], body
         self.infer_reason()
 
     def mended_document(self, body: bytes) -> bytes:
