@@ -78,6 +78,8 @@ class BlockStart(_Chunk, tag="block_start", omit_defaults=True, gc=False):
     name: str | None = None
     cited: bool = False
     """The whole of this text will have sources. Only some providers tell that beforehand."""
+    is_refusal: bool = False
+    """This text is the model's refusal."""
 
 
 class BlockDelta(_Chunk, tag="block_delta", gc=False):

@@ -167,7 +167,8 @@ def portable_name(name: str) -> str:
 def accepts_call_id(call_id: str, dialect: Dialect) -> bool:
     if dialect.call_id_alphanumeric:
         return len(call_id) == dialect.call_id_length and call_id.isascii() and call_id.isalnum()
-    return len(call_id) <= dialect.call_id_length and _PORTABLE.fullmatch(call_id) is not None
+    is_plain = call_id.isascii() and call_id.isidentifier()  # most are, and this is quicker than the pattern
+    return len(call_id) <= dialect.call_id_length and (is_plain or _PORTABLE.fullmatch(call_id) is not None)
 
 
 def derived_call_id(seed: str, dialect: Dialect) -> str:

@@ -49,7 +49,8 @@ class Untranslated(msgspec.Struct):
     needs_protocol: list[str] = []
     """The fields in `extra` that change the meaning, so that only a provider of `protocol` may be asked."""
     thinking: str | None = None
-    """The `type` of a Messages client's `thinking`, which is a switch apart from the effort."""
+    """The `type` of a Messages client's `thinking`, or `unsaid` if it gave only an effort."""
+    thinking_budget: int | None = None
     tokens: int = 0
     """An estimate of what a model would read of all this."""
 

@@ -207,14 +207,14 @@ def fit_reasoning(prepared: ProviderRequest) -> bool:
     if effort is not None and effort not in EFFORTS:
         raise prepared.refusal(f"reasoning must be one of {', '.join(EFFORTS)}; not {effort!r}.")
     client = request.untranslated
-    if client and client.protocol == "anthropic" and not dialect.thinks_by_default:
+    if client and not dialect.thinks_by_default:
         # In Messages, `thinking` turns reasoning on, and an effort alone does not.
         if client.thinking == "adaptive" and effort is None:
             if not dialect.adaptive_thinking:
                 prepared.note("adaptive thinking was not asked for: this model has none")
                 return False
             effort = "high"
-        elif client.thinking is None and effort in dialect.efforts and _send_effort_alone(prepared):
+        elif client.thinking == "unsaid" and effort in dialect.efforts and _send_effort_alone(prepared):
             return False
     wanted = dialect.thinks_by_default if effort is None else effort != "none"
     if wanted and (obstacle := _obstacle(prepared)):
@@ -280,6 +280,11 @@ def _obstacle(prepared: ProviderRequest) -> str | None:
 
 def _budget(prepared: ProviderRequest, effort: Effort) -> int:
     budget, limit = BUDGETS.get(effort, 0), prepared.request.max_tokens
+    if (client := prepared.request.untranslated) and client.thinking_budget:
+        most = max(BUDGETS.get(offered, 0) for offered in prepared.dialect.efforts or EFFORTS)
+        budget = max(BUDGETS["minimal"], min(client.thinking_budget, most))
+        if limit is not None and budget < limit:  # the client itself chose how much room to leave
+            return budget
     if not prepared.dialect.budget_within_max_tokens or limit is None or budget <= limit * 3 // 4:
         return budget
     budget = max(BUDGETS["minimal"], limit * 3 // 4)

@@ -56,6 +56,8 @@ def repair_history(prepared: ProviderRequest, *, is_own_model: bool = False) -> 
             messages.append(message)
         elif role == "assistant":
             history.add_assistant(message)
+        elif role == "tool" and len(content) == 1 and type(block) is ToolResult:
+            history.add_result(block)
         elif role == "tool" or role == "user":
             history.add_user(message)
         elif role == "system":
@@ -114,7 +116,8 @@ class _History:
                 raise self._prepared.refusal(problem)
 
     def add_system(self, message: Message) -> None:
-        blocks = [block for block in message.content if isinstance(block, Text)]
+        content = [self._placeholder(b) if isinstance(b, Opaque) and b.protocol else b for b in message.content]
+        blocks = [block for block in content if isinstance(block, Text)]
         if len(blocks) < len(message.content):
             raise self._prepared.refusal("a system message holds only text. Put anything else in a user message.")
         if not self.messages:
@@ -137,7 +140,7 @@ class _History:
         for block in message.content:
             if isinstance(block, ToolResult):
                 has_results = True
-                self._answer(block)
+                self.add_result(block)
             elif isinstance(block, _PARTS) or (isinstance(block, Opaque) and block.protocol):
                 parts.append(block)
             else:
@@ -147,7 +150,7 @@ class _History:
         elif not has_results:
             self._prepared.note("an empty message was dropped")
 
-    def _answer(self, result: ToolResult) -> None:
+    def add_result(self, result: ToolResult) -> None:
         end, waiting = self._unanswered.get(result.call_id, (0, None))
         if not waiting:
             self._prepared.note("a tool result that answers no call was dropped")
@@ -157,11 +160,10 @@ class _History:
         self._missing_results -= 1
         slot = waiting.pop()
         slot.content, slot.is_error = self._usable(result.content, "tool", end - 1), result.is_error
-        if result.cache or self._prepared.marked_roles:  # a marker inside a result moves to its end
+        if result.cache or "tool" in self._prepared.marked_roles:  # a marker inside a result moves to its end
             slot.cache = result.cache or next(filter(None, map(marker_of, slot.content)), None)
             slot.content = [_unmarked(part) for part in slot.content]
-            if slot.cache:
-                self._prepared.marked_roles.add("tool")
+            self._prepared.marked_roles.add("tool")
 
     def _usable(self, parts: list[ResultPart], role: str, place: int) -> list[ResultPart]:
         """The parts for the message at `place`, with a placeholder for each that this model cannot take."""
@@ -175,7 +177,7 @@ class _History:
                 part = self._placeholder(part)
             elif not (self._is_own_model or isinstance(part, Opaque)):
                 part = self._fit_media(part)
-            if not isinstance(part, Opaque) and part.cache:
+            if getattr(part, "cache", None):
                 self._prepared.marked_roles.add(role)
             usable.append(part)
         return usable
@@ -202,7 +204,7 @@ class _History:
         return None
 
     def _placeholder(self, part: Image | Document | Opaque) -> Text:
-        self._prepared.note(f"earlier {_kind(part)} content that this model cannot take was replaced by a placeholder")
+        self._prepared.note(f"{_kind(part)} content that this model cannot take was replaced by a placeholder")
         return Text(f"[The {_kind(part)} content here was left out, as you cannot read it.]", cache=marker_of(part))
 
     def _fit_media(self, media: Image | Document) -> Text | Image | Document:
@@ -249,7 +251,7 @@ class _History:
                 if (kept := self._without_state(block, message)) is None:
                     continue
                 block = kept
-            if marker_of(block):
+            if getattr(block, "cache", None):
                 self._prepared.marked_roles.add("assistant")
             blocks.append(block)
             states.append(block_state)
@@ -318,7 +320,9 @@ class _History:
             call_id = derived_call_id(f"{call_id} {len(self._used_ids)}", prepared.dialect)
         self._used_ids.add(call_id)
         name = self._names.get(call.name) or self._names.setdefault(call.name, portable_name(call.name))
-        return ToolCall(call_id, name, self._fit_arguments(call.arguments), call.cache)
+        arguments = self._fit_arguments(call.arguments)
+        is_same = call_id is call.id and arguments is call.arguments and name == call.name
+        return call if is_same else ToolCall(call_id, name, arguments, call.cache)
 
     def _fit_arguments(self, arguments: str) -> str:
         try:
@@ -369,8 +373,10 @@ def drop_stale_thinking(prepared: ProviderRequest) -> None:
                 message = Message("assistant", [block for block, _ in kept], own)
         if message.content:
             messages.append(message)
-            is_marked = message.role in prepared.marked_roles  # markers move from turn to turn, and bind nothing
-            prefix.update(encode([message.role, [*map(_unmarked, message.content)] if is_marked else message.content]))
+            written = encode([message.role, message.content])
+            if prepared.marked_roles and b'"cache":' in written:  # markers move from turn to turn, and bind nothing
+                written = encode([message.role, [_unmarked(block) for block in message.content]])
+            prefix.update(written)
     request.messages, prepared.prefix = messages, prefix.hexdigest()[:16]
 
 

@@ -88,7 +88,7 @@ def described_output(schema: Schema, prepared: ProviderRequest) -> Schema:
     """The output schema with its description inside, for a target that has no field for that or for a name."""
     request = prepared.request
     if request.output_name:
-        prepared.note("the name of the output schema was dropped: this model takes none")
+        prepared.note(f'the name of the output schema, "{request.output_name[:64]}", was dropped: it has no place')
     if not request.output_description:
         return schema
     return schema | {"description": f"{request.output_description} {schema.get('description', '')}".strip()}

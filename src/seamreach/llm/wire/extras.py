@@ -65,9 +65,7 @@ def keep_the_rest(request: ChatRequest, others: Json, untranslated: Untranslated
         request.extra = {untranslated.protocol: others}
         untranslated.needs_protocol += [name for name in others if name in decisive and others[name]]
         untranslated.tokens += json_tokens(others)
-    # Without `thinking`, a Messages client's effort means something else, so that is kept too.
-    is_needed = untranslated.protocol == "anthropic" and request.reasoning
-    if is_needed or untranslated != Untranslated(untranslated.protocol):
+    if untranslated != Untranslated(untranslated.protocol):
         request.untranslated = untranslated
 
 

@@ -1,9 +1,11 @@
 """Reads a client's Messages request."""
 
+from collections.abc import Sequence
 from typing import cast, get_args
 
 import msgspec
 
+from seamreach.core.errors import SeamreachError
 from seamreach.llm.messages import (
     ContentBlock,
     Document,
@@ -25,13 +27,13 @@ from seamreach.llm.wire.openai_fields import read_effort, untranslatable
 
 PROTOCOL = "anthropic"
 _DECISIVE = ("mcp_servers", "container", "inference_geo", "compaction", "resumption")
-_CAME_WITH_ANSWER = ("citations", "caller", "parsed_output")
+_CAME_WITH_ANSWER = {"text": ("citations", "parsed_output"), "tool_use": ("caller",)}
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _TIERS = {"auto": None, "standard_only": "default"}
 
 
-class _Source(msgspec.Struct, tag_field="type", gc=False):
-    pass
+class _Source(msgspec.Struct, tag_field="type", forbid_unknown_fields=True, gc=False):
+    """Where an image or a document comes from."""
 
 
 class _Base64(_Source, tag="base64"):
@@ -45,14 +47,23 @@ class _Url(_Source, tag="url"):
 
 class _PlainText(_Source, tag="text"):
     data: str
+    media_type: str = "text/plain"
 
 
 class _Words(msgspec.Struct, gc=False):
     text: str
 
 
+class _InnerText(msgspec.Struct, tag="text", forbid_unknown_fields=True, gc=False):
+    """A text inside a document or a search result."""
+
+    text: str
+    cache_control: Json | None = None
+    citations: list[Json] | None = None
+
+
 class _Blocks(_Source, tag="content"):
-    content: str | list[_Words]
+    content: str | list[_InnerText]
 
 
 class _Part(msgspec.Struct, tag_field="type", forbid_unknown_fields=True, kw_only=True, gc=False):
@@ -75,7 +86,7 @@ class _Document(_Part, tag="document"):
 
 
 class _SearchResult(_Part, tag="search_result"):
-    content: list[_Words]
+    content: list[_InnerText]
     source: str = ""
     title: str = ""
 
@@ -115,6 +126,10 @@ class _Message(msgspec.Struct, gc=False):
     """Blocks are decoded one by one, so that a kind we have never seen can be kept whole."""
 
 
+class _UsualMessage(_Message, forbid_unknown_fields=True, gc=False):
+    """A message with no other fields. Only a request that has another kind is read again to find them."""
+
+
 class _Tool(msgspec.Struct):
     name: str
     input_schema: Json = {}
@@ -125,7 +140,7 @@ class _Tool(msgspec.Struct):
 
 
 class _Body(msgspec.Struct):
-    messages: list[_Message]
+    messages: Sequence[_Message]
     model: str | None = None
     system: str | list[Json] | None = None
     tools: list[Json] | None = None
@@ -145,16 +160,27 @@ class _Body(msgspec.Struct):
     stream: bool | None = None
 
 
+class _UsualBody(_Body):
+    messages: Sequence[_UsualMessage]
+
+
 _Known = _Text | _Image | _Document | _SearchResult | _ToolReference | _Thinking | _ToolUse | _ToolResult
 _FIELDS = {part.__struct_config__.tag: ("type", *part.__struct_fields__) for part in get_args(_Known)}
 _body = msgspec.json.Decoder(_Body)
+_usual_body = msgspec.json.Decoder(_UsualBody)
 _head = msgspec.json.Decoder(_Head)
 _part = msgspec.json.Decoder(_Known)
 
 
 def read_request(data: bytes) -> Incoming:
-    body, others = read_body(data, _body)
     untranslated, messages = Untranslated(PROTOCOL), list[Message]()
+    body: _Body
+    try:
+        body, others = read_body(data, _usual_body)
+    except SeamreachError:
+        body, others = read_body(data, _body)
+        for fields in msgspec.json.decode(data)["messages"]:
+            untranslated.drop("messages", fields, _Message.__struct_fields__)
     for position, message in enumerate(body.messages):
         if (role := _ROLES.get(message.role)) is None:
             untranslated.refused.append(untranslatable(f'messages.role "{message.role[:60]}"'))
@@ -162,7 +188,12 @@ def read_request(data: bytes) -> Incoming:
         if isinstance(message.content, str):
             messages.append(Message(role, [Text(message.content)]))
         else:
-            messages += turn_of(role, _parts(message, position, untranslated))
+            parts = _parts(message, position, untranslated)
+            if len(parts) == 1 and parts[0][1] is None:  # the usual turn, which needs no sorting
+                block = parts[0][0]
+                messages.append(Message("tool" if type(block) is ToolResult else role, [block]))
+            else:
+                messages += turn_of(role, parts)
     user = (body.metadata or {}).get("user_id")
     untranslated.drop("metadata", body.metadata or {}, ("user_id",))
     request = ChatRequest(
@@ -187,6 +218,8 @@ def read_request(data: bytes) -> Incoming:
     )
     if body.thinking:
         _read_thinking(body.thinking, request, untranslated)
+    elif request.reasoning:
+        untranslated.thinking = "unsaid"
     keep_the_rest(request, others, untranslated, _DECISIVE)
     return Incoming(request, bool(body.stream))
 
@@ -257,6 +290,7 @@ def _read_thinking(thinking: Json, request: ChatRequest, untranslated: Untransla
         case {"type": "disabled" | "between_tools"}:
             request.reasoning = "none"
         case {"type": "enabled", "budget_tokens": int(budget)}:
+            untranslated.thinking_budget = budget
             request.reasoning = request.reasoning or (
                 "low" if budget < 4096 else "medium" if budget < 16384 else "high"
             )
@@ -268,10 +302,9 @@ def _read_thinking(thinking: Json, request: ChatRequest, untranslated: Untransla
 
 def _parts(message: _Message, position: int, untranslated: Untranslated) -> list[tuple[ContentBlock, Json | None]]:
     parts: list[tuple[ContentBlock, Json | None]] = []
-    ignored = _CAME_WITH_ANSWER if message.role == "assistant" else ()
     try:
         for raw in cast("list[msgspec.Raw]", message.content):
-            part = _decode(raw, untranslated, ignored)
+            part = _decode(raw, untranslated, is_answer=message.role == "assistant")
             state = {"signature": part.signature} if type(part) is _Thinking and part.signature else None
             parts.append((_block(part, untranslated), state))
     except msgspec.ValidationError as error:
@@ -281,7 +314,7 @@ def _parts(message: _Message, position: int, untranslated: Untranslated) -> list
     return parts
 
 
-def _decode(raw: msgspec.Raw, untranslated: Untranslated, ignored: tuple[str, ...] = ()) -> _Known | Opaque:
+def _decode(raw: msgspec.Raw, untranslated: Untranslated, *, is_answer: bool = False) -> _Known | Opaque:
     """A block whose kind or source has no neutral form is kept whole. The unknown fields of any other are noted."""
     try:
         part: _Known = _part.decode(raw)
@@ -291,6 +324,7 @@ def _decode(raw: msgspec.Raw, untranslated: Untranslated, ignored: tuple[str, ..
     try:
         if kind in _FIELDS:
             part = _part.decode(only_fields(raw, _FIELDS[kind]))
+            ignored = _CAME_WITH_ANSWER.get(kind, ()) if is_answer else ()
             untranslated.drop("messages.content", other_fields(raw, _FIELDS[kind]), ignored)
             return part
     except msgspec.ValidationError:
@@ -314,11 +348,12 @@ def _block(part: _Known | Opaque, untranslated: Untranslated) -> ContentBlock:
     elif isinstance(part, Opaque):
         return part
     elif isinstance(part, _SearchResult):
-        block = Text(f"<search_result>\n{part.title}\n{part.source}\n{_joined(part.content)}\n</search_result>")
+        text = _joined(part.content, untranslated)
+        block = Text(f"<search_result>\n{part.title}\n{part.source}\n{text}\n</search_result>")
     elif isinstance(part, _ToolReference):
         block = Text(f"[The tool {part.tool_name} can now be called.]")
     else:
-        block = _media(part)
+        block = _media(part, untranslated)
     if part.cache_control:
         block.cache = read_lifetime(part.cache_control, "cache_control", untranslated)
     return block
@@ -333,18 +368,22 @@ def _result_parts(result: _ToolResult, untranslated: Untranslated) -> list[Resul
     return parts
 
 
-def _joined(content: str | list[_Words]) -> str:
-    return content if isinstance(content, str) else "\n".join([words.text for words in content])
+def _joined(content: str | list[_InnerText], untranslated: Untranslated) -> str:
+    if isinstance(content, str):
+        return content
+    for inner in content:
+        untranslated.drop("messages.content.content", msgspec.structs.asdict(inner), ("text",))
+    return "\n".join([inner.text for inner in content])
 
 
-def _media(part: _Image | _Document) -> Image | Document:
+def _media(part: _Image | _Document, untranslated: Untranslated) -> Image | Document:
     kind, source = Image if isinstance(part, _Image) else Document, part.source
     if isinstance(source, _Url):
         media = kind(url=source.url)
     elif isinstance(source, _Base64):
         media = kind(media_type=source.media_type, data=source.data)
     else:
-        text = source.data if isinstance(source, _PlainText) else _joined(source.content)
+        text = source.data if isinstance(source, _PlainText) else _joined(source.content, untranslated)
         media = kind.from_bytes(text.encode() or b" ", "text/plain")
     if isinstance(media, Document) and isinstance(part, _Document):
         media.name = part.title

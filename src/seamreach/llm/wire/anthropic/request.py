@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import msgspec
 
-from seamreach.llm.fitting.history import marker_of
 from seamreach.llm.fitting.schemas import described_output, without_root_choices
 from seamreach.llm.messages import ContentBlock, Document, Image, Opaque, Text, Thinking, ToolCall, ToolResult
 from seamreach.llm.provider_request import ProviderRequest
@@ -83,7 +82,7 @@ def _turns(prepared: ProviderRequest) -> Iterator[tuple[str, list[Json]]]:
 
 def _marked(block: ContentBlock, state: Json, prepared: ProviderRequest) -> Json | None:
     wire = _block(block, state, prepared)
-    return wire | cache_control(marker, prepared) if wire and (marker := marker_of(block)) else wire
+    return wire | cache_control(marker, prepared) if wire and (marker := getattr(block, "cache", None)) else wire
 
 
 def _block(block: ContentBlock, state: Json, prepared: ProviderRequest) -> Json | None:

@@ -71,6 +71,8 @@ def _part(block: ContentBlock, state: Json, prepared: ProviderRequest) -> Json |
         return block.data
     if not isinstance(block, Image | Document):
         return None
+    if isinstance(block, Document) and block.name:
+        prepared.note("the name of a document was dropped: this model takes none")
     if isinstance(block, Image) and block.detail:
         state = state | {"mediaResolution": {"level": _RESOLUTIONS.get(block.detail, "MEDIA_RESOLUTION_HIGH")}}
     if block.data:

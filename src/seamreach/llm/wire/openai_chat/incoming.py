@@ -84,9 +84,10 @@ class _Message(msgspec.Struct, gc=False):
     images: list[Json] | None = None
 
 
-# The last two of each come with an answer, and clients send them back.
+# The fields that these add to a struct's own come with an answer, and clients send them back.
 _MESSAGE_FIELDS = frozenset({*_Message.__struct_fields__, "annotations", "parsed"})
 _CALL_FIELDS = frozenset({*_Call.__struct_fields__, "type", "index", "extra_content"})
+_INVOCATION_FIELDS = frozenset({*_Invocation.__struct_fields__, "parsed_arguments"})
 _body = msgspec.json.Decoder(_Body)
 
 
@@ -150,13 +151,16 @@ def _messages(written: list[Json], untranslated: Untranslated) -> tuple[list[Tex
     try:
         for fields in written:
             role, content = fields.get("role"), fields.get("content")
-            if content and type(content) is str:  # most of a long history is plain text
+            if content and type(content) is str:  # most of a long history is plain text and plain calls
                 if len(fields) == 2 and (role == "user" or role == "assistant"):
                     messages.append(Message(role, [Text(content)]))
                     continue
                 if len(fields) == 3 and role == "tool" and type(call_id := fields.get("tool_call_id")) is str:
                     messages.append(Message("tool", [ToolResult(call_id, [Text(content)])]))
                     continue
+            elif not content and role == "assistant" and (call := _plain_call(fields)):
+                messages.append(Message(role, [call]))
+                continue
             message = _message(msgspec.convert(fields, _Message), untranslated)
             _note_other_fields(fields, untranslated)
             if not messages and message.role == "system" and all(type(b) is Text for b in message.content):
@@ -169,13 +173,30 @@ def _messages(written: list[Json], untranslated: Untranslated) -> tuple[list[Tex
     return system, messages
 
 
+def _plain_call(fields: Json) -> ToolCall | None:
+    """The call of an assistant message that holds one call and nothing else, as most in a tool loop do."""
+    try:
+        [call] = fields["tool_calls"]
+        call_id, function = call["id"], call["function"]
+        name, arguments = function["name"], function["arguments"]
+    except (KeyError, TypeError, ValueError):
+        return None
+    is_plain = len(function) == 2 and len(call) == 3 and "type" in call and len(fields) == 2 + ("content" in fields)
+    return (
+        ToolCall(call_id, name, arguments or "{}")
+        if is_plain and type(call_id) is type(name) is type(arguments) is str
+        else None
+    )
+
+
 def _note_other_fields(fields: Json, untranslated: Untranslated) -> None:
     if not _MESSAGE_FIELDS.issuperset(fields):
         is_result = fields["role"] in ("tool", "function")  # its name is that of its call
         untranslated.drop("messages", fields, {*_MESSAGE_FIELDS, "name"} if is_result else _MESSAGE_FIELDS)
     for call in fields.get("tool_calls") or ():
-        if not _CALL_FIELDS.issuperset(call):
-            untranslated.drop("messages.tool_calls", call, _CALL_FIELDS)
+        invocation = call.get("function") or call.get("custom") or {}
+        if not (_CALL_FIELDS.issuperset(call) and _INVOCATION_FIELDS.issuperset(invocation)):
+            untranslated.drop("messages.tool_calls", call | invocation, _CALL_FIELDS | _INVOCATION_FIELDS)
 
 
 def read_message(written: Mapping[str, object]) -> Message:
@@ -220,8 +241,8 @@ def _answer(message: _Message, parts: list[ResultPart], untranslated: Untranslat
             blocks.append(part)
     if message.refusal:
         blocks.append(Text(message.refusal, is_refusal=True))
-    for at, image in enumerate(message.images or ()):
-        blocks.append(_part(image, f"images[{at}]", untranslated))
+    if message.images:
+        blocks += [_part(image, f"images[{at}]", untranslated) for at, image in enumerate(message.images)]
     for call in message.tool_calls or ([_Call(function=message.function_call)] if message.function_call else ()):
         if invocation := call.function or call.custom:
             blocks.append(ToolCall(call.id, invocation.name, arguments_of(invocation.arguments, invocation.input)))
@@ -249,6 +270,7 @@ def _part(fields: Json, path: str, untranslated: Untranslated) -> ResultPart:
             untranslated.drop("messages.content.file", file, ("file_data", "filename"))
         case {"type": "input_audio", "input_audio": {"data": str(data), "format": str(form)}}:
             block = Document(media_type=f"audio/{form}", data=data)
+            untranslated.drop("messages.content.input_audio", fields["input_audio"], ("data", "format"))
         case {"type": "text" | "refusal" | "image_url" as kind}:
             raise bad_field(f"{path}.{kind}", "expected a string")
         case {"type": str()}:

@@ -3,18 +3,21 @@
 A custom tool becomes a function of one string, and a tool in a namespace takes the namespace into its name.
 """
 
-from itertools import repeat, takewhile
+from itertools import takewhile
 from typing import TypeVar
 
 import msgspec
 
 from seamreach.llm.messages import (
+    CLIENT_ISSUER,
     ContentBlock,
     Document,
     Image,
     Message,
     Opaque,
+    ReplayState,
     ResultPart,
+    Role,
     Text,
     Thinking,
     ToolCall,
@@ -22,7 +25,7 @@ from seamreach.llm.messages import (
 )
 from seamreach.llm.request import ChatRequest, Json, Tool, Untranslated
 from seamreach.llm.serialize import bad_field, invalid
-from seamreach.llm.wire.answering import Incoming, ToolForm, read_as, read_body, turn_of
+from seamreach.llm.wire.answering import Incoming, ToolForm, read_as, read_body
 from seamreach.llm.wire.extras import MARKERS, keep_the_rest, read_marker, read_system
 from seamreach.llm.wire.openai_fields import (
     Declaration,
@@ -41,7 +44,7 @@ PROTOCOL = "openai-responses"
 STATELESS = "nothing is stored here. Send the whole conversation in `input`, with store: false."
 WRITTEN_BY_PROVIDER = ("_call", "compaction", "mcp_list_tools", "mcp_approval_request")
 _DECISIVE = ("prompt", "moderation", "image")
-_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+_ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 
 
 class _Message(msgspec.Struct, gc=False):
@@ -145,7 +148,7 @@ def _read_text(text: Json, request: ChatRequest, untranslated: Untranslated) -> 
 
 def _messages(items: list[Json], untranslated: Untranslated, tools: list[Json]) -> list[Message]:
     """Adds to `tools` those that are declared among the items."""
-    turns: list[tuple[str, list[tuple[ContentBlock, Json | None]]]] = []
+    messages: list[Message] = []
     for position, item in enumerate(items):
         try:
             kind = item.get("type") or ("message" if "role" in item or "id" not in item else "item_reference")
@@ -161,13 +164,26 @@ def _messages(items: list[Json], untranslated: Untranslated, tools: list[Json]) 
         except ValueError as error:
             raise bad_field(f"input[{position}]", str(error)) from None
         # One answer is a run of items. Any other item is a turn by itself.
-        if not (turns and role == turns[-1][0] == "assistant"):
-            turns.append((role, []))
-        turns[-1][1].extend(zip(blocks, repeat(state)))
-    return [message for role, parts in turns for message in turn_of(role, parts)]
+        if messages and role == messages[-1].role == "assistant":
+            messages[-1].content += blocks
+        else:
+            messages.append(Message(role, blocks))
+        if state:
+            _add_state(messages[-1], state, len(blocks))
+    for message in messages:
+        if message.replay_state:
+            _add_state(message, None, 0)
+    return messages
 
 
-def _item(kind: object, item: Json, untranslated: Untranslated) -> tuple[str, list[ContentBlock], Json | None]:
+def _add_state(message: Message, state: Json | None, count: int) -> None:
+    """Gives the last `count` blocks this replay state, and none to any earlier block that has no entry yet."""
+    message.replay_state = message.replay_state or ReplayState(CLIENT_ISSUER, [])
+    states = message.replay_state.blocks
+    states += [None] * (len(message.content) - count - len(states)) + [state] * count
+
+
+def _item(kind: object, item: Json, untranslated: Untranslated) -> tuple[Role, list[ContentBlock], Json | None]:
     """Whose it is, its blocks, and their replay state."""
     match kind:
         case "message":
@@ -188,6 +204,7 @@ def _item(kind: object, item: Json, untranslated: Untranslated) -> tuple[str, li
             output = _read(_Output, item, untranslated)
             return "tool", [ToolResult(output.call_id or "", _content(output.output, untranslated))], None
         case "image_generation_call" if isinstance(data := item.get("result"), str):
+            untranslated.drop("input", item, ("type", "id", "status", "result", "output_format"))
             return "assistant", [Image(media_type=f"image/{item.get('output_format') or 'png'}", data=data)], None
         case "item_reference":
             untranslated.refused.append(f"item_reference: {STATELESS}")

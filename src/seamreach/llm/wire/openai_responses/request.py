@@ -75,12 +75,17 @@ def _format(prepared: ProviderRequest) -> Json | None:
 def _items(prepared: ProviderRequest) -> list[Json]:
     items: list[Json] = []
     for message in prepared.request.messages:
-        content = message.content
-        if message.role == "assistant":
+        content, role = message.content, message.role
+        if len(content) == 1 and type(block := content[0]) is Text and not (message.replay_state or block.cache):
+            # llama.cpp needs the type of an assistant's message.
+            items.append(
+                {"type": "message", "role": role, "content": block.text}
+                if role == "assistant"
+                else {"role": role, "content": block.text}
+            )
+        elif role == "assistant":
             items += _assistant(message, prepared)
-        elif len(content) == 1 and type(block := content[0]) is Text and not block.cache:
-            items.append({"role": message.role, "content": block.text})
-        elif message.role == "tool":
+        elif role == "tool":
             items += [_result(result, prepared) for result in results_of(message)]
         elif isinstance(first := content[0], Opaque) and not str(first.data.get("type")).startswith("input_"):
             items += [block.data for block in content if isinstance(block, Opaque)]  # whole items, and not parts
@@ -90,8 +95,6 @@ def _items(prepared: ProviderRequest) -> list[Json]:
 
 
 def _assistant(message: Message, prepared: ProviderRequest) -> list[Json]:
-    if len(message.content) == 1 and type(only := message.content[0]) is Text and message.replay_state is None:
-        return [{"type": "message", "role": "assistant", "content": only.text}]  # llama.cpp needs the type
     blocks, with_ids = list(message.with_states()), False
     if message.replay_state:
         while blocks and isinstance(blocks[-1][0], Thinking):  # refused without the item that it led to
