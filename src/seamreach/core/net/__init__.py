@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from seamreach.core.net.addresses import AddressGuard, GuardError
 from seamreach.core.net.fields import base_url, is_header_value, retry_after_ms
-from seamreach.core.net.transport import NetworkError, Response, Transport, read_at_most
+from seamreach.core.net.transport import NetworkError, Response, StreamedBody, Transport, read_at_most
 
 if TYPE_CHECKING:
     from seamreach.core.net.client import HttpClient
@@ -27,6 +27,7 @@ __all__ = [
     "HttpClient",
     "NetworkError",
     "Response",
+    "StreamedBody",
     "Transport",
     "base_url",
     "is_header_value",

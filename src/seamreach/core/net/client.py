@@ -11,7 +11,7 @@ from seamreach.core.net.compression import ACCEPT_ENCODING, decompressed
 from seamreach.core.net.dialing import Destination, Dialer, EnvironmentProxies, basic_credentials
 from seamreach.core.net.http1 import request_head
 from seamreach.core.net.pool import Pool
-from seamreach.core.net.transport import NetworkError, Response, read_at_most
+from seamreach.core.net.transport import NetworkError, Response, StreamedBody, read_at_most
 
 MAX_DESTINATIONS = 1024
 
@@ -36,7 +36,7 @@ class HttpClient:
         url: URL,
         *,
         headers: Mapping[str, str],
-        body: bytes | None = None,
+        body: bytes | StreamedBody | None = None,
         connect_timeout_s: float | None = None,
         tls: ssl.SSLContext | None = None,
         proxy: URL | None = None,

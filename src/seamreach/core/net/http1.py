@@ -1,7 +1,7 @@
 """HTTP/1.1 as bytes, with no I/O: the head of a request is written, and a response is parsed."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from functools import lru_cache
 
 import httptools
@@ -16,7 +16,7 @@ _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 def request_head(
-    method: str, target: str, defaults: Mapping[str, str], headers: Mapping[str, str], body: bytes | None = None
+    method: str, target: str, defaults: Mapping[str, str], headers: Mapping[str, str], body: Sized | None = None
 ) -> bytes:
     """`headers` replace the `defaults` of the same name. Raises `ValueError` for text that could end its line."""
     if " " in target or not target.isprintable():

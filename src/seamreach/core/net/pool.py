@@ -2,7 +2,8 @@
 
 import asyncio
 import ssl
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from itertools import chain
 from time import monotonic
 from typing import cast
 
@@ -10,7 +11,7 @@ from yarl import URL
 
 from seamreach.core.net.http1 import ResponseParser, has_no_length
 from seamreach.core.net.tls import CHUNK_BYTES, TlsSession
-from seamreach.core.net.transport import NetworkError, Response
+from seamreach.core.net.transport import NetworkError, Response, StreamedBody
 
 MAX_UNREAD_BYTES = 256 * 1024
 """A socket is not read while its response holds more than this for a slow reader."""
@@ -76,6 +77,10 @@ class Connection(asyncio.BufferedProtocol):
         self._sessions: list[TlsSession] = []
         """The TLS with a proxy, if there is any, and then the TLS with the server."""
         self._handshake: asyncio.Event | None = None
+        self._unsent: Iterator[bytes] | None = None
+        """The rest of a streamed body."""
+        self._is_full = False
+        """Whether the transport's buffer must drain before more of that body is written."""
 
     async def start_tls(self, context: ssl.SSLContext, host: str) -> None:
         """Encrypts all that follows. Raises `OSError` if the handshake fails."""
@@ -90,7 +95,7 @@ class Connection(asyncio.BufferedProtocol):
         if session.has_ended or not session.is_ready:
             raise session.error or ssl.SSLEOFError()
 
-    def request(self, method: str, url: URL, head: bytes, body: bytes = b"") -> "StreamedResponse":
+    def request(self, method: str, url: URL, head: bytes, body: bytes | StreamedBody = b"") -> "StreamedResponse":
         """Writes a request. From here on, the server may have seen it."""
         response = self._response = StreamedResponse(url, self, self._pool.loop)
         self._parser.expect(response, method)
@@ -106,6 +111,7 @@ class Connection(asyncio.BufferedProtocol):
             response.end(NetworkError(f"{origin} sent {problem}" if problem else broke, sent=True))
         if self._handshake:
             self._handshake.set()
+        self._unsent = None
         self.transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -141,7 +147,31 @@ class Connection(asyncio.BufferedProtocol):
         self._pool.connections.discard(self)
         self.close()
 
-    def _write_request(self, head: bytes, body: bytes) -> None:
+    def pause_writing(self) -> None:
+        self._is_full = True
+
+    def resume_writing(self) -> None:
+        self._is_full = False
+        self._pool.loop.call_soon(self._write_next_piece)
+
+    def _write_next_piece(self) -> None:
+        """Writes one piece in each turn of the loop, so that an upload holds up no other call."""
+        if self._unsent is None or self._is_full:
+            return
+        try:
+            if (piece := next(self._unsent, None)) is None:
+                self._unsent = None
+                return
+            self._writer()(piece)
+        except (OSError, ValueError):  # The body's file is closed or unreadable, or the TLS session has ended.
+            self.close()
+        self._pool.loop.call_soon(self._write_next_piece)
+
+    def _write_request(self, head: bytes, body: bytes | StreamedBody) -> None:
+        if not isinstance(body, bytes):
+            self._unsent = None if self.transport.is_closing() else chain([head], body)
+            self._write_next_piece()
+            return
         try:
             # Joining saves a system call, but would copy a large body.
             for data in (head + body,) if len(body) < CHUNK_BYTES else (head, body):
@@ -169,7 +199,7 @@ class Connection(asyncio.BufferedProtocol):
             self.close(parser.problem)
         elif parser.is_complete and self.key is not None:
             # Bytes that are still to be written mean that the server answered without hearing the request out.
-            if parser.keeps_alive and not self.transport.get_write_buffer_size():
+            if parser.keeps_alive and self._unsent is None and not self.transport.get_write_buffer_size():
                 self._pool.put(self.key, self)
             else:
                 self.close()

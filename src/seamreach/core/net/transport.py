@@ -1,7 +1,7 @@
 """The interface to HTTP: a `Transport` sends one request, and gives a `Response` or raises `NetworkError`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Protocol
 
 from multidict import CIMultiDict
@@ -71,6 +71,15 @@ class Response:
         self.close()
 
 
+class StreamedBody(Protocol):
+    """A request body that is too large to hold in memory. Each iteration gives all of it, from its start."""
+
+    def __len__(self) -> int:
+        """Its size in bytes."""
+
+    def __iter__(self) -> Iterator[bytes]: ...
+
+
 class Transport(Protocol):
     """Carries HTTP requests. `HttpClient` is the built-in one.
 
@@ -84,7 +93,7 @@ class Transport(Protocol):
         url: URL,
         *,
         headers: Mapping[str, str],
-        body: bytes | None = None,
+        body: bytes | StreamedBody | None = None,
         connect_timeout_s: float | None = None,
         tls: "SSLContext | None" = None,
         proxy: URL | None = None,
@@ -92,6 +101,7 @@ class Transport(Protocol):
         """Returns once the headers are in, or raises `NetworkError`. The caller must `close()` the response.
 
         `tls` holds this destination's authorities and client certificate. `proxy` replaces the environment's.
+        The body is a `StreamedBody` only where a gateway passes on an uploaded file.
         """
 
     async def aclose(self) -> None:
