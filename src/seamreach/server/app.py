@@ -18,7 +18,7 @@ from seamreach.server.asgi import CALLER, RESERVATION, caller_headers, error_res
 from seamreach.server.cancellation import cut_off_error
 from seamreach.server.capacity import Capacity, MemoryReservation
 from seamreach.server.mcp import endpoint as mcp
-from seamreach.server.models.admission import Refusal
+from seamreach.server.models.admission import RequestRefused
 from seamreach.server.models.answers import refused, send_answer
 from seamreach.server.models.protocols import CHAT, MESSAGES, OWN, RESPONSES
 
@@ -66,7 +66,7 @@ class _App(Starlette):
 
 async def _answer_cut_off(error: ReachError, scope: Scope, receive: Receive, send: Send) -> None:
     if protocol := _MODEL_PROTOCOLS.get(scope["path"]):
-        await send_answer(send, refused(protocol.encoder, Refusal.of(error)), caller_headers(scope.get(CALLER)))
+        await send_answer(send, refused(protocol.encoder, RequestRefused.of(error)), caller_headers(scope.get(CALLER)))
     else:
         await error_response(error)(scope, receive, send)
 

@@ -8,7 +8,7 @@ import pytest
 from seamreach.llm.chunks import BlockDelta, BlockStart
 from seamreach.llm.models import ModelServices
 from seamreach.runtime.gateway import Gateway
-from seamreach.server.models import keepalive
+from seamreach.server.models import answers
 from seamreach.server.run import serving
 from seamreach.testing import Cut, Fail, Stall
 from tests.server.models.clients import CLIENTS, HI, KEY, SDK_ERRORS, Chat, served
@@ -18,8 +18,8 @@ MODEL = "via-openai-chat/m"
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(keepalive, "HOLD_S", 0.01)
-    monkeypatch.setattr(keepalive, "TICK_S", 0.01)
+    monkeypatch.setattr(answers, "HOLD_S", 0.01)
+    monkeypatch.setattr(answers, "TICK_S", 0.01)
 
 
 async def test_an_early_failure_is_an_http_error_that_sdks_do_not_repeat(tmp_path, provider):

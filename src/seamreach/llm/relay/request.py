@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
 from seamreach.core import exact_json
+from seamreach.llm.dialect import Option
 from seamreach.llm.fitting import fit_reasoning, is_forced
-from seamreach.llm.fitting.options import fit_max_tokens
+from seamreach.llm.fitting.options import fit_max_tokens, offered_lifetime
 from seamreach.llm.messages import Document, Image, ToolResult
 from seamreach.llm.provider_request import ProviderRequest
 from seamreach.llm.providers import Target
@@ -26,15 +27,16 @@ LIMIT_FIELDS = {
 
 # A change to these fields needs no translation: they are not sent, or they are patched.
 _PATCHABLE = frozenset({
-    "model", "task", "session", "user", "trace_id", "api_key", "buffered", "deadline_ms", "max_tokens", "temperature",
+    "model", "task", "session", "trace_id", "api_key", "buffered", "deadline_ms", "max_tokens", "temperature",
 })  # fmt: skip
-_PATCHABLE_IF_UNSET = frozenset({"system", "reasoning", "stop"})
+_OPTIONS: tuple[Option, ...] = tuple(option for option in get_args(Option) if option != "user")
+_PATCHABLE_IF_UNSET = frozenset({"system", "reasoning", "stop", "user", "cache", *_OPTIONS})
 _BILLING_LINE = "x-anthropic-billing-header:"
 # A model that takes no sampling options still takes these values.
 _NEUTRAL_SAMPLING: dict[str, Callable[[float], bool]] = {
     "temperature": lambda value: value == 1,
     "top_p": lambda value: value >= 0.99,
-    "top_k": lambda _: False,
+    **dict.fromkeys(("top_k", "frequency_penalty", "presence_penalty"), lambda value: value == 0),
 }
 
 
@@ -56,7 +58,7 @@ def _is_patchable(request: ChatRequest, original: Original) -> bool:
             own = (before or {}).get(original.protocol, {})
             if not own.items() <= (now or {}).get(original.protocol, {}).items():
                 return False
-        elif before or name not in _PATCHABLE_IF_UNSET:
+        elif before not in (None, ()) or name not in _PATCHABLE_IF_UNSET:
             return False
     return True
 
@@ -98,6 +100,7 @@ def patched(prepared: ProviderRequest, original: Original, target: Target) -> Js
     else:
         reasons = _patch_effort(body, prepared, original)
     _patch_defaults(body, prepared.request, original)
+    _patch_options(body, prepared, original.request)
     _patch_sampling(body, prepared, reasons=reasons)
     return body
 
@@ -241,6 +244,32 @@ def _patch_defaults(body: Json, request: ChatRequest, original: Original) -> Non
         history = value_of(body, name) or []
         history = [{"role": "user", "content": history}] if isinstance(history, str) else history
         body[name] = [{"role": "system", "content": request.system}, *history]
+
+
+def _patch_options(body: Json, prepared: ProviderRequest, read: ChatRequest) -> None:
+    """Writes the sampling options and their like that an alias or an interceptor has set."""
+    request, dialect = prepared.request, prepared.dialect
+    for name in _OPTIONS:
+        if (value := getattr(request, name)) is None or getattr(read, name) is not None:
+            continue
+        if name == "service_tier" and dialect.service_tiers is not None:
+            value = dialect.service_tiers.get(value)
+        if name == "parallel_tool_calls" and (value or not request.tools):
+            continue
+        if name == "parallel_tool_calls" and prepared.protocol == "anthropic":
+            choice = value_of(body, "tool_choice") or {"type": "auto"}
+            body["tool_choice"] = choice if choice["type"] == "none" else choice | {"disable_parallel_tool_use": True}
+        elif (path := dialect.options.get(name)) and value is not None:
+            for key in reversed(path.split(".")):
+                value = {key: value}
+            body |= merged(body, value)
+        else:
+            prepared.note(f"{name} was dropped: this model has no such setting")
+    if request.cache and not read.cache:
+        if dialect.cache == "markers":
+            body["cache_control"] = {"type": "ephemeral", "ttl": offered_lifetime(request.cache, prepared)}
+        else:
+            prepared.note("cache was dropped: this model takes no cache markers")
 
 
 def _patch_sampling(body: Json, prepared: ProviderRequest, *, reasons: bool) -> None:

@@ -1,7 +1,7 @@
 """Wire protocols, without I/O: a request to bytes, and bytes to chunks.
 
 Each protocol is a package. `request` and `response` are the client's direction; `incoming` and `outgoing` are
-the server's.
+the server's; and `relay` passes a provider's events to a client of the same protocol.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -33,6 +33,8 @@ Later rules win.
 
 @dataclass(frozen=True, kw_only=True)
 class WireProtocol:
+    """How to call the providers of one protocol: its path, its encoder and decoder, and its models' dialects."""
+
     name: str
     path: str
     """What follows the base URL. `{model}` is filled in."""

@@ -33,6 +33,8 @@ class Block:
 
 
 class Blocks:
+    """The blocks of one answer, and the chunks that they have made so far."""
+
     _text_offsets: list[int] | None = None
 
     def __init__(self, prepared: ProviderRequest) -> None:

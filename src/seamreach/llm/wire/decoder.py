@@ -1,21 +1,55 @@
 """What every protocol's decoder shares: framing, limits, bodies of the wrong kind, and how an answer ends.
 
 An answer counts as finished only on the provider's own word. Anything else ends in `error`.
+
 """
 
+import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, ClassVar, Protocol
 
 import msgspec
 
 from seamreach.core.net.sse import ErrorEvent, SseFramer, Stray
-from seamreach.llm.chunks import Batch, Failure, FailureKind, Finish, FinishReason, ModelError, Usage
+from seamreach.llm.chunks import Batch, BlockKind, Failure, FailureKind, Finish, FinishReason, ModelError, Usage
 from seamreach.llm.messages import ReplayState
 from seamreach.llm.pricing import Charges
 from seamreach.llm.provider_request import ProviderRequest
 from seamreach.llm.wire.blocks import Block, Blocks
-from seamreach.llm.wire.mending import Mender
+from seamreach.llm.wire.counts import Counts
 from seamreach.llm.wire.stops import Stops
+
+_ESCAPE = re.compile(
+    rb"\\u(?:d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?P<high>d[89ab][0-9a-f]{2})|(?P<low>d[c-f][0-9a-f]{2}))|\\.",
+    re.IGNORECASE,
+)
+
+
+class Mender:
+    """Rescues JSON whose strings are not valid Unicode.
+
+    Servers written in UTF-16 languages can split a surrogate pair over two events, and byte-level tokenizers can
+    end an event inside a character.
+    """
+
+    def __init__(self) -> None:
+        self._held = b""
+
+    def mend(self, payload: bytes) -> bytes:
+        """Moves a pair's first half to the event that has the second. Anything else becomes U+FFFD."""
+        earlier, self._held = self._held, b""
+
+        def replace(escape: re.Match[bytes]) -> bytes:
+            if escape["high"] and escape.string.startswith(b'"', escape.end()):
+                self._held = escape[0]
+                return b""
+            if escape["low"] and earlier:
+                return earlier + escape[0]
+            return b"\\ufffd" if escape["high"] or escape["low"] else escape[0]
+
+        return _ESCAPE.sub(replace, payload.decode(errors="replace").encode())
+
 
 Classify = Callable[[Any], Failure]
 """Makes a failure of an error that arrived inside a 200: parsed JSON, or bytes."""
@@ -27,6 +61,8 @@ CUT = Failure("network", "the connection closed before the answer was complete."
 
 
 class Framer(Protocol):
+    """Splits a response's bytes into the payloads of its events."""
+
     buffered: int
     """How many bytes it holds, or is waiting for."""
 
@@ -256,3 +292,34 @@ def as_failure(error: Exception) -> Failure:
     if isinstance(error, ModelError):
         return error.failure
     return Failure("protocol", f"the provider's answer cannot be read: {error}.")
+
+
+class IndexedDecoder(Decoder):
+    """A decoder for a protocol that numbers its blocks, but may leave out a block's start or its stop."""
+
+    def begin(self) -> None:
+        self.counts = Counts()
+        self.open: dict[int, Block] = {}
+
+    def settle(self, index: int, block: Block) -> None:
+        """Completes a block that is about to end."""
+
+    def start(self, index: int, kind: BlockKind, call_id: str = "", name: str = "") -> Block:
+        self.stop(index)
+        block = self.open[index] = self.blocks.new(kind, call_id, name)
+        return block
+
+    def stop(self, index: int) -> None:
+        if block := self.open.pop(index, None):
+            self.settle(index, block)
+            self.blocks.end(block)
+
+    def before_finish(self) -> None:
+        for index in list(self.open):
+            self.stop(index)
+
+
+def keep_input(block: Block, call: dict[str, Any]) -> None:
+    """Puts the streamed arguments of a tool that the provider runs itself into its `call`."""
+    with suppress(msgspec.DecodeError):  # cut off by the token limit
+        call["input"] = msgspec.json.decode("".join(block.parts) or "{}")

@@ -14,8 +14,7 @@ from seamreach.core import exact_json
 from seamreach.llm.chunks import Batch, BlockDelta, Failure, Finish, ModelError, Usage
 from seamreach.llm.original import NO_CHUNK, Segment
 from seamreach.llm.request import Original
-from seamreach.llm.wire.decoder import CUT, Decoder, as_failure, is_error
-from seamreach.llm.wire.mending import Mender
+from seamreach.llm.wire.decoder import CUT, Decoder, Mender, as_failure, is_error
 
 Json = dict[str, Any]
 

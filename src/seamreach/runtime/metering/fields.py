@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
 from seamreach.llm.chunks import Failure
 from seamreach.llm.relay.request import LIMIT_FIELDS
 from seamreach.llm.request import ChatRequest, Original
@@ -32,10 +34,11 @@ _PLAIN = frozenset({"model", "stream", "stream_options", "system", "instructions
 _DATA = frozenset({
     "metadata", "client_metadata", "function", "input_schema", "output_schema", "input_examples", "schema",
     "json_schema", "guided_json", "annotations", "citations", "results", "arguments", "headers", "moderation",
+    "functions", "variables",
 })  # fmt: skip
 _REPORTS = ("code_execution_tool_result", "fallback", "mcp_list_tools")
 # A long field is parsed only if it holds one of these, or an escape that may spell one.
-_HISTORY_HINTS = (b'file_id', b'container', b'item_reference', b'video_id', b'"tools"')  # fmt: skip
+_HISTORY_HINTS = (b'file_id', b'container"', b'container_id', b'item_reference', b'video_id', b'"tools"')  # fmt: skip
 _TOOL_HINTS = (*_HISTORY_HINTS, b'model"', b'models"')
 _ESCAPED_LETTER = re.compile(rb"\\u00[4-7]")
 _NOT_STORED = "ids of things that a provider stores cannot be used through this gateway"
@@ -75,8 +78,7 @@ class GovernedFields:
             if name in own_limits:
                 self.largest_limit = max(self.largest_limit, int(text) if text.isdigit() else 0)
             elif name in _HISTORY:
-                is_long = name == "messages" or b'"id"' not in text  # An item that is only an id is a reference.
-                if not is_long or _may_hold(text, _HISTORY_HINTS):
+                if _may_hold(text, _HISTORY_HINTS) or (name == "input" and _has_bare_id(text)):
                     self._read_history(self._parsed(text), name)
             elif name != "tools" or _may_hold(text.lower(), _TOOL_HINTS):
                 if not (name.isascii() and name.islower()) and _bare(name) in _GOVERNED | _READ_FIELDS:
@@ -98,12 +100,12 @@ class GovernedFields:
         if bare in _LIMITS and in_model:
             self.largest_limit = max(self.largest_limit, value if type(value) is int and "tokens" in bare else 0)
         elif (
-            (bare in _LIMITS and path != ("reasoning",))
+            (bare in _LIMITS and path not in (("reasoning",), ("thinking",)))
             or (bare == "model" and not path)
             or (bare in _SETTINGS and not isinstance(value, dict))
         ):  # A thinking budget lies within the output limit.
             self._deny(name)
-        elif bare in _MODELS and value:
+        elif (bare in _MODELS or bare.endswith(("model", "models"))) and value:
             named = [entry for entry in (value if isinstance(value, list) else [value]) if isinstance(entry, str)]
             is_chosen_there = bare == "preset" or (bare == "fallbacks" and isinstance(value, str))
             self.models += [ANY_MODEL] if is_chosen_there else named
@@ -128,7 +130,7 @@ class GovernedFields:
                 self._read_history(entry, parent)
         if not isinstance(node, dict) or str(kind := node.get("type")).endswith(_REPORTS):
             return
-        if kind == "item_reference" or (parent == "input" and kind is None and "id" in node and "role" not in node):
+        if kind == "item_reference" or (parent == "input" and not kind and "id" in node and not node.get("role")):
             self._check_stored("item_reference", "id", (parent,))
         for name, value in node.items():
             if name == "tools":
@@ -171,6 +173,21 @@ class GovernedFields:
 
 def _bare(name: object) -> str:
     return str(name).replace("_", "").replace("-", "").casefold()
+
+
+class _Item(msgspec.Struct, gc=False):
+    """The fields that tell what a Responses item is."""
+
+    type: object = None
+    role: object = None
+
+
+def _has_bare_id(items: bytes) -> bool:
+    """An item with neither a type nor a role is a reference to a stored one."""
+    return items[:1] == b"[" and not all(item.type or item.role for item in _read_items(items))
+
+
+_read_items = msgspec.json.Decoder(list[_Item]).decode
 
 
 def _may_hold(text: bytes, hints: tuple[bytes, ...]) -> bool:

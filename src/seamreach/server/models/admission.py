@@ -32,7 +32,7 @@ _top_level = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _KINDS: dict[str, FailureKind] = {"unauthenticated": "auth", "overloaded": "overloaded"}
 
 
-class Refusal(Exception):
+class RequestRefused(Exception):
     """A request to a model endpoint that is turned away before it reaches the meter."""
 
     def __init__(self, failure: Failure, *, too_large: bool = False) -> None:
@@ -40,7 +40,7 @@ class Refusal(Exception):
         self.too_large = too_large
 
     @classmethod
-    def of(cls, error: ReachError) -> "Refusal":
+    def of(cls, error: ReachError) -> "RequestRefused":
         failure = Failure(_KINDS.get(error.code, "invalid_request"), error.message, retry_after_ms=error.retry_after_ms)
         return cls(failure, too_large=error.code == "too_large")
 
@@ -48,7 +48,7 @@ class Refusal(Exception):
 async def admit(
     gateway: Gateway, protocol: ClientProtocol, scope: Scope, receive: Receive, request_id: str
 ) -> tuple[Caller, Incoming, str | None]:
-    """The caller, its request and its trace id. Raises `Refusal`."""
+    """The caller, its request and its trace id. Raises `RequestRefused`."""
     headers = headers_of(scope)
     trace_id = traceparent_in(headers)
 
@@ -58,7 +58,7 @@ async def admit(
     try:
         caller, body = await caller_and_body(gateway, scope, receive, limit=MAX_BYTES, refuse=refuse)
     except ReachError as error:
-        raise Refusal.of(error) from None
+        raise RequestRefused.of(error) from None
     too_large = len(body) > MAX_BYTES
     try:
         if too_large:
@@ -73,7 +73,7 @@ async def admit(
     except SeamreachError as error:
         failure = Failure("invalid_request", str(error)[:MAX_MESSAGE_LENGTH])
         await record_refusal(gateway, caller, failure.kind, failure.message, protocol.name, request_id, trace_id)
-        raise Refusal(failure, too_large=too_large) from None
+        raise RequestRefused(failure, too_large=too_large) from None
     return caller, incoming, trace_id
 
 

@@ -14,11 +14,10 @@ from seamreach.runtime.gateway import Gateway
 from seamreach.runtime.metering.chat import ChatCall
 from seamreach.runtime.remote_models import USAGE_HEADER
 from seamreach.server.cancellation import DisconnectWatcher
-from seamreach.server.models.admission import Refusal, admit, record_refusal
-from seamreach.server.models.answers import call_headers, failed, refused, send_answer
-from seamreach.server.models.keepalive import Headers, LiveResponse
+from seamreach.server.models.admission import RequestRefused, admit, record_refusal
+from seamreach.server.models.answers import Headers, LiveResponse, call_headers, failed, refused, send_answer
 from seamreach.server.models.protocols import RESPONSES, ClientProtocol
-from seamreach.server.models.reasoning.codec import ReplayCodec
+from seamreach.server.models.replay import ReplayCodec
 
 _UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 _NO_STORE = Failure("overloaded", "the gateway cannot read its store, so it sent nothing. Try again shortly.")
@@ -37,7 +36,7 @@ class ModelEndpoint:
             call = await self._begin(scope, receive, request_id)
             with DisconnectWatcher(receive):
                 await (call.stream(send) if call.incoming.stream else call.collect(send))
-        except Refusal as refusal:
+        except RequestRefused as refusal:
             answer = refused(self._protocol.encoder, refusal)
             await send_answer(send, answer, call_headers(scope, request_id))
         except ClientDisconnect:
@@ -52,7 +51,7 @@ class ModelEndpoint:
             request = incoming.request if protocol.is_lossless else await replay.restored()
         except StoreError:
             await record_refusal(gateway, caller, _NO_STORE.kind, _NO_STORE.message, via, request_id, trace_id)
-            raise Refusal(_NO_STORE) from None
+            raise RequestRefused(_NO_STORE) from None
         if request.original:
             request.original.request = request
         metered = ChatCall(snapshot.models, request, via=via, request_id=request_id, trace_id=trace_id)

@@ -16,7 +16,7 @@ from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway, Snapshot
 from seamreach.server.asgi import CALLER, headers_of, send_json
 from seamreach.server.auth import require_agent
-from seamreach.server.models.admission import Refusal, admit
+from seamreach.server.models.admission import RequestRefused, admit
 from seamreach.server.models.answers import call_headers, refused, send_answer
 from seamreach.server.models.protocols import CHAT, MESSAGES, OWN, ClientProtocol
 
@@ -33,7 +33,7 @@ class _Question(ABC):
         request_id = new_request_id()
         try:
             caller, incoming, _ = await admit(self._gateway, self.protocol, scope, receive, request_id)
-        except Refusal as refusal:
+        except RequestRefused as refusal:
             headers = call_headers(scope, request_id)
             await send_answer(send, refused(self.protocol.encoder, refusal), headers)
         except ClientDisconnect:
@@ -74,7 +74,7 @@ class ListModels:
         is_anthropic = b"anthropic-version" in headers_of(scope)
         try:
             document = await self._document(scope, is_anthropic=is_anthropic)
-        except Refusal as refusal:
+        except RequestRefused as refusal:
             await send_answer(send, refused((MESSAGES if is_anthropic else CHAT).encoder, refusal), [])
         else:
             await send_json(send, dump(document), scope[CALLER])
@@ -85,12 +85,12 @@ class ListModels:
         try:
             caller = await require_agent(scope, snapshot)
         except ReachError as error:
-            raise Refusal.of(error) from None
+            raise RequestRefused.of(error) from None
         if not (name := scope["path_params"].get("name")):
             names = _names(snapshot, caller)
             return (_anthropic_page(names) if is_anthropic else {"object": "list"}) | {"data": [*map(entry, names)]}
         if not _is_usable(name, snapshot, caller):
-            raise Refusal(Failure("not_found", f'this agent has no model "{name[:100]}". See GET /v1/models.'))
+            raise RequestRefused(Failure("not_found", f'this agent has no model "{name[:100]}". See GET /v1/models.'))
         return entry(name)
 
 

@@ -54,6 +54,8 @@ _DELTA_END = b"}}\n\n"
 
 
 class MessagesEncoder(Encoder):
+    """Writes an answer as Messages events, or as one message."""
+
     id_prefix = "msg_"
     cites_blocks = True
     heartbeat = b'event: ping\ndata: {"type":"ping"}\n\n'

@@ -6,7 +6,7 @@ import msgspec
 
 from seamreach.core import exact_json
 from seamreach.llm.chunks import FinishReason
-from seamreach.llm.wire.anthropic.response import Event, MessagesDecoder
+from seamreach.llm.wire.anthropic.response import MessagesDecoder, MessagesEvent
 from seamreach.llm.wire.blocks import Block
 from seamreach.llm.wire.relay import Json, Relay
 
@@ -34,7 +34,7 @@ class MessagesRelay(Relay, MessagesDecoder):
         self._started = 0
         self._has_message = self._has_stop = False
 
-    def read_event(self, payload: bytes) -> Event:
+    def read_event(self, payload: bytes) -> MessagesEvent:
         self.current = None
         event = super().read_event(payload)
         kind, block = event.type, self.current
@@ -48,7 +48,7 @@ class MessagesRelay(Relay, MessagesDecoder):
         """A reason that we do not know reaches the client as it is, and is recorded as unfinished."""
         return super().reason() or ("pause" if self.raw_reason not in (None, *self.FAILED_REASONS) else None)
 
-    def _relay(self, event: Event, payload: bytes, block: Block | None) -> None:
+    def _relay(self, event: MessagesEvent, payload: bytes, block: Block | None) -> None:
         kind, changes = event.type, Json()
         if kind == "message_start":
             message = exact_json.decode(payload).get("message")
@@ -78,7 +78,7 @@ class MessagesRelay(Relay, MessagesDecoder):
             self._has_stop = True
         self.keep(exact_json.encode(exact_json.decode(payload) | changes) if changes else payload, kind)
 
-    def _block_changes(self, event: Event, block: Block) -> Json:
+    def _block_changes(self, event: MessagesEvent, block: Block) -> Json:
         changes = Json()
         if block not in self._positions:
             self._stop_blocks(only_ended=True)

@@ -9,7 +9,7 @@ from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.blocks import Block, arguments_text
 from seamreach.llm.wire.counts import Counts, reported
-from seamreach.llm.wire.indexed import IndexedDecoder, keep_input
+from seamreach.llm.wire.decoder import IndexedDecoder, keep_input
 from seamreach.llm.wire.sources import from_citation
 
 
@@ -44,7 +44,9 @@ class _Message(msgspec.Struct):
     usage: dict[str, Any] | None = None
 
 
-class Event(msgspec.Struct, gc=False):
+class MessagesEvent(msgspec.Struct, gc=False):
+    """The fields that we read of any event in a Messages stream."""
+
     type: str = ""
     index: int = 0
     delta: _Delta | None = None
@@ -54,11 +56,13 @@ class Event(msgspec.Struct, gc=False):
     error: Any = None
 
 
-_read_event = exact_json.decoder(Event)
+_read_event = exact_json.decoder(MessagesEvent)
 _read_whole = exact_json.decoder(_Message)
 
 
 class MessagesDecoder(IndexedDecoder):
+    """Turns a Messages response into chunks."""
+
     REASONS: ClassVar[dict[str, FinishReason]] = {
         "end_turn": "stop",
         "stop_sequence": "stop",
@@ -76,7 +80,7 @@ class MessagesDecoder(IndexedDecoder):
         self._inputs: dict[int, Any] = {}
         self._steps: list[dict[str, Any]] = []
 
-    def read_event(self, payload: bytes) -> Event:
+    def read_event(self, payload: bytes) -> MessagesEvent:
         event = _read_event(payload)
         kind = event.type
         if kind == "content_block_delta" and event.delta:

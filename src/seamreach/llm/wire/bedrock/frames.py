@@ -19,6 +19,8 @@ _FIXED_VALUE_BYTES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 
 
 class EventFramer:
+    """Splits AWS's binary event stream into the payloads of its frames."""
+
     def __init__(self) -> None:
         self._tail = bytearray()
         self.buffered = _PRELUDE_BYTES

@@ -45,6 +45,8 @@ def _frame(kind: str, name: str, payload: Json) -> bytes:
 
 
 class ConverseEncoder(Encoder):
+    """Writes an answer as Converse events, or as one document."""
+
     id_prefix = ""
     content_type = "application/vnd.amazon.eventstream"
     heartbeat = _frame("event", "ping", {})  # the protocol has none, but clients skip an event they do not know

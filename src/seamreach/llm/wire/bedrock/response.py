@@ -12,7 +12,7 @@ from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.bedrock.frames import EventFramer
 from seamreach.llm.wire.blocks import Block, arguments_text
 from seamreach.llm.wire.counts import reported
-from seamreach.llm.wire.indexed import IndexedDecoder, keep_input
+from seamreach.llm.wire.decoder import IndexedDecoder, keep_input
 
 
 class _Reasoning(msgspec.Struct, gc=False, rename="camel"):
@@ -101,6 +101,8 @@ _read_whole = exact_json.decoder(_Summary)
 
 
 class ConverseDecoder(IndexedDecoder):
+    """Turns a Converse response into chunks."""
+
     REASONS: ClassVar[dict[str, FinishReason]] = {
         "end_turn": "stop",
         "stop_sequence": "stop",

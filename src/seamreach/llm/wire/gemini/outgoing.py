@@ -30,6 +30,8 @@ _OVERFLOW = "The input token count exceeds the maximum number of tokens allowed"
 
 
 class GeminiEncoder(Encoder):
+    """Writes an answer as generateContent events, or as one document."""
+
     id_prefix = ""
 
     def _open(self) -> None:

@@ -38,6 +38,8 @@ class _Call:
 
 
 class Calls:
+    """The tool calls of one answer, put together from their fragments."""
+
     def __init__(self, blocks: Blocks) -> None:
         self._blocks = blocks
         self._all: list[_Call] = []

@@ -46,6 +46,8 @@ _UNFINISHED = b',"finish_reason":null}]}\n\n'
 
 
 class ChatEncoder(Encoder):
+    """Writes an answer as Chat Completions events, or as one completion."""
+
     id_prefix = "chatcmpl-"
     interleaves = True
 

@@ -11,7 +11,7 @@ from seamreach.llm.chunks import BlockDelta, Failure, FinishReason
 from seamreach.llm.wire.blocks import Block, arguments_text
 from seamreach.llm.wire.decoder import CUT
 from seamreach.llm.wire.openai_chat.outgoing import chat_usage
-from seamreach.llm.wire.openai_chat.response import INFERRED, Call, ChatDecoder, Choice, Event
+from seamreach.llm.wire.openai_chat.response import INFERRED, CallFragment, ChatDecoder, ChatEvent, Choice
 from seamreach.llm.wire.relay import Json, Relay, documents_in
 
 _SDK_REASONS = ("stop", "length", "tool_calls", "content_filter", "function_call")
@@ -28,7 +28,7 @@ class ChatRelay(Relay, ChatDecoder):
         self._others: dict[int, Block] = {}
         self._begun: set[int] = set()
         self._call_numbers: dict[Block, int] = {}
-        self._fragments: list[tuple[Call, Block, str]] = []
+        self._fragments: list[tuple[CallFragment, Block, str]] = []
         """The latest event's fragments of calls, each with its block and the arguments that it released."""
         self._custom_calls: dict[int | None, Block] = {}
         self._entries = Counter[tuple[int, str]]()
@@ -37,7 +37,7 @@ class ChatRelay(Relay, ChatDecoder):
         self._last_usage: Json | None = None
         self._ends_with_usage = False
 
-    def read_event(self, payload: bytes) -> Event:
+    def read_event(self, payload: bytes) -> ChatEvent:
         event = super().read_event(payload)
         choices = event.choices
         if choices and len(choices) == 1 and not event.usage and 0 in self._begun:
@@ -53,7 +53,7 @@ class ChatRelay(Relay, ChatDecoder):
         self._relay(event, payload)
         return event
 
-    def read_call(self, call: Call) -> Block:
+    def read_call(self, call: CallFragment) -> Block:
         if call.function is None and (call.custom or call.type not in (None, "function")):
             if call.index not in self._custom_calls:
                 self._custom_calls[call.index] = self._start_opaque(type=call.type, call_id=call.id)
@@ -129,7 +129,7 @@ class ChatRelay(Relay, ChatDecoder):
         is_new = self.raw_reason and self.raw_reason.lower() not in self.FAILED_REASONS
         return super().reason() or ("pause" if is_new else None)
 
-    def _relay(self, event: Event, payload: bytes) -> None:
+    def _relay(self, event: ChatEvent, payload: bytes) -> None:
         document, is_changed = None, False
         if self._identity == b"{}" and event.choices:
             self._identity = payload

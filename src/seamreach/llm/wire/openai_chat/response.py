@@ -11,8 +11,7 @@ from seamreach.llm.wire.blocks import Block, arguments_text
 from seamreach.llm.wire.counts import Counts
 from seamreach.llm.wire.decoder import Decoder, is_error
 from seamreach.llm.wire.openai_chat.calls import Calls
-from seamreach.llm.wire.openai_chat.details import ReasoningDetails
-from seamreach.llm.wire.openai_chat.think_tags import Piece, ThinkTags
+from seamreach.llm.wire.openai_chat.reasoning import Piece, ReasoningDetails, ThinkTags
 from seamreach.llm.wire.sources import from_annotation
 
 INFERRED = "inferred"
@@ -25,7 +24,9 @@ class _Function(msgspec.Struct, gc=False):
     """Some servers send an object, whose values stay raw so that its numbers keep their digits."""
 
 
-class Call(msgspec.Struct, gc=False):
+class CallFragment(msgspec.Struct, gc=False):
+    """The part of a tool call that one event holds."""
+
     type: str | None = None
     custom: dict[str, Any] | None = None
     index: int | None = None
@@ -47,7 +48,7 @@ class _Delta(msgspec.Struct, gc=False):
     reasoning: Any = None
     reasoning_text: str | None = None
     reasoning_details: list[dict[str, Any]] | None = None
-    tool_calls: list[Call] | None = None
+    tool_calls: list[CallFragment] | None = None
     function_call: _Function | None = None
     refusal: str | None = None
     annotations: Any = None
@@ -55,6 +56,8 @@ class _Delta(msgspec.Struct, gc=False):
 
 
 class Choice(msgspec.Struct, gc=False):
+    """What one event holds of one of the answers that were asked for."""
+
     index: int | None = None
     delta: _Delta | None = None
     message: _Delta | None = None
@@ -68,7 +71,9 @@ class _Groq(msgspec.Struct, gc=False):
     error: Any = None
 
 
-class Event(msgspec.Struct, gc=False):
+class ChatEvent(msgspec.Struct, gc=False):
+    """The fields that we read of an event, or of a whole completion."""
+
     choices: list[Choice] | None = None
     usage: dict[str, Any] | None = None
     error: Any = None
@@ -80,10 +85,12 @@ class _Identified(msgspec.Struct):
 
 
 _EMPTY_DELTAS = (_Delta(), _Delta(content=""), _Delta(role="assistant"), _Delta(content="", role="assistant"))
-_read_event = msgspec.json.Decoder(Event).decode
+_read_event = msgspec.json.Decoder(ChatEvent).decode
 
 
 class ChatDecoder(Decoder):
+    """Turns a Chat Completions response into chunks."""
+
     REASONS: ClassVar[dict[str, FinishReason]] = {
         **dict.fromkeys(["stop", "eos", "eos_token", "end_turn", "stop_sequence", INFERRED], "stop"),
         **dict.fromkeys(["tool_calls", "tool_call", "tool_use", "function_call"], "tool_calls"),
@@ -104,7 +111,7 @@ class ChatDecoder(Decoder):
         self._refused = False
         self._payload = b"{}"
 
-    def read_event(self, payload: bytes) -> Event:
+    def read_event(self, payload: bytes) -> ChatEvent:
         event = _read_event(payload)
         self._payload = payload
         if event.usage or event.error or event.x_groq or not event.choices:
@@ -178,7 +185,7 @@ class ChatDecoder(Decoder):
         )
         return Usage(prompt, output, read, written, reasoning)
 
-    def _read_sidelines(self, event: Event) -> None:
+    def _read_sidelines(self, event: ChatEvent) -> None:
         groq = event.x_groq or _Groq()
         for usage in filter(None, (event.usage, groq.usage)):
             self._counts.update(usage)
@@ -232,9 +239,9 @@ class ChatDecoder(Decoder):
         for call in delta.tool_calls or ():
             self.read_call(call)
         if delta.function_call and not delta.tool_calls:
-            ChatDecoder.read_call(self, Call(function=delta.function_call))
+            ChatDecoder.read_call(self, CallFragment(function=delta.function_call))
 
-    def read_call(self, call: Call) -> Block:
+    def read_call(self, call: CallFragment) -> Block:
         function = call.function or _Function()
         text = arguments_text(function.arguments)
         if text and self.raw_reason and self.reason() in ("stop", "tool_calls"):

@@ -12,7 +12,7 @@ from seamreach.llm.wire.blocks import Block, Blocks
 
 
 @dataclass(slots=True)
-class Names:
+class ItemNames:
     """What one event calls an item."""
 
     kind: BlockKind
@@ -22,9 +22,11 @@ class Names:
 
 
 @dataclass(slots=True, eq=False)
-class Item:
+class OutputItem:
+    """An item of the answer, with the block that it becomes."""
+
     block: Block
-    names: Names
+    names: ItemNames
     """Those that it had on first sight."""
     announced: bool = False
     has_whole_part: bool = False
@@ -35,21 +37,23 @@ class Item:
 
 
 class Items:
+    """The items of one answer, found by whichever names an event gives."""
+
     def __init__(self, blocks: Blocks) -> None:
-        self.all: list[Item] = []
+        self.all: list[OutputItem] = []
         self._blocks = blocks
-        self._known: dict[tuple[BlockKind, str | int | None], Item] = {}
+        self._known: dict[tuple[BlockKind, str | int | None], OutputItem] = {}
         """By kind, and by id, call id, index, or None for the latest."""
 
     def growing(self, kind: BlockKind, item_id: str | None, index: int | None) -> Block:
         """The block for a delta."""
         item = self._known.get((kind, item_id or index))
         if item is None or item.block.ended:
-            names = Names(kind, item_id, index)
+            names = ItemNames(kind, item_id, index)
             item = self._unfinished(names) or self._open(names)
         return item.block
 
-    def announce(self, names: Names) -> Item:
+    def announce(self, names: ItemNames) -> OutputItem:
         """The item for `added`: a new one, unless its deltas came first."""
         item = self._by_id(names) or self._unfinished(names)
         repeated = item and names.id and (item.names.id, item.names.call_id) == (names.id, names.call_id)
@@ -58,15 +62,15 @@ class Items:
         item.announced = True
         return self._remember(item, names)
 
-    def find(self, names: Names) -> Item:
+    def find(self, names: ItemNames) -> OutputItem:
         """The item for an event that repeats or closes it."""
         return self._remember(self._by_id(names) or self._unfinished(names) or self._open(names), names)
 
-    def match(self, snapshot: list[Names]) -> Iterator[Item]:
+    def match(self, snapshot: list[ItemNames]) -> Iterator[OutputItem]:
         """An item for each entry of the final snapshot: by id, or else in order among those of its kind."""
         known = [self._by_id(names) for names in snapshot]
         claimed = set(known)
-        unclaimed: dict[BlockKind, deque[Item]] = defaultdict(deque)
+        unclaimed: dict[BlockKind, deque[OutputItem]] = defaultdict(deque)
         for streamed in self.all:
             if streamed not in claimed:
                 unclaimed[streamed.names.kind].append(streamed)
@@ -80,11 +84,11 @@ class Items:
                 to_place[names.kind] -= 1
             yield item or self._open(names)
 
-    def _by_id(self, names: Names) -> Item | None:
+    def _by_id(self, names: ItemNames) -> OutputItem | None:
         found = (self._known.get((names.kind, name)) for name in (names.id, names.call_id) if name)
         return next(filter(None, found), None)
 
-    def _unfinished(self, names: Names) -> Item | None:
+    def _unfinished(self, names: ItemNames) -> OutputItem | None:
         item = self._known.get((names.kind, names.index))
         if item is None or item.block.ended:
             return None
@@ -92,11 +96,11 @@ class Items:
         other_id = names.index is None and names.id and item.names.id and names.id != item.names.id
         return None if other_call or other_id else item
 
-    def _open(self, names: Names) -> Item:
-        self.all.append(item := Item(self._blocks.new(names.kind), names))
+    def _open(self, names: ItemNames) -> OutputItem:
+        self.all.append(item := OutputItem(self._blocks.new(names.kind), names))
         return self._remember(item, names)
 
-    def _remember(self, item: Item, names: Names) -> Item:
+    def _remember(self, item: OutputItem, names: ItemNames) -> OutputItem:
         for name in (names.id or None, names.call_id or None, names.index, None):
             self._known[names.kind, name] = item
         return item

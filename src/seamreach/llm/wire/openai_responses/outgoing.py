@@ -37,6 +37,8 @@ class _OneString(msgspec.Struct):
 
 
 class ResponsesEncoder(Encoder):
+    """Writes an answer as Responses events, or as one response."""
+
     id_prefix = "resp_"
     _text_length = 0
     """Of the messages so far. A source's span counts from the first, and an annotation's from its own."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from seamreach.core import exact_json
 from seamreach.llm.chunks import FinishReason
 from seamreach.llm.wire.blocks import Block
-from seamreach.llm.wire.openai_responses.response import TERMINALS, Event, ResponsesDecoder
+from seamreach.llm.wire.openai_responses.response import TERMINALS, ResponsesDecoder, ResponsesEvent
 from seamreach.llm.wire.relay import Json, Relay
 
 _ITEM_TYPES = {"text": "message", "thinking": "reasoning", "tool_call": "function_call"}
@@ -37,7 +37,7 @@ class ResponsesRelay(Relay, ResponsesDecoder):
         self._response: Json | None = None
         self._sequence = 0
 
-    def read_event(self, payload: bytes) -> Event:
+    def read_event(self, payload: bytes) -> ResponsesEvent:
         self.current = None
         event = super().read_event(payload)
         self._sequence += 1
@@ -54,7 +54,7 @@ class ResponsesRelay(Relay, ResponsesDecoder):
         """A reason that we do not know reaches the client as it is, and is recorded as unfinished."""
         return super().reason() or ("pause" if self.raw_reason not in (None, *_UNFINISHED) else None)
 
-    def _relay(self, event: Event, payload: bytes) -> None:
+    def _relay(self, event: ResponsesEvent, payload: bytes) -> None:
         kind, changes = event.type, Json()
         if event.response is not None or self._response is None or kind in TERMINALS:
             changes = self._lifecycle_changes(kind, exact_json.decode(payload).get("response") or {})
@@ -112,7 +112,7 @@ class ResponsesRelay(Relay, ResponsesDecoder):
             return list(final.values())
         return [final.get(block, known.item) for block, known in self._announced.items()]
 
-    def _item_changes(self, event: Event, block: Block) -> Json:
+    def _item_changes(self, event: ResponsesEvent, block: Block) -> Json:
         known, is_added = self._announced.get(block), event.type == "response.output_item.added"
         changes = Json()
         item = _with_call(event.item, block) if event.item else None
@@ -134,7 +134,7 @@ class ResponsesRelay(Relay, ResponsesDecoder):
             known.item, known.is_done = item, True
         return changes | self._place_changes(event, known)
 
-    def _place_changes(self, event: Event, known: _Announced) -> Json:
+    def _place_changes(self, event: ResponsesEvent, known: _Announced) -> Json:
         changes: Json = {} if event.output_index == known.index else {"output_index": known.index}
         part, is_text = event.content_index or 0, event.type.startswith("response.output_text.")
         if part not in known.parts and (is_text or event.type == "response.content_part.added"):

@@ -12,7 +12,7 @@ from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.blocks import Block, arguments_text
 from seamreach.llm.wire.counts import Counts, reported
 from seamreach.llm.wire.decoder import Decoder
-from seamreach.llm.wire.openai_responses.items import Item, Items, Names
+from seamreach.llm.wire.openai_responses.items import ItemNames, Items, OutputItem
 from seamreach.llm.wire.sources import RESPONSES, from_annotation
 
 _KINDS: dict[str, BlockKind] = {"message": "text", "reasoning": "thinking", "function_call": "tool_call"}
@@ -57,7 +57,9 @@ class _Response(msgspec.Struct):
     incomplete_details: _Incomplete | None = None
 
 
-class Event(msgspec.Struct, gc=False):
+class ResponsesEvent(msgspec.Struct, gc=False):
+    """The fields that we read of any event in a Responses stream."""
+
     type: str = ""
     delta: Any = None
     item_id: str | None = None
@@ -71,10 +73,12 @@ class Event(msgspec.Struct, gc=False):
     error: Any = None
 
 
-_read_event = msgspec.json.Decoder(Event).decode
+_read_event = msgspec.json.Decoder(ResponsesEvent).decode
 
 
 class ResponsesDecoder(Decoder):
+    """Turns a Responses response into chunks."""
+
     REASONS: ClassVar[dict[str, FinishReason]] = {
         "completed": "stop",
         "content_filter": "content_filter",
@@ -90,7 +94,7 @@ class ResponsesDecoder(Decoder):
         self.snapshot: list[Block] = []
         """The block of each item in the final response."""
 
-    def read_event(self, payload: bytes) -> Event:
+    def read_event(self, payload: bytes) -> ResponsesEvent:
         event = _read_event(payload)
         if (kind := _DELTAS.get(event.type)) and type(event.delta) is str:
             self.current = block = self._items.growing(kind, event.item_id, event.output_index)
@@ -138,13 +142,13 @@ class ResponsesDecoder(Decoder):
         files = sum(call.get("type") == "file_search_call" for call in calls)
         return Charges(0, searches if counted is None else counted, files)
 
-    def _read_text_event(self, event: Event) -> None:
+    def _read_text_event(self, event: ResponsesEvent) -> None:
         if event.type == "response.refusal.delta" and isinstance(event.delta, str):
             self._refused = True
             self.current = block = self._items.growing("text", event.item_id, event.output_index)
             self.blocks.add(block, event.delta)
         elif (kind := _WHOLE_TEXTS.get(event.type)) and isinstance(whole := event.text or event.arguments, str):
-            item = self._items.find(Names(kind, event.item_id, event.output_index))
+            item = self._items.find(ItemNames(kind, event.item_id, event.output_index))
             self.current = item.block
             if isinstance(event.name, str):
                 item.spare_name = event.name
@@ -183,7 +187,7 @@ class ResponsesDecoder(Decoder):
         status = terminal if terminal in ("incomplete", "failed") else response.status or terminal
         self.raw_reason = (details and details.reason) or status
 
-    def _settle(self, item: Item, fields: _Item, raw: dict[str, Any]) -> None:
+    def _settle(self, item: OutputItem, fields: _Item, raw: dict[str, Any]) -> None:
         block = item.block
         if block.ended:
             # Reasoning may be encrypted anew in the snapshot. The first form is the one known to be accepted.
@@ -216,10 +220,10 @@ class ResponsesDecoder(Decoder):
             self.blocks.start(block)
 
 
-def _typed(raw: dict[str, Any], index: int | None) -> tuple[Names, _Item]:
+def _typed(raw: dict[str, Any], index: int | None) -> tuple[ItemNames, _Item]:
     kind = _KINDS.get(str(raw.get("type")), "opaque")
     fields = _Item(id=str(raw.get("id") or "")) if kind == "opaque" else msgspec.convert(raw, _Item)
-    return Names(kind, fields.id, index, fields.call_id), fields
+    return ItemNames(kind, fields.id, index, fields.call_id), fields
 
 
 def _sources(parts: list[_Part], offset: int) -> Iterator[Source]:
