@@ -164,6 +164,10 @@ class _UsualBody(_Body):
     messages: Sequence[_UsualMessage]
 
 
+class _RawMessages(msgspec.Struct):
+    messages: list[dict[str, msgspec.Raw]]
+
+
 _Known = _Text | _Image | _Document | _SearchResult | _ToolReference | _Thinking | _ToolUse | _ToolResult
 _FIELDS = {part.__struct_config__.tag: ("type", *part.__struct_fields__) for part in get_args(_Known)}
 _body = msgspec.json.Decoder(_Body)
@@ -179,7 +183,7 @@ def read_request(data: bytes) -> Incoming:
         body, others = read_body(data, _usual_body)
     except SeamreachError:
         body, others = read_body(data, _body)
-        for fields in msgspec.json.decode(data)["messages"]:
+        for fields in msgspec.json.decode(data, type=_RawMessages).messages:
             untranslated.drop("messages", fields, _Message.__struct_fields__)
     for position, message in enumerate(body.messages):
         if (role := _ROLES.get(message.role)) is None:
