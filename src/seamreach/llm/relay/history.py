@@ -24,9 +24,12 @@ _CHAT_REASONING = ("reasoning_content", "reasoning", "reasoning_text", "reasonin
 def patch_history(body: Json, prepared: ProviderRequest, original: Original) -> bool:
     """Returns whether the last answer has lost its reasoning."""
     dialect, name = prepared.dialect, "input" if original.protocol == "openai-responses" else "messages"
-    answers = [message for message in original.request.messages if message.role == "assistant"]
+    messages = original.request.messages
     is_required = name == "messages" and (dialect.reasoning_field or dialect.signed_calls)
-    if not answers or (original.keeps_reasoning and not is_required and not any(map(_is_concerned, answers))):
+    is_concerned = any(map(_is_concerned, [message for message in messages if message.replay_state]))
+    if original.keeps_reasoning and not (is_required or is_concerned):
+        return False
+    if not (answers := [message for message in messages if message.role == "assistant"]):
         return False
     history: list[Json] = exact_json.decode(body[name])
     patcher = _Patcher(prepared, original.keeps_reasoning)

@@ -46,11 +46,13 @@ def can_relay(request: ChatRequest, original: Original, target: Target) -> bool:
         return False
     if original.watched is not None and original.watched != exact_json.encode(original.request):
         return False
-    return (request is original.request or _is_patchable(request, original)) and not _needs_fitting(request, target)
+    return _is_patchable(request, original) and not _needs_fitting(request, target)
 
 
 def _is_patchable(request: ChatRequest, original: Original) -> bool:
     read, values = original.request, msgspec.structs.astuple
+    if request == read:
+        return True
     for name, now, before in zip(read.__struct_fields__, values(request), values(read), strict=True):
         if now is before or name in _PATCHABLE or now == before:
             continue
@@ -99,8 +101,9 @@ def patched(prepared: ProviderRequest, original: Original, target: Target) -> Js
         reasons = _patch_thinking(body, prepared, original, lost_reasoning=lost_reasoning)
     else:
         reasons = _patch_effort(body, prepared, original)
-    _patch_defaults(body, prepared.request, original)
-    _patch_options(body, prepared, original.request)
+    if prepared.request != original.request:
+        _patch_defaults(body, prepared.request, original)
+        _patch_options(body, prepared, original.request)
     _patch_sampling(body, prepared, reasons=reasons)
     return body
 
@@ -148,7 +151,7 @@ def _drop_billing_line(body: Json) -> None:
 def _patch_limit(body: Json, prepared: ProviderRequest, original: Original, target: Target) -> None:
     fit_max_tokens(prepared)
     limit, names = prepared.request.max_tokens, LIMIT_FIELDS[original.protocol]
-    given = [name for name in names if value_of(body, name) is not None]
+    given = [name for name in names if name in body and value_of(body, name) is not None]
     own = prepared.dialect.max_tokens_field if len(names) > 1 else names[0]
     if limit != original.request.max_tokens or len(given) > 1:
         body |= dict.fromkeys(given or [own], limit)

@@ -217,11 +217,11 @@ class Decoder:
 
     def _read_remainder(self) -> None:
         for payload in self._framer.end():
-            if isinstance(payload, Stray) or payload.strip() == b"[DONE]" or _parse(payload) is not None:
+            if isinstance(payload, Stray) or payload.strip() == b"[DONE]" or parse_mended(payload) is not None:
                 self._read([payload])
 
     def _read_stray(self, text: bytes) -> None:
-        document = _parse(text)
+        document = parse_mended(text)
         first = document[0] if isinstance(document, list) and document else document
         if is_error(first):
             raise self.error(first)
@@ -281,7 +281,7 @@ def is_error(document: Any) -> bool:
     return bool(document.get("code")) and isinstance(document.get("message") or document.get("msg"), str)
 
 
-def _parse(text: bytes) -> Any:
+def parse_mended(text: bytes) -> Any:
     try:
         return msgspec.json.decode(Mender().mend(text))
     except _MALFORMED:

@@ -14,7 +14,7 @@ from seamreach.core import exact_json
 from seamreach.llm.chunks import Batch, BlockDelta, Failure, Finish, ModelError, Usage
 from seamreach.llm.original import NO_CHUNK, Segment
 from seamreach.llm.request import Original
-from seamreach.llm.wire.decoder import CUT, Decoder, Mender, as_failure, is_error
+from seamreach.llm.wire.decoder import CUT, Decoder, Mender, as_failure, is_error, parse_mended
 
 Json = dict[str, Any]
 
@@ -111,15 +111,14 @@ class Relay(Decoder):
 
     def _read_document(self, body: bytes, cause: Failure) -> None:
         try:
-            head = _read_head(body)
+            self.read_whole(body)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            try:
-                head = _read_head(body := Mender().mend(body))
-            except msgspec.DecodeError:
+            if (document := parse_mended(body)) is None:
                 raise ModelError(cause) from None
-        if is_error(msgspec.structs.asdict(head)):
+            if not is_error(document):
+                self.read_whole(Mender().mend(body))
+        if self.raw_reason is None and is_error(parse_mended(body)):
             raise self.error(body)
-        self.read_whole(body)
         if self.raw_reason is None:
             raise ValueError("it is JSON, but not a finished answer")
 
@@ -159,23 +158,12 @@ class Relay(Decoder):
             self.ready += self._kept
 
 
-class _Head(msgspec.Struct):
-    """The fields by which a document shows that it is an error."""
-
-    error: Any = None
-    object: Any = None
-    type: Any = None
-    code: Any = None
-    message: Any = None
-    msg: Any = None
-
-
-_read_head = msgspec.json.Decoder(_Head).decode
-
-
 def documents_in(events: list[bytes]) -> list[Json]:
     """The JSON of each event that a relay has kept."""
-    payloads = (event if event.lstrip()[:1] == b"{" else event.partition(b"data: ")[2] for event in events)
+    # A run of events that was kept in one step gives only its first.
+    payloads = (
+        event if event.lstrip()[:1] == b"{" else event.partition(b"data: ")[2].partition(b"\n")[0] for event in events
+    )
     return [exact_json.decode(payload) for payload in payloads if not payload.startswith(b"[DONE]")]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from seamreach.llm.chunks import Failure
+from seamreach.llm.messages import Opaque, Text, ToolResult
 from seamreach.llm.relay.request import LIMIT_FIELDS
 from seamreach.llm.request import ChatRequest, Original
 
@@ -73,6 +74,8 @@ class GovernedFields:
         own_limits = LIMIT_FIELDS[original.protocol]
         for name, raw in original.fields.items():
             if name in _PLAIN or (name == "n" and original.protocol == "openai-chat"):
+                continue
+            if name == "messages" and _is_fully_read(original.request):
                 continue
             text = bytes(raw)
             if name in own_limits:
@@ -188,6 +191,15 @@ def _has_bare_id(items: bytes) -> bool:
 
 
 _read_items = msgspec.json.Decoder(list[_Item]).decode
+
+
+def _is_fully_read(request: ChatRequest) -> bool:
+    """Whether the history holds only what the reader knows, and so no id. Searching a long one would take time."""
+    if (rest := request.untranslated) and (rest.dropped or rest.refused or rest.needs_protocol):
+        return False
+    blocks = [block for message in request.messages for block in message.content if type(block) is not Text]
+    blocks += [part for block in blocks if isinstance(block, ToolResult) for part in block.content]
+    return Opaque not in map(type, blocks)
 
 
 def _may_hold(text: bytes, hints: tuple[bytes, ...]) -> bool:

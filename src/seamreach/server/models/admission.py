@@ -96,7 +96,14 @@ def _original(scope: Scope, protocol: ClientProtocol, body: bytes, incoming: Inc
     if choices is not None and (type(choices) is not int or not 1 <= choices <= MAX_CHOICES):
         raise bad_field("n", f"expected a whole number from 1 to {MAX_CHOICES}")
     return Original(
-        protocol.name, body, fields, incoming.request, passed, incoming.stream, incoming.stream_usage, choices or 1
+        protocol.name,
+        body,
+        fields,
+        incoming.request.replace(),
+        passed,
+        incoming.stream,
+        incoming.stream_usage,
+        choices or 1,
     )
 
 

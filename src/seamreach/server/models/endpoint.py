@@ -32,6 +32,7 @@ class ModelEndpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request_id = new_request_id()
+        call = None
         try:
             call = await self._begin(scope, receive, request_id)
             with DisconnectWatcher(receive):
@@ -41,6 +42,9 @@ class ModelEndpoint:
             await send_answer(send, answer, call_headers(scope, request_id))
         except ClientDisconnect:
             pass
+        finally:
+            if call:  # A relay refers back to its request, and only the cycle collector would free the two.
+                call.answer.relay = None
 
     async def _begin(self, scope: Scope, receive: Receive, request_id: str) -> "_Call":
         gateway, protocol = self._gateway, self._protocol
@@ -52,8 +56,8 @@ class ModelEndpoint:
         except StoreError:
             await record_refusal(gateway, caller, _NO_STORE.kind, _NO_STORE.message, via, request_id, trace_id)
             raise RequestRefused(_NO_STORE) from None
-        if request.original:
-            request.original.request = request
+        if request.original and request is not incoming.request:
+            request.original.request = request.replace(original=None)
         metered = ChatCall(snapshot.models, request, via=via, request_id=request_id, trace_id=trace_id)
         batches = snapshot.model_pipeline.run(caller, metered, remote=True)
         return _Call(scope, request_id, protocol, incoming, metered, batches, replay)
@@ -63,7 +67,6 @@ class _Call:
     """One admitted call, whose answer is either streamed or sent whole, and either relayed or translated."""
 
     __slots__ = (
-        "_answer",
         "_batches",
         "_finish",
         "_metered",
@@ -71,6 +74,7 @@ class _Call:
         "_replay",
         "_request_id",
         "_scope",
+        "answer",
         "incoming",
     )
 
@@ -93,7 +97,7 @@ class _Call:
         self._replay = replay
         self._finish: Finish | None = None
         original = incoming.request.original
-        self._answer = original.answer if original else OriginalAnswer()
+        self.answer = original.answer if original else OriginalAnswer()
 
     async def collect(self, send: Send) -> None:
         chunks: Batch = []
@@ -111,7 +115,7 @@ class _Call:
             return
         if finish.replay_state:
             await self._replay.save(self._metered)
-        if (relay := self._answer.relay) and relay.ready and not self._answer.handover:
+        if (relay := self.answer.relay) and relay.ready and not self.answer.handover:
             answer = HttpAnswer(200, {"content-type": "application/json"}, relay.take_ready())
         else:
             if self._protocol.has_signatures:
@@ -120,7 +124,7 @@ class _Call:
         await send_answer(send, answer, self._headers())
 
     async def stream(self, send: Send) -> None:
-        protocol, metered, answer = self._protocol, self._metered, self._answer
+        protocol, metered, answer = self._protocol, self._metered, self.answer
         response = LiveResponse(send, self._stream_headers, protocol.encoder.heartbeat)
         batches, encoder = self._batches, None
         first_and_last: list[bytes] = []
@@ -165,7 +169,7 @@ class _Call:
         return encoder
 
     async def _send_failure(self, send: Send, failure: Failure, attempts: int) -> None:
-        await send_answer(send, failed(self._protocol.encoder, failure, attempts, self._answer.error), self._headers())
+        await send_answer(send, failed(self._protocol.encoder, failure, attempts, self.answer.error), self._headers())
 
     def _encoder(self, *, joins_text: bool = True) -> Encoder:
         incoming = self.incoming

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -17,6 +17,32 @@ from seamreach.llm.wire.relay import Json, Relay, documents_in
 _SDK_REASONS = ("stop", "length", "tool_calls", "content_filter", "function_call")
 # In a delta, these name a thing, and so are not joined as text is.
 _NAMES = ("role", "id", "type", "index", "format")
+
+
+class _TextDelta(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    content: Annotated[str, msgspec.Meta(min_length=1)]
+    refusal: None = None
+    reasoning_content: None = None
+
+
+class _TextChoice(msgspec.Struct, gc=False):
+    index: Literal[0]
+    delta: _TextDelta
+    finish_reason: None = None
+    usage: None = None
+    error: None = None
+
+
+class _TextEvent(msgspec.Struct, gc=False):
+    """An event that holds text for the first choice, and nothing else that concerns us."""
+
+    choices: tuple[_TextChoice]
+    usage: None = None
+    error: None = None
+    x_groq: None = None
+
+
+_read_text = msgspec.json.Decoder(_TextEvent).decode
 
 
 class ChatRelay(Relay, ChatDecoder):
@@ -37,19 +63,38 @@ class ChatRelay(Relay, ChatDecoder):
         self._last_usage: Json | None = None
         self._ends_with_usage = False
 
+    def _read(self, payloads: list[bytes]) -> None:
+        """Nearly every event only adds text to the first choice. A run of those is read and kept in one step."""
+        if not self._is_direct or self._tags:
+            super()._read(payloads)
+            return
+        start, texts = 0, list[str]()
+        for position, payload in enumerate(payloads):
+            if 0 in self._begun and self.raw_reason is None and type(payload) is bytes and 10 not in payload:
+                try:
+                    texts.append(_read_text(payload).choices[0].delta.content)
+                    continue
+                except (msgspec.DecodeError, UnicodeDecodeError):
+                    pass
+            if texts:
+                self._keep_texts(payloads[start:position], texts)
+            start, texts = position + 1, []
+            super()._read([payload])
+            if self.done:
+                return
+        if texts:
+            self._keep_texts(payloads[start:], texts)
+
+    def _keep_texts(self, payloads: list[bytes], texts: list[str]) -> None:
+        self.events += len(texts)
+        self.blocks.add_to_run("text", "".join(texts))
+        self._ends_with_usage = False
+        self.ready += self._kept
+        self._kept.clear()
+        self.ready.append(b"data: %b\n\n" % b"\n\ndata: ".join(payloads))
+
     def read_event(self, payload: bytes) -> ChatEvent:
         event = super().read_event(payload)
-        choices = event.choices
-        if choices and len(choices) == 1 and not event.usage and 0 in self._begun:
-            choice = choices[0]
-            delta = choice.delta
-            # Nearly every event is text for the first choice, which needs nothing.
-            if delta and type(delta.content) is str and delta.content and not (
-                choice.index != 0 or choice.finish_reason or delta.tool_calls or delta.role or delta.annotations
-            ):  # fmt: skip
-                self._ends_with_usage = False
-                self.keep(payload)
-                return event
         self._relay(event, payload)
         return event
 
@@ -137,10 +182,10 @@ class ChatRelay(Relay, ChatDecoder):
         if event.usage:
             self._last_usage = event.usage
             if self.original.stream and not self.original.stream_usage and self.prepared.dialect.usage_in_stream:
+                if not event.choices and b'"moderation"' not in payload:
+                    return
                 document, is_changed = exact_json.decode(payload), True
                 del document["usage"]
-                if not event.choices and not document.get("moderation"):
-                    return
         for position, choice in enumerate(event.choices or ()):
             for name, value in self._mendings(choice, payload, position):
                 document, is_changed = document or exact_json.decode(payload), True
@@ -182,7 +227,7 @@ class ChatRelay(Relay, ChatDecoder):
                 ]
                 changes["tool_calls"] = [_without_nulls(call) for call in changes["tool_calls"] if call] or None
             yield "delta", {name: value for name, value in (base | changes).items() if value is not None}
-        if not (choice.finish_reason or self.blocks.chunks):
+        if not (is_first or choice.finish_reason or self.blocks.chunks):
             written = msgspec.json.decode(payload)["choices"][position].get("delta") or {}
             if any(value for name, value in written.items() if name != "role"):  # It has audio, say.
                 self.has_output, self.events = True, self.events + 1
@@ -224,9 +269,13 @@ class ChatRelay(Relay, ChatDecoder):
             return "tool_calls" if self._call_numbers else "stop"
         return raw_reason if raw_reason in _SDK_REASONS or reason is None else reason
 
-    def close_events(self) -> None:
+    def _keep_chunk(self, **fields: object) -> None:
         identity = exact_json.decode(self._identity)
-        head = {name: identity[name] for name in ("id", "object", "created", "model") if name in identity}
+        self.keep_new(
+            {name: identity[name] for name in ("id", "object", "created", "model") if name in identity} | fields
+        )
+
+    def close_events(self) -> None:
         blank = [
             {"index": number, "function": {"arguments": "{}"}}
             for block, number in self._call_numbers.items()
@@ -236,15 +285,15 @@ class ChatRelay(Relay, ChatDecoder):
             held, self._kept = self._kept, []
             at = next((at for at, event in enumerate(documents_in(held)) if _is_bare_finish(event)), len(held))
             self._kept = held[:at]
-            self.keep_new(head | {"choices": [{"index": 0, "delta": {"tool_calls": blank}, "finish_reason": None}]})
+            self._keep_chunk(choices=[{"index": 0, "delta": {"tool_calls": blank}, "finish_reason": None}])
             self._kept += held[at:]
         if self.raw_reason == INFERRED:
-            self.keep_new(head | {"choices": [{"index": 0, "delta": {}, "finish_reason": self._sdk_reason("stop")}]})
+            self._keep_chunk(choices=[{"index": 0, "delta": {}, "finish_reason": self._sdk_reason("stop")}])
         if (self.original.stream_usage or not self.original.stream) and (usage := self.usage()):
             reported = self._last_usage or {}
             standard = _overlaid(reported, chat_usage(usage))
             if standard != reported or not self._ends_with_usage or self.raw_reason == INFERRED:
-                self.keep_new(head | {"choices": [], "usage": standard})
+                self._keep_chunk(choices=[], usage=standard)
         self._kept.append(b"data: [DONE]\n\n")
 
     def read_whole(self, body: bytes) -> None:
