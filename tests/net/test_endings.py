@@ -1,9 +1,12 @@
 import asyncio
 import gzip
+import queue
 import socket
 import ssl
+import threading
+import time
 import zlib
-from contextlib import aclosing, suppress
+from contextlib import aclosing, contextmanager, suppress
 
 import pytest
 import trustme
@@ -148,3 +151,70 @@ def test_tls_split_at_any_byte_gives_the_same_text_and_then_its_end(tls, step):
     with suppress(ssl.SSLWantReadError):
         server.unwrap()
     assert (deliver(), client.has_ended, client.error) == (text, True, None)
+
+
+@contextmanager
+def serving_on_a_thread(answer):
+    """Runs `answer(socket)` for each connection and then closes it, whatever the event loop is doing."""
+    closed = queue.SimpleQueue()
+
+    def serve():
+        with suppress(OSError):
+            while True:
+                with listener.accept()[0] as accepted:
+                    accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    answer(accepted)
+                closed.put(True)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        yield listener.getsockname()[1], closed
+        listener.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+def test_a_connection_that_closed_while_the_loop_was_blocked_is_not_reused(run):
+    def answer(accepted):
+        accepted.recv(4096)
+        accepted.sendall(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nhi")
+        has_answered.wait()
+
+    async def twice(url, closed):
+        async with aclosing(HttpClient()) as http:
+            first = await http.fetch("POST", url, headers={}, limit=10)
+            has_answered.set()
+            closed.get()
+            time.sleep(0.1)  # noqa: ASYNC251
+            return first[1], (await http.fetch("POST", url, headers={}, limit=10))[1]
+
+    has_answered = threading.Event()
+    with serving_on_a_thread(answer) as (port, closed):
+        assert run(twice(URL(f"http://127.0.0.1:{port}"), closed)) == (b"hi", b"hi")
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+def test_a_refusal_that_comes_before_the_upload_has_ended_is_read(tls, run):
+    def answer(accepted):
+        with tls[0].wrap_socket(accepted, server_side=True) as secure:
+            secure.recv(4096)
+            secure.sendall(b"HTTP/1.1 413 Too Large\r\ncontent-length: 2\r\n\r\nno")
+
+    async def upload(url):
+        async with aclosing(HttpClient()) as http:
+            response, body, _ = await http.fetch("POST", url, headers={}, body=bytes(3_000_000), limit=10, tls=tls[1])
+            return response.status, body
+
+    with serving_on_a_thread(answer) as (port, _):
+        assert [run(upload(URL(f"https://127.0.0.1:{port}"))) for _ in range(10)] == [(413, b"no")] * 10
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        [head() + piece(b"hi") + b"0\r\nConnection: close\r\n\r\n"],
+        whole(gzip.compress(b"hi") + b"\r\n", headers={"content-encoding": "gzip"}),
+    ],
+)
+async def test_what_trails_a_whole_body_spoils_neither_it_nor_the_next_request(http, answer):
+    async with Wire(answer) as wire:
+        assert [(await http.fetch("GET", URL(wire.url), headers={}, limit=10))[1] for _ in range(2)] == [b"hi"] * 2

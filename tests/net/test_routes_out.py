@@ -94,7 +94,12 @@ def test_what_an_entry_of_no_proxy_covers(monkeypatch, entry, covered, other):
 
 
 @pytest.mark.parametrize("is_proxy_secure", [False, True])
-async def test_a_destination_has_its_own_authority_certificate_and_proxy(tmp_path, is_proxy_secure):
+async def test_a_destination_has_its_own_authority_certificate_and_proxy(tmp_path, monkeypatch, is_proxy_secure):
+    public, proxy_tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    public.issue_cert("127.0.0.1").configure_cert(proxy_tls)
+    system = client_tls()
+    public.configure_trust(system)
+    monkeypatch.setattr("seamreach.core.net.dialing._system_tls", lambda: system)
     authority, server = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(server)
     authority.configure_trust(server)
@@ -104,7 +109,7 @@ async def test_a_destination_has_its_own_authority_certificate_and_proxy(tmp_pat
     known, anonymous = client_tls("ca.pem", "client.pem", folder=tmp_path), client_tls("ca.pem", folder=tmp_path)
     async with (
         Wire(whole(b"hi"), tls=server) as wire,
-        tunnel_to(wire.port, server if is_proxy_secure else None) as (proxy, seen),
+        tunnel_to(wire.port, proxy_tls if is_proxy_secure else None) as (proxy, seen),
         aclosing(HttpClient()) as http,
     ):
         get = partial(http.fetch, "GET", URL(wire.url), headers={}, limit=9)

@@ -53,3 +53,11 @@ async def test_a_write_forgets_it_and_a_failure_is_not_kept(tmp_path):
         assert [await read(), await read(), await read()] == [None, 2, 2]
         await served.reach.invoke("crm.ticket.create")
         assert await read() == 4
+
+
+@on_fake_clock
+async def test_a_dry_run_sees_what_is_cached(tmp_path):
+    async with counting(tmp_path, CACHED) as (read, _, _):
+        await read()
+        report = await read(context={"dry_run": True})
+    assert [(step["stage"], step["verdict"]) for step in report["decisions"]][-1] == ("cache", "hit")

@@ -1,4 +1,6 @@
 import asyncio
+import gc
+import tracemalloc
 from contextlib import asynccontextmanager
 
 import pytest
@@ -175,3 +177,14 @@ async def test_a_policys_exception_is_recorded_as_its_own_with_the_attempt(tmp_p
                 await seam.complete("hi", model="p/m")
     [record] = await records(tmp_path)
     assert (record.message, record.model.answered_by) == (f"a recovery policy raised {error.__name__}", "p/m")
+
+
+async def test_the_long_names_of_refused_models_are_not_kept(tmp_path):
+    async with metered(tmp_path, []) as (seam, _):
+        await kind_of(seam.complete("hi", model="p/other"))
+        tracemalloc.start()
+        kinds = {await kind_of(seam.complete("hi", model=f"p/{number}" + "x" * 10**6)) for number in range(20)}
+        gc.collect()
+        kept, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert (kinds, kept < 5 * 10**6) == ({"denied"}, True)

@@ -10,7 +10,7 @@ import uvicorn
 from uvicorn.server import ServerState
 
 from seamreach import Gateway, create_app
-from seamreach.server.connection import Connection
+from seamreach.server.connection import ClientConnection
 from tests.support.downstream import downstream
 from tests.support.gateway import ADMIN_KEY, KEY, crm_config, running_gateway
 from tests.support.wire import END, piece
@@ -43,7 +43,7 @@ async def echo(scope, receive, send):
 async def answers_to(reads):
     ours, theirs = socket.socketpair()
     config = uvicorn.Config(echo, ws="none", log_config=None)
-    serve = partial(Connection, config=config, server_state=ServerState(), app_state={})
+    serve = partial(ClientConnection, config=config, server_state=ServerState(), app_state={})
     transport, connection = await asyncio.get_running_loop().connect_accepted_socket(serve, theirs)
     reader, writer = await asyncio.open_connection(sock=ours)
     for data in reads:

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from seamreach.agent.tools import CallContext, CallFailed, NeedsApproval, parse_arguments
+from seamreach.agent.tools import CallFailed, NeedsApproval, ToolContext, parse_arguments
 from seamreach.core import exact_json
 from seamreach.llm.messages import ToolCall
 from seamreach.llm.request import Tool
@@ -26,7 +26,7 @@ class ActionTool:
         self.spec = Tool(tool_name(action), description, exact_json.rounded(params))
         self.origin = f"the action {action}"
 
-    async def call(self, call: ToolCall, context: CallContext) -> object:
+    async def call(self, call: ToolCall, context: ToolContext) -> object:
         arguments = parse_arguments(call)
         while True:
             try:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NotRequired, TypedDict, get_ty
 
 import msgspec
 
-from seamreach.agent.tools import CallContext, bad_arguments, parse_arguments
+from seamreach.agent.tools import ToolContext, bad_arguments, parse_arguments
 from seamreach.core import json_schema
 from seamreach.core.errors import SeamreachError
 from seamreach.core.json_schema import SchemaError, Validator
@@ -57,7 +57,7 @@ class FunctionTool:
             raise SeamreachError(f"{self.origin} cannot be a tool: {error}") from None
         self.spec = Tool(name, description, self._arguments.schema)
 
-    async def call(self, call: ToolCall, context: CallContext) -> object:
+    async def call(self, call: ToolCall, context: ToolContext) -> object:
         values = self._arguments.read(call)
         if DEPS in self._signature.parameters and context.deps is not None:
             values[DEPS] = context.deps

@@ -15,7 +15,7 @@ from seamreach.agent.entries import CallEnded, CallHeld, CallStarted, RunEnded, 
 from seamreach.agent.events import ApprovalRequired, Done, Events, ToolOutcome
 from seamreach.agent.journal import Journal
 from seamreach.agent.run import Aborted, AbortSignal, why_unfinished
-from seamreach.agent.tools import CallContext, NeedsApproval, Toolbox, interrupted, not_run
+from seamreach.agent.tools import NeedsApproval, Toolbox, ToolContext, interrupted, not_run
 from seamreach.core.errors import SeamreachError
 from seamreach.core.json_schema import replace_surrogates
 from seamreach.llm.chunks import Failure, Finish, ModelError, Usage
@@ -137,7 +137,7 @@ class Steps:
 
     async def _outcome(self, position: int, call: ToolCall, skip_reason: str | None) -> ToolOutcome | None:
         conversation, audited = self.journal.conversation, self.toolbox.is_audited(call)
-        context = CallContext(
+        context = ToolContext(
             deps=self.deps,
             request_id=conversation.request_id(position),
             trace_id=conversation.run.trace_id,
@@ -158,7 +158,7 @@ class Steps:
         except NeedsApproval:
             return not_run(call, skip_reason) if skip_reason else None
 
-    async def _invoke(self, call: ToolCall, context: CallContext, *, may_wait: bool) -> ToolOutcome:
+    async def _invoke(self, call: ToolCall, context: ToolContext, *, may_wait: bool) -> ToolOutcome:
         try:
             return await self.toolbox.run(call, context)
         except NeedsApproval as need:

@@ -17,7 +17,7 @@ log = logging.getLogger("seamreach.agent")
 
 
 @dataclass(frozen=True, kw_only=True)
-class CallContext:
+class ToolContext:
     """What a tool is told about one call. None of it comes from the model."""
 
     deps: object
@@ -57,7 +57,7 @@ class AgentTool(Protocol):
     audited: bool
     """Whether a call leaves a record under its request id, which makes it safe to make again under that id."""
 
-    async def call(self, call: ToolCall, context: CallContext) -> object: ...
+    async def call(self, call: ToolCall, context: ToolContext) -> object: ...
 
 
 class Toolbox:
@@ -76,7 +76,7 @@ class Toolbox:
     def is_audited(self, call: ToolCall) -> bool:
         return call.name in self._tools and self._tools[call.name].audited
 
-    async def run(self, call: ToolCall, context: CallContext) -> ToolOutcome:
+    async def run(self, call: ToolCall, context: ToolContext) -> ToolOutcome:
         """Runs one call. Any failure becomes an error result; only cancellation and `NeedsApproval` are raised."""
         try:
             tool = self._find(call.name)

@@ -15,7 +15,7 @@ _UPGRADE = re.compile(rb"(?<=\r\n)upgrade(?=:)", re.IGNORECASE)
 _due: dict[asyncio.AbstractEventLoop, list["_BatchedWrites"]] = {}
 
 
-class Connection(asyncio.Protocol):
+class ClientConnection(asyncio.Protocol):
     """Stands between a socket and uvicorn, which is given `options`.
 
     Java's client offers HTTP/2 with each request, and uvicorn would skip such a request's body. So each head is parsed

@@ -15,7 +15,7 @@ from seamreach.reach.writes.ledger import Ledger
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.app import create_app
 from seamreach.server.cancellation import cut_requests, writing_requests
-from seamreach.server.connection import Connection
+from seamreach.server.connection import ClientConnection
 from seamreach.server.listening import BACKLOG, close_taking_queued, listen, url_of
 
 CLUSTER_NOTICE_MS = 2000
@@ -75,7 +75,9 @@ class _Server(uvicorn.Server):
             for server in self.servers:
                 server.close()
             queued = close_taking_queued(kept_open)
-        serve = partial(Connection, config=self.config, server_state=self.server_state, app_state=self.lifespan.state)
+        serve = partial(
+            ClientConnection, config=self.config, server_state=self.server_state, app_state=self.lifespan.state
+        )
         for accepted in queued:
             await asyncio.get_running_loop().connect_accepted_socket(serve, accepted)
 
@@ -89,7 +91,7 @@ async def serving(
     settings, notice_ms = runtime.server, CLUSTER_NOTICE_MS if runtime.cluster else 0
     config = uvicorn.Config(
         create_app(gateway),
-        http=Connection,
+        http=ClientConnection,
         ws="none",
         lifespan="off",
         log_config=None,

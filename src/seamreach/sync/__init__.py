@@ -50,7 +50,10 @@ class _Facade(Generic[Twin]):
 
 
 class Stream(_Facade[stream.Stream]):
-    """It reads a little ahead, so after a `break` or `abort()` its reply may hold more than was seen."""
+    """A model's answer as a blocking iterator of chunks.
+
+    It reads a little ahead, so after a `break` or `abort()` its reply may hold more than was seen.
+    """
 
     def __init__(self, twin: stream.Stream) -> None:
         self.aio = twin
@@ -72,6 +75,8 @@ class Stream(_Facade[stream.Stream]):
 
 
 class Seam(_Facade[seam.Seam]):
+    """`seamreach.Seam` for code that is not async. It takes the same arguments, and each method blocks."""
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         if models := options.get("models"):
             options["models"] = {name: own.aio if isinstance(own, Seam) else own for name, own in models.items()}
@@ -88,6 +93,8 @@ class Seam(_Facade[seam.Seam]):
 
 
 class Reach(_Facade[reach.Reach]):
+    """`seamreach.Reach` for code that is not async. It takes the same arguments, and each method blocks."""
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self.aio = reach.Reach(*arguments, **options)
 
@@ -104,6 +111,8 @@ class Reach(_Facade[reach.Reach]):
 
 
 class Run:
+    """One run of a blocking `Agent`. Iterate over it for its events."""
+
     def __init__(self, twin: run.Run) -> None:
         self.aio = twin
 
@@ -117,6 +126,8 @@ class Run:
 
 
 class Agent:
+    """`seamreach.Agent` for code that is not async. It takes a blocking `Seam` and `Reach`."""
+
     def __init__(self, seam: Seam | stream.ChatModel, *, reach: Reach | None = None, **options: Any) -> None:
         self.aio = loop.Agent(
             seam.aio if isinstance(seam, Seam) else seam, reach=reach.aio if reach else None, **options

@@ -92,6 +92,8 @@ class _Decompressed(Response):
             for start in range(0, len(received), _STEP_BYTES):
                 data, has_more = received[start : start + _STEP_BYTES], False
                 while data or has_more:
+                    if self._decompressor and self._decompressor.eof and not data.strip(b"\0\t\r\n "):
+                        break  # Some servers pad the body after its stream.
                     if self._decompressor is None or self._decompressor.eof:  # one stream may follow another
                         self._decompressor = _DECOMPRESSORS[self._encoding](data[0])
                     current = self._decompressor

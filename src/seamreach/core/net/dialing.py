@@ -107,7 +107,7 @@ class Dialer:
         _, connection = await self.pool.loop.create_connection(lambda: Connection(self.pool), sock=opened)
         try:
             if proxy and proxy.scheme == "https":
-                await connection.start_tls(destination.tls or _system_tls(), proxy.raw_host or "")
+                await connection.start_tls(_system_tls(), proxy.raw_host or "")
             if proxy and origin.scheme == "https":
                 await _ask_for_tunnel(connection, proxy, origin)
             if origin.scheme == "https":

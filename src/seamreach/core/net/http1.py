@@ -105,6 +105,7 @@ class ResponseParser:
 
     def on_message_complete(self) -> None:
         self.is_complete = self._awaited is None
+        self.keeps_alive = self.keeps_alive and self._parser.should_keep_alive()  # A trailer may say `close`.
 
 
 def has_no_length(response: Response) -> bool:

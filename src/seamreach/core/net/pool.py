@@ -15,6 +15,8 @@ from seamreach.core.net.transport import NetworkError, Response, StreamedBody
 
 MAX_UNREAD_BYTES = 256 * 1024
 """A socket is not read while its response holds more than this for a slow reader."""
+UNCHECKED_IDLE_S = 0.05
+"""A connection that was idle for longer is checked before reuse, as a busy event loop may not have seen it close."""
 
 
 class Pool:
@@ -35,7 +37,10 @@ class Pool:
         idle = self._idle.get(key)
         while idle:
             expires, connection = idle.pop()
-            if monotonic() < expires and not connection.transport.is_closing():
+            left_s = expires - monotonic()
+            if 0 < left_s < self._keepalive_s - UNCHECKED_IDLE_S:
+                connection.read_waiting()
+            if left_s > 0 and not connection.transport.is_closing():
                 return connection
             connection.close()
         return None
@@ -114,6 +119,22 @@ class Connection(asyncio.BufferedProtocol):
         self._unsent = None
         self.transport.abort()
 
+    def read_waiting(self) -> None:
+        """Takes what has reached the socket, and the end of the connection if that has, ahead of the event loop."""
+        if self._response is None and self.transport.is_closing():
+            return
+        try:
+            with self.transport.get_extra_info("socket").dup() as socket:
+                while count := socket.recv_into(self._pool.buffer):
+                    self.buffer_updated(count)
+                    if self._response is None and self.transport.is_closing():
+                        break
+        except BlockingIOError:
+            return
+        except OSError:
+            pass
+        self.close()
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self._pool.connections.add(self)
@@ -145,6 +166,8 @@ class Connection(asyncio.BufferedProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._pool.connections.discard(self)
+        if exc is not None:  # A server that refuses a request early resets the write, with its answer still unread.
+            self.read_waiting()
         self.close()
 
     def pause_writing(self) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from hashlib import sha256
 from typing import Any
+from weakref import ref
 
 import msgspec
 
@@ -24,7 +25,7 @@ def cache(route: Route, rest: Handler) -> Handler:
     cache, connector = route.services.cache, action.connector.name
     keep_s = (action.settings.cache_ms or 0) / 1000
     # A route is one agent, with its identity and policies, under one config. No other may see its results.
-    owner = object()
+    owner = ref(route.caller), ref(route.catalog), action.name
 
     async def read(call: Call) -> msgspec.Raw:
         params = sha256(exact_json.encode_sorted(call.params)).digest()

@@ -22,6 +22,7 @@ from seamreach.llm.routing import AUTO
 from seamreach.runtime.metering.call import ModelCall
 
 MAX_CHAINS = 4096
+MAX_KEPT_NAMES_LENGTH = 2048
 MAX_LISTED = 20
 
 _logger = logging.getLogger("seamreach.models")
@@ -93,7 +94,10 @@ class ModelPipeline:
             if governance.audit.behind:
                 await governance.catch_up(call)
             names = tuple(self.models.router.names_asked(call.request))
-            await self._chain(caller, names, call.request.model in (None, AUTO), *call.other_models())(call)
+            others = call.other_models()
+            # A chain is kept under its names, so one with names that no model has must not be.
+            compose = self._chain if len(repr((names, others))) <= MAX_KEPT_NAMES_LENGTH else self._compose
+            await compose(caller, names, call.request.model in (None, AUTO), *others)(call)
             batches = call.start()
             try:
                 async for batch in batches:
