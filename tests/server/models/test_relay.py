@@ -102,6 +102,7 @@ async def test_a_whole_call_passes_byte_for_byte_and_is_metered(tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", CLIENTS)
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")  # The SDK does not know the invented item.
 async def test_a_whole_answer_to_a_request_for_a_stream_becomes_one(tmp_path, kind):
     async with relayed(tmp_path, kind, document(ANSWERS[kind])) as (gateway, _), kind(gateway.url) as client:
         answer = await client.ask("p/m", HI)

@@ -7,16 +7,15 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from seamreach.core import exact_json
-from seamreach.llm.chunks import BlockDelta, Failure, FinishReason
+from seamreach.llm.chunks import Batch, BlockDelta, Failure, FinishReason
 from seamreach.llm.wire.blocks import Block, arguments_text
 from seamreach.llm.wire.decoder import CUT
+from seamreach.llm.wire.openai_chat import completion
 from seamreach.llm.wire.openai_chat.outgoing import chat_usage
 from seamreach.llm.wire.openai_chat.response import INFERRED, CallFragment, ChatDecoder, ChatEvent, Choice
 from seamreach.llm.wire.relay import Json, Relay, documents_in
 
 _SDK_REASONS = ("stop", "length", "tool_calls", "content_filter", "function_call")
-# In a delta, these name a thing, and so are not joined as text is.
-_NAMES = ("role", "id", "type", "index", "format")
 
 
 class _TextDelta(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -48,6 +47,9 @@ _read_text = msgspec.json.Decoder(_TextEvent).decode
 class ChatRelay(Relay, ChatDecoder):
     """The first choice is read into blocks. Each other choice is one opaque block, whose deltas are its text."""
 
+    _is_in_text = False
+    """Whether the latest event was plain text, which went straight to the client."""
+
     def begin(self) -> None:
         super().begin()
         self._finished: dict[int, str] = {}
@@ -62,6 +64,28 @@ class ChatRelay(Relay, ChatDecoder):
         self._identity = b"{}"
         self._last_usage: Json | None = None
         self._ends_with_usage = False
+
+    def feed(self, data: bytes) -> Batch:
+        """A model's pace gives one text event in most reads, and that goes on without being framed again."""
+        if (
+            self._is_in_text
+            and data.find(10) == len(data) - 2
+            and data.endswith(b"}\n\n")
+            and data.startswith(b"data: ")
+            and not self._framer.buffered
+            and self._received + len(data) <= self._always_within_limits
+        ):
+            try:
+                text = _read_text(data[6:]).choices[0].delta.content
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                return super().feed(data)
+            self._received += len(data)
+            self.events += 1
+            self.ready.append(data)
+            self.blocks.add_to_run("text", text)
+            batch, self.blocks.chunks = self.blocks.chunks, []
+            return batch
+        return super().feed(data)
 
     def _read(self, payloads: list[bytes]) -> None:
         """Nearly every event only adds text to the first choice. A run of those is read and kept in one step."""
@@ -88,12 +112,13 @@ class ChatRelay(Relay, ChatDecoder):
     def _keep_texts(self, payloads: list[bytes], texts: list[str]) -> None:
         self.events += len(texts)
         self.blocks.add_to_run("text", "".join(texts))
-        self._ends_with_usage = False
+        self._ends_with_usage, self._is_in_text = False, True
         self.ready += self._kept
         self._kept.clear()
         self.ready.append(b"data: %b\n\n" % b"\n\ndata: ".join(payloads))
 
     def read_event(self, payload: bytes) -> ChatEvent:
+        self._is_in_text = False
         event = super().read_event(payload)
         self._relay(event, payload)
         return event
@@ -225,7 +250,9 @@ class ChatRelay(Relay, ChatDecoder):
                     {**base["tool_calls"][at], **call} if call else None
                     for at, call in enumerate(changes["tool_calls"])
                 ]
-                changes["tool_calls"] = [_without_nulls(call) for call in changes["tool_calls"] if call] or None
+                changes["tool_calls"] = [
+                    completion.without_nulls(call) for call in changes["tool_calls"] if call
+                ] or None
             yield "delta", {name: value for name, value in (base | changes).items() if value is not None}
         if not (is_first or choice.finish_reason or self.blocks.chunks):
             written = msgspec.json.decode(payload)["choices"][position].get("delta") or {}
@@ -259,7 +286,7 @@ class ChatRelay(Relay, ChatDecoder):
             fields = (block.id, block.name, "function") if is_new else (None, None, call.type)
             is_sound &= (call.index, call.id or None, name or None, call.type) == (number, *fields)
             is_sound &= (arguments or "") == text and (isinstance(arguments, str) or not is_new)
-            body = _without_nulls({"name": fields[1], "arguments": text})
+            body = completion.without_nulls({"name": fields[1], "arguments": text})
             mended.append({"index": number, "id": fields[0], "type": fields[2], "function": body})
         return None if is_sound else mended
 
@@ -323,71 +350,10 @@ class ChatRelay(Relay, ChatDecoder):
         return exact_json.encode(document)
 
     def events_of(self, document: Json) -> list[Json]:
-        if not isinstance(choices := document.get("choices"), list):
-            return []
-        for choice in choices:
-            delta = choice["delta"] = choice.pop("message", None) or choice.get("delta") or {}
-            for position, call in enumerate(delta.get("tool_calls") or ()):
-                call["index"] = position
-        return [document | {"object": "chat.completion.chunk"}]
+        return completion.events_of(document)
 
     def document_of(self, events: list[Json]) -> Json:
-        document: Json = {}
-        choices: dict[int, Json] = {}
-        for event in events:
-            for part in event.pop("choices", None) or ():
-                choice = choices.setdefault(part["index"], {"message": {"content": None}, "logprobs": {}})
-                _accumulate(choice["message"], part.pop("delta", None) or {})
-                _accumulate(choice["logprobs"], part.pop("logprobs", None) or {})
-                choice |= _without_nulls({name: value for name, value in part.items() if name != "message"})
-            document |= {name: value for name, value in event.items() if value}
-        for choice in choices.values():
-            _join(choice)
-            choice["logprobs"] = choice["logprobs"] or None
-            for call in choice["message"].get("tool_calls") or ():
-                call.pop("index", None)
-        return document | {"object": "chat.completion", "choices": [choices[index] for index in sorted(choices)]}
-
-
-class _Pieces(list[str]):
-    """The pieces of one text, until they are joined."""
-
-
-def _accumulate(whole: Json, delta: Json) -> None:
-    for name, value in delta.items():
-        known = whole.get(name)
-        if isinstance(value, str) and name not in _NAMES:
-            whole[name] = known = known if isinstance(known, _Pieces) else _Pieces()
-            known.append(value)
-        elif isinstance(value, dict):
-            whole[name] = known = known if isinstance(known, dict) else {}
-            _accumulate(known, value)
-        elif isinstance(value, list):
-            whole[name] = known = known if type(known) is list else []
-            for entry in value:
-                _accumulate_entry(known, entry)
-        elif value or name not in whole:
-            whole[name] = value
-
-
-def _accumulate_entry(entries: list[Any], entry: object) -> None:
-    """An entry with an index continues the one that has the same index and type."""
-    if not isinstance(entry, dict) or "index" not in entry:
-        entries.append(entry)
-        return
-    same = (known for known in reversed(entries) if isinstance(known, dict) and known.get("index") == entry["index"])
-    known = next(same, None)
-    if known is None or entry.get("type") not in (None, known.get("type")):
-        entries.append(known := {})
-    _accumulate(known, entry)
-
-
-def _join(node: Json | list[Any]) -> None:
-    for key, value in node.items() if isinstance(node, dict) else enumerate(node):
-        if isinstance(value, _Pieces):
-            node[key] = "".join(value)  # type: ignore[index]
-        elif isinstance(value, dict | list):
-            _join(value)
+        return completion.document_of(events)
 
 
 def _plain_content(parts: list[Json]) -> Json:
@@ -417,7 +383,3 @@ def _overlaid(reported: Json, standard: Json) -> Json:
         elif counts := {key: count for key, count in value.items() if count}:
             usage[name] = (usage.get(name) or {}) | counts
     return usage
-
-
-def _without_nulls(fields: Json) -> Json:
-    return {name: value for name, value in fields.items() if value is not None}
