@@ -249,9 +249,12 @@ class _Gate:
 _NOT_WRITTEN = frozenset({
     "id", "call_id", "item_id", "tool_use_id", "type", "object", "model", "role", "status", "signature", "data",
     "encrypted_content", "encrypted_index", "extra_content", "obfuscation", "system_fingerprint", "partial_image_b64",
-    "instructions", "tools", "metadata", "user", "safety_identifier", "prompt_cache_key",
+    "instructions", "tools", "metadata", "user", "safety_identifier", "prompt_cache_key", "thoughtSignature",
+    "responseId", "modelVersion",
 })  # fmt: skip
-_GROWING = ("delta", "logprobs")
+_GROWING = ("delta", "logprobs", "chosenCandidates")
+_GEMINI_TEXT = ("parts", None, "text")
+_FINISHES = ("finish_reason", "finishReason")
 _Path = tuple[object, ...]
 
 
@@ -281,11 +284,12 @@ class EventGuard:
                 for path, text in _texts(event, (place,)):
                     run, length = self._runs.get(path) or (_for_json(self._patterns, _Scanner(self._patterns)), 0)
                     grows = any(name in path for name in _GROWING) and path[-1] != "name" and "top_logprobs" not in path
+                    grows = grows or path[-3:] == _GEMINI_TEXT
                     run.add(text, last=not grows)
                     if grows:
                         self._runs[path] = run, length + len(text)
                         needed.append(self._runs[path])
-                    if path[-1] == "finish_reason":
+                    if path[-1] in _FINISHES:
                         self._end_runs(path[:-1])
                 if str(event.get("type")).endswith(("_stop", ".done")):
                     self._end_runs((place,))
@@ -308,8 +312,8 @@ def _texts(node: object, path: _Path) -> Iterator[tuple[_Path, str]]:
             yield from _texts(entry, (*path, entry.get("index") if isinstance(entry, dict) else None))
     elif isinstance(node, dict):
         # A choice's reason goes last, as it ends the choice's runs.
-        for name in sorted(node, key=lambda name: name == "finish_reason"):
-            if name not in _NOT_WRITTEN or "input" in path:
+        for name in sorted(node, key=lambda name: name in _FINISHES):
+            if name not in _NOT_WRITTEN or "input" in path or "args" in path:
                 yield from _texts(node[name], (*path, name))
 
 

@@ -69,8 +69,10 @@ class Target:
 
     @cached_property
     def whole_url(self) -> URL:
-        """Where to ask for a whole answer. Only Vertex has another path for that."""
-        return URL(str(self.url).replace(":streamRawPredict", ":rawPredict"), encoded=True)
+        """Where to ask for a whole answer. Only Google has other paths for that."""
+        url = str(self.url).replace(":streamRawPredict", ":rawPredict")
+        url = url.replace(":streamGenerateContent", ":generateContent").removesuffix("alt=sse")
+        return URL(url.rstrip("?&"), encoded=True)
 
 
 class Provider:

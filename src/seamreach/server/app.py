@@ -14,20 +14,18 @@ from seamreach.core.store import StoreError
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
 from seamreach.server import actions, admin, connectors, console, exports, models, monitoring, openapi
-from seamreach.server.asgi import CALLER, RESERVATION, caller_headers, error_response
+from seamreach.server.asgi import RESERVATION, error_response
 from seamreach.server.cancellation import cut_off_error
 from seamreach.server.capacity import Capacity, MemoryReservation
 from seamreach.server.mcp import endpoint as mcp
-from seamreach.server.models.admission import RequestRefused
-from seamreach.server.models.answers import refused, send_answer
-from seamreach.server.models.protocols import CHAT, MESSAGES, OWN, RESPONSES
+from seamreach.server.models.gemini import move_key_to_header
+from seamreach.server.models.unserved import client_of, unserved_message, unserved_response
 
-_MODEL_PROTOCOLS = {
-    "/v1/chat/completions": CHAT,
-    "/v1/responses": RESPONSES,
-    "/v1/messages": MESSAGES,
-    "/v1/stream": OWN,
-}
+# OpenAI's routes, which clients also ask for without /v1.
+_OPENAI_PATHS = (
+    "/chat/", "/responses", "/models", "/embeddings", "/rerank", "/completions", "/moderations", "/audio/", "/images/",
+    "/files", "/conversations", "/containers", "/batches", "/realtime",
+)  # fmt: skip
 
 
 def create_app(gateway: Gateway) -> Starlette:
@@ -50,6 +48,11 @@ class _App(Starlette):
         self._capacity = Capacity(gateway.first_config.runtime.server.calls_memory_mb)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and scope["path"] not in self._hot:
+            if (path := _route_path(scope)).startswith(_OPENAI_PATHS):
+                scope["path"] = f"{scope.get('root_path', '')}/v1{path}"
+            elif "/v1beta/" in path or path.endswith("Content"):
+                move_key_to_header(scope)
         handler = self._hot.get(scope["path"]) if scope.get("method") == "POST" and not self.user_middleware else None
         reservation = scope[RESERVATION] = MemoryReservation(self._capacity)
         try:
@@ -57,18 +60,16 @@ class _App(Starlette):
         except asyncio.CancelledError as cancellation:
             error = cut_off_error(cancellation)
             try:
-                await _answer_cut_off(error, scope, receive, send)
+                await error_response(error)(scope, receive, send)
             except RuntimeError:  # the answer had begun, so only a broken connection can say that it is not whole
                 raise cancellation from None
         finally:
             reservation.release()
 
 
-async def _answer_cut_off(error: ReachError, scope: Scope, receive: Receive, send: Send) -> None:
-    if protocol := _MODEL_PROTOCOLS.get(scope["path"]):
-        await send_answer(send, refused(protocol.encoder, RequestRefused.of(error)), caller_headers(scope.get(CALLER)))
-    else:
-        await error_response(error)(scope, receive, send)
+def _route_path(scope: Scope) -> str:
+    path: str = scope["path"].removeprefix(scope.get("root_path", ""))
+    return path
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:
@@ -79,11 +80,12 @@ async def _answer_error(request: Request, error: Exception) -> Response:
     if not isinstance(error, HTTPException):
         return error_response(ReachError("overloaded", "The store cannot be read. Try again later.", retryable=True))
     code = "not_found" if error.status_code == 404 else "invalid_request"
-    advice = (
-        "Check the base URL: for OpenAI clients it ends in /v1, and for others not. /openapi.json lists the routes."
-    )
-    asked = f"{request.method} {request.url.path[:200]}"
-    response = error_response(ReachError(code, f"{error.detail}: {asked}. {advice}"))
-    response.status_code = error.status_code
+    path = _route_path(request.scope)
+    message = unserved_message(request.method, path)
+    if protocol := client_of(request.scope, path):
+        response = unserved_response(protocol, error.status_code, message)
+    else:
+        response = error_response(ReachError(code, f"{error.detail}. {message}"))
+        response.status_code = error.status_code
     response.headers.update(error.headers or {})
     return response

@@ -67,7 +67,7 @@ def key_in(scope: Scope) -> bytes:
     headers = headers_of(scope)
     if (authorization := headers.get(b"authorization", b""))[:7].lower() == b"bearer ":
         return authorization[7:].strip()
-    return headers.get(b"x-api-key", b"").strip()
+    return (headers.get(b"x-api-key") or headers.get(b"x-goog-api-key", b"")).strip()
 
 
 def _message(scope: Scope) -> SignedRequest:

@@ -54,7 +54,7 @@ _TYPES: dict[str, tuple[Any, Any]] = {
     "/v1/messages/count_tokens": (Conversation, Any),
     "/v1/responses": (ResponsesRequest, Any),
 }
-_KEYED = ("/v1/", "/admin/", "/mcp", "/metrics")
+_KEYED = ("/v1/", "/v1beta/", "/admin/", "/mcp", "/metrics")
 
 
 def route(gateway: Gateway, described: Sequence[Route]) -> Route:

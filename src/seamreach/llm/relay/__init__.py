@@ -16,6 +16,7 @@ _RELAYS = {
     "openai-chat": "seamreach.llm.wire.openai_chat.relay:ChatRelay",
     "openai-responses": "seamreach.llm.wire.openai_responses.relay:ResponsesRelay",
     "anthropic": "seamreach.llm.wire.anthropic.relay:MessagesRelay",
+    "gemini": "seamreach.llm.wire.gemini.relay:GeminiRelay",
 }
 
 

@@ -16,7 +16,7 @@ from seamreach.llm.wire.parts import UNSIGNED
 
 Json = dict[str, Any]
 
-_TOKEN_PREFIXES = ("SRv1", "SRv2")
+TOKEN_PREFIXES = ("SRv1", "SRv2")
 _REASONING_TYPES = ("thinking", "redacted_thinking", "reasoning")
 _CHAT_REASONING = ("reasoning_content", "reasoning", "reasoning_text", "reasoning_details")
 
@@ -54,7 +54,7 @@ def _is_concerned(message: Message) -> bool:
 
 
 def _is_ours(part: Json) -> bool:
-    return str(part.get("signature") or part.get("encrypted_content")).startswith(_TOKEN_PREFIXES)
+    return str(part.get("signature") or part.get("encrypted_content")).startswith(TOKEN_PREFIXES)
 
 
 def _is_answer_item(item: Json) -> bool:

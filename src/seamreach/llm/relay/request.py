@@ -22,6 +22,7 @@ LIMIT_FIELDS = {
     "openai-chat": ("max_tokens", "max_completion_tokens"),
     "openai-responses": ("max_output_tokens",),
     "anthropic": ("max_tokens",),
+    "gemini": (),  # Its limit is within `generationConfig`.
 }
 """The names of the output limit, in each protocol that can be relayed."""
 
@@ -90,6 +91,12 @@ def _needs_fitting(request: ChatRequest, target: Target) -> bool:
 def patched(prepared: ProviderRequest, original: Original, target: Target) -> Json:
     """The client's body for this target. A value that needs no patch stays raw."""
     body: Json = dict(original.fields)
+    if original.protocol == "gemini":
+        from seamreach.llm.relay import gemini
+
+        body = gemini.patched(prepared, original)
+        _patch_options(body, prepared, original.request)
+        return body
     body["model"] = prepared.model
     if original.stream and not original.stream_usage and prepared.dialect.usage_in_stream:
         body["stream_options"] = (value_of(body, "stream_options") or {}) | {"include_usage": True}

@@ -43,6 +43,8 @@ class Incoming(msgspec.Struct):
     stream_usage: bool = True
     tool_forms: dict[str, ToolForm] = {}
     """By the tool's name in `request`."""
+    choices: int = 1
+    """How many answers a Gemini client asks for."""
 
 
 class HttpAnswer(msgspec.Struct):

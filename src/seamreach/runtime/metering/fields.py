@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 
@@ -25,7 +26,7 @@ _LIMITS = frozenset({
 _SETTINGS = frozenset({"generationconfig", "inferenceconfig"})
 _STORED = frozenset({
     "fileid", "fileids", "container", "containerid", "previousresponseid", "previousmessageid", "comparisonresponseid",
-    "conversation", "conversationid", "videoid", "background",
+    "conversation", "conversationid", "videoid", "background", "cachedcontent",
 })  # fmt: skip
 _READ_FIELDS = frozenset({"stream", "streamoptions", "messages", "input", "tools", "thread"})
 _GOVERNED = _MODELS | _LIMITS | _SETTINGS | _STORED
@@ -35,7 +36,7 @@ _PLAIN = frozenset({"model", "stream", "stream_options", "system", "instructions
 _DATA = frozenset({
     "metadata", "client_metadata", "function", "input_schema", "output_schema", "input_examples", "schema",
     "json_schema", "guided_json", "annotations", "citations", "results", "arguments", "headers", "moderation",
-    "functions", "variables",
+    "functions", "variables", "labels",
 })  # fmt: skip
 _REPORTS = ("code_execution_tool_result", "fallback", "mcp_list_tools")
 # A long field is parsed only if it holds one of these, or an escape that may spell one.
@@ -59,7 +60,9 @@ class GovernedFields:
         self.error: dict[str, Any] | None = None
         """The fields by which the vendor's SDK knows the refusal."""
         try:
-            if request.original:
+            if request.original and request.original.protocol == "gemini":
+                self._read_gemini(request.original)
+            elif request.original:
                 self._read_body(request.original)
             elif request.extra:
                 self._read_extra(request.extra)
@@ -88,6 +91,26 @@ class GovernedFields:
                     self._deny(name)
                 self._read_field(name, self._parsed(text), ())
 
+    def _read_gemini(self, original: Original) -> None:
+        """The reader has put every field that it does not govern itself in `extra`, in one spelling."""
+        self._read_extra(original.request.extra or {})
+        if _may_hold(original.body, (b"fileUri", b"file_uri")):
+            self._read_files(self._parsed(original.body))
+
+    def _read_files(self, node: object) -> None:
+        """Finds the files that were uploaded to Gemini. Any other URL names something that it only fetches."""
+        for name, value in (
+            node.items() if isinstance(node, dict) else enumerate(node if isinstance(node, list) else ())
+        ):
+            if _bare(name) == "fileuri" and isinstance(value, str):
+                if (
+                    not value.startswith(("http://", "https://", "gs://"))
+                    or "generativelanguage" in unquote(value).lower()
+                ):
+                    self._check_stored("fileUri", value, ("fileData",))
+            elif name not in ("args", "response", "tools"):
+                self._read_files(value)
+
     def _read_extra(self, extra: Mapping[str, object]) -> None:
         """Its first level may hold fields, or the names of those whom the fields are for."""
         for name, value in extra.items():
@@ -112,6 +135,8 @@ class GovernedFields:
             named = [entry for entry in (value if isinstance(value, list) else [value]) if isinstance(entry, str)]
             is_chosen_there = bare == "preset" or (bare == "fallbacks" and isinstance(value, str))
             self.models += [ANY_MODEL] if is_chosen_there else named
+        elif bare in ("routingconfig", "modelselectionconfig") and value:
+            self.models.append(ANY_MODEL)
         elif bare in _STORED and (bare != "background" or not path):
             self._check_stored(name, value, path)
         if name not in _DATA:

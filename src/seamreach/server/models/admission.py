@@ -18,7 +18,7 @@ from seamreach.runtime.gateway import Gateway
 from seamreach.runtime.metering.chat import ChatCall
 from seamreach.server.asgi import headers_of, traceparent_in
 from seamreach.server.auth import caller_and_body
-from seamreach.server.models.protocols import ClientProtocol
+from seamreach.server.models.protocols import GEMINI, ClientProtocol
 
 MAX_BYTES = 32 << 20
 MAX_DEPTH = 100
@@ -65,7 +65,10 @@ async def admit(
             raise SeamreachError(f"the request is over {MAX_BYTES >> 20} MiB. Send fewer or smaller images and files.")
         if headers.get(b"content-encoding", b"identity") != b"identity":
             raise SeamreachError("the request body is compressed. Turn request compression off in the client.")
+        body = protocol.unwrap(body) if protocol.unwrap else body
         incoming = protocol.read(body)
+        if protocol.name == GEMINI.name:
+            incoming.request.model, incoming.stream = scope["path_params"]["model"], scope["path_params"]["stream"]
         _check_depth(incoming.request)
         _read_headers(headers, incoming.request)
         if not protocol.is_lossless:
@@ -103,7 +106,7 @@ def _original(scope: Scope, protocol: ClientProtocol, body: bytes, incoming: Inc
         passed,
         incoming.stream,
         incoming.stream_usage,
-        choices or 1,
+        choices or incoming.choices,
     )
 
 

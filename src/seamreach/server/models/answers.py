@@ -11,6 +11,7 @@ from seamreach.core import exact_json
 from seamreach.llm.chunks import Failure
 from seamreach.llm.wire.answering import Encoder, HttpAnswer
 from seamreach.server.asgi import CALLER, caller_headers
+from seamreach.server.cancellation import cut_off_error
 from seamreach.server.models.admission import RequestRefused
 
 Headers = list[tuple[bytes, bytes]]
@@ -110,6 +111,17 @@ def refused(encoder: type[Encoder], refusal: RequestRefused) -> HttpAnswer:
     if answer.status == 401:
         answer.headers["www-authenticate"] = "Bearer"
     return msgspec.structs.replace(answer, status=413) if refusal.too_large else answer
+
+
+async def answer_cut_off(
+    cancellation: asyncio.CancelledError, send: Send, encoder: type[Encoder], headers: Headers
+) -> None:
+    """Answers a call that the end of a drain has cancelled. Any other cancellation is raised again."""
+    answer = refused(encoder, RequestRefused.of(cut_off_error(cancellation)))
+    try:
+        await send_answer(send, answer, headers)
+    except RuntimeError:  # The answer had begun, so only a broken connection can say that it is not whole.
+        raise cancellation from None
 
 
 async def send_answer(send: Send, answer: HttpAnswer, headers: Headers) -> None:

@@ -1,5 +1,7 @@
 """One model call over HTTP, in plain ASGI: one write for each read of the provider, and no task or timer for one."""
 
+import asyncio
+
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
@@ -15,7 +17,15 @@ from seamreach.runtime.metering.chat import ChatCall
 from seamreach.runtime.remote_models import USAGE_HEADER
 from seamreach.server.cancellation import DisconnectWatcher
 from seamreach.server.models.admission import RequestRefused, admit, record_refusal
-from seamreach.server.models.answers import Headers, LiveResponse, call_headers, failed, refused, send_answer
+from seamreach.server.models.answers import (
+    Headers,
+    LiveResponse,
+    answer_cut_off,
+    call_headers,
+    failed,
+    refused,
+    send_answer,
+)
 from seamreach.server.models.protocols import RESPONSES, ClientProtocol
 from seamreach.server.models.replay import ReplayCodec
 
@@ -40,6 +50,8 @@ class ModelEndpoint:
         except RequestRefused as refusal:
             answer = refused(self._protocol.encoder, refusal)
             await send_answer(send, answer, call_headers(scope, request_id))
+        except asyncio.CancelledError as cancellation:
+            await answer_cut_off(cancellation, send, self._protocol.encoder, call_headers(scope, request_id))
         except ClientDisconnect:
             pass
         finally:

@@ -1,16 +1,22 @@
 """What a client can ask without calling a model: which models it may use, and how many tokens a request holds."""
 
+import asyncio
 from abc import ABC, abstractmethod
+from functools import cache
+from itertools import chain
 from typing import Any, ClassVar
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
+from seamreach.core.config import Patterns
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.audit import new_request_id
 from seamreach.llm.chunks import Failure, ModelError
+from seamreach.llm.presets import NO_PRESET, PRESETS
 from seamreach.llm.request import ChatRequest, estimate_tokens
 from seamreach.llm.routing import AUTO
+from seamreach.llm.settings import ProviderSettings, SeamSettings
 from seamreach.llm.wire.answering import dump
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway, Snapshot
@@ -18,7 +24,7 @@ from seamreach.server.asgi import CALLER, headers_of, send_json
 from seamreach.server.auth import require_agent
 from seamreach.server.models.admission import RequestRefused, admit
 from seamreach.server.models.answers import call_headers, refused, send_answer
-from seamreach.server.models.protocols import CHAT, MESSAGES, OWN, ClientProtocol
+from seamreach.server.models.protocols import CHAT, GEMINI, MESSAGES, OWN, ClientProtocol
 
 
 class _Question(ABC):
@@ -65,43 +71,74 @@ class ContextWindow(_Question):
 
 
 class ListModels:
-    """Lists the models that the agent may use, in Anthropic's shape if the request has its version header."""
+    """Lists the models that the agent may use, in the shape of the client's protocol."""
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_anthropic = b"anthropic-version" in headers_of(scope)
+        protocol = MESSAGES if b"anthropic-version" in headers_of(scope) else CHAT
+        if "/v1beta/models" in scope["path"]:
+            protocol = GEMINI
         try:
-            document = await self._document(scope, is_anthropic=is_anthropic)
+            document = await self._document(scope, protocol)
         except RequestRefused as refusal:
-            await send_answer(send, refused((MESSAGES if is_anthropic else CHAT).encoder, refusal), [])
+            await send_answer(send, refused(protocol.encoder, refusal), [])
         else:
             await send_json(send, dump(document), scope[CALLER])
 
-    async def _document(self, scope: Scope, *, is_anthropic: bool) -> dict[str, Any]:
+    async def _document(self, scope: Scope, protocol: ClientProtocol) -> dict[str, Any]:
         snapshot = self._gateway.snapshot
-        entry = _anthropic_entry if is_anthropic else _openai_entry
+        entry = _gemini_entry if protocol is GEMINI else _anthropic_entry if protocol is MESSAGES else _openai_entry
         try:
             caller = await require_agent(scope, snapshot)
         except ReachError as error:
             raise RequestRefused.of(error) from None
-        if not (name := scope["path_params"].get("name")):
-            names = _names(snapshot, caller)
-            return (_anthropic_page(names) if is_anthropic else {"object": "list"}) | {"data": [*map(entry, names)]}
-        if not _is_usable(name, snapshot, caller):
-            raise RequestRefused(Failure("not_found", f'this agent has no model "{name[:100]}". See GET /v1/models.'))
-        return entry(name)
+        if name := scope["path_params"].get("name"):
+            if not _is_usable(name, snapshot, caller):
+                raise RequestRefused(
+                    Failure("not_found", f'this agent has no model "{name[:100]}". See GET /v1/models.')
+                )
+            return entry(name)
+        names = await _names(snapshot, caller)
+        if protocol is GEMINI:
+            return {"models": [*map(entry, names)]}
+        return (_anthropic_page(names) if protocol is MESSAGES else {"object": "list"}) | {"data": [*map(entry, names)]}
 
 
-def _names(snapshot: Snapshot, caller: Caller) -> list[str]:
-    """Those that the config spells out. A pattern allows more than can be listed."""
+async def _names(snapshot: Snapshot, caller: Caller) -> list[str]:
+    """The names that the config spells out, and then those of the known models that its patterns stand for."""
     settings = snapshot.config.seam
-    named = [AUTO, *settings.models, *caller.models.texts, *settings.router.names]
-    for alias in settings.models.values():
-        named += alias if isinstance(alias, list) else alias.targets
+    aliases = {alias: value if isinstance(value, list) else value.targets for alias, value in settings.models.items()}
+    named = [AUTO, *aliases, *caller.models.texts, *settings.router.names, *chain(*aliases.values())]
     named += [f"{name}/{model}" for name, provider in settings.providers.items() for model in provider.models]
-    return [name for name in dict.fromkeys(named) if "*" not in name and _is_usable(name, snapshot, caller)]
+    known = [name for name in named if "/" in name and "*" not in name]
+    # A preset counts once the config names it: most of the others have no key.
+    for provider in dict.fromkeys([*settings.providers, *(name.partition("/")[0] for name in named if "/" in name)]):
+        known += [f"{provider}/{model}" for model in await _catalogue_of(provider, settings)]
+    for alias, targets in aliases.items():
+        before, star, after = targets[0].partition("*")
+        if star:
+            behind = Patterns(targets[:1])
+            named += [alias.replace("*", name[len(before) :].removesuffix(after)) for name in known if name in behind]
+    listed = dict.fromkeys([*named, *known])
+    return [name for name in listed if "*" not in name and _is_usable(name, snapshot, caller)]
+
+
+async def _catalogue_of(name: str, settings: SeamSettings) -> tuple[str, ...]:
+    """The models that the price table lists for a provider's vendor."""
+    provider = settings.providers.get(name, ProviderSettings())
+    catalogue = provider.prices or PRESETS.get(provider.vendor or name, NO_PRESET).prices
+    return await asyncio.to_thread(_catalogue, catalogue) if catalogue else ()
+
+
+@cache
+def _catalogue(vendor: str) -> tuple[str, ...]:
+    from genai_prices.data_snapshot import get_snapshot
+
+    listed = [model for provider in get_snapshot().providers if provider.id == vendor for model in provider.models]
+    # Some entries are named for a family of models, and their id is no name that the vendor takes.
+    return tuple(model.id for model in listed if not model.deprecated and model.is_match(model.id))
 
 
 def _is_usable(name: str, snapshot: Snapshot, caller: Caller) -> bool:
@@ -123,6 +160,11 @@ def _openai_entry(name: str) -> dict[str, Any]:
 
 def _anthropic_entry(name: str) -> dict[str, Any]:
     return {"id": name, "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
+
+
+def _gemini_entry(name: str) -> dict[str, Any]:
+    methods = ["generateContent", "countTokens", "embedContent"]
+    return {"name": f"models/{name}", "displayName": name, "supportedGenerationMethods": methods}
 
 
 def _anthropic_page(names: list[str]) -> dict[str, Any]:

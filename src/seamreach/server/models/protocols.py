@@ -11,6 +11,8 @@ from seamreach.llm.serialize import bad_field
 from seamreach.llm.wire.answering import Encoder, HttpAnswer, Incoming, dump, read_body
 from seamreach.llm.wire.anthropic import incoming as anthropic
 from seamreach.llm.wire.anthropic.outgoing import MessagesEncoder
+from seamreach.llm.wire.gemini import incoming as gemini
+from seamreach.llm.wire.gemini.outgoing import GeminiEncoder
 from seamreach.llm.wire.openai_chat import incoming as openai_chat
 from seamreach.llm.wire.openai_chat.outgoing import ChatEncoder
 from seamreach.llm.wire.openai_responses import incoming as openai_responses
@@ -45,6 +47,12 @@ class ChunkEncoder(ChatEncoder):
         return msgspec.structs.replace(super().refusal(failure), body=dump(failure))
 
 
+class _GeminiClientEncoder(GeminiEncoder):
+    """Refuses a bad key with a 401, as on every other route. Google gives that status only to a bad token."""
+
+    ERRORS = GeminiEncoder.ERRORS | {"auth": (401, "UNAUTHENTICATED")}
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClientProtocol:
     """One protocol that the gateway serves: how to read its requests, and how to write its answers."""
@@ -56,6 +64,8 @@ class ClientProtocol:
     has_signatures: bool = False
     is_lossless: bool = False
     """Its finish carries the replay state and any failure, as they are."""
+    unwrap: Callable[[bytes], bytes] | None = None
+    """Gives the request within a body that wraps it."""
 
 
 OWN = ClientProtocol(name="seam", read=read_request, encoder=ChunkEncoder, is_lossless=True)
@@ -63,6 +73,7 @@ CHAT = ClientProtocol(name="openai-chat", read=openai_chat.read_request, encoder
 RESPONSES = ClientProtocol(
     name="openai-responses", read=openai_responses.read_request, encoder=ResponsesEncoder, has_signatures=True
 )
+GEMINI = ClientProtocol(name="gemini", read=gemini.read_request, encoder=_GeminiClientEncoder, has_signatures=True)
 MESSAGES = ClientProtocol(
     name="anthropic",
     read=anthropic.read_request,

@@ -23,6 +23,7 @@ from seamreach.governance.access.callers import Caller
 from seamreach.llm.chunks import Batch, BlockEnd, Finish
 from seamreach.llm.messages import ContentBlock, Message, Opaque, ReplayState, Text, Thinking, ToolCall
 from seamreach.llm.request import ChatRequest
+from seamreach.llm.wire.parts import UNSIGNED
 from seamreach.runtime.metering.chat import ChatCall
 from seamreach.runtime.reasoning import ReplayStore
 
@@ -120,8 +121,8 @@ class ReplayRecord(msgspec.Struct):
 
 
 def _signature_in(state: dict[str, Any]) -> str | None:
-    signature = state.get("signature") or state.get("encrypted_content")
-    return signature if isinstance(signature, str) else None
+    signature = state.get("signature") or state.get("encrypted_content") or state.get("thoughtSignature")
+    return signature if isinstance(signature, str) and signature != UNSIGNED else None
 
 
 def _identity(block: ContentBlock) -> object:

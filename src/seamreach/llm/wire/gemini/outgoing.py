@@ -1,9 +1,22 @@
-"""Chunks to a generateContent answer. A call goes whole, and a signature rides on the next call or on the end."""
+"""Writes a generateContent answer. A call goes whole, and a signature rides on the next call or on the end."""
 
-from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, FailureKind, Finish, OutputBlock
-from seamreach.llm.messages import Text, Thinking, ToolCall
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import ClassVar
+
+from seamreach.llm.chunks import (
+    BlockDelta,
+    BlockEnd,
+    BlockStart,
+    Failure,
+    FailureKind,
+    Finish,
+    OutputBlock,
+    StreamChunk,
+)
+from seamreach.llm.messages import ContentBlock, Image, Opaque, Text, Thinking, ToolCall
 from seamreach.llm.wire.answering import Encoder, arguments_object, dump, worded
-from seamreach.llm.wire.parts import Json
+from seamreach.llm.wire.parts import Json, present
 
 _REASONS = {"length": "MAX_TOKENS", "pause": "CONTINUATION", "content_filter": "SAFETY"}
 _RPC = "type.googleapis.com/google.rpc."
@@ -13,19 +26,9 @@ _DETAILS: dict[FailureKind, Json] = {
     "quota": _DAILY,
     "budget": _DAILY,
 }
-_ERRORS: dict[FailureKind, tuple[int, str]] = {
-    "auth": (400, "INVALID_ARGUMENT"),
-    "denied": (403, "PERMISSION_DENIED"),
-    "quota": (429, "RESOURCE_EXHAUSTED"),
-    "budget": (429, "RESOURCE_EXHAUSTED"),
-    "rate_limit": (429, "RESOURCE_EXHAUSTED"),
-    "overloaded": (503, "UNAVAILABLE"),
-    "timeout": (504, "DEADLINE_EXCEEDED"),
-    "context_overflow": (400, "INVALID_ARGUMENT"),
-    "content_filter": (400, "INVALID_ARGUMENT"),
-    "invalid_request": (400, "INVALID_ARGUMENT"),
-    "not_found": (404, "NOT_FOUND"),
-}
+_NATIVE_PARTS = frozenset(
+    {"executableCode", "codeExecutionResult", "inlineData", "fileData", "toolCall", "toolResponse"}
+)
 _OVERFLOW = "The input token count exceeds the maximum number of tokens allowed"
 
 
@@ -33,10 +36,29 @@ class GeminiEncoder(Encoder):
     """Writes an answer as generateContent events, or as one document."""
 
     id_prefix = ""
+    heartbeat = b"\n"  # Google's SDKs read a comment as the start of an error.
+    ERRORS: ClassVar[dict[FailureKind, tuple[int, str]]] = {
+        "auth": (400, "INVALID_ARGUMENT"),
+        "denied": (403, "PERMISSION_DENIED"),
+        "quota": (429, "RESOURCE_EXHAUSTED"),
+        "budget": (429, "RESOURCE_EXHAUSTED"),
+        "rate_limit": (429, "RESOURCE_EXHAUSTED"),
+        "overloaded": (503, "UNAVAILABLE"),
+        "timeout": (504, "DEADLINE_EXCEEDED"),
+        "context_overflow": (400, "INVALID_ARGUMENT"),
+        "content_filter": (400, "INVALID_ARGUMENT"),
+        "invalid_request": (400, "INVALID_ARGUMENT"),
+        "not_found": (404, "NOT_FOUND"),
+    }
 
     def _open(self) -> None:
         self._kind = ""
         self._signed: Json = {}
+        self._texts: list[Text] = []
+
+    def resume(self, sent: Iterable[StreamChunk], events: list[Json]) -> None:
+        self._id = events[0].get("responseId") or self._id
+        super().resume(sent, events)
 
     def _start(self, chunk: BlockStart) -> None:
         self._kind = chunk.kind
@@ -46,47 +68,60 @@ class GeminiEncoder(Encoder):
             self._event(self._response([_words(chunk.delta, self._kind)]))
 
     def _end(self, chunk: BlockEnd) -> None:
-        if call := self._settle(chunk.index, chunk.block):
-            self._event(self._response([call]))
+        if parts := self._settle(chunk.index, chunk.block):
+            self._event(self._response(parts))
 
     def _finish(self, finish: Finish) -> None:
         self._event(self._last([], finish))
 
     def _fail(self, error: Json) -> None:
         self._event(error)
+        self._out.append(dump(error) + b"\n")  # Google's JavaScript SDK notices an error only outside an event.
 
     def _document(self, blocks: dict[int, OutputBlock], finish: Finish) -> Json:
         self._open()
         parts = []
         for index, block in blocks.items():
-            if call := self._settle(index, block):
-                parts.append(call)
-            elif isinstance(block, Text | Thinking):
+            if isinstance(block, Text | Thinking) and block.text:
                 parts.append(_words(block.text, block.type))
+            parts += self._settle(index, block)
         return self._last(parts, finish)
 
-    @staticmethod
-    def _error(failure: Failure) -> tuple[int, Json]:
-        code, status = _ERRORS.get(failure.kind, (500, "INTERNAL"))
+    @classmethod
+    def _error(cls, failure: Failure) -> tuple[int, Json]:
+        code, status = cls.ERRORS.get(failure.kind, (500, "INTERNAL"))
         details = [_DETAILS[failure.kind]] if failure.kind in _DETAILS else []
         if failure.retry_after_ms is not None:
             details.append({"@type": f"{_RPC}RetryInfo", "retryDelay": f"{failure.retry_after_ms / 1000:.3f}s"})
         message = worded(failure, _OVERFLOW)
         return code, {"error": {"code": code, "message": message, "status": status, "details": details}}
 
-    def _settle(self, index: int, block: OutputBlock) -> Json | None:
-        """Takes up the block's signature. Returns its part if it is a call."""
+    def _settle(self, index: int, block: ContentBlock) -> list[Json]:
+        """Takes up the block's signature and sources. Returns the parts that are written whole."""
+        parts: list[Json] = []
         if signature := self._signatures.get(index):
+            parts += [_words("", "thinking") | self._signed] if self._signed else []
             self._signed = {"thoughtSignature": signature}
-        if not isinstance(block, ToolCall):
-            return None
-        signed, self._signed = self._signed, {}
-        return {"functionCall": {"id": block.id, "name": block.name, "args": arguments_object(block)}, **signed}
+        if isinstance(block, ToolCall):
+            call = {"id": block.id, "name": block.name, "args": arguments_object(block)}
+            parts.append({"functionCall": call, **self._signed})
+            self._signed = {}
+        elif isinstance(block, Text):
+            self._texts.append(block)
+        elif isinstance(block, Image) and block.data:
+            parts.append({"inlineData": {"mimeType": block.media_type, "data": block.data}})
+        elif isinstance(block, Image):
+            parts.append({"fileData": present(mimeType=block.media_type, fileUri=block.url)})
+        elif isinstance(block, Opaque) and not _NATIVE_PARTS.isdisjoint(block.data):
+            parts.append(block.data)
+        return parts
 
     def _last(self, parts: list[Json], finish: Finish) -> Json:
         if self._signed or not parts:
             parts.append({"text": "", **self._signed})
-        response = self._response(parts, finishReason=_REASONS.get(finish.reason, "STOP"))
+        is_refusal = any(text.is_refusal for text in self._texts)
+        reason = _REASONS.get(finish.reason, "SAFETY" if is_refusal and finish.reason == "stop" else "STOP")
+        response = self._response(parts, finishReason=reason, **present(groundingMetadata=_grounding(self._texts)))
         if usage := self._usage:
             read, written = usage.input_tokens or 0, usage.output_tokens or 0
             counts = {
@@ -99,12 +134,35 @@ class GeminiEncoder(Encoder):
             response["usageMetadata"] = {name: count for name, count in counts.items() if count is not None}
         return response
 
-    def _response(self, parts: list[Json], **ending: str) -> Json:
+    def _response(self, parts: list[Json], **ending: object) -> Json:
         candidate = {"index": 0, "content": {"role": "model", "parts": parts}, **ending}
         return {"candidates": [candidate], "modelVersion": self._model, "responseId": self._id}
 
     def _event(self, event: Json) -> None:
         self._out.append(b"data: %b\r\n\r\n" % dump(event))
+
+
+def _grounding(texts: list[Text]) -> Json | None:
+    """The sources that have a URL. Gemini counts their places in bytes."""
+    if not (sources := [source for text in texts for source in text.sources if source.url]):
+        return None
+    text, offsets = "".join([block.text for block in texts]), {0: 0}
+    for earlier, place in pairwise([0, *sorted({at for source in sources for at in (source.start, source.end)})]):
+        offsets[place] = offsets[earlier] + len(text[earlier:place].encode(errors="replace"))
+    pages = {page: number for number, page in enumerate(dict.fromkeys((each.url, each.title) for each in sources))}
+    supports = [
+        {
+            "segment": {
+                "startIndex": offsets[each.start],
+                "endIndex": offsets[each.end],
+                "text": text[each.start : each.end],
+            },
+            "groundingChunkIndices": [pages[each.url, each.title]],
+        }
+        for each in sources
+    ]
+    chunks = [{"web": present(uri=url, title=title)} for url, title in pages]
+    return {"groundingChunks": chunks, "groundingSupports": supports}
 
 
 def _words(text: str, kind: str) -> Json:
