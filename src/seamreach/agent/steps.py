@@ -19,7 +19,7 @@ from seamreach.agent.tools import NeedsApproval, Toolbox, ToolContext, interrupt
 from seamreach.core.errors import SeamreachError
 from seamreach.core.json_schema import replace_surrogates
 from seamreach.llm.chunks import Failure, Finish, ModelError, Usage
-from seamreach.llm.messages import Message, ToolCall
+from seamreach.llm.messages import Message, ToolCall, essential_block
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import ChatModel, OutputError, Reply, Stream
 
@@ -232,6 +232,9 @@ def _as_turn(reply: Reply) -> Turn:
     # Providers refuse an empty message, and a fragment would be taken for the model's whole turn.
     if finish.reason in ("error", "abort") or not reply.message.content:
         return Turn(finish.reason, None, finish.model, usage, finish.failure)
+    if finish.reason in ("stop", "tool_calls") and (block := essential_block(reply.message.content)):
+        problem = f"the model answered with {block.kind}, which an agent cannot act on. Call it with `seam.complete`."
+        return Turn("error", None, finish.model, usage, Failure("invalid_request", problem))
     turn = Turn(finish.reason, reply.message, finish.model, usage, finish.failure)
     if usage and usage.input_tokens and finish.attempts <= 1:  # After retries, the usage is a sum.
         turn.context_tokens = usage.input_tokens + (usage.output_tokens or 0)

@@ -5,10 +5,10 @@ from typing import ClassVar, Literal
 import msgspec
 
 from seamreach.core.errors import SeamreachError
-from seamreach.llm.messages import Opaque, ReplayState, Text, Thinking, ToolCall
+from seamreach.llm.messages import Image, Opaque, ReplayState, Text, Thinking, ToolCall
 
-BlockKind = Literal["text", "thinking", "tool_call", "opaque"]
-OutputBlock = Text | Thinking | ToolCall | Opaque
+BlockKind = Literal["text", "thinking", "tool_call", "image", "opaque"]
+OutputBlock = Text | Thinking | ToolCall | Image | Opaque
 FinishReason = Literal["stop", "tool_calls", "length", "content_filter", "pause", "abort", "error"]
 FailureKind = Literal[
     "auth", "quota", "rate_limit", "overloaded", "server", "network", "timeout", "context_overflow",
@@ -69,7 +69,7 @@ class _Chunk(msgspec.Struct, tag_field="type"):
 
 
 class BlockStart(_Chunk, tag="block_start", omit_defaults=True, gc=False):
-    """Opens a block of the answer: text, thinking, a tool call, or data that only its provider understands."""
+    """Opens a block of the answer: text, thinking, a tool call, an image, or data for its provider alone."""
 
     type: ClassVar[Literal["block_start"]] = "block_start"
     index: int
@@ -137,6 +137,8 @@ class Finish(_Chunk, tag="finish"):
     """Every attempt that failed, in order."""
     stop_sequence: str | None = None
     """The stop sequence that ended the answer, where that is known."""
+    service_tier: str | None = None
+    """The tier that the provider says it served, such as `default`, `flex` or `priority`."""
 
 
 StreamChunk = BlockStart | BlockDelta | BlockEnd | Usage | Finish

@@ -14,7 +14,7 @@ from seamreach.core.errors import SeamreachError
 from seamreach.llm.chunks import Batch, BlockDelta, BlockEnd, BlockStart, Finish, StreamChunk, Usage
 from seamreach.llm.interceptors import Next
 from seamreach.llm.invariants import ending
-from seamreach.llm.messages import Opaque, Text
+from seamreach.llm.messages import Image, Opaque, Text
 from seamreach.llm.progress import Progress
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, Stream
@@ -213,6 +213,8 @@ class _Gate:
         elif isinstance(chunk, BlockEnd):
             if isinstance(chunk.block, Opaque):
                 _for_json(self._patterns).add(exact_json.encode(chunk.block.data).decode(), last=True)
+            elif isinstance(chunk.block, Image) and chunk.block.url:
+                _Scanner(self._patterns).add(chunk.block.url, last=True)
             for source in chunk.block.sources if isinstance(chunk.block, Text) else ():
                 for text in filter(None, (source.url, source.title, source.quote)):
                     _Scanner(self._patterns).add(text, last=True)

@@ -1,7 +1,7 @@
 """The grammar of a stream, written once.
 
 1. Indexes count from 0 and are never reused. Blocks may interleave; a delta belongs to an open block.
-2. `block_end` carries the whole block, equal to its deltas joined.
+2. `block_end` carries the whole block, equal to its deltas joined. An image comes only there.
 3. At most one `usage`, then exactly one `finish`. Only `error` and `abort` may leave a block open.
 4. A finish of `error` says what failed, and one of `tool_calls` follows a call.
 5. Models say `stop` for `tool_calls`, so a `stop` that follows a call is passed on as `tool_calls`.
@@ -26,7 +26,7 @@ from seamreach.llm.chunks import (
     StreamChunk,
     Usage,
 )
-from seamreach.llm.messages import ContentBlock, Opaque, ReplayState, Text, Thinking, ToolCall
+from seamreach.llm.messages import ContentBlock, Image, Opaque, ReplayState, Text, Thinking, ToolCall
 from seamreach.llm.original import NO_CHUNK
 from seamreach.llm.progress import Progress
 
@@ -81,7 +81,7 @@ class Checker:
             if start.index in self._ended:
                 blocks.append(self._ended[start.index])
             elif start.kind in ("text", "thinking"):
-                blocks.append((Text if start.kind == "text" else Thinking)("".join(self._deltas[start.index])))
+                blocks.append(ending(start, "".join(self._deltas[start.index])).block)
         return blocks
 
     def endings(self) -> Batch:
@@ -128,7 +128,7 @@ class Checker:
         if isinstance(block, ToolCall):
             agrees = (block.id, block.name, block.arguments) == (start.id, start.name, joined)
         else:
-            agrees = isinstance(block, Opaque) or (isinstance(block, Text | Thinking) and block.text == joined)
+            agrees = isinstance(block, Opaque | Image) or (isinstance(block, Text | Thinking) and block.text == joined)
         if not agrees or block.type != start.kind:
             return f"the end of block {end.index} differs from its start and deltas"
         del self._deltas[end.index]
@@ -156,6 +156,8 @@ def ending(start: BlockStart, text: str) -> BlockEnd:
     """The end of a block that is cut short after `text`."""
     if start.kind == "tool_call":
         return BlockEnd(start.index, ToolCall(start.id or "", start.name or "", text))
-    return BlockEnd(
-        start.index, Opaque({}) if start.kind == "opaque" else (Text if start.kind == "text" else Thinking)(text)
-    )
+    if start.kind == "text":
+        return BlockEnd(start.index, Text(text, is_refusal=start.is_refusal))
+    if start.kind == "image":  # An image needs some content, and this is the URL of none.
+        return BlockEnd(start.index, Image(url="data:,"))
+    return BlockEnd(start.index, Thinking(text) if start.kind == "thinking" else Opaque({}))

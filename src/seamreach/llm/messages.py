@@ -103,7 +103,7 @@ class _Media(_Block, kw_only=True):
 
 
 class Image(_Media, tag="image", kw_only=True):
-    """A picture in a message. Make one with `from_file`, `from_bytes` or `from_url`."""
+    """A picture that a model is shown, or that it generated. Make one with `from_file`, `from_bytes` or `from_url`."""
 
     type: ClassVar[Literal["image"]] = "image"
     detail: str | None = None
@@ -139,6 +139,16 @@ class Opaque(_Block, tag="opaque"):
     data: dict[str, Any]
     protocol: str | None = None
     """Set on a block that a gateway's client sent. Any provider of this protocol may be given it."""
+
+    @property
+    def kind(self) -> str:
+        """The provider's name for the block: its `type` or, where a protocol has none, its main field."""
+        fields = (name for name in self.data if not name.startswith("thought") and not name.endswith("Metadata"))
+        return str(self.data.get("type") or next(fields, "unknown"))[:60]
+
+    @property
+    def is_reasoning(self) -> bool:
+        return self.kind in ("redacted_thinking", "reasoningContent") or self.data.get("thought") is True
 
 
 ResultPart = Text | Image | Document | Opaque
@@ -249,6 +259,28 @@ class Message(msgspec.Struct, omit_defaults=True):
         if self.replay_state is None:
             return zip(self.content, repeat({}))
         return zip(self.content, chain([state or {} for state in self.replay_state.blocks], repeat({})), strict=False)
+
+
+def has_answer(blocks: Sequence[ContentBlock]) -> bool:
+    """Whether any of a model's blocks is text, a call or an image."""
+    return any(
+        block.text.strip() if isinstance(block, Text) else isinstance(block, ToolCall | Image) for block in blocks
+    )
+
+
+def essential_block(blocks: Sequence[ContentBlock]) -> Opaque | None:
+    """The opaque block without which a finished answer means nothing, if it has one.
+
+    That is a request that waits for the caller, such as a shell call or an approval, or all that the model gave.
+    """
+    opaque = [block for block in blocks if isinstance(block, Opaque) and not block.is_reasoning]
+    answered = {str(block.data.get("call_id")) for block in opaque if block.kind.endswith("_output")}
+    for block in opaque:
+        call_id, is_hosted = block.data.get("call_id"), block.data.get("execution") == "server"
+        is_open_call = block.kind.endswith("_call") and call_id and not is_hosted and str(call_id) not in answered
+        if is_open_call or block.kind.endswith("_approval_request"):
+            return block
+    return opaque[-1] if opaque and not has_answer(blocks) else None
 
 
 def _blocks(content: Sequence[object]) -> list[Any]:

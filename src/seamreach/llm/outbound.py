@@ -106,6 +106,6 @@ def explain(request: ChatRequest, target: Target) -> Explanation:
         from seamreach.governance.audit import redact_json  # a plain Seam does not otherwise load the store
 
         redact = partial(target.provider.redactor.redact, also=request.api_key)
-        explanation.body = msgspec.json.decode(redact_json(prepared.body.decode(), redact))
+        explanation.body = exact_json.decode(redact_json(prepared.body.decode(), redact))
         explanation.notices = prepared.notices
     return explanation

@@ -34,12 +34,13 @@ from seamreach.llm.chunks import (
 from seamreach.llm.dialect import Dialect
 from seamreach.llm.fitting import fit_untranslated
 from seamreach.llm.fitting.history import repair_history
-from seamreach.llm.messages import UNKNOWN_ISSUER, Message, Opaque, ReplayState, Thinking, ToolCall
+from seamreach.llm.messages import UNKNOWN_ISSUER, Image, Message, Opaque, ReplayState, Text, Thinking, ToolCall
 from seamreach.llm.operation import CLOCK_SLACK_S, PAST_DEADLINE, OwnModel
 from seamreach.llm.progress import Attempt, Progress
 from seamreach.llm.provider_request import ProviderRequest
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, ChatModel, Stream
+from seamreach.llm.wire.losses import loss_notices
 
 MAX_MESSAGE_LENGTH = 1100
 _KINDS: list[tuple[type[Exception], FailureKind]] = [(TimeoutError, "timeout"), (ConnectionError, "network")]
@@ -93,6 +94,9 @@ async def attempt_own(
                     break
                 yield batch
         assert isinstance(finish, Finish)
+        if request.original:  # An own model's opaque blocks count as its reasoning, which no client needs.
+            shown = [block for block in stream.reply.message.content if isinstance(block, Text | ToolCall | Image)]
+            notices += loss_notices(request, shown, finish.reason)
     except ModelError as error:
         batch, finish = [], Finish("error", failure=error.failure)
     except Exception as error:

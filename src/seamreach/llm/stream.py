@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self, cast
 from seamreach.core.errors import SeamreachError
 from seamreach.llm.chunks import Batch, Failure, Finish, ModelError, StreamChunk, Usage
 from seamreach.llm.invariants import Checker
-from seamreach.llm.messages import Message, Source, ToolCall
+from seamreach.llm.messages import Image, Message, Source, ToolCall
 from seamreach.llm.progress import Progress
 from seamreach.llm.request import ChatRequest
 
@@ -40,6 +40,11 @@ class Reply:
     @property
     def thinking(self) -> str:
         return self.message.thinking
+
+    @property
+    def images(self) -> list[Image]:
+        """The images that the model generated."""
+        return [block for block in self.message.content if isinstance(block, Image)]
 
     @property
     def tool_calls(self) -> list[ToolCall]:

@@ -17,7 +17,7 @@ from seamreach.llm.chunks import (
     FinishReason,
     Usage,
 )
-from seamreach.llm.messages import Text, Thinking, ToolCall
+from seamreach.llm.messages import Image, Text, Thinking, ToolCall
 from seamreach.llm.serialize import to_json
 
 # About a word, as a model would send it, and never more than a few characters where there are no spaces.
@@ -36,14 +36,18 @@ class Call:
 
 @dataclass(frozen=True)
 class Say:
-    """An answer: thinking, then text, then tool calls. `pace_s` is the pause before each delta."""
+    """An answer: thinking, text, a refusal, images, then calls. `pace_s` is the pause before each delta."""
 
     text: str = ""
     _: KW_ONLY
     thinking: str = ""
+    refusal: str = ""
+    images: Sequence[Image] = ()
     calls: Sequence[Call] = ()
     reason: FinishReason | None = None
     usage: Usage | None = None
+    stop_sequence: str | None = None
+    service_tier: str | None = None
     pace_s: float = 0
 
     def __post_init__(self) -> None:
@@ -113,23 +117,26 @@ def chunks_of(turn: Say | Fault, *, number: int, input_tokens: int) -> Batch:
     if not isinstance(turn, Say):
         *unfinished, _ = _stream(0, Text(turn.after))
         return [*unfinished] if turn.after else []
-    blocks: list[Text | Thinking | ToolCall] = [
-        block for block in (Thinking(turn.thinking), Text(turn.text)) if block.text
-    ]
+    words = (Thinking(turn.thinking), Text(turn.text), Text(turn.refusal, is_refusal=True))
+    blocks: list[Text | Thinking | Image | ToolCall] = [*[block for block in words if block.text], *turn.images]
     for position, call in enumerate(turn.calls, 1):
         arguments = call.arguments if isinstance(call.arguments, str) else to_json(dict(call.arguments))
         blocks.append(ToolCall(call.id or f"call_{number}_{position}", call.name, arguments))
     chunks: Batch = [chunk for index, block in enumerate(blocks) for chunk in _stream(index, block)]
     usage = turn.usage or Usage(input_tokens, sum(isinstance(chunk, BlockDelta) for chunk in chunks))
-    return [*chunks, usage, Finish(turn.reason or ("tool_calls" if turn.calls else "stop"))]
+    finish = Finish(turn.reason or ("tool_calls" if turn.calls else "stop"))
+    if turn.refusal and not turn.reason:
+        finish = Finish("content_filter", "stop")
+    finish.stop_sequence, finish.service_tier = turn.stop_sequence, turn.service_tier
+    return [*chunks, usage, finish]
 
 
-def _stream(index: int, block: Text | Thinking | ToolCall) -> Iterator[BlockStart | BlockDelta | BlockEnd]:
+def _stream(index: int, block: Text | Thinking | Image | ToolCall) -> Iterator[BlockStart | BlockDelta | BlockEnd]:
     if isinstance(block, ToolCall):
         yield BlockStart(index, block.type, block.id, block.name)
     else:
-        yield BlockStart(index, block.type)
-    for delta in _DELTA.findall(block.arguments if isinstance(block, ToolCall) else block.text):
+        yield BlockStart(index, block.type, is_refusal=isinstance(block, Text) and block.is_refusal)
+    for delta in _DELTA.findall(block.arguments if isinstance(block, ToolCall) else getattr(block, "text", "")):
         yield BlockDelta(index, delta)
     yield BlockEnd(index, block)
 

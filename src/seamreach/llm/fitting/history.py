@@ -243,7 +243,7 @@ class _History:
                 if not ((state and block_state) or (block.text and not block.text.isspace())):
                     continue
             elif isinstance(block, Image):
-                block = self._generated(block, images)
+                block = block if state and block_state else self._generated(block, images)
             elif not isinstance(block, Thinking | Opaque):
                 self._prepared.note(f"a {block.type} block in an assistant message was dropped")
                 continue
@@ -344,7 +344,7 @@ def _unmarked(block: _BlockT) -> _BlockT:
 
 
 def _kind(part: Image | Document | Opaque) -> str:
-    return str(part.data.get("type") or "unknown")[:60] if isinstance(part, Opaque) else part.type
+    return part.kind if isinstance(part, Opaque) else part.type
 
 
 def _may_be_paused(message: Message) -> bool:

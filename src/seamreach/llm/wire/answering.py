@@ -16,6 +16,7 @@ from seamreach.llm.request import ChatRequest
 from seamreach.llm.serialize import invalid
 from seamreach.llm.wire.extras import reader_for
 from seamreach.llm.wire.joining import TextJoiner, joined_texts
+from seamreach.llm.wire.losses import ABOUT_THE_ANSWER
 
 T = TypeVar("T", bound=msgspec.Struct)
 
@@ -98,6 +99,23 @@ def arguments_object(call: ToolCall) -> dict[str, Any]:
         return {"INVALID_JSON": call.arguments}
 
 
+class _OneString(msgspec.Struct):
+    input: str
+
+
+def custom_input(call: ToolCall) -> str:
+    """The input of a custom tool, which the model was offered as a function of one string."""
+    try:
+        return msgspec.json.decode(call.arguments, type=_OneString).input
+    except (msgspec.DecodeError, RecursionError):
+        return call.arguments
+
+
+def is_plain_refusal(finish: Finish) -> bool:
+    """Whether the model declined in its own words and then finished, which OpenAI reports as a normal ending."""
+    return finish.reason == "content_filter" and finish.raw_reason in ("stop", "completed")
+
+
 def worded(failure: Failure, overflow: str) -> str:
     """The message. Where an overflow has no code of its own, clients recognise it by the words `overflow`."""
     if failure.kind == "context_overflow" and overflow not in failure.message:
@@ -140,6 +158,8 @@ class Encoder(ABC):
     """Bytes that may go between any two feeds, and mean nothing."""
     interleaves: ClassVar[bool] = False
     """Whether the protocol's clients take several open blocks at once."""
+    takes_comments: ClassVar[bool] = False
+    """Whether its clients skip a comment in the stream, so that one can hold a notice that missed the headers."""
     cites_blocks: ClassVar[bool] = False
     """Whether a citation is about its whole block, which then must not be joined to its neighbours."""
 
@@ -184,6 +204,9 @@ class Encoder(ABC):
             elif failure := _failure_of(chunk):
                 self._fail(self._error(failure)[1])
             else:
+                if chunk.notices and self.takes_comments:
+                    late = (notice for notice in chunk.notices if notice.startswith(ABOUT_THE_ANSWER))
+                    self._out += [b": x-seamreach-notice %b\n\n" % dump(notice) for notice in late]
                 self._finish(chunk)
         data = b"".join(self._out)
         self._out.clear()

@@ -1,5 +1,6 @@
 """Builds block chunks from a provider's pieces, so that no decoder has to know the stream's rules."""
 
+from base64 import b64decode, b64encode
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -7,7 +8,7 @@ from typing import Any
 
 from seamreach.core import exact_json
 from seamreach.llm.chunks import Batch, BlockDelta, BlockEnd, BlockKind, BlockStart, OutputBlock
-from seamreach.llm.messages import Opaque, Source, Text, Thinking, ToolCall
+from seamreach.llm.messages import Image, Opaque, Source, Text, Thinking, ToolCall
 from seamreach.llm.provider_request import ProviderRequest
 
 MAX_BLOCKS = 100_000
@@ -27,6 +28,8 @@ class Block:
     signature: list[str] = field(default_factory=list)
     """Its pieces. They join the state when the block ends."""
     sources: tuple[Source, ...] = ()
+    is_refusal: bool = False
+    image: Image | None = None
     ended: bool = False
     is_filled: bool = False
     """Whether this is a call that came without arguments, and was given `{}`."""
@@ -101,7 +104,7 @@ class Blocks:
         block.index = len(self.started)
         self.started.append(block)
         if block.kind != "tool_call":
-            self.chunks.append(BlockStart(block.index, block.kind, None, None, cited))
+            self.chunks.append(BlockStart(block.index, block.kind, None, None, cited, block.is_refusal))
             return
         if not block.id or block.id in self._call_ids:
             block.id = self._mint_id(block.index)
@@ -119,7 +122,7 @@ class Blocks:
         if block.index is None:
             if block.kind == "tool_call" and (block.id or block.parts):
                 raise ValueError("it sent a tool call with no name")
-            if block.kind == "tool_call" or not block.state:
+            if block.kind == "tool_call" or not (block.state or block.image):
                 return
             self.start(block)
             assert block.index is not None
@@ -127,7 +130,12 @@ class Blocks:
             self.add(block, "{}")
             block.is_filled = True
         block.ended = True
-        self.chunks.append(BlockEnd(block.index, _whole(block)))
+        self.chunks.append(BlockEnd(block.index, whole_block(block)))
+
+    def end_image(self, block: Block, image: Image) -> None:
+        """Ends a block that has not started, and that has proved to be an image."""
+        block.kind, block.image, block.parts = "image", image, []
+        self.end(block)
 
     def end_cited(self, block: Block, sources: Iterable[Source]) -> None:
         """Ends a text with its sources. They may be those of earlier text, so even an empty block is shown."""
@@ -161,11 +169,18 @@ def arguments_text(arguments: Any) -> str:
     return exact_json.encode(arguments).decode() if arguments else ""
 
 
-def _whole(block: Block) -> OutputBlock:
+def joined_base64(pieces: list[str]) -> str:
+    """Each piece may have padding of its own, so the texts cannot simply be joined."""
+    return pieces[0] if len(pieces) == 1 else b64encode(b"".join(map(b64decode, pieces))).decode()
+
+
+def whole_block(block: Block) -> OutputBlock:
+    if block.image:
+        return block.image
     if block.kind == "opaque":
         return Opaque(block.state)
     text = "".join(block.parts)
     block.parts = [text] if text else []
     if block.kind == "tool_call":
         return ToolCall(block.id, block.name, text)
-    return Text(text, block.sources) if block.kind == "text" else Thinking(text)
+    return Text(text, block.sources, block.is_refusal) if block.kind == "text" else Thinking(text)

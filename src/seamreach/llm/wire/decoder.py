@@ -1,7 +1,6 @@
 """What every protocol's decoder shares: framing, limits, bodies of the wrong kind, and how an answer ends.
 
 An answer counts as finished only on the provider's own word. Anything else ends in `error`.
-
 """
 
 import re
@@ -16,8 +15,9 @@ from seamreach.llm.chunks import Batch, BlockKind, Failure, FailureKind, Finish,
 from seamreach.llm.messages import ReplayState
 from seamreach.llm.pricing import Charges
 from seamreach.llm.provider_request import ProviderRequest
-from seamreach.llm.wire.blocks import Block, Blocks
+from seamreach.llm.wire.blocks import Block, Blocks, whole_block
 from seamreach.llm.wire.counts import Counts
+from seamreach.llm.wire.losses import ABOUT_THE_ANSWER, MAX_LOSSES, loss_notices
 from seamreach.llm.wire.stops import Stops
 
 _ESCAPE = re.compile(
@@ -57,6 +57,8 @@ Classify = Callable[[Any], Failure]
 _MALFORMED = (ValueError, OverflowError, RecursionError)
 MAX_EVENTS = 2_000_000
 """Each delta is kept, at several times its size if it is tiny. The longest real answers have a fifth as many."""
+_TIERS = {"standard": "default", "on_demand": "default", "performance": "priority", "unspecified": None}
+"""Our names for the tiers that some providers name differently."""
 CUT = Failure("network", "the connection closed before the answer was complete.")
 
 
@@ -82,6 +84,8 @@ class Decoder:
     FRAMER: ClassVar[Callable[[], Framer]] = SseFramer
     FAILURES: ClassVar[tuple[type[Exception], ...]] = (ModelError, *_MALFORMED)
     stop_sequence: str | None = None
+    service_tier: str | None = None
+    _unread: tuple[str, ...] = ()
     current: Block | None = None
     """The block that the latest event was about, for a relay."""
     is_cut = False
@@ -145,6 +149,26 @@ class Decoder:
         if self.raw_reason is None or self.reason() in ("stop", "tool_calls"):
             self.raw_reason = raw_reason
 
+    def report_tier(self, tier: object) -> None:
+        if tier and isinstance(tier, str):
+            name = tier[:60].lower().removeprefix("service_tier_")
+            self.service_tier = _TIERS.get(name, name)
+
+    def report_stop(self, matched: object) -> None:
+        """Servers use the same fields for a token's number or a finish reason, so only our own sequences count."""
+        if isinstance(matched, str) and matched in self.prepared.request.stop:
+            self.stop_sequence = matched
+
+    def report_explanation(self, explanation: object) -> None:
+        """Passes on what the provider says about a refusal or a filter."""
+        if explanation and isinstance(explanation, str) and self.reason() == "content_filter":
+            self.prepared.note(f"{ABOUT_THE_ANSWER}end was explained as: {explanation[:300]}")
+
+    def report_unread(self, name: str) -> None:
+        """Records a part of the answer that makes no block, so that it is not lost in silence."""
+        if name[:60] not in self._unread and len(self._unread) < MAX_LOSSES:
+            self._unread += (name[:60],)
+
     def before_finish(self) -> None:
         """Settles whatever the protocol still holds."""
 
@@ -190,7 +214,14 @@ class Decoder:
         self.blocks.end_all()
         if reason in ("stop", "tool_calls"):  # providers say either for either
             reason = "tool_calls" if any(block.kind == "tool_call" for block in self.blocks.started) else "stop"
-        self._emit(Finish(reason, self.raw_reason, replay_state=self.replay_state(), stop_sequence=self.stop_sequence))
+        if not self.prepared.is_relayed:
+            blocks = [whole_block(block) for block in self.blocks.started]
+            self.prepared.notices += loss_notices(self.prepared.request, blocks, reason, self._unread)
+        finish = Finish(reason, self.raw_reason, replay_state=self.replay_state(), service_tier=self.service_tier)
+        stops = self.prepared.request.stop
+        is_the_only_stop = self.raw_reason == "stop_sequence" and len(stops) == 1
+        finish.stop_sequence = self.stop_sequence or (stops[0] if is_the_only_stop else None)
+        self._emit(finish)
 
     def _read(self, payloads: list[bytes]) -> None:
         for payload in payloads:
@@ -267,6 +298,8 @@ class Decoder:
             batch = self._stops.filter(batch)
             if self._stops.hit:  # the rest is not wanted, so the provider is not left to write it
                 self.is_cut, self.done, self.raw_reason = not self.done, True, None
+                if isinstance(finish := batch[-1], Finish):
+                    finish.service_tier = self.service_tier
                 if usage := self.usage():
                     batch.insert(-1, usage)
         return batch

@@ -17,7 +17,7 @@ class TextJoiner:
     def __init__(self, *, keeps_cited: bool = False) -> None:
         """`keeps_cited` is for a protocol in which only its block tells what a citation is about."""
         self._keeps_cited = keeps_cited
-        self._in_text = self._is_cited = False
+        self._in_text = self._is_cited = self._is_refusal = False
         self._index: int | None = None
         self._texts: list[Text] = []
 
@@ -26,13 +26,13 @@ class TextJoiner:
             if isinstance(chunk, BlockDelta) and self._in_text:
                 if self._index is None and chunk.delta:
                     self._index = chunk.index
-                    yield BlockStart(chunk.index, "text")
+                    yield BlockStart(chunk.index, "text", is_refusal=self._is_refusal)
                 if self._index is not None:
                     yield chunk if chunk.index == self._index else BlockDelta(self._index, chunk.delta)
             elif isinstance(chunk, BlockStart) and chunk.kind == "text":
-                if self._keeps_cited and (chunk.cited or self._is_cited):
+                if chunk.is_refusal or self._is_refusal or (self._keeps_cited and (chunk.cited or self._is_cited)):
                     yield from self._end()
-                self._in_text, self._is_cited = True, chunk.cited
+                self._in_text, self._is_cited, self._is_refusal = True, chunk.cited, chunk.is_refusal
             elif isinstance(chunk, BlockEnd) and isinstance(chunk.block, Text):
                 self._in_text = False
                 self._texts.append(chunk.block)
@@ -52,7 +52,9 @@ def joined_texts(blocks: dict[int, OutputBlock], *, keeps_cited: bool = False) -
 
     def joins(entry: tuple[int, OutputBlock]) -> bool:
         block = entry[1]
-        return isinstance(block, Text) and not (keeps_cited and block.sources and block.sources[0].protocol == MESSAGES)
+        if not isinstance(block, Text) or block.is_refusal:
+            return False
+        return not (keeps_cited and block.sources and block.sources[0].protocol == MESSAGES)
 
     joined: dict[int, OutputBlock] = {}
     for is_text, run in groupby(blocks.items(), key=joins):

@@ -19,7 +19,7 @@ def from_annotation(annotation: Json, offset: int, protocol: str | None = None) 
     fields = inner if isinstance(inner := annotation.get("url_citation"), dict) else annotation
     start, end = (offset + _position(fields, name) for name in ("start_index", "end_index"))
     url, title = _text(fields, "url"), _text(fields, "title", "filename")
-    return Source(start, end, url, title, _text(fields, "content"), protocol, annotation if protocol else {})
+    return Source(start, end, url, title, _text(fields, "content", "snippet"), protocol, annotation if protocol else {})
 
 
 def as_citation(source: Source) -> Json | None:
@@ -40,7 +40,9 @@ def as_annotation(source: Source, offset: int) -> Json | None:
 
 
 def url_citation(source: Source, offset: int = 0) -> Json:
-    return {"url": source.url, "title": source.title or "", **_span(source, offset)}
+    """OpenAI has no field for the source's own words, so they go in OpenRouter's."""
+    quote = {"content": source.quote} if source.quote else {}
+    return {"url": source.url, "title": source.title or "", **_span(source, offset), **quote}
 
 
 def _span(source: Source, offset: int) -> Json:

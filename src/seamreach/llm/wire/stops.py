@@ -27,7 +27,7 @@ class Stops:
                 continue
             if isinstance(chunk, BlockStart):
                 self._called |= chunk.kind == "tool_call"
-                if chunk.kind == "text":
+                if chunk.kind == "text" and not chunk.is_refusal:
                     self._released[chunk.index], self._held[chunk.index] = [], ""
                 else:
                     self._others_open.add(chunk.index)

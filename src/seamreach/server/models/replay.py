@@ -21,7 +21,7 @@ import msgspec
 from seamreach.core.store import StoreError
 from seamreach.governance.access.callers import Caller
 from seamreach.llm.chunks import Batch, BlockEnd, Finish
-from seamreach.llm.messages import ContentBlock, Message, Opaque, ReplayState, Text, Thinking, ToolCall
+from seamreach.llm.messages import ContentBlock, Image, Message, Opaque, ReplayState, Text, Thinking, ToolCall
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.wire.parts import UNSIGNED
 from seamreach.runtime.metering.chat import ChatCall
@@ -35,11 +35,12 @@ _V1_TAG_BYTES = 32
 _BlockState = dict[str, Any] | None
 
 
-class _TextSlot(msgspec.Struct, tag="words", tag_field="type"):
+class _TextSlot(msgspec.Struct, tag="words", tag_field="type", omit_defaults=True):
     """Marks where a text block stood. The client keeps the text."""
 
     length: int
     checksum: int
+    is_refusal: bool = False
 
 
 class _CallSlot(msgspec.Struct, tag="call", tag_field="type"):
@@ -54,7 +55,7 @@ class ReplayRecord(msgspec.Struct):
     issuer: str
     turn: dict[str, Any]
     start: int
-    slots: list[tuple[Thinking | Opaque | _TextSlot | _CallSlot, _BlockState]]
+    slots: list[tuple[Thinking | Opaque | Image | _TextSlot | _CallSlot, _BlockState]]
 
     @classmethod
     def of(cls, blocks: Sequence[ContentBlock], state: ReplayState, start: int = 0) -> "ReplayRecord":
@@ -76,12 +77,13 @@ class ReplayRecord(msgspec.Struct):
                 words = text[read : read + slot.length]
                 if _checksum(words) != slot.checksum:  # The client changed the text, so the state no longer fits.
                     words, state = text[read:], None
-                content.append((Text(words), state))
+                content.append((Text(words, is_refusal=slot.is_refusal), state))
                 read += len(words)
-            elif isinstance(slot, Opaque):
+            elif isinstance(slot, Opaque | Image):
                 sent = next((block for block in own if _identity(block) == _identity(slot)), None)
                 # A call for the client to run is never added, nor is anything to a turn that may be another run's.
-                if sent or ("call_id" not in slot.data and (text or message.tool_calls)):
+                is_call = isinstance(slot, Opaque) and "call_id" in slot.data
+                if sent or (not is_call and (text or message.tool_calls)):
                     content.append((sent or slot, state))
             elif isinstance(slot, Thinking):
                 content.append((slot, state))
@@ -128,7 +130,7 @@ def _signature_in(state: dict[str, Any]) -> str | None:
 def _identity(block: ContentBlock) -> object:
     """What marks a provider's block as the same, although an SDK has added or removed its empty fields."""
     if not isinstance(block, Opaque):
-        return block
+        return block.data or block.url if isinstance(block, Image) else block
     return [block.data.get(name) for name in ("type", "call_id", "id", "tool_use_id", "data")]
 
 
@@ -178,12 +180,12 @@ class TokenCipher:
         return plaintext if hmac.compare_digest(tag, hmac.digest(tag_key, plaintext, "sha256")) else None
 
 
-def _slot(block: ContentBlock) -> Thinking | Opaque | _TextSlot | _CallSlot:
+def _slot(block: ContentBlock) -> Thinking | Opaque | Image | _TextSlot | _CallSlot:
     if isinstance(block, Text):
-        return _TextSlot(len(block.text), _checksum(block.text))
+        return _TextSlot(len(block.text), _checksum(block.text), block.is_refusal)
     if isinstance(block, ToolCall):
         return _CallSlot(block.id)
-    assert isinstance(block, Thinking | Opaque)
+    assert isinstance(block, Thinking | Opaque | Image)
     return block
 
 

@@ -14,10 +14,11 @@ from seamreach.llm.chunks import (
     StreamChunk,
     Usage,
 )
-from seamreach.llm.messages import Opaque, Text, Thinking
+from seamreach.llm.messages import Opaque, Text, Thinking, ToolCall
 from seamreach.llm.wire.answering import Encoder, arguments_object, dump, worded
+from seamreach.llm.wire.losses import carries
 from seamreach.llm.wire.parts import present
-from seamreach.llm.wire.sources import as_citation
+from seamreach.llm.wire.sources import MESSAGES, as_citation
 
 _REASONS = {
     "stop": "end_turn",
@@ -58,12 +59,13 @@ class MessagesEncoder(Encoder):
 
     id_prefix = "msg_"
     cites_blocks = True
+    takes_comments = True
     heartbeat = b'event: ping\ndata: {"type":"ping"}\n\n'
 
     def _open(self) -> None:
         self._frame = b""  # what comes before the text of each delta of the open block
         self._position = 0
-        self._event("message_start", message=self._message([], Usage()))
+        self._event("message_start", message=self._message([], _usage(Usage())))
 
     def resume(self, sent: Iterable[StreamChunk], events: list[dict[str, Any]]) -> None:
         super().resume(sent, events)
@@ -76,6 +78,8 @@ class MessagesEncoder(Encoder):
             self._out += (self._frame, dump(chunk.delta), _DELTA_END)
 
     def _end(self, chunk: BlockEnd) -> None:
+        if not carries(MESSAGES, chunk.block):
+            return
         if isinstance(chunk.block, Opaque):
             self._write_opaque(chunk.block)
             return
@@ -87,7 +91,7 @@ class MessagesEncoder(Encoder):
         self._stop()
 
     def _start(self, start: BlockStart) -> None:
-        if start.kind == "opaque":
+        if start.kind in ("opaque", "image"):
             return
         empty: dict[str, Any] = {
             "text": {"type": "text", "text": ""},
@@ -98,8 +102,6 @@ class MessagesEncoder(Encoder):
         self._frame = self._delta_frame(start.kind)
 
     def _write_opaque(self, block: Opaque) -> None:
-        if not _is_native(block):
-            return
         arguments = block.data.get("input")
         empty = block.data if arguments is None else block.data | {"input": {}}
         self._event("content_block_start", index=self._position, content_block=empty)
@@ -113,7 +115,7 @@ class MessagesEncoder(Encoder):
         self._position += 1
 
     def _finish(self, finish: Finish) -> None:
-        self._event("message_delta", delta=_ending(finish), usage=_usage(self._usage or Usage()))
+        self._event("message_delta", delta=_ending(finish), usage=_usage(self._usage or Usage(), finish))
         self._event("message_stop")
 
     def _fail(self, error: dict[str, Any]) -> None:
@@ -123,9 +125,9 @@ class MessagesEncoder(Encoder):
         content = [
             _content(block, self._signatures.get(index, ""))
             for index, block in blocks.items()
-            if not isinstance(block, Opaque) or _is_native(block)
+            if carries(MESSAGES, block)
         ]
-        return self._message(content, self._usage or Usage()) | _ending(finish)
+        return self._message(content, _usage(self._usage or Usage(), finish)) | _ending(finish)
 
     @staticmethod
     def _error(failure: Failure) -> tuple[int, dict[str, Any]]:
@@ -135,7 +137,7 @@ class MessagesEncoder(Encoder):
             error["details"] = {"error_code": "content_filter"}  # it shares its type with every bad request
         return status, {"type": "error", "error": error}
 
-    def _message(self, content: list[dict[str, Any]], usage: Usage) -> dict[str, Any]:
+    def _message(self, content: list[dict[str, Any]], usage: dict[str, Any]) -> dict[str, Any]:
         return {
             "id": self._id,
             "type": "message",
@@ -144,7 +146,7 @@ class MessagesEncoder(Encoder):
             "content": content,
             "stop_reason": None,
             "stop_sequence": None,
-            "usage": _usage(usage),
+            "usage": usage,
         }
 
     def _event(self, name: str, **fields: Any) -> None:
@@ -159,13 +161,10 @@ class MessagesEncoder(Encoder):
 
 
 def _ending(finish: Finish) -> dict[str, Any]:
+    if finish.reason == "stop" and finish.stop_sequence:
+        return {"stop_reason": "stop_sequence", "stop_sequence": finish.stop_sequence}
     reason = finish.raw_reason if (finish.reason, finish.raw_reason) in _FINER_REASONS else _REASONS[finish.reason]
-    return {"stop_reason": reason, "stop_sequence": finish.stop_sequence if reason == "stop_sequence" else None}
-
-
-def _is_native(block: Opaque) -> bool:
-    """Another protocol's opaque block would make a strict client refuse the whole answer."""
-    return str(block.data.get("type")).endswith(("redacted_thinking", "_tool_use", "_tool_result"))
+    return {"stop_reason": reason, "stop_sequence": None}
 
 
 def _citations(block: OutputBlock) -> list[dict[str, Any]]:
@@ -181,10 +180,11 @@ def _content(block: OutputBlock, signature: str) -> dict[str, Any]:
         return {"type": "thinking", "thinking": block.text, "signature": signature}
     if isinstance(block, Opaque):
         return block.data
+    assert isinstance(block, ToolCall)
     return {"type": "tool_use", "id": block.id, "name": block.name, "input": arguments_object(block)}
 
 
-def _usage(usage: Usage) -> dict[str, Any]:
+def _usage(usage: Usage, finish: Finish | None = None) -> dict[str, Any]:
     """Here `input_tokens` leaves out cached tokens. It and `output_tokens` are required, so unreported is 0."""
     cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
     counts: dict[str, Any] = {
@@ -195,4 +195,6 @@ def _usage(usage: Usage) -> dict[str, Any]:
     }
     if usage.reasoning_tokens is not None:
         counts["output_tokens_details"] = {"thinking_tokens": usage.reasoning_tokens}
+    if finish and finish.service_tier:
+        counts["service_tier"] = "standard" if finish.service_tier == "default" else finish.service_tier
     return counts

@@ -23,6 +23,7 @@ class _Delta(msgspec.Struct, gc=False):
     content: Any = None
     stop_reason: str | None = None
     stop_sequence: str | None = None
+    stop_details: Any = None
 
 
 class _Start(msgspec.Struct):
@@ -41,6 +42,7 @@ class _Message(msgspec.Struct):
     content: list[dict[str, Any]] | None = None
     stop_reason: str | None = None
     stop_sequence: str | None = None
+    stop_details: Any = None
     usage: dict[str, Any] | None = None
 
 
@@ -56,6 +58,7 @@ class MessagesEvent(msgspec.Struct, gc=False):
     error: Any = None
 
 
+_DELTA_TYPES = (None, "text_delta", "thinking_delta", "input_json_delta", "signature_delta", "compaction_delta")
 _read_event = exact_json.decoder(MessagesEvent)
 _read_whole = exact_json.decoder(_Message)
 
@@ -97,7 +100,7 @@ class MessagesDecoder(IndexedDecoder):
             self._read_usage(event.usage or {})
             if event.delta and event.delta.stop_reason:
                 self.report_reason(event.delta.stop_reason)
-                self.stop_sequence = event.delta.stop_sequence
+                self._read_ending(event.delta)
         elif kind == "message_stop":
             self.finish()
         elif kind == "error" or event.error:
@@ -140,6 +143,7 @@ class MessagesDecoder(IndexedDecoder):
 
     def _read_usage(self, report: dict[str, Any]) -> None:
         self.counts.update(report)
+        self.report_tier(report.get("service_tier"))
         if isinstance(steps := report.get("iterations"), list):  # The totals leave out compacting and advice.
             self._steps = [step for step in steps if isinstance(step, dict)]
 
@@ -149,7 +153,13 @@ class MessagesDecoder(IndexedDecoder):
         for index, content in enumerate(message.content or ()):
             self._read_start(index, content)
             self.stop(index)
-        self.raw_reason, self.stop_sequence = message.stop_reason or None, message.stop_sequence
+        self.raw_reason = message.stop_reason or None
+        self._read_ending(message)
+
+    def _read_ending(self, ending: _Message | _Delta) -> None:
+        self.stop_sequence = ending.stop_sequence
+        if isinstance(details := ending.stop_details, dict):
+            self.report_explanation(details.get("explanation") or details.get("category"))
 
     def _read_start(self, index: int, content: dict[str, Any]) -> None:
         kind = content.get("type")
@@ -188,6 +198,8 @@ class MessagesDecoder(IndexedDecoder):
             self._read_citation(block, delta.citation)
         elif delta.content and block.kind == "opaque":
             block.state["content"] = delta.content
+        elif delta.type not in _DELTA_TYPES:
+            self.report_unread(str(delta.type))
 
     def _read_citation(self, block: Block, citation: dict[str, Any]) -> None:
         if block.kind != "text":

@@ -5,7 +5,7 @@ from typing import Any
 from zlib import crc32
 
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, FailureKind, Finish, OutputBlock, Usage
-from seamreach.llm.messages import Text, Thinking, ToolCall
+from seamreach.llm.messages import Image, Text, Thinking, ToolCall
 from seamreach.llm.wire.answering import Encoder, HttpAnswer, arguments_object, dump, worded
 from seamreach.llm.wire.parts import Json
 
@@ -77,6 +77,10 @@ class ConverseEncoder(Encoder):
             self._event("contentBlockDelta", contentBlockIndex=chunk.index, delta=deltas[self._kind])
 
     def _end(self, chunk: BlockEnd) -> None:
+        if isinstance(chunk.block, Image):
+            image, at = _image(chunk.block), chunk.index
+            self._event("contentBlockStart", contentBlockIndex=at, start={"image": {"format": image["format"]}})
+            self._event("contentBlockDelta", contentBlockIndex=at, delta={"image": {"source": image["source"]}})
         if signature := self._signatures.get(chunk.index):
             delta = {"reasoningContent": {"signature": signature}}
             self._event("contentBlockDelta", contentBlockIndex=chunk.index, delta=delta)
@@ -98,6 +102,8 @@ class ConverseEncoder(Encoder):
             elif isinstance(block, Thinking):
                 reasoning = {"text": block.text, "signature": self._signatures.get(index, "")}
                 content.append({"reasoningContent": {"reasoningText": reasoning}})
+            elif isinstance(block, Image):
+                content.append({"image": _image(block)})
             elif isinstance(block, ToolCall):
                 use = {"toolUseId": block.id, "name": block.name, "input": arguments_object(block)}
                 content.append({"toolUse": use})
@@ -120,3 +126,7 @@ class ConverseEncoder(Encoder):
 
     def _event(self, name: str, **fields: Any) -> None:
         self._out.append(_frame("event", name, fields))
+
+
+def _image(image: Image) -> Json:
+    return {"format": (image.media_type or "").removeprefix("image/"), "source": {"bytes": image.data}}

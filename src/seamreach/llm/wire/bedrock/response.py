@@ -1,16 +1,15 @@
 """Reads a ConverseStream. Text and reasoning get no start event, some blocks get no stop, and usage comes last."""
 
-from base64 import b64decode, b64encode
 from typing import Any, ClassVar
 
 import msgspec
 
 from seamreach.core import exact_json
 from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
-from seamreach.llm.messages import Source
+from seamreach.llm.messages import Image, Source
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.bedrock.frames import EventFramer
-from seamreach.llm.wire.blocks import Block, arguments_text
+from seamreach.llm.wire.blocks import Block, arguments_text, joined_base64
 from seamreach.llm.wire.counts import reported
 from seamreach.llm.wire.decoder import IndexedDecoder, keep_input
 
@@ -57,11 +56,20 @@ class _CitedText(msgspec.Struct):
     citations: list[_Citation] = []
 
 
+class _Bytes(msgspec.Struct):
+    bytes: str | None = None
+
+
+class _Image(msgspec.Struct):
+    source: _Bytes | None = None
+
+
 class _Delta(msgspec.Struct, gc=False, rename="camel"):
     text: str | None = None
     tool_use: _ToolUse | None = None
     reasoning_content: _Reasoning | None = None
     tool_result: Any = None
+    image: _Image | None = None
     citation: _Citation | None = None
     citations_content: _CitedText | None = None
 
@@ -86,6 +94,8 @@ class _Summary(msgspec.Struct, rename="camel"):
     output: _Output | None = None
     stop_reason: str | None = None
     usage: dict[str, Any] | None = None
+    service_tier: Any = None
+    additional_model_response_fields: Any = None
 
 
 class _Event(msgspec.Struct, gc=False, rename="camel"):
@@ -124,7 +134,8 @@ class ConverseDecoder(IndexedDecoder):
     def read_event(self, payload: bytes) -> None:
         event = _read_event(payload)
         if (piece := event.content_block_delta) and piece.delta:
-            self._read_delta(piece.content_block_index, piece.delta)
+            if not self._read_delta(piece.content_block_index, piece.delta):
+                self._report_unknown(msgspec.json.decode(payload)["contentBlockDelta"]["delta"])
         elif (piece := event.content_block_start) and piece.start:
             self._read_start(piece.content_block_index, piece.start)
         elif piece := event.content_block_stop:
@@ -140,18 +151,22 @@ class ConverseDecoder(IndexedDecoder):
         whole = _read_whole(body)
         for index, content in enumerate(whole.output.message.content if whole.output else ()):
             delta = msgspec.convert(content, _Delta)
-            if delta.tool_use or delta.tool_result:
+            if delta.tool_use or delta.tool_result or delta.image:
                 self._read_start(index, msgspec.convert(exact_json.rounded(content), dict[str, dict[str, Any]]))
                 delta.tool_result = None
             self._read_delta(index, delta)
+            self._report_unknown(content)
             self.stop(index)
         self._read_summary(whole)
 
     def settle(self, index: int, block: Block) -> None:
         if block.kind == "opaque" and "toolUse" in block.state:
             keep_input(block, block.state["toolUse"])
+        elif "image" in block.state and block.parts:
+            form, block.state = block.state["image"].get("format") or "png", {}
+            self.blocks.end_image(block, Image(media_type=f"image/{form}", data=joined_base64(block.parts)))
         elif "reasoningContent" in block.state:
-            block.state["reasoningContent"] = {"redactedContent": _joined_base64(block.parts)}
+            block.state["reasoningContent"] = {"redactedContent": joined_base64(block.parts)}
         elif citations := self._citations.pop(block, None):
             span = self.blocks.span(block)
             self.blocks.end_cited(block, [citation.source(*span) for citation in citations])
@@ -172,6 +187,10 @@ class ConverseDecoder(IndexedDecoder):
     def _read_summary(self, summary: _Summary) -> None:
         if summary.stop_reason:
             self.report_reason(summary.stop_reason)
+        if isinstance(tier := summary.service_tier, dict):
+            self.report_tier(tier.get("type"))
+        if isinstance(fields := summary.additional_model_response_fields, dict):
+            self.report_stop(fields.get("stop_sequence"))
         usage = summary.usage or {}
         self.counts.update(usage)
         for detail in msgspec.convert(usage.get("cacheDetails") or (), list[dict[str, Any]]):
@@ -182,10 +201,18 @@ class ConverseDecoder(IndexedDecoder):
         use = msgspec.convert(start.get("toolUse"), _ToolUse | None)
         if use and use.type != "server_tool_use":
             self.start(index, "tool_call", use.tool_use_id or "", use.name or "")
-        elif use or "toolResult" in start:  # a tool that the provider runs itself
+        elif use or "toolResult" in start or "image" in start:  # The first two are a tool that the provider runs.
             self.start(index, "opaque").state = start
+        else:
+            self._report_unknown(start)
 
-    def _read_delta(self, index: int, delta: _Delta) -> None:
+    def _report_unknown(self, content: dict[str, Any]) -> None:
+        for name in content:
+            if name not in _Delta.__struct_encode_fields__:
+                self.report_unread(name)
+
+    def _read_delta(self, index: int, delta: _Delta) -> bool:
+        """Returns whether the delta held anything that we know."""
         if delta.text:
             self.blocks.add(self._block(index, "text"), delta.text)
         elif delta.reasoning_content:
@@ -204,6 +231,13 @@ class ConverseDecoder(IndexedDecoder):
             block = self._block(index, "text")
             self.blocks.add(block, "".join([words.text or "" for words in cited.content]))
             self._citations.setdefault(block, []).extend(cited.citations)
+        elif delta.image and delta.image.source and delta.image.source.bytes:
+            block = self._block(index, "opaque")
+            block.state.setdefault("image", {})
+            self.blocks.add(block, delta.image.source.bytes)
+        else:
+            return False
+        return True
 
     def _read_reasoning(self, index: int, reasoning: _Reasoning) -> None:
         if reasoning.redacted_content:
@@ -219,7 +253,3 @@ class ConverseDecoder(IndexedDecoder):
     def _block(self, index: int, kind: BlockKind) -> Block:
         block = self.open.get(index)
         return block if block is not None and block.kind == kind else self.start(index, kind)
-
-
-def _joined_base64(pieces: list[str]) -> str:
-    return pieces[0] if len(pieces) == 1 else b64encode(b"".join(map(b64decode, pieces))).decode()

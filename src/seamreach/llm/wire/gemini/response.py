@@ -1,7 +1,6 @@
 """Reads a generateContent stream. It has no terminal event: a finish reason, then the end of the body.
 
 What Gemini says of the searches and sources behind an answer comes late, and counts in bytes.
-
 """
 
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ import msgspec
 
 from seamreach.core import exact_json
 from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
-from seamreach.llm.messages import Source
+from seamreach.llm.messages import Image, Source
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.blocks import arguments_text
 from seamreach.llm.wire.counts import Counts
@@ -22,6 +21,7 @@ from seamreach.llm.wire.decoder import Decoder
 class _Page(msgspec.Struct):
     uri: str | None = None
     title: str | None = None
+    text: str | None = None
 
 
 class _Found(msgspec.Struct, rename="camel"):
@@ -61,7 +61,7 @@ def sources(reports: list[Grounding], text: str) -> Iterator[Source]:
     for support in supports:
         start, end = places.get(support.segment.start_index, 0), places.get(support.segment.end_index, 0)
         for page in filter(None, map(pages.get, support.grounding_chunk_indices)):
-            yield Source(start, end, page.uri, page.title)
+            yield Source(start, end, page.uri, page.title, page.text)
 
 
 def _in_characters(text: str, byte_offsets: set[int]) -> dict[int, int]:
@@ -85,6 +85,18 @@ class _Call(msgspec.Struct, rename="camel"):
     will_continue: bool | None = None
 
 
+class _Recitation(_Segment, frozen=True):
+    uri: str | None = None
+    title: str | None = None
+
+
+class _Recitations(msgspec.Struct, rename="camel"):
+    """The pages that an answer quotes at length. Vertex and the Gemini API name the list differently."""
+
+    citations: list[_Recitation] | None = None
+    citation_sources: list[_Recitation] | None = None
+
+
 class _Content(msgspec.Struct, gc=False):
     parts: list[dict[str, Any]] | None = None
 
@@ -93,6 +105,8 @@ class _Candidate(msgspec.Struct, gc=False, rename="camel"):
     index: int | None = None
     content: _Content | None = None
     finish_reason: str | None = None
+    finish_message: Any = None
+    citation_metadata: _Recitations | None = None
     grounding_metadata: Grounding | None = None
 
 
@@ -131,6 +145,7 @@ class GeminiDecoder(Decoder):
         self._counts = Counts()
         self._blocked = False
         self._grounding: list[Grounding] = []
+        self._recitations: list[_Recitation] = []
 
     def read_event(self, payload: bytes) -> None:
         self._read_response(_read_event(payload))
@@ -163,9 +178,9 @@ class GeminiDecoder(Decoder):
         return Charges(0, count if self.prepared.dialect.charges_each_search else min(count, 1))
 
     def before_finish(self) -> None:
-        if self._grounding:
+        if self._grounding or self._recitations:
             text = "".join([part for block in self.blocks.started if block.kind == "text" for part in block.parts])
-            if cited := list(sources(self._grounding, text)):
+            if cited := [*sources(self._grounding, text), *_recited(self._recitations, text)]:
                 self.blocks.end_cited(self.blocks.run("text"), cited)
 
     def _read_response(self, event: _Event) -> None:
@@ -180,6 +195,7 @@ class GeminiDecoder(Decoder):
         blocks = self.blocks
         for candidate in event.candidates or ():
             if candidate.index:
+                self.report_unread("further candidate")
                 continue
             parts = candidate.content.parts if candidate.content else None
             if self.raw_reason == "STOP" and any(part.get("text") or part.get("functionCall") for part in parts or ()):
@@ -192,11 +208,15 @@ class GeminiDecoder(Decoder):
                     self._read_part({key: value for key, value in part.items() if value is not None})
             if candidate.grounding_metadata:
                 self._grounding.append(candidate.grounding_metadata)
+            if recited := candidate.citation_metadata:
+                self._recitations += recited.citations or recited.citation_sources or ()
             if (reason := candidate.finish_reason) and _is_given(reason):
+                self.report_tier((event.usage_metadata or {}).get("serviceTier"))
                 # STOP also comes in mid-answer, while the provider runs the code that the model has written.
                 awaits_result = parts and parts[-1].get("executableCode")
                 if reason != "STOP" or not awaits_result:
                     self.report_reason(reason)
+                    self.report_explanation(candidate.finish_message)
 
     def _read_part(self, part: dict[str, Any]) -> None:
         blocks, signature = self.blocks, part.get("thoughtSignature")
@@ -216,12 +236,34 @@ class GeminiDecoder(Decoder):
                 raise ValueError("it streams a call's arguments in parts, which is not supported")
             block = blocks.new("tool_call", call.id or "", call.name)
             text = arguments_text(call.args) or "{}"
+        elif not text and (image := _generated_image(part)):
+            block = blocks.new("image")
+            block.image = image
         else:
             block = blocks.new(kind if is_text else "opaque")
             part = exact_json.rounded(part)
         block.state = part if block.kind == "opaque" else {"thoughtSignature": signature} if signature else {}
         blocks.add(block, text)
         blocks.end(block)
+
+
+def _recited(recitations: list[_Recitation], text: str) -> Iterator[Source]:
+    places = _in_characters(text, {at for each in recitations for at in (each.start_index, each.end_index)})
+    for each in dict.fromkeys(recitations):
+        if each.uri or each.title:
+            yield Source(places.get(each.start_index, 0), places.get(each.end_index, 0), each.uri, each.title)
+
+
+def _generated_image(part: dict[str, Any]) -> Image | None:
+    """The drafts that a model makes while it thinks are not its answer."""
+    match part:
+        case {"thought": True}:
+            return None
+        case {"inlineData": {"mimeType": str(kind), "data": str(data)}} if data and kind.startswith("image/"):
+            return Image(media_type=kind, data=data)
+        case {"fileData": {"mimeType": str(kind), "fileUri": str(url)}} if url and kind.startswith("image/"):
+            return Image(media_type=kind, url=url)
+    return None
 
 
 def _is_given(reason: str | None) -> bool:

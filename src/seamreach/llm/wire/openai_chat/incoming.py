@@ -279,5 +279,5 @@ def _part(fields: Json, path: str, untranslated: Untranslated) -> ResultPart:
             raise bad_field(f"{path}.type", "expected a string")
     if len(fields) > 2:
         block.cache = read_marker(fields, untranslated)
-        untranslated.drop("messages.content", fields, ("type", fields["type"], "annotations", *MARKERS))
+        untranslated.drop("messages.content", fields, ("type", fields["type"], "annotations", "index", *MARKERS))
     return block

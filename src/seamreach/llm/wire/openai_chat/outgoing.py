@@ -1,6 +1,6 @@
 """Chunks to a Chat Completions answer. Opaque blocks have no place here.
 
-Thinking goes in `reasoning_content`, and its signature in `reasoning_details`.
+Thinking goes in `reasoning_content`, its signature in `reasoning_details`, and generated images in `images`.
 """
 
 from collections.abc import Iterable
@@ -18,8 +18,9 @@ from seamreach.llm.chunks import (
     StreamChunk,
     Usage,
 )
-from seamreach.llm.messages import Message, Source, Text
-from seamreach.llm.wire.answering import Encoder, dump
+from seamreach.llm.messages import Image, Message, Source, Text, ToolCall
+from seamreach.llm.wire.answering import Encoder, ToolForm, custom_input, dump, is_plain_refusal
+from seamreach.llm.wire.parts import present
 from seamreach.llm.wire.sources import url_citation
 
 # The protocol has no word for a pause. `length` at least tells the client that the answer is unfinished.
@@ -41,7 +42,7 @@ _ERRORS: dict[FailureKind, tuple[int, str, str | None]] = {
     "invalid_request": (400, "invalid_request_error", None),
     "not_found": (404, "not_found_error", "model_not_found"),
 }
-_TEXT_FIELDS = {"text": b'{"content":', "thinking": b'{"reasoning_content":'}
+_TEXT_FIELDS = {"text": b'{"content":', "refusal": b'{"refusal":', "thinking": b'{"reasoning_content":'}
 _UNFINISHED = b',"finish_reason":null}]}\n\n'
 
 
@@ -50,12 +51,16 @@ class ChatEncoder(Encoder):
 
     id_prefix = "chatcmpl-"
     interleaves = True
+    takes_comments = True
+    _calls = 0
+    _has_legacy_call = False
 
     def _open(self) -> None:
         self._head = b"data: " + dump(self._identity("chat.completion.chunk"))[:-1]
         self._choice = self._head + b',"choices":[{"index":0,"delta":'
         self._frames: dict[int, tuple[bytes, bytes]] = {}  # for each open block, what surrounds a delta's text
-        self._calls = self._details = 0
+        self._details = self._images = 0
+        self._custom_calls: dict[int, int] = {}  # for each open call of a custom tool, its number
         self._sources: list[Source] = []
         self._out += (self._choice, b'{"role":"assistant","content":""}', _UNFINISHED)
 
@@ -65,13 +70,46 @@ class ChatEncoder(Encoder):
 
     def _start(self, chunk: BlockStart) -> None:
         if chunk.kind == "tool_call":
-            call = {"index": self._calls} | _call(chunk.id, chunk.name, "")
-            self._out += (self._choice, dump({"tool_calls": [call]}), _UNFINISHED)
+            self._start_call(chunk.index, ToolCall(chunk.id or "", chunk.name or "", ""))
+        elif field := _TEXT_FIELDS.get("refusal" if chunk.is_refusal else chunk.kind):
+            self._frames[chunk.index] = (self._choice + field, b"}" + _UNFINISHED)
+
+    def _start_call(self, index: int, call: ToolCall) -> None:
+        if self._is_legacy(call):
+            self._write({"function_call": _function(call)})
+            self._frames[index] = (self._choice + b'{"function_call":{"arguments":', b"}}" + _UNFINISHED)
+            return
+        self._write({"tool_calls": [{"index": self._calls} | self._call(call)]})
+        if self._form(call).freeform:  # Its input can be unwrapped only once it is whole.
+            self._custom_calls[index] = self._calls
+        else:
             before = b'{"tool_calls":[{"index":%d,"function":{"arguments":' % self._calls
-            self._frames[chunk.index] = (self._choice + before, b"}}]}" + _UNFINISHED)
-            self._calls += 1
-        elif chunk.kind in _TEXT_FIELDS:
-            self._frames[chunk.index] = (self._choice + _TEXT_FIELDS[chunk.kind], b"}" + _UNFINISHED)
+            self._frames[index] = (self._choice + before, b"}}]}" + _UNFINISHED)
+        self._calls += 1
+
+    def _is_legacy(self, call: ToolCall) -> bool:
+        """Whether this call is to be the `function_call`. There is room for one, so any others go in `tool_calls`."""
+        is_legacy = self._form(call).legacy and not self._has_legacy_call
+        self._has_legacy_call |= is_legacy
+        return is_legacy
+
+    def _form(self, call: ToolCall) -> ToolForm:
+        return self._tool_forms.get(call.name) or ToolForm(call.name)
+
+    def _call(self, call: ToolCall) -> dict[str, Any]:
+        if self._form(call).freeform:
+            return {"id": call.id, "type": "custom", "custom": {"name": call.name, "input": custom_input(call)}}
+        return {"id": call.id, "type": "function", "function": _function(call)}
+
+    def _reason(self, finish: Finish) -> str:
+        if is_plain_refusal(finish) and not (self._calls or self._has_legacy_call):
+            return "stop"
+        if finish.reason == "tool_calls" and self._has_legacy_call:
+            return "function_call"
+        return _REASONS.get(finish.reason, finish.reason)
+
+    def _write(self, delta: dict[str, Any]) -> None:
+        self._out += (self._choice, dump(delta), _UNFINISHED)
 
     def _delta(self, chunk: BlockDelta) -> None:
         if frame := self._frames.get(chunk.index):
@@ -81,16 +119,24 @@ class ChatEncoder(Encoder):
         self._frames.pop(chunk.index, None)
         if isinstance(chunk.block, Text):
             self._sources += chunk.block.sources
+        elif isinstance(chunk.block, Image):
+            self._write({"images": [_image(self._images, chunk.block)]})
+            self._images += 1
+        elif isinstance(chunk.block, ToolCall) and chunk.index in self._custom_calls:
+            number = self._custom_calls.pop(chunk.index)
+            self._write({"tool_calls": [{"index": number, "custom": {"input": custom_input(chunk.block)}}]})
         if signature := self._signatures.get(chunk.index):
-            detail = _detail(self._details, signature)
-            self._out += (self._choice, dump({"reasoning_details": [detail]}), _UNFINISHED)
+            self._write({"reasoning_details": [_detail(self._details, signature)]})
             self._details += 1
 
     def _finish(self, finish: Finish) -> None:
         # All at once, since OpenAI's SDK cannot join two lists whose entries have no index.
         if self._sources and (annotations := _annotations(self._sources)):
-            self._out += (self._choice, dump({"annotations": annotations}), _UNFINISHED)
-        self._out += (self._choice, b'{},"finish_reason":', dump(_reason(finish)), b"}]}\n\n")
+            self._write({"annotations": annotations})
+        if finish.service_tier:
+            self._head += b',"service_tier":' + dump(finish.service_tier)
+        reason = dump(self._reason(finish))
+        self._out += (self._head, b',"choices":[{"index":0,"delta":{},"finish_reason":', reason, b"}]}\n\n")
         if self._stream_usage and self._usage:
             self._out += (self._head, b',"choices":[],"usage":', dump(chat_usage(self._usage)), b"}\n\n")
         self._out.append(b"data: [DONE]\n\n")
@@ -100,11 +146,13 @@ class ChatEncoder(Encoder):
 
     def _document(self, blocks: dict[int, OutputBlock], finish: Finish) -> dict[str, Any]:
         said = Message("assistant", list(blocks.values()))
-        calls = [_call(call.id, call.name, call.arguments) for call in said.tool_calls]
+        texts, calls = [block for block in said.content if isinstance(block, Text)], said.tool_calls
+        refusal = "".join([block.text for block in texts if block.is_refusal])
+        content = "".join([block.text for block in texts if not block.is_refusal])
         message: dict[str, Any] = {
             "role": "assistant",
-            "content": said.text or (None if calls else ""),
-            "refusal": None,
+            "content": content or (None if calls or refusal else ""),
+            "refusal": refusal or None,
         }
         if said.thinking:
             message["reasoning_content"] = said.thinking
@@ -112,12 +160,19 @@ class ChatEncoder(Encoder):
             message["reasoning_details"] = [_detail(*numbered) for numbered in enumerate(signatures)]
         if sources := said.sources:
             message["annotations"] = _annotations(sources)
-        if calls:
-            message["tool_calls"] = calls
-        choice = {"index": 0, "message": message, "finish_reason": _reason(finish), "logprobs": None}
+        if images := [block for block in said.content if isinstance(block, Image)]:
+            message["images"] = [_image(*numbered) for numbered in enumerate(images)]
+        for call in calls:
+            if self._is_legacy(call):
+                message["function_call"] = _function(call)
+            else:
+                message.setdefault("tool_calls", []).append(self._call(call))
+                self._calls += 1
+        choice = {"index": 0, "message": message, "finish_reason": self._reason(finish), "logprobs": None}
         return self._identity("chat.completion") | {
             "choices": [choice],
             "usage": self._usage and chat_usage(self._usage),
+            **present(service_tier=finish.service_tier),
         }
 
     @staticmethod
@@ -141,12 +196,12 @@ def _detail(index: int, signature: str) -> dict[str, Any]:
     return {"type": "reasoning.encrypted", "data": signature, "index": index}
 
 
-def _reason(finish: Finish) -> str:
-    return _REASONS.get(finish.reason, finish.reason)
+def _image(index: int, image: Image) -> dict[str, Any]:
+    return {"type": "image_url", "image_url": {"url": image.as_url()}, "index": index}
 
 
-def _call(call_id: str | None, name: str | None, arguments: str) -> dict[str, Any]:
-    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+def _function(call: ToolCall) -> dict[str, Any]:
+    return {"name": call.name, "arguments": call.arguments}
 
 
 def chat_usage(usage: Usage) -> dict[str, Any]:

@@ -131,6 +131,8 @@ def _assistant(message: Message, prepared: ProviderRequest) -> Json:
         wire[dialect.reasoning_field] = ""
     if details := turn.get("reasoning_details"):
         wire["reasoning_details"] = details
+    if audio_id := turn.get("audio"):
+        wire["audio"] = {"id": audio_id}
     if (field := turn.get("field")) and dialect.replay_reasoning:
         if field == "content":
             thinking = {"type": "thinking", "thinking": [{"type": "text", "text": message.thinking}]}

@@ -1,13 +1,14 @@
 """Reads a Chat Completions stream, in all the ways that compatible servers write one."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import msgspec
 
 from seamreach.core import exact_json
 from seamreach.llm.chunks import FailureKind, FinishReason, Usage
-from seamreach.llm.wire.blocks import Block, arguments_text
+from seamreach.llm.messages import Image
+from seamreach.llm.wire.blocks import Block, arguments_text, joined_base64
 from seamreach.llm.wire.counts import Counts
 from seamreach.llm.wire.decoder import Decoder, is_error
 from seamreach.llm.wire.openai_chat.calls import Calls
@@ -22,6 +23,11 @@ class _Function(msgspec.Struct, gc=False):
     name: str | None = None
     arguments: str | dict[str, msgspec.Raw] | list[Any] | int | float | bool | None = None
     """Some servers send an object, whose values stay raw so that its numbers keep their digits."""
+
+
+class _Custom(msgspec.Struct, gc=False):
+    name: str | None = None
+    input: str | None = None
 
 
 class CallFragment(msgspec.Struct, gc=False):
@@ -39,6 +45,8 @@ class _Part(msgspec.Struct, gc=False):
     type: str | None = None
     text: str | None = None
     thinking: "str | list[_Part] | None" = None
+    refusal: str | None = None
+    image_url: Any = None
 
 
 class _Delta(msgspec.Struct, gc=False):
@@ -52,6 +60,8 @@ class _Delta(msgspec.Struct, gc=False):
     function_call: _Function | None = None
     refusal: str | None = None
     annotations: Any = None
+    images: Any = None
+    audio: Any = None
     role: str | None = None
 
 
@@ -84,6 +94,28 @@ class _Identified(msgspec.Struct):
     id: Any = None
 
 
+class _LastChoice(msgspec.Struct, gc=False):
+    index: int | None = None
+    delta: dict[str, msgspec.Raw] | None = None
+    message: dict[str, msgspec.Raw] | None = None
+    stop_reason: Any = None
+    """The stop sequence, as vLLM names it. The next is SGLang's name."""
+    matched_stop: Any = None
+
+
+class _Remainder(msgspec.Struct, gc=False):
+    """The fields that we read only of events without text, such as the last, so that a delta costs no more."""
+
+    choices: list[_LastChoice]
+    service_tier: Any = None
+    search_results: Any = None
+
+
+# The fields that this adds to a delta's own hold nothing that the model said.
+_DELTA_FIELDS = frozenset({*_Delta.__struct_fields__, "name", "index", "channel", "token_id", "extra_content"})
+_AUDIO_JOINS: dict[str, Callable[[list[str]], str]] = {"data": joined_base64, "transcript": "".join}
+_NOTHING = (b"null", b'""', b"[]", b"{}", b"false")
+_read_remainder = msgspec.json.Decoder(_Remainder).decode
 _EMPTY_DELTAS = (_Delta(), _Delta(content=""), _Delta(role="assistant"), _Delta(content="", role="assistant"))
 _read_event = msgspec.json.Decoder(ChatEvent).decode
 
@@ -102,13 +134,18 @@ class ChatDecoder(Decoder):
     )
 
     _annotations: list[Any] | None = None
+    _refusal: Block | None = None
+    _search_results: list[Any] | None = None
+    _audio: dict[str, list[Any]] | None = None
+    """The pieces of each field of a spoken answer."""
+    _custom: dict[int | None, tuple[Block, list[str]]] | None = None
+    """Each call of a custom tool, with the pieces of its input."""
 
     def begin(self) -> None:
         self._counts = Counts()
         self._calls = Calls(self.blocks)
         self._details = ReasoningDetails()
         self._tags = ThinkTags() if self.prepared.dialect.think_tags else None
-        self._refused = False
         self._payload = b"{}"
 
     def read_event(self, payload: bytes) -> ChatEvent:
@@ -130,18 +167,28 @@ class ChatDecoder(Decoder):
                 self.blocks.add_to_run("text", content)
             elif content is not None:
                 self._read_content(content if isinstance(content, str | list) else exact_json.encode(content).decode())
-            if delta.tool_calls or delta.function_call or delta.refusal or delta.annotations:
+            if (
+                delta.tool_calls
+                or delta.function_call
+                or delta.refusal
+                or delta.annotations
+                or delta.images
+                or delta.audio
+            ):
                 self._read_rarer_fields(delta)
             if choice.usage:
                 self._counts.update(choice.usage)
             if choice.finish_reason:
                 self.report_reason(choice.finish_reason)
+                self._read_other_fields()
             elif not content and delta in _EMPTY_DELTAS:
                 self.events -= 1
+                if content is None:
+                    self._read_other_fields()
         return event
 
     def read_other_choice(self, choice: Choice) -> None:
-        """Only a relayed request can ask for several choices."""
+        self.report_unread("further choice")
 
     def read_whole(self, body: bytes) -> None:
         self.read_event(body)
@@ -153,17 +200,25 @@ class ChatDecoder(Decoder):
 
     def reason(self) -> FinishReason | None:
         reason = self.REASONS.get((self.raw_reason or "").lower())
-        return "content_filter" if self._refused and reason else reason
+        return "content_filter" if self._refusal and reason else reason
 
     def before_finish(self) -> None:
         if self._tags:
             self.blocks.add_to_run(*self._tags.rest())
         if details := self._details.whole():
             self.turn_state["reasoning_details"] = details
-        if self._annotations:
-            sources = (from_annotation(annotation, 0) for annotation in self._annotations)
+        if notes := self._annotations or self._search_results:
+            sources = [from_annotation(note, 0) for note in notes if isinstance(note, dict)]
             if cited := [source for source in sources if source.url]:
                 self.blocks.end_cited(self.blocks.run("text"), cited)
+            if len(cited) < len(sources):
+                self.report_unread("annotation without a URL")
+        for block, pieces in self._custom.values() if self._custom else ():
+            self.blocks.add(block, arguments_text({"input": "".join(pieces)}))
+        if audio := self._audio:
+            whole = {name: _AUDIO_JOINS[name](v) if name in _AUDIO_JOINS else v[-1] for name, v in audio.items()}
+            self.blocks.new("opaque").state = whole | {"type": "audio"}
+            self.turn_state["audio"] = whole.get("id")
 
     def usage(self) -> Usage | None:
         counts = self._counts
@@ -196,6 +251,18 @@ class ChatDecoder(Decoder):
         if not event.choices:
             self.events -= 1
 
+    def _read_other_fields(self) -> None:
+        event = _read_remainder(self._payload)
+        self.report_tier(event.service_tier)
+        if isinstance(event.search_results, list):  # This is how Perplexity gives its sources.
+            self._search_results = event.search_results
+        for choice in event.choices:
+            if not choice.index:
+                self.report_stop(choice.stop_reason or choice.matched_stop)
+                for name, value in (choice.delta or choice.message or {}).items():
+                    if name not in _DELTA_FIELDS and bytes(value) not in _NOTHING:
+                        self.report_unread(name)
+
     def _whole_completion(self, message: _Delta | None) -> _Delta:
         """Some servers answer with a `message`, and others repeat one after the deltas."""
         if message is None or any(block.kind != "opaque" for block in self.blocks.started):
@@ -226,22 +293,65 @@ class ChatDecoder(Decoder):
                 self.blocks.add_to_run("thinking", "".join([thought.text or "" for thought in thoughts]))
             if part.type in ("thinking", "reasoning"):
                 self.blocks.add_to_run("thinking", part.text or "")
-            else:
-                self._read_content(part.text or "")
+            elif part.text is not None:
+                self._read_content(part.text)
+            elif part.refusal:
+                self._read_refusal(part.refusal)
+            elif part.image_url:
+                self._read_image(part.image_url)
+            elif part.type not in (None, "text"):
+                self.report_unread(str(part.type))
+
+    def _read_refusal(self, text: str) -> None:
+        if self._refusal is None:
+            self.blocks.end_run()
+            self._refusal = self.blocks.new("text")
+            self._refusal.is_refusal = True
+        self.blocks.add(self._refusal, text)
+
+    def _read_image(self, image: object) -> None:
+        url = image.get("url") if isinstance(image, dict) else image
+        if not (url and isinstance(url, str)):
+            self.report_unread("image without a URL")
+        elif not self.prepared.is_relayed:
+            self.blocks.end_run()
+            self.blocks.end_image(self.blocks.new("image"), Image.from_url(url))
+
+    def _read_audio(self, piece: object) -> None:
+        self._audio = self._audio or {}
+        for name, value in msgspec.convert(piece, dict[str, Any]).items():
+            if value is not None:
+                self._audio.setdefault(name, []).append(msgspec.convert(value, str) if name in _AUDIO_JOINS else value)
+
+    def _read_custom_call(self, call: CallFragment) -> Block:
+        """A custom tool's call becomes a function's, whose one argument is `input`."""
+        custom = msgspec.convert(call.custom, _Custom)
+        self._custom = self._custom or {}
+        if call.index not in self._custom:
+            self.blocks.end_run()
+            self._custom[call.index] = self.blocks.new("tool_call", call.id or "", custom.name or ""), []
+        block, pieces = self._custom[call.index]
+        pieces.append(custom.input or "")
+        return block
 
     def _read_rarer_fields(self, delta: _Delta) -> None:
         if isinstance(delta.annotations, list):
             self._annotations = self._annotations or []
             self._annotations += [annotation for annotation in delta.annotations if isinstance(annotation, dict)]
         if delta.refusal:
-            self._refused = True
-            self.blocks.add_to_run("text", delta.refusal)
+            self._read_refusal(delta.refusal)
+        for image in delta.images if isinstance(delta.images, list) else ():
+            self._read_image(image.get("image_url", image) if isinstance(image, dict) else image)
+        if delta.audio and not self.prepared.is_relayed:
+            self._read_audio(delta.audio)
         for call in delta.tool_calls or ():
             self.read_call(call)
         if delta.function_call and not delta.tool_calls:
             ChatDecoder.read_call(self, CallFragment(function=delta.function_call))
 
     def read_call(self, call: CallFragment) -> Block:
+        if call.custom and call.function is None:
+            return self._read_custom_call(call)
         function = call.function or _Function()
         text = arguments_text(function.arguments)
         if text and self.raw_reason and self.reason() in ("stop", "tool_calls"):
@@ -255,6 +365,6 @@ class ChatDecoder(Decoder):
 
     def infer_reason(self) -> None:
         # With no finish reason, a proper ending counts only if there is an answer and no call is half written.
-        if self.raw_reason is None and self.blocks.started and self._calls.all_complete():
+        if self.raw_reason is None and self.blocks.started and self._calls.all_complete() and not self._custom:
             self.raw_reason = INFERRED
             self.prepared.note("the provider gave no finish reason, so it was inferred from the answer's end")

@@ -8,19 +8,19 @@ from collections.abc import Iterable
 from time import time
 from typing import Any
 
-import msgspec
-
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, Failure, Finish, OutputBlock, StreamChunk, Usage
-from seamreach.llm.messages import Opaque, Text, Thinking, ToolCall
-from seamreach.llm.wire.answering import Encoder, ToolForm, dump
+from seamreach.llm.messages import Image, Opaque, Text, Thinking, ToolCall
+from seamreach.llm.wire.answering import Encoder, ToolForm, custom_input, dump, is_plain_refusal
+from seamreach.llm.wire.losses import carries
 from seamreach.llm.wire.openai_chat.outgoing import openai_error
-from seamreach.llm.wire.parts import Json
-from seamreach.llm.wire.sources import as_annotation
+from seamreach.llm.wire.parts import Json, present
+from seamreach.llm.wire.sources import RESPONSES, as_annotation
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter", "pause": "steered"}
-# For each type of item: the family of its delta events, the field of their `.done`, and their other fields.
+# For each type of item, and a refusal: the family of its deltas, the field of their `.done`, and their other fields.
 _STREAMS: dict[str, tuple[str, str, Json]] = {
     "message": ("output_text", "text", {"content_index": 0, "logprobs": []}),
+    "refusal": ("refusal", "refusal", {"content_index": 0}),
     "reasoning": ("reasoning_summary_text", "text", {"summary_index": 0}),
     "function_call": ("function_call_arguments", "arguments", {}),
     "custom_tool_call": ("custom_tool_call_input", "input", {}),
@@ -32,14 +32,12 @@ _PARTS = {
 }
 
 
-class _OneString(msgspec.Struct):
-    input: str
-
-
 class ResponsesEncoder(Encoder):
     """Writes an answer as Responses events, or as one response."""
 
     id_prefix = "resp_"
+    takes_comments = True
+    _has_call = False
     _text_length = 0
     """Of the messages so far. A source's span counts from the first, and an annotation's from its own."""
 
@@ -54,9 +52,10 @@ class ResponsesEncoder(Encoder):
 
     def _start(self, chunk: BlockStart) -> None:
         self._close("completed")
-        if chunk.kind == "opaque":
+        self._has_call |= chunk.kind == "tool_call"
+        if chunk.kind in ("opaque", "image"):
             return
-        empty: dict[str, OutputBlock] = {"text": Text(""), "thinking": Thinking("")}
+        empty: dict[str, OutputBlock] = {"text": Text("", is_refusal=chunk.is_refusal), "thinking": Thinking("")}
         item = self._item(chunk.index, empty.get(chunk.kind) or ToolCall(chunk.id or "", chunk.name or "", ""))
         item["status"] = "in_progress"
         item.pop("encrypted_content", None)
@@ -66,7 +65,7 @@ class ResponsesEncoder(Encoder):
         self._event("response.output_item.added", output_index=len(self._output), item=bare)
         self._part_event("added", item)
         if item["type"] != "custom_tool_call":  # its input can be unwrapped only once it is whole
-            self._frame_deltas(item["type"])
+            self._frame_deltas("refusal" if chunk.is_refusal else item["type"])
 
     def _frame_deltas(self, item_type: str) -> None:
         family, _, fields = _STREAMS[item_type]
@@ -80,9 +79,10 @@ class ResponsesEncoder(Encoder):
         self._sequence = (events[-1].get("sequence_number") or len(events)) + 1
         self._output = [event["item"] for event in events if event["type"] == "response.output_item.done"]
         added = [event for event in events if event["type"] == "response.output_item.added"]
+        is_refusal = b"response.refusal" in self._frame
         if self._frame and (item := added[-1]["item"])["type"] in _STREAMS:
             self._where = {"item_id": item.get("id"), "output_index": added[-1]["output_index"]}
-            self._frame_deltas(item["type"])
+            self._frame_deltas("refusal" if is_refusal else item["type"])
 
     def _delta(self, chunk: BlockDelta) -> None:
         if self._frame:
@@ -91,22 +91,23 @@ class ResponsesEncoder(Encoder):
 
     def _end(self, chunk: BlockEnd) -> None:
         self._frame = b""
-        self._ended = chunk if _is_carried(chunk.block) else None
+        self._ended = chunk if carries(RESPONSES, chunk.block) else None
 
     def _close(self, status: str) -> None:
         ended, self._ended = self._ended, None
         if ended is None:
             return
         block, item = ended.block, self._item(ended.index, ended.block, status)
-        if isinstance(block, Opaque):
+        if isinstance(block, Opaque | Image):
             self._event("response.output_item.added", output_index=len(self._output), item=item)
         else:
-            family, field, fields = _STREAMS[item["type"]]
+            kind = "refusal" if isinstance(block, Text) and block.is_refusal else item["type"]
+            family, field, fields = _STREAMS[kind]
             item["id"] = self._where["item_id"]
             whole = item[field] if isinstance(block, ToolCall) else block.text
             if item["type"] == "custom_tool_call":
                 self._event(f"response.{family}.delta", **self._where, delta=whole)
-            for position, note in enumerate(item["content"][0]["annotations"] if isinstance(block, Text) else ()):
+            for position, note in enumerate(item["content"][0]["annotations"] if kind == "message" else ()):
                 where = self._where | {"content_index": 0, "annotation_index": position}
                 self._event("response.output_text.annotation.added", **where, annotation=note)
             named = {"name": item["name"]} if item["type"] == "function_call" else {}
@@ -116,7 +117,7 @@ class ResponsesEncoder(Encoder):
         self._output.append(item)
 
     def _finish(self, finish: Finish) -> None:
-        status = _status(finish)
+        status = self._status(finish)
         self._close(status)
         self._event(f"response.{status}", response=self._final(self._output, finish))
 
@@ -129,10 +130,11 @@ class ResponsesEncoder(Encoder):
 
     def _document(self, blocks: dict[int, OutputBlock], finish: Finish) -> Json:
         self._created, last = int(time()), max(blocks, default=0)
+        self._has_call = any(isinstance(block, ToolCall) for block in blocks.values())
         output = [
-            self._item(index, block, _status(finish) if index == last else "completed")
+            self._item(index, block, self._status(finish) if index == last else "completed")
             for index, block in blocks.items()
-            if _is_carried(block)
+            if carries(RESPONSES, block)
         ]
         return self._final(output, finish)
 
@@ -144,10 +146,15 @@ class ResponsesEncoder(Encoder):
         if isinstance(block, Opaque):
             return block.data
         suffix = f"{self._id.removeprefix(self.id_prefix)}{index:04}"
+        if isinstance(block, Image):
+            encoding = (block.media_type or "").removeprefix("image/").removesuffix("+xml")
+            fields = {"status": "completed", "result": block.data, "output_format": encoding}
+            return {"type": "image_generation_call", "id": f"ig_{suffix}", **fields}
         if isinstance(block, Text):
             notes = [note for source in block.sources if (note := as_annotation(source, self._text_length))]
             self._text_length += len(block.text)
-            content = [{"type": "output_text", "text": block.text, "annotations": notes}]
+            said = {"type": "output_text", "text": block.text, "annotations": notes}
+            content = [{"type": "refusal", "refusal": block.text} if block.is_refusal else said]
             return {"type": "message", "id": f"msg_{suffix}", "status": status, "role": "assistant", "content": content}
         if isinstance(block, Thinking):
             summary = [{"type": "summary_text", "text": block.text}]
@@ -158,12 +165,17 @@ class ResponsesEncoder(Encoder):
         if form.namespace:
             call["namespace"] = form.namespace
         if form.freeform:
-            return {"type": "custom_tool_call", "id": f"ctc_{suffix}", **call, "input": _unwrapped(block.arguments)}
+            return {"type": "custom_tool_call", "id": f"ctc_{suffix}", **call, "input": custom_input(block)}
         return {"type": "function_call", "id": f"fc_{suffix}", **call, "arguments": block.arguments}
 
     def _final(self, output: list[Json], finish: Finish) -> Json:
-        reason = _INCOMPLETE.get(finish.reason)
-        return self._response(_status(finish), output) | {"incomplete_details": reason and {"reason": reason}}
+        status = self._status(finish)
+        details = {"reason": _INCOMPLETE[finish.reason]} if status == "incomplete" else None
+        return self._response(status, output) | present(incomplete_details=details, service_tier=finish.service_tier)
+
+    def _status(self, finish: Finish) -> str:
+        is_complete = finish.reason not in _INCOMPLETE or (is_plain_refusal(finish) and not self._has_call)
+        return "completed" if is_complete else "incomplete"
 
     def _response(self, status: str, output: list[Json]) -> Json:
         return {
@@ -191,22 +203,6 @@ class ResponsesEncoder(Encoder):
         event = {"type": name, "sequence_number": self._sequence} | fields
         self._out.append(b"event: %b\ndata: %b\n\n" % (name.encode(), dump(event)))
         self._sequence += 1
-
-
-def _status(finish: Finish) -> str:
-    return "incomplete" if finish.reason in _INCOMPLETE else "completed"
-
-
-def _is_carried(block: OutputBlock) -> bool:
-    """Another protocol's opaque block would make a strict client refuse the whole answer."""
-    return not isinstance(block, Opaque) or str(block.data.get("type")).endswith(("_call", "compaction"))
-
-
-def _unwrapped(arguments: str) -> str:
-    try:
-        return msgspec.json.decode(arguments, type=_OneString).input
-    except (msgspec.DecodeError, RecursionError):
-        return arguments
 
 
 def _usage(usage: Usage) -> Json:

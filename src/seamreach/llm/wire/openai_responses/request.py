@@ -123,6 +123,8 @@ def _assistant(message: Message, prepared: ProviderRequest) -> list[Json]:
             items.append({"type": "reasoning", "summary": [], **state})
         elif isinstance(block, Opaque):
             items.append(block.data)
+        elif isinstance(block, Image):  # Fitting has left only those that this provider generated.
+            items.append(state | {"result": block.data})
     return items
 
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
-from seamreach.llm.messages import Source
+from seamreach.llm.messages import Image, Source
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.blocks import Block, arguments_text
 from seamreach.llm.wire.counts import Counts, reported
@@ -24,11 +24,13 @@ _DELTAS: dict[str, BlockKind] = {
     "response.function_call_arguments.delta": "tool_call",
 }
 _WHOLE_TEXTS = {name.replace(".delta", ".done"): kind for name, kind in _DELTAS.items()}
+_TEXT_PARTS = (None, "output_text", "refusal", "summary_text", "reasoning_text")
 _HEARTBEATS = ("", "keepalive", "ping", "response.in_progress", "response.queued")
 TERMINALS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 
 
 class _Part(msgspec.Struct):
+    type: Any = None
     text: str | None = None
     refusal: str | None = None
     annotations: list[dict[str, Any]] | None = None
@@ -53,6 +55,7 @@ class _Response(msgspec.Struct):
     output: list[dict[str, Any]] | None = None
     usage: dict[str, Any] | None = None
     tool_usage: Any = None
+    service_tier: Any = None
     error: Any = None
     incomplete_details: _Incomplete | None = None
 
@@ -146,7 +149,10 @@ class ResponsesDecoder(Decoder):
         if event.type == "response.refusal.delta" and isinstance(event.delta, str):
             self._refused = True
             self.current = block = self._items.growing("text", event.item_id, event.output_index)
+            block.is_refusal |= block.index is None
             self.blocks.add(block, event.delta)
+        elif event.type.startswith("response.audio."):
+            self.report_unread("audio")
         elif (kind := _WHOLE_TEXTS.get(event.type)) and isinstance(whole := event.text or event.arguments, str):
             item = self._items.find(ItemNames(kind, event.item_id, event.output_index))
             self.current = item.block
@@ -170,6 +176,7 @@ class ResponsesDecoder(Decoder):
 
     def _read_response(self, response: _Response, terminal: str | None) -> None:
         self._counts.update(response.usage or {})
+        self.report_tier(response.service_tier)
         if isinstance(response.tool_usage, dict):
             self._counts.update(response.tool_usage)
         if response.error:
@@ -196,8 +203,17 @@ class ResponsesDecoder(Decoder):
             return
         parts = [*(fields.summary or ()), *(fields.content or ())]
         whole = "".join([part.text or part.refusal or "" for part in parts])
-        self._refused |= any(part.refusal for part in parts)
+        if any(part.refusal for part in parts):
+            self._refused = True
+            block.is_refusal |= block.index is None and not any(part.text for part in parts)
+        for part in parts:
+            if part.text is None and part.refusal is None and part.type not in _TEXT_PARTS:
+                self.report_unread(str(part.type))
         if block.kind == "opaque":
+            if not self.prepared.is_relayed and (image := _generated_image(raw)):
+                block.state = {key: value for key, value in raw.items() if key != "result"}
+                self.blocks.end_image(block, image)
+                return
             block.state = raw
         elif block.kind == "thinking":
             block.state = {key: value for key, value in raw.items() if value and key not in ("type", "status")}
@@ -224,6 +240,13 @@ def _typed(raw: dict[str, Any], index: int | None) -> tuple[ItemNames, _Item]:
     kind = _KINDS.get(str(raw.get("type")), "opaque")
     fields = _Item(id=str(raw.get("id") or "")) if kind == "opaque" else msgspec.convert(raw, _Item)
     return ItemNames(kind, fields.id, index, fields.call_id), fields
+
+
+def _generated_image(item: dict[str, Any]) -> Image | None:
+    if item.get("type") != "image_generation_call" or not (isinstance(data := item.get("result"), str) and data):
+        return None
+    form = item.get("output_format") or "png"
+    return Image(media_type="image/svg+xml" if form == "svg" else f"image/{form}", data=data)
 
 
 def _sources(parts: list[_Part], offset: int) -> Iterator[Source]:
