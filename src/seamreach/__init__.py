@@ -14,6 +14,7 @@ _EXPORTS = {
     "core.errors": ["ConfigError", "SeamreachError"],
     "core.net": ["HttpClient", "NetworkError", "Response", "Transport"],
     "llm.chunks": ["BlockDelta", "BlockEnd", "BlockStart", "Failure", "Finish", "ModelError", "StreamChunk", "Usage"],
+    "llm.endpoints.results": ["Embeddings", "Ranked", "Ranking"],
     "llm.guard": ["OutputGuard"],
     "llm.messages": [
         "ContentBlock",

@@ -25,6 +25,9 @@ from seamreach.llm.chunks import Finish as Finish
 from seamreach.llm.chunks import ModelError as ModelError
 from seamreach.llm.chunks import StreamChunk as StreamChunk
 from seamreach.llm.chunks import Usage as Usage
+from seamreach.llm.endpoints.results import Embeddings as Embeddings
+from seamreach.llm.endpoints.results import Ranked as Ranked
+from seamreach.llm.endpoints.results import Ranking as Ranking
 from seamreach.llm.guard import OutputGuard as OutputGuard
 from seamreach.llm.messages import ContentBlock as ContentBlock
 from seamreach.llm.messages import Document as Document

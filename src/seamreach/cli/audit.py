@@ -196,7 +196,12 @@ def _facts(record: "Record") -> Iterator[tuple[str, str]]:
     if isinstance(use := record.model, ModelUse) and use.answered_by:
         usage = Usage(*(getattr(use, name) for name in Usage.__struct_fields__))
         first = "" if use.first_output_ms is None else f" · first output at {use.first_output_ms:.1f} ms"
-        if first or usage.input_tokens or usage.output_tokens:
+        if use.operation != "chat":
+            yield (
+                "operation",
+                " · ".join([use.operation, *(f"{unit}: {n:,g}" for unit, n in (use.units or {}).items())]),
+            )
+        if first or use.units or usage.input_tokens or usage.output_tokens:
             yield "usage", f"{describe_usage(use.answered_by, usage)}{' (estimated)' if use.estimated else ''}{first}"
         yield from (("notice", notice) for notice in use.notices)
     if record.message:

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from functools import partial
 
 import msgspec
+from yarl import URL
 
 from seamreach.core.errors import SeamreachError
-from seamreach.core.net import NetworkError, Response, Transport, is_header_value, read_at_most
+from seamreach.core.net import NetworkError, Response, StreamedBody, Transport, is_header_value, read_at_most
 from seamreach.llm.chunks import Batch, Failure, Finish, ModelError, Usage
 from seamreach.llm.messages import ReplayState
 from seamreach.llm.operation import CLOCK_SLACK_S, PAST_DEADLINE
@@ -25,7 +26,7 @@ from seamreach.llm.wire.decoder import CUT, Decoder
 ERROR_BODY_BYTES = 256 * 1024
 AFTER_ANSWER_S = 2.0
 """How long a complete answer's usage, and then the end of its body, are waited for."""
-_ABOUT_THE_REQUEST = ("invalid_request", "context_overflow", "content_filter")
+ABOUT_THE_REQUEST = ("invalid_request", "context_overflow", "content_filter")
 
 
 class HttpAdapter:
@@ -43,7 +44,12 @@ class HttpAdapter:
             first_output_by = now() + settings.first_output_timeout_ms / 1000
             if _asks_whole(prepared):  # It comes all at once, so only the deadline limits the wait.
                 first_output_by, idle_s = limit, allowed_s
-            response = await self._send(prepared, target, first_output_by, limit)
+            transport, url = self.transport_for(target), target.whole_url if _asks_whole(prepared) else target.url
+            headers, classify = (
+                await wire_headers(prepared, target),
+                partial(_classify, prepared=prepared, target=target),
+            )
+            response = await post(transport, target, url, headers, prepared.body, first_output_by, limit, classify)
         except ModelError as error:
             yield self._complete_finish([Finish("error", failure=error.failure)], request, prepared, target)
             return
@@ -59,7 +65,7 @@ class HttpAdapter:
                 if data := await response.read_next():
                     batch = decoder.feed(data)
                 else:
-                    batch = decoder.end(_timeout(target, limit, started=started) if watchdog.expired else CUT)
+                    batch = decoder.end(timed_out(target, limit, started=started) if watchdog.expired else CUT)
                 if decoder.done:
                     break
                 if batch:
@@ -87,28 +93,6 @@ class HttpAdapter:
     def transport_for(self, target: Target) -> Transport:
         """Is asked before any credential is fetched. The pytest plugin refuses real providers here."""
         return self._transport
-
-    async def _send(self, prepared: ProviderRequest, target: Target, deadline: float, limit: float) -> Response:
-        provider, transport = target.provider, self.transport_for(target)
-        headers = await wire_headers(prepared, target)
-        try:
-            async with asyncio.timeout_at(min(deadline, limit)):
-                response = await transport.send(
-                    "POST",
-                    target.whole_url if _asks_whole(prepared) else target.url,
-                    headers=headers,
-                    body=prepared.body,
-                    connect_timeout_s=provider.settings.connect_timeout_ms / 1000,
-                    tls=provider.tls,
-                )
-                if response.status < 300:
-                    return response
-                raise ModelError(await _read_failure(prepared, response, target))
-        except NetworkError as error:
-            fix = "" if error.sent else f" Check that it is running, and providers.{provider.name}.base_url."
-            raise ModelError.of("timeout" if error.timed_out else "network", f"{error}.{fix}") from error
-        except TimeoutError:
-            raise ModelError(_timeout(target, limit, started=False)) from None
 
     def _complete_finish(
         self,
@@ -146,17 +130,55 @@ class _HttpAnswer(msgspec.Struct):
         return self.decoder.replay_state()
 
 
-async def wire_headers(prepared: ProviderRequest, target: Target) -> dict[str, str]:
+async def post(
+    transport: Transport,
+    target: Target,
+    url: URL,
+    headers: dict[str, str],
+    body: bytes | StreamedBody,
+    deadline: float,
+    limit: float,
+    classify: Callable[[object, Response], Failure],
+) -> Response:
+    """Sends one request of any operation, and waits for the headers of a success. Raises `ModelError` otherwise.
+
+    `deadline` is the provider's timeout and `limit` is the request's own, both on the loop's clock.
+    """
     provider = target.provider
+    try:
+        async with asyncio.timeout_at(min(deadline, limit)):
+            response = await transport.send(
+                "POST",
+                url,
+                headers=headers,
+                body=body,
+                connect_timeout_s=provider.settings.connect_timeout_ms / 1000,
+                tls=provider.tls,
+            )
+            if response.status < 300:
+                return response
+            raise ModelError(classify(await _error_body(response), response))
+    except NetworkError as error:
+        fix = "" if error.sent else f" Check that it is running, and providers.{provider.name}.base_url."
+        raise ModelError.of("timeout" if error.timed_out else "network", f"{error}.{fix}") from error
+    except TimeoutError:
+        raise ModelError(timed_out(target, limit, started=False)) from None
+
+
+async def wire_headers(prepared: ProviderRequest, target: Target) -> dict[str, str]:
     headers = {"content-type": "application/json", **target.protocol.headers}
     if (original := prepared.request.original) and original.protocol == target.protocol.name:
         # The client's API version fits only a body that is the client's own.
         is_own = prepared.is_relayed and prepared.request.temperature == original.request.temperature
         headers |= {name: value for name, value in original.headers.items() if is_own or name not in headers}
+    return headers | await secret_headers(target, prepared.request.api_key, target.url, prepared.body)
+
+
+async def secret_headers(target: Target, own_key: str | None, url: URL, body: bytes) -> dict[str, str]:
+    """The credential for one request, and the provider's configured headers. Raises `ModelError`."""
+    provider = target.provider
     try:
-        headers |= await provider.credentials.headers(
-            target.key_header, prepared.request.api_key, target.url, prepared.body
-        )
+        headers = await provider.credentials.headers(target.key_header, own_key, url, body)
         for name, secret in provider.headers.items():
             value = headers[name] = await secret.read()
             if not is_header_value(value):
@@ -182,12 +204,12 @@ def _asks_whole(prepared: ProviderRequest) -> bool:
     return prepared.is_relayed and prepared.request.original is not None and not prepared.request.original.stream
 
 
-def _classify(report: object, *, prepared: ProviderRequest, response: Response, target: Target) -> Failure:
+def _classify(report: object, response: Response, *, prepared: ProviderRequest, target: Target) -> Failure:
     from seamreach.llm.failures import classify, error_fields
 
     failure = classify(report, status=response.status, headers=response.headers, vendor=target.provider.vendor)
     original = prepared.request.original
-    if original and original.protocol == target.protocol.name and failure.kind in _ABOUT_THE_REQUEST:
+    if original and original.protocol == target.protocol.name and failure.kind in ABOUT_THE_REQUEST:
         original.answer.error = error_fields(report, target, prepared.request.api_key)
     return failure
 
@@ -202,7 +224,7 @@ def _decoder(prepared: ProviderRequest, target: Target, response: Response) -> D
     return relay
 
 
-async def _read_failure(prepared: ProviderRequest, response: Response, target: Target) -> Failure:
+async def _error_body(response: Response) -> bytes:
     try:
         async with asyncio.timeout(AFTER_ANSWER_S * 5):
             body, _ = await read_at_most(response, ERROR_BODY_BYTES)
@@ -210,10 +232,10 @@ async def _read_failure(prepared: ProviderRequest, response: Response, target: T
         body = b""  # the status still tells much
     finally:
         response.close()
-    return _classify(body, prepared=prepared, response=response, target=target)
+    return body
 
 
-def _timeout(target: Target, limit: float, *, started: bool) -> Failure:
+def timed_out(target: Target, limit: float, *, started: bool) -> Failure:
     if asyncio.get_running_loop().time() >= limit - CLOCK_SLACK_S:
         return Failure("timeout", PAST_DEADLINE)
     setting = "idle_timeout_ms" if started else "first_output_timeout_ms"

@@ -67,7 +67,7 @@ class Chat(Operation[ChatRequest, BlockStart | BlockDelta | BlockEnd]):
         issuer = next((message.replay_state.issuer for message in reversed(messages) if message.replay_state), None)
         return Affinity(f"{call.id}\n{messages[0].text}\n{call.arguments}" if call else None, issuer)
 
-    def adapt(self, route: list[Candidate[ChatRequest]]) -> None:
+    def adapt(self, route: list[Candidate[ChatRequest]], primary: Target | None) -> None:
         """Follows a gateway client's protocol, and settles whom each `extra` field is for."""
         for candidate in route:
             if (original := candidate.request.original) and (target := candidate.target):

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from seamreach.core.config import Section
+from seamreach.core.errors import ConfigError
 from seamreach.llm.messages import Lifetime
 from seamreach.llm.request import Effort
 
@@ -15,15 +16,20 @@ Option = Literal[
     "top_p", "top_k", "frequency_penalty", "presence_penalty", "seed", "verbosity", "service_tier",
     "parallel_tool_calls", "user",
 ]  # fmt: skip
+EndpointName = Literal[
+    "embeddings", "rerank", "completions", "moderations", "transcriptions", "translations", "speech",
+    "image_generations", "image_edits",
+]  # fmt: skip
+EmbeddingForm = Literal["openai", "voyage", "gemini", "vertex", "vertex-gemini", "titan", "bedrock-cohere", "cohere"]
 Positive = Annotated[int, msgspec.Meta(gt=0)]
 NotNegative = Annotated[float, msgspec.Meta(ge=0)]
 
 
 class Price(Section, frozen=True):
-    """A model's rates, in US dollars for a million tokens. Cached tokens cost as much as other input, unless given."""
+    """A model's rates, in US dollars for a million tokens. A kind of token with no rate costs as much as the others."""
 
-    input: NotNegative
-    output: NotNegative
+    input: NotNegative | None = None
+    output: NotNegative | None = None
     cache_read: NotNegative | None = None
     cache_write: NotNegative | None = None
     cache_write_1h: NotNegative | None = None
@@ -31,6 +37,32 @@ class Price(Section, frozen=True):
     web_searches: NotNegative = 0
     """For a thousand that the provider runs, as is `file_searches`."""
     file_searches: NotNegative = 0
+
+    # These apply to the operations other than chat.
+    input_audio: NotNegative | None = None
+    input_image: NotNegative | None = None
+    input_video: NotNegative | None = None
+    output_audio: NotNegative | None = None
+    output_image: NotNegative | None = None
+    audio_hours: NotNegative | None = None
+    """For an hour of audio that is transcribed."""
+    characters: NotNegative | None = None
+    """For a million that are spoken."""
+    images: NotNegative | None = None
+    """For one image."""
+    searches: NotNegative | None = None
+    """For a thousand queries that are reranked."""
+
+    def __post_init__(self) -> None:
+        if all(rate is None for rate in (self.input, self.audio_hours, self.characters, self.images, self.searches)):
+            raise ConfigError("give `input`, or one of audio_hours, characters, images and searches.")
+
+
+class TokenPrice(Price, frozen=True):
+    """A price that has both of the rates that chat needs."""
+
+    input: NotNegative = 0
+    output: NotNegative = 0
 
 
 class Dialect(Section, frozen=True):
@@ -129,6 +161,19 @@ class Dialect(Section, frozen=True):
     """Whether a tool may carry a marker."""
     cache_breakpoints: bool = False
     """Whether, beside a key, the parts of a user message may carry OpenAI's breakpoints."""
+
+    # Operations other than chat
+    paths: dict[EndpointName, str] = msgspec.field(default_factory=dict)
+    """What follows the base URL, for each operation that is not at its usual path."""
+    renamed_fields: dict[str, str | None] = msgspec.field(default_factory=dict)
+    """The provider's name for each field that it calls something else. A null leaves the field out."""
+    embedding_form: EmbeddingForm | None = None
+    """How embeddings are asked for. By default, as is usual for the protocol."""
+    max_batch_inputs: Positive | None = None
+    """A larger batch of embeddings is split, as is one of more than `max_batch_tokens`."""
+    max_batch_tokens: Positive | None = None
+    base_model: str | None = None
+    """The model that a deployment runs, where its name does not say. Embeddings fall back only to the same one."""
 
     # Chat Completions only
     max_tokens_field: str = "max_tokens"

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from seamreach.core.errors import ConfigError, KeyPath, SeamreachError, import_named
 from seamreach.core.net import HttpClient, Transport
@@ -31,6 +31,9 @@ from seamreach.llm.request import ChatRequest
 from seamreach.llm.routing import Router
 from seamreach.llm.settings import SeamSettings
 from seamreach.llm.stream import ChatModel, Stream
+
+if TYPE_CHECKING:
+    from seamreach.llm.endpoints.operation import Endpoints
 
 DEFAULT_POLICIES: tuple[Policy, ...] = (
     respect_filter,
@@ -64,11 +67,19 @@ class Models:
         names = Names(settings, services.models, secrets=secrets, folder=folder)
         self.router = Router(settings.router, names, Recovery(settings.recovery, policies, services.health))
         self.chat = Chat(services.http, secrets.redactor, names.providers)
+        self._http = services.http
         self.stream: Next = self.stream_directly
         if interceptors := [*_interceptors(settings), *services.interceptors]:
             from seamreach.llm.watching import watched
 
             self.stream = partial(watched, chained(interceptors, self.stream_directly))
+
+    @cached_property
+    def endpoints(self) -> "Endpoints":
+        """Every operation other than chat. A program that only chats never loads it."""
+        from seamreach.llm.endpoints.operation import Endpoints
+
+        return Endpoints(self._http, self.router.names.providers)
 
     def stream_directly(self, request: ChatRequest) -> Stream:
         """A chat call that passes no interceptor."""

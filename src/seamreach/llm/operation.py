@@ -86,6 +86,8 @@ class Operation(ABC, Generic[RequestT, OutputT]):
     """One kind of model call. A new kind implements `estimate` and `attempt`; the other methods have defaults."""
 
     name: ClassVar[str]
+    fills_window: ClassVar[bool] = True
+    """Whether a whole request must fit in the model's context window. A batch of separate inputs need not."""
 
     @abstractmethod
     def estimate(self, request: RequestT) -> Usage:
@@ -100,6 +102,10 @@ class Operation(ABC, Generic[RequestT, OutputT]):
         It yields lists of output. The last list ends with any `Usage` and then a `Finish`, which holds any failure.
         """
 
+    def cost_usd(self, target: Target, request: RequestT, tokens: Usage) -> float | None:
+        """What the request would cost there, for `cheapest` rules. None if that is not known."""
+        return target.pricing.cost_usd(tokens)
+
     def with_defaults(self, request: RequestT, defaults: Mapping[str, object]) -> RequestT:
         """The request with an alias's `defaults` in the fields that it leaves unset."""
         return request
@@ -111,8 +117,11 @@ class Operation(ABC, Generic[RequestT, OutputT]):
     def affinity(self, request: RequestT) -> Affinity:
         return Affinity()
 
-    def adapt(self, route: list[Candidate[RequestT]]) -> None:
-        """Changes the candidates' requests, where that depends on the route as a whole."""
+    def adapt(self, route: list[Candidate[RequestT]], primary: Target | None) -> None:
+        """Changes the candidates, where that depends on the route as a whole.
+
+        `primary` is the first model that the config lists for the route, in whatever order the weights put it.
+        """
 
     def check(self, candidate: Candidate[RequestT]) -> None:
         """Raises `ModelError` if the model lacks an ability that the request needs. `cheapest` rules ask this."""

@@ -1,6 +1,6 @@
 """Makes the exact bytes that one target gets for a request, and explains them without sending anything."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from hashlib import sha256
 from typing import Any
@@ -26,7 +26,7 @@ def prepare(request: ChatRequest, target: Target) -> ProviderRequest:
         issuer += sha256(request.api_key.encode()).hexdigest()[:8]
     prepared = ProviderRequest(request.replace(), target.model, target.dialect, issuer, target.protocol.name)
     try:
-        extra = prepared.request.extra = _extra(prepared, target) if request.extra else None
+        extra = prepared.request.extra = extra_for(request.extra, target, prepared.note) if request.extra else None
         if (original := request.original) and can_relay(request, original, target):
             prepared.dialect, prepared.is_relayed = target.known_dialect, True
             body, extra = patched(prepared, original, target), extra and added_fields(extra, original)
@@ -59,14 +59,15 @@ def _own_scope(target: Target) -> str:
     return f"{target.provider.vendor or target.provider.name} ({target.protocol.name})"
 
 
-def _extra(prepared: ProviderRequest, target: Target) -> dict[str, Any]:
-    extra, fields = prepared.request.extra or {}, dict[str, Any]()
+def extra_for(extra: dict[str, Any], target: Target, note: Callable[[str], None]) -> dict[str, Any]:
+    """The fields of a `scoped` extra that are for this target. `note` is told of the others."""
+    fields: dict[str, Any] = {}
     mine = (_own_scope(target), target.protocol.name, target.provider.vendor, target.provider.name)
     for scope in dict.fromkeys(mine):
         fields = merged(fields, extra.get(scope or "", {}), keep_nulls=True)
     for scope in extra:
         if scope not in mine and extra[scope]:
-            prepared.note(f"extra fields for {scope} were dropped: {', '.join(extra[scope])}")
+            note(f"extra fields for {scope} were dropped: {', '.join(extra[scope])}")
     return fields
 
 

@@ -43,7 +43,13 @@ def _chat(*rules: tuple[str, Mapping[str, Any]], **for_all: Any) -> dict[str, Ru
     return {"openai-chat": [("*", for_all), *rules]}
 
 
-_OPENAI = {"cache": "key", "cache_lifetimes": ["5m", "24h"], "system_in_history": True, "allowed_tools": True}
+_OPENAI: dict[str, Any] = {
+    "cache": "key",
+    "cache_lifetimes": ["5m", "24h"],
+    "system_in_history": True,
+    "allowed_tools": True,
+}
+_OPENAI |= {"max_batch_tokens": 300_000}
 _WITH_BREAKPOINTS = "gpt-5.6* gpt-6*"
 _OPENAI_RULES: dict[str, Rules] = {
     **_chat(
@@ -106,7 +112,12 @@ PRESETS: dict[str, Preset] = {
         key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
         url_variables=("GOOGLE_GEMINI_BASE_URL",),
         prices="google",
-        rules=_chat(("*gemini-2* *gemini-1*", {"signed_calls": False}), signed_calls=True, options={"top_p": "top_p"}),
+        rules=_chat(
+            ("*gemini-2* *gemini-1*", {"signed_calls": False}),
+            signed_calls=True,
+            options={"top_p": "top_p"},
+            max_batch_inputs=100,
+        ),
     ),
     "vertex": Preset(
         base_url="https://{region}-aiplatform.googleapis.com",
@@ -132,8 +143,10 @@ PRESETS: dict[str, Preset] = {
                         "path": f"/v1beta1{_VERTEX_MODELS}/google/models/{{model}}:streamGenerateContent?alt=sse",
                         "call_ids": False,
                         "service_tiers": {},
+                        "embedding_form": "vertex",
                     },
-                )
+                ),
+                ("*gemini*", {"embedding_form": "vertex-gemini"}),
             ],
             "anthropic": [
                 (
@@ -185,6 +198,7 @@ PRESETS: dict[str, Preset] = {
             ("qwen3*", {"thinks_by_default": True}),
             reasoning_on={"enable_thinking": True, "thinking_budget": "{budget}"},
             reasoning_off={"enable_thinking": False},
+            max_batch_inputs=10,
             options=_WITH_TOP_K,
             forced_tools="without_reasoning",
             structured_output="json",
@@ -280,6 +294,7 @@ PRESETS: dict[str, Preset] = {
             user_after_tool=False,
             document_part="document_url",
             prefill=False,
+            renamed_fields={"dimensions": "output_dimension"},
         ),
     ),
     "xai": Preset(
@@ -329,6 +344,67 @@ PRESETS: dict[str, Preset] = {
         key_optional=True,
         url_variables=("LMSTUDIO_BASE_URL",),
         rules=_chat(**_LOCAL, tool_choices=["none", "required"], media_urls=False),
+    ),
+    "mistralrs": Preset(
+        base_url="http://localhost:1234/v1",
+        key_variables=("MISTRALRS_API_KEY",),
+        key_optional=True,
+        url_variables=("MISTRALRS_BASE_URL",),
+    ),
+    "cohere": Preset(
+        base_url="https://api.cohere.ai",
+        key_variables=("CO_API_KEY", "COHERE_API_KEY"),
+        prices="cohere",
+        rules=_chat(
+            path="/compatibility/v1/chat/completions",
+            paths={"rerank": "/v2/rerank"},
+            embedding_form="cohere",
+            renamed_fields={"user": None},
+        ),
+    ),
+    "voyage": Preset(
+        base_url="https://api.voyageai.com/v1",
+        key_variables=("VOYAGE_API_KEY",),
+        prices="voyageai",
+        rules=_chat(
+            embedding_form="voyage", renamed_fields={"dimensions": "output_dimension", "top_n": "top_k", "user": None}
+        ),
+    ),
+    "jina": Preset(base_url="https://api.jina.ai/v1", key_variables=("JINA_API_KEY", "JINA_AI_API_KEY")),
+    "perplexity": Preset(
+        base_url="https://api.perplexity.ai",
+        key_variables=("PERPLEXITY_API_KEY", "PERPLEXITYAI_API_KEY"),
+        prices="perplexity",
+        rules=_chat(paths={"embeddings": "/v1/embeddings"}),
+    ),
+    "avian": Preset(base_url="https://api.avian.io/v1", key_variables=("AVIAN_API_KEY",), prices="avian"),
+    "baseten": Preset(base_url="https://inference.baseten.co/v1", key_variables=("BASETEN_API_KEY",), prices="baseten"),
+    "crusoe": Preset(base_url="https://api.inference.crusoecloud.com/v1", key_variables=("CRUSOE_API_KEY",)),
+    "doubleword": Preset(
+        base_url="https://api.doubleword.ai/v1", key_variables=("DOUBLEWORD_API_KEY",), prices="doubleword"
+    ),
+    "huggingface": Preset(base_url="https://router.huggingface.co/v1", key_variables=("HF_TOKEN",)),
+    "venice": Preset(base_url="https://api.venice.ai/api/v1", key_variables=("VENICE_API_KEY",)),
+    "vercel": Preset(base_url="https://ai-gateway.vercel.sh/v1", key_variables=("AI_GATEWAY_API_KEY",)),
+    "xiaomi": Preset(base_url="https://api.xiaomimimo.com/v1", key_variables=("MIMO_API_KEY", "XIAOMI_MIMO_API_KEY")),
+    # Each account of these vendors has an address of its own.
+    "cloudflare": Preset(
+        key_variables=("CLOUDFLARE_API_TOKEN", "CLOUDFLARE_API_KEY"),
+        url_variables=("CLOUDFLARE_BASE_URL",),
+        prices="cloudflare",
+    ),
+    "databricks": Preset(
+        key_variables=("DATABRICKS_TOKEN", "DATABRICKS_API_KEY"),
+        url_variables=("DATABRICKS_HOST",),
+        base_path="/serving-endpoints",
+        prices="databricks",
+    ),
+    "gpustack": Preset(key_variables=("GPUSTACK_API_KEY",), url_variables=("GPUSTACK_API_BASE",), base_path="/v1"),
+    "snowflake": Preset(
+        key_variables=("SNOWFLAKE_TOKEN",),
+        url_variables=("SNOWFLAKE_BASE_URL",),
+        base_path="/api/v2/cortex/v1",
+        rules=_chat(max_tokens_field="max_completion_tokens"),
     ),
 }
 NO_PRESET = Preset(key_optional=True)

@@ -4,13 +4,18 @@ import asyncio
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from msgspec.structs import asdict
+
 from seamreach.llm.chunks import Usage
-from seamreach.llm.dialect import Dialect, Price
+from seamreach.llm.dialect import Dialect, TokenPrice
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
-_FREE = Price(input=0, output=0)
+Units = dict[str, float]
+"""What an operation has used, such as `input_tokens` or `seconds`. A kind of token is also among its side's total."""
+
+_FREE = TokenPrice(input=0, output=0)
 _RATES = {
     "input": "input_mtok",
     "output": "output_mtok",
@@ -19,6 +24,18 @@ _RATES = {
     "cache_write_1h": "cache_write_1h_mtok",
     "web_searches": "web_searches_kcount",
     "file_searches": "storage_searches_kcount",
+}
+_MORE_RATES = {
+    **{kind: f"{kind}_mtok" for kind in ("input_audio", "input_image", "input_video", "output_audio", "output_image")},
+    "audio_hours": "audio_hours",
+    "characters": "input_mchars",
+}
+# Each unit's rate, and how many of the unit that rate is for.
+_UNITS = {"seconds": ("audio_hours", 3600), "characters": ("characters", 1e6), "images": ("images", 1),
+          "searches": ("searches", 1000), "input_tokens": ("input", 1e6)}  # fmt: skip
+_KINDS_OF_TOKEN = {
+    "input": ("cache_read", "input_audio", "input_image", "input_video"),
+    "output": ("output_audio", "output_image"),
 }
 _OTHER_CHARGES = ("requests_kcount", "output_reasoning_mtok")
 
@@ -39,6 +56,8 @@ class Pricing:
         self._model = model
         self._dialect = dialect
         self._catalogue = catalogue
+        own = dialect.price
+        self._own = TokenPrice(**asdict(own)) if own and own.input is not None and own.output is not None else None
         self._listed: ModelInfo | None = None
         self._loaded = catalogue is None or (dialect.price is not None and dialect.context_window is not None)
 
@@ -52,15 +71,15 @@ class Pricing:
     def context_window(self) -> int | None:
         return self._dialect.context_window or (self._listed.context_window if self._listed else None)
 
-    def price(self, input_tokens: int) -> Price | None:
+    def price(self, input_tokens: int) -> TokenPrice | None:
         """The rates now, for a prompt of this size: some vendors charge by the hour of day, or more for long ones."""
         if self._dialect.price or self._listed is None:
-            return self._dialect.price
+            return self._own
         listed = vars(self._listed.get_prices(datetime.now(UTC)))
         rates = {name: _rate(listed[key], input_tokens) for name, key in _RATES.items() if listed.get(key) is not None}
         if "input" not in rates or "output" not in rates or any(map(listed.get, _OTHER_CHARGES)):
             return _FREE if self._model.endswith(":free") else None
-        return Price(**rates)
+        return TokenPrice(**rates)
 
     def cost_usd(self, usage: Usage, charges: Charges | None = None) -> float | None:
         if usage.input_tokens is None or usage.output_tokens is None:
@@ -82,6 +101,42 @@ class Pricing:
                 charges.web_searches * price.web_searches + charges.file_searches * price.file_searches
             )
         return round(millionths / 1e6, 12)
+
+    def has_rate(self, unit: str) -> bool:
+        return _UNITS[unit][0] in self._all_rates(0)
+
+    def cost_of(self, units: Units) -> float | None:
+        """The cost of an operation other than chat. Tokens need a rate only where no other unit has one."""
+        rates = self._all_rates(int(units.get("input_tokens", 0)))
+        counted = [
+            units[unit] * rates[rate] / size
+            for unit, (rate, size) in _UNITS.items()
+            if unit != "input_tokens" and unit in units and rate in rates
+        ]
+        if not counted and ("input" not in rates or "input_tokens" not in units):
+            return None
+        millionths = 0.0
+        for side, kinds in _KINDS_OF_TOKEN.items():
+            left = units.get(f"{side}_tokens", 0)
+            for kind in kinds:
+                if kind in rates:
+                    tokens = min(left, units.get(f"{kind}_tokens", 0))
+                    millionths, left = millionths + tokens * rates[kind], left - tokens
+            if left and side not in rates and not counted:
+                return None
+            millionths += left * rates.get(side, 0)
+        return round(sum(counted) + millionths / 1e6, 12)
+
+    def _all_rates(self, input_tokens: int) -> dict[str, float]:
+        if own := self._dialect.price:
+            return {name: rate for name, rate in asdict(own).items() if rate is not None}
+        if self._listed is None:
+            return {}
+        listed = vars(self._listed.get_prices(datetime.now(UTC)))
+        if self._model.endswith(":free") or (self._catalogue, self._listed.id) == ("openai", "moderation"):
+            return {"input": 0, "output": 0}
+        keys = {} if any(map(listed.get, _OTHER_CHARGES)) else _RATES | _MORE_RATES
+        return {name: _rate(listed[key], input_tokens) for name, key in keys.items() if listed.get(key) is not None}
 
 
 def _look_up(catalogue: str | None, model: str) -> "ModelInfo | None":

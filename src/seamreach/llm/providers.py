@@ -99,6 +99,8 @@ class Provider:
         self._check_overrides()
         # Callers choose model names, so the cache is bounded.
         self.target = lru_cache(maxsize=512)(self._target)
+        self.url = lru_cache(maxsize=512)(self._url)
+        """The address of a path, which may hold {model}, {region} and {project}."""
 
     async def check(self) -> None:
         """Raises `SeamreachError` where a key or other secret cannot be read. A cloud's own sign-in is not tried."""

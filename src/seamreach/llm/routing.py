@@ -76,8 +76,15 @@ class Router:
         if request.api_key:  # a key belongs to one provider, and must never be shown to another
             owner = next(leaves(self.names.resolve(names[0]))).name.partition("/")[0]
             candidates = [candidate for candidate in candidates if candidate.provider == owner]
-        operation.adapt(candidates)
+        operation.adapt(candidates, _primary(self.names.resolve(names[0])))
         return candidates
+
+
+def _primary(node: Group | Leaf) -> Target | None:
+    """The first model that is listed, leaving aside those whose weight makes them only a fallback."""
+    while isinstance(node, Group):
+        node = node.members[next((position for position, weight in enumerate(node.weights or ()) if weight), 0)]
+    return node.answerer if isinstance(node.answerer, Target) else None
 
 
 def _expand(
@@ -128,9 +135,9 @@ async def _cheapest_first(
         if candidate.request is not estimated:  # most candidates share one request
             estimated, estimate = candidate.request, operation.estimate(candidate.request)
         try:
-            await _check_window(candidate, estimate)
+            await _check_window(candidate, estimate if operation.fills_window else Usage())
             operation.check(candidate)
-            costs.append((_cost(candidate, estimate, max_cost_usd), candidate))
+            costs.append((_cost(operation, candidate, estimate, max_cost_usd), candidate))
         except ModelError as error:
             misfits[candidate.name] = error.failure
             continue
@@ -153,9 +160,12 @@ async def _check_window(candidate: Candidate[RequestT], estimate: Usage) -> None
         raise ModelError.of("context_overflow", f"about {needed:,} tokens do not fit in its window of {window:,}.")
 
 
-def _cost(candidate: Candidate[RequestT], estimate: Usage, cap: float | None) -> float:
+def _cost(
+    operation: Operation[RequestT, OutputT], candidate: Candidate[RequestT], estimate: Usage, cap: float | None
+) -> float:
     output_tokens = TYPICAL_OUTPUT_TOKENS if estimate.output_tokens is None else estimate.output_tokens
-    cost = candidate.target.pricing.cost_usd(Usage(estimate.input_tokens, output_tokens)) if candidate.target else None
+    tokens = Usage(estimate.input_tokens, output_tokens)
+    cost = operation.cost_usd(candidate.target, candidate.request, tokens) if candidate.target else None
     if cap is None:
         return math.inf if cost is None else cost
     if cost is None:

@@ -8,6 +8,8 @@ from typing import Any
 
 from seamreach.core import exact_json
 from seamreach.core.config import ConfigSource
+from seamreach.llm.endpoints.request import EndpointRequest
+from seamreach.llm.endpoints.results import Answered, collected
 from seamreach.llm.models import Models, ModelServices
 from seamreach.llm.progress import Progress
 from seamreach.llm.request import ChatRequest
@@ -25,6 +27,7 @@ from seamreach.reach.envelope import (
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
 from seamreach.runtime.metering.chat import ChatCall
+from seamreach.runtime.metering.endpoints import EndpointCall
 
 
 class LocalGateway:
@@ -87,6 +90,11 @@ class LocalGateway:
                     yield batch
 
         return Stream.from_batches(metered(), output=request.output, progress=progress)
+
+    async def call(self, request: EndpointRequest) -> Answered:
+        snapshot = (await self.open()).snapshot
+        call = EndpointCall(snapshot.models, request, via="local")
+        return await collected(snapshot.model_pipeline.run(snapshot.directory.agent(self._agent), call))
 
     async def models(self) -> Models:
         return (await self.open()).snapshot.models

@@ -1,6 +1,7 @@
 """The seam on its own, with no store. It looks for a config edit when a request comes, so nothing runs between."""
 
 from contextlib import aclosing
+from typing import TYPE_CHECKING
 
 from seamreach.core.config import ConfigSource
 from seamreach.core.errors import ConfigError
@@ -12,6 +13,10 @@ from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, Stream
 from seamreach.runtime.config import Config
 from seamreach.runtime.reloading import FIXED_AT_START, ConfigReader, require_new_secrets
+
+if TYPE_CHECKING:
+    from seamreach.llm.endpoints.request import EndpointRequest
+    from seamreach.llm.endpoints.results import Answered
 
 
 class PlainModels:
@@ -40,6 +45,12 @@ class PlainModels:
                     yield batch
 
         return Stream.from_batches(after_reload(), output=request.output, progress=progress)
+
+    async def call(self, request: "EndpointRequest") -> "Answered":
+        from seamreach.llm.endpoints.results import collected
+
+        models = await self.models()
+        return await collected(models.router.run(models.endpoints, request, Progress()))
 
     async def models(self) -> Models:
         if self._has_edit():

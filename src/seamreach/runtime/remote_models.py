@@ -4,7 +4,7 @@ import asyncio
 import math
 import os
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import msgspec
 from yarl import URL
@@ -20,6 +20,10 @@ from seamreach.llm.progress import Progress
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import Batches, Stream
 
+if TYPE_CHECKING:
+    from seamreach.llm.endpoints.request import EndpointRequest
+    from seamreach.llm.endpoints.results import Answered
+
 CONNECT_TIMEOUT_S = 10.0
 SILENCE_S = 120.0
 """The gateway keeps the deadline, and sends keep-alives. This only ends the wait for one that has vanished."""
@@ -27,6 +31,8 @@ SMALL_BODY_BYTES = 64 * 1024
 BODY_END_S = 2.0
 USAGE_HEADER = "x-seamreach-usage"
 """Holds what the provider had reported when the answer began, for a client that leaves before the end."""
+ROUTING_FIELD = "seamreach"
+"""Holds what a request for embeddings or a ranking asks of the gateway, and not of the provider."""
 
 _read_batch = msgspec.json.Decoder(Batch).decode
 
@@ -48,6 +54,31 @@ class RemoteModels:
 
     def stream(self, request: ChatRequest) -> Stream:
         return self._chain(request)
+
+    async def call(self, request: "EndpointRequest") -> "Answered":
+        """The answer is one line with the usage and the finish, and then the provider's body."""
+        routing = {"task": request.task, "session": request.session, "deadline_ms": request.deadline_ms}
+        if request.api_key:
+            raise ModelError.of("invalid_request", "a gateway calls providers with its own keys. Leave api_key out.")
+        body = msgspec.json.encode(
+            {**request.fields, "model": request.model, ROUTING_FIELD: routing | {"trace_id": request.trace_id}}
+        )
+        response, now = await self._send(f"/v1/seam{request.endpoint.path}", body), asyncio.get_running_loop().time
+        watchdog, pieces = Watchdog(now() + SILENCE_S, SILENCE_S, response.close, limit=math.inf), []
+        try:
+            while data := await response.read_next():
+                pieces.append(data)
+                watchdog.deadline = now() + SILENCE_S
+        finally:
+            watchdog.stop()
+            response.close()
+        if watchdog.expired or response.error:
+            raise self._silence() if watchdog.expired else self._broke_off()
+        line, _, body = b"".join(pieces).lstrip().partition(b"\n")
+        try:
+            return body, *msgspec.json.decode(line, type=tuple[Usage | None, Finish])
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise self._stranger(200) from None
 
     async def models(self) -> "RemoteModels":
         return self
@@ -100,7 +131,7 @@ class RemoteModels:
                 response.close()
         if watchdog.expired:
             raise self._silence()
-        raise ModelError.of("network", f"the gateway at {self._url} broke off its answer.")
+        raise self._broke_off()
 
     def _decode(self, lines: bytes) -> Batch:
         try:
@@ -113,6 +144,9 @@ class RemoteModels:
             body = encode(request if request.output is None else request.replace(output=wire_schema(request.output)))
         except (SeamreachError, TypeError, ValueError, RecursionError) as error:
             raise ModelError.of("invalid_request", f"the request cannot be written as JSON: {error}") from None
+        return await self._send(path, body)
+
+    async def _send(self, path: str, body: bytes) -> Response:
         url = URL(self._url + path, encoded=True)
         try:
             async with asyncio.timeout(SILENCE_S):
@@ -129,6 +163,9 @@ class RemoteModels:
             raise self._silence() from None
         except (msgspec.DecodeError, UnicodeDecodeError):
             raise self._stranger(response.status) from None
+
+    def _broke_off(self) -> ModelError:
+        return ModelError.of("network", f"the gateway at {self._url} broke off its answer.")
 
     def _silence(self) -> ModelError:
         return ModelError.of("timeout", f"the gateway at {self._url} was silent for {SILENCE_S:g} s.")

@@ -1,9 +1,9 @@
 """`Seam`: every model behind one call."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypedDict, Unpack
 from weakref import WeakSet
 
 from seamreach.core.config import ConfigSource
@@ -19,7 +19,21 @@ from seamreach.llm.request import ChatRequest
 from seamreach.llm.stream import ChatModel, Reply, Stream
 from seamreach.runtime.plain import PlainModels
 
+if TYPE_CHECKING:
+    from seamreach.llm.endpoints.request import EndpointRequest
+    from seamreach.llm.endpoints.results import Answered, Embeddings, Ranking
+
 Prompt = ChatRequest | str | Message | Sequence[Message] | None
+
+
+class Routing(TypedDict, total=False):
+    """The options of `embed` and `rerank` that mean what they do in a `ChatRequest`."""
+
+    model: str | None
+    task: str | None
+    session: str | None
+    api_key: str | None
+    deadline_ms: int | None
 
 
 class _Models(Protocol):
@@ -36,6 +50,8 @@ class _Backend(Protocol):
     """Where a `Seam`'s calls are made: in this process, with or without the meter, or by a gateway."""
 
     def stream(self, request: ChatRequest) -> Stream: ...
+
+    async def call(self, request: "EndpointRequest") -> "Answered": ...
 
     async def models(self) -> _Models: ...
 
@@ -110,6 +126,44 @@ class Seam:
     async def complete(self, /, request: Prompt = None, **fields: Any) -> Reply:
         """The same stream, folded. Raises `ModelError` if it ends in `error`."""
         return await self.stream(request, **fields).result()
+
+    async def embed(
+        self,
+        /,
+        texts: str | Iterable[str],
+        *,
+        dimensions: int | None = None,
+        user: str | None = None,
+        extra: Mapping[str, object] | None = None,
+        **routing: Unpack[Routing],
+    ) -> "Embeddings":
+        """One vector for each text. `extra` holds more fields for the provider. Raises `ModelError`."""
+        from seamreach.llm.endpoints import results, table
+
+        texts = [texts] if isinstance(texts, str) else list(texts)
+        fields = {"dimensions": dimensions, "user": user, **(extra or {}), "input": texts}
+        request = results.request_for(table.EMBEDDINGS, fields, **routing)
+        answered = await self._backend.call(request) if texts else results.NOTHING
+        return results.embeddings_in(answered, fields.get("encoding_format"))
+
+    async def rerank(
+        self,
+        /,
+        query: str,
+        documents: Iterable[str],
+        *,
+        top_n: int | None = None,
+        user: str | None = None,
+        extra: Mapping[str, object] | None = None,
+        **routing: Unpack[Routing],
+    ) -> "Ranking":
+        """The documents by their relevance to the query, or only the best `top_n`. Raises `ModelError`."""
+        from seamreach.llm.endpoints import results, table
+
+        texts = [documents] if isinstance(documents, str) else list(documents)
+        fields = {"top_n": top_n, "user": user, **(extra or {}), "query": query, "documents": texts}
+        request = results.request_for(table.RERANK, fields, **routing)
+        return results.ranking_in(await self._backend.call(request) if texts else results.NOTHING, texts)
 
     async def explain(self, /, request: Prompt = None, **fields: Any) -> list[Explanation]:
         """What each target of the request's route would be sent, in fallback order. No interceptor runs."""

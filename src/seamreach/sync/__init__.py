@@ -86,6 +86,8 @@ class Seam(_Facade[seam.Seam]):
         return Stream(portal.call(partial(self.aio.stream, request, **fields)))
 
     complete = _blocking(seam.Seam.complete)
+    embed = _blocking(seam.Seam.embed)
+    rerank = _blocking(seam.Seam.rerank)
     explain = _blocking(seam.Seam.explain)
     check = _blocking(seam.Seam.check)
     context_window = _blocking(seam.Seam.context_window)

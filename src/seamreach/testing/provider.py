@@ -16,6 +16,7 @@ from seamreach.core.errors import SeamreachError, suggest
 from seamreach.llm.chunks import Failure
 from seamreach.llm.request import ChatRequest
 from seamreach.llm.wire.answering import Incoming
+from seamreach.testing import retrieval
 from seamreach.testing.delivery import deliver, respond
 from seamreach.testing.protocols import PROTOCOLS
 from seamreach.testing.referee import Referee
@@ -52,6 +53,8 @@ class ScriptedProvider:
     def __init__(self, script: Script = (), *, strict: bool = True) -> None:
         self.strict = strict
         self.requests: list[Received] = []
+        self.retrievals: list[dict[str, Any]] = []
+        """The body of each request for embeddings or a ranking. These take no turn."""
         self.active = 0
         """Requests that are being answered now."""
         self.aborted = 0
@@ -72,6 +75,8 @@ class ScriptedProvider:
         for name, protocol in PROTOCOLS.items():
             for route, streams in protocol.routes.items():
                 app.router.add_post(protocol.base_path + route, partial(self._receive, name, streams))
+        for route, form in retrieval.ROUTES.items():
+            app.router.add_post(route, partial(self._retrieve, form))
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
@@ -133,6 +138,13 @@ class ScriptedProvider:
                 f"the condition did not hold within {timeout_s:g} s. The provider has {len(self.requests)} requests "
                 f"({self.active} active, {self.aborted} aborted) and {self.open_connections} open connections."
             )
+
+    async def _retrieve(self, form: str, http: web.Request) -> web.Response:
+        self.retrievals.append(body := await http.json())
+        try:
+            return web.Response(body=msgspec.json.encode(retrieval.answer(form, body)), content_type="application/json")
+        except (SeamreachError, LookupError, TypeError) as error:
+            return web.json_response({"error": {"message": f"the request is not valid: {error!r}"}}, status=400)
 
     async def _receive(self, name: str, streams: bool, http: web.Request) -> web.StreamResponse:
         protocol, body = PROTOCOLS[name], await http.read()

@@ -41,6 +41,23 @@ VENDORS = {
     "vllm": ("VLLM_API_KEY", f"http://localhost:8000/v1{CHAT}", OLD),
     "llamacpp": ("LLAMA_API_KEY", f"http://localhost:8080/v1{CHAT}", OLD),
     "lmstudio": ("LMSTUDIO_API_KEY", f"http://localhost:1234/v1{CHAT}", OLD),
+    "mistralrs": ("MISTRALRS_API_KEY", f"http://localhost:1234/v1{CHAT}", OLD),
+    "cohere": ("CO_API_KEY", f"https://api.cohere.ai/compatibility/v1{CHAT}", OLD),
+    "voyage": ("VOYAGE_API_KEY", f"https://api.voyageai.com/v1{CHAT}", OLD),
+    "jina": ("JINA_API_KEY", f"https://api.jina.ai/v1{CHAT}", OLD),
+    "perplexity": ("PERPLEXITY_API_KEY", f"https://api.perplexity.ai{CHAT}", OLD),
+    "avian": ("AVIAN_API_KEY", f"https://api.avian.io/v1{CHAT}", OLD),
+    "baseten": ("BASETEN_API_KEY", f"https://inference.baseten.co/v1{CHAT}", OLD),
+    "crusoe": ("CRUSOE_API_KEY", f"https://api.inference.crusoecloud.com/v1{CHAT}", OLD),
+    "doubleword": ("DOUBLEWORD_API_KEY", f"https://api.doubleword.ai/v1{CHAT}", OLD),
+    "huggingface": ("HF_TOKEN", f"https://router.huggingface.co/v1{CHAT}", OLD),
+    "venice": ("VENICE_API_KEY", f"https://api.venice.ai/api/v1{CHAT}", OLD),
+    "vercel": ("AI_GATEWAY_API_KEY", f"https://ai-gateway.vercel.sh/v1{CHAT}", OLD),
+    "xiaomi": ("MIMO_API_KEY", f"https://api.xiaomimimo.com/v1{CHAT}", OLD),
+    "cloudflare": ("CLOUDFLARE_API_TOKEN", f"https://acme.example/accounts/1/ai/v1{CHAT}", OLD),
+    "databricks": ("DATABRICKS_TOKEN", f"https://acme.example/serving-endpoints{CHAT}", OLD),
+    "gpustack": ("GPUSTACK_API_KEY", f"https://acme.example/v1{CHAT}", OLD),
+    "snowflake": ("SNOWFLAKE_TOKEN", f"https://acme.example/api/v2/cortex/v1{CHAT}", NEW),
 }
 KEY_HEADERS = {"azure": "api-key", "anthropic": "x-api-key", "google": "x-goog-api-key"}
 
@@ -54,6 +71,9 @@ async def test_a_preset_needs_only_its_usual_variable(vendor, monkeypatch, wire)
     variable, url, limit = VENDORS[vendor]
     monkeypatch.setenv(variable, "dummy-key\n")
     monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", "https://acme.openai.azure.com/")
+    monkeypatch.setenv("CLOUDFLARE_BASE_URL", "https://acme.example/accounts/1/ai/v1")
+    for name in ("DATABRICKS_HOST", "GPUSTACK_API_BASE", "SNOWFLAKE_BASE_URL"):
+        monkeypatch.setenv(name, "https://acme.example")
     draft, target = prepared(f"{vendor}/m", max_tokens=99)
     header, value = (
         (KEY_HEADERS[vendor], "dummy-key") if vendor in KEY_HEADERS else ("Authorization", "Bearer dummy-key")

@@ -56,7 +56,7 @@ def count(facts: Sequence[Fact], shard: int) -> Transaction[None]:
         if use:
             sums[2] += use.input_tokens or 0
             sums[3] += use.output_tokens or 0
-            sums[5] += cost_usd is None and use.input_tokens is not None
+            sums[5] += cost_usd is None and use.is_counted
     rows: dict[Row, list[float]] = {}
     for (at, *names, user), sums in fine.items():
         for grain in (MINUTE, HOUR, DAY):

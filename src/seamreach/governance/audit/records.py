@@ -43,6 +43,7 @@ class AttemptRecord(Struct, omit_defaults=True, gc=False):
 class ModelUse(Struct, kw_only=True, gc=False):
     """What a model call adds to its record."""
 
+    operation: str = "chat"
     answered_by: str | None = None
     finish: str | None = None
     task: str | None = None
@@ -53,10 +54,17 @@ class ModelUse(Struct, kw_only=True, gc=False):
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
+    units: dict[str, float] | UnsetType = UNSET
+    """What it used besides tokens: `seconds`, `characters`, `images` or `searches`."""
     cost_usd: float | None = None
     estimated: bool = False
     """The provider reported no final usage, so the counts and the cost are our estimate."""
     notices: list[str] = field(default_factory=list)
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether it used anything that a provider may charge for."""
+        return self.input_tokens is not None or bool(self.units)
 
 
 class McpRequest(Struct, gc=False):

@@ -11,7 +11,7 @@ from seamreach.core.traces import split_trace
 from seamreach.governance.audit import AttemptRecord, ModelUse, Record, new_request_id
 from seamreach.governance.calls import GovernedCall, RefusalCode, milliseconds
 from seamreach.llm.chunks import Failure, FailureKind, Finish, ModelError, Usage
-from seamreach.llm.dialect import Price
+from seamreach.llm.dialect import TokenPrice
 from seamreach.llm.models import Models
 from seamreach.llm.names import leaves
 from seamreach.llm.operation import Candidate, Operation, OutputT, RequestT
@@ -133,7 +133,7 @@ class ModelCall(GovernedCall, Generic[RequestT, OutputT]):
             use.answered_by, use.finish, use.notices = finish.model, finish.reason, finish.notices
             self._add_usage(finish)
             record.attempts = list(self._attempts())
-        self.cost_usd = 0.0 if use.input_tokens is None else use.cost_usd
+        self.cost_usd = use.cost_usd if use.is_counted else 0.0
         if keep_prompt and self.is_recorded:
             record.params = self.prompt_and_answer()
 
@@ -242,7 +242,7 @@ async def _default_cap(candidate: Candidate[RequestT], input_tokens: int) -> int
     return min(DEFAULT_OUTPUT_TOKENS, max(room, LEAST_OUTPUT_TOKENS))
 
 
-async def _price(candidate: Candidate[RequestT], input_tokens: int) -> Price:
+async def _price(candidate: Candidate[RequestT], input_tokens: int) -> TokenPrice:
     if target := candidate.target:
         await target.pricing.load()
         if price := target.pricing.price(input_tokens):

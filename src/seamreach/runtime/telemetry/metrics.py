@@ -52,6 +52,7 @@ class Metrics:
         self._calls = counter("calls", "Calls, by how they ended.", "kind", "outcome", "blame", *who, kept=4)
         self._retries = counter("retries", "Attempts after a call's first.", "kind", "system", kept=2)
         self._tokens = counter("tokens", "Tokens of model calls.", "direction", *who, kept=2)
+        self._units = counter("units", "What model calls used besides tokens.", "unit", *who, kept=2)
         self._cost = counter("cost_dollars", "The cost of the calls whose price is known.", "kind", *who, kept=2)
         self._durations = histogram("call_duration_seconds", "Of the calls that were sent.", "kind", "system", kept=2)
         self._first_outputs = histogram("first_output_seconds", "Until a model's first output.", "system", kept=1)
@@ -66,10 +67,12 @@ class Metrics:
             self._durations[kind, system].observe(record.duration_ms / 1000)
             if attempts > 1:
                 self._retries[kind, system].inc(attempts - 1)
-        if isinstance(use, ModelUse) and use.input_tokens is not None:
+        if isinstance(use, ModelUse) and use.is_counted:
             cost_usd = use.cost_usd
-            self._tokens["input", system, name, agent].inc(use.input_tokens)
+            self._tokens["input", system, name, agent].inc(use.input_tokens or 0)
             self._tokens["output", system, name, agent].inc(use.output_tokens or 0)
+            for unit, count in (use.units or {}).items():
+                self._units[unit, system, name, agent].inc(count)
             if use.first_output_ms is not None:
                 self._first_outputs[system,].observe(use.first_output_ms / 1000)
         if cost_usd:

@@ -82,8 +82,10 @@ def _described(record: Record) -> tuple[str, dict[str, Any]]:
         "error.type": None if record.outcome in ("ok", "dry_run") else record.outcome,
     }
     if isinstance(use := record.model, ModelUse):
-        return f"chat {record.action}", attributes | {
-            "gen_ai.operation.name": "chat",
+        operation = "text_completion" if use.operation == "completions" else use.operation  # The conventions' name.
+        return f"{operation} {record.action}", attributes | {
+            **{f"seamreach.usage.{unit}": count for unit, count in (use.units or {}).items()},
+            "gen_ai.operation.name": operation,
             "gen_ai.provider.name": system or None,
             "gen_ai.request.model": record.action,
             "gen_ai.response.model": known_name.partition("/")[2] or None,

@@ -3,10 +3,12 @@
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
+from seamreach.llm.endpoints.table import EMBEDDINGS, ENDPOINTS, RERANK
 from seamreach.runtime.gateway import Gateway
 from seamreach.server.models.endpoint import ModelEndpoint
 from seamreach.server.models.gemini import STREAM, GeminiMethods
 from seamreach.server.models.listing import ContextWindow, CountTokens, ListModels
+from seamreach.server.models.operations import OperationEndpoint
 from seamreach.server.models.protocols import CHAT, GEMINI, MESSAGES, OWN, RESPONSES
 
 
@@ -18,12 +20,19 @@ def hot(gateway: Gateway) -> dict[str, ASGIApp]:
         "/v1/messages/count_tokens": CountTokens(gateway),
         "/v1/stream": ModelEndpoint(gateway, OWN),
         "/v1/context_window": ContextWindow(gateway),
+        **{f"/v1{each.path}": OperationEndpoint(gateway, each, CHAT) for each in ENDPOINTS},
+        **{f"/v1/seam{each.path}": OperationEndpoint(gateway, each, OWN) for each in (EMBEDDINGS, RERANK)},
     }
 
 
 def routes(gateway: Gateway) -> list[Route]:
     generate = ModelEndpoint(gateway, GEMINI)
-    methods = {"generateContent": generate, STREAM: generate}
+    methods: dict[str, ASGIApp] = {
+        "generateContent": generate,
+        STREAM: generate,
+        "embedContent": OperationEndpoint(gateway, EMBEDDINGS, GEMINI, "gemini-one"),
+        "batchEmbedContents": OperationEndpoint(gateway, EMBEDDINGS, GEMINI, "gemini"),
+    }
     listings = [f"/{version}/models{name}" for version in ("v1", "v1beta") for name in ("", "/{name:path}")]
     return [
         *(Route(path, ListModels(gateway), methods=["GET"]) for path in listings),

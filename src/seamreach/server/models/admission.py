@@ -10,6 +10,7 @@ from seamreach.core.errors import SeamreachError
 from seamreach.core.net import is_header_value
 from seamreach.governance.access.callers import Caller
 from seamreach.llm.chunks import Failure, FailureKind
+from seamreach.llm.endpoints.request import EndpointRequest
 from seamreach.llm.request import ChatRequest, Original
 from seamreach.llm.serialize import bad_field
 from seamreach.llm.wire.answering import Incoming
@@ -70,7 +71,7 @@ async def admit(
         if protocol.name == GEMINI.name:
             incoming.request.model, incoming.stream = scope["path_params"]["model"], scope["path_params"]["stream"]
         _check_depth(incoming.request)
-        _read_headers(headers, incoming.request)
+        read_headers(headers, incoming.request)
         if not protocol.is_lossless:
             incoming.request.original = _original(scope, protocol, body, incoming)
     except SeamreachError as error:
@@ -110,7 +111,7 @@ def _original(scope: Scope, protocol: ClientProtocol, body: bytes, incoming: Inc
     )
 
 
-def _read_headers(headers: Mapping[bytes, bytes], request: ChatRequest) -> None:
+def read_headers(headers: Mapping[bytes, bytes], request: ChatRequest | EndpointRequest) -> None:
     if task := headers.get(b"x-seamreach-task"):
         request.task = task.decode(errors="replace")
     for name in _SESSION_HEADERS:

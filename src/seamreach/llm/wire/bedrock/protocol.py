@@ -39,6 +39,7 @@ PROTOCOL = WireProtocol(
         ("*", _ANY_MODEL),
         ("*amazon.nova*", {"cache": "markers", "structured_output": "prompt"}),
         ("*meta.llama*", {"tool_choices": [], "structured_output": "prompt", "reasoning_on": None}),
+        ("*cohere.embed*", {"embedding_form": "bedrock-cohere"}),
         ("*mistral.*", {"call_id_length": 9, "call_id_alphanumeric": True}),
         *claude(thinking_under="additionalModelRequestFields"),
         ("claude-*", _CLAUDE),

@@ -59,7 +59,7 @@ function trace(records) {
   );
 }
 
-const isUnpriced = (use) => use.cost_usd == null && use.input_tokens != null;
+const isUnpriced = (use) => use.cost_usd == null && (use.input_tokens != null || use.units != null);
 
 function call(record) {
   const { model, operator, message, outcome } = record;
@@ -85,9 +85,11 @@ function call(record) {
 }
 
 const modelFacts = (use) => ({
+  Operation: use.operation !== "chat" && use.operation,
   "Answered by": use.answered_by,
   Finish: use.finish,
   Tokens: use.input_tokens != null && `${count(use.input_tokens)} in, ${count(use.output_tokens)} out`,
+  Used: use.units && Object.entries(use.units).map(([unit, used]) => `${unit}: ${count(used)}`).join(", "),
   "From cache": use.cache_read_tokens ? plural(use.cache_read_tokens, "token") : null,
   Cost: use.cost_usd != null && usd(use.cost_usd) + (use.estimated ? " (estimated)" : ""),
   Notices: use.notices.join(" "),

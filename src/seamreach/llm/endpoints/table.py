@@ -1,0 +1,238 @@
+"""The endpoints, each with an estimate of its units and a reader of those that a provider reports."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from seamreach.llm.dialect import EndpointName
+from seamreach.llm.endpoints.request import Endpoint, EndpointRequest, items_of
+from seamreach.llm.pricing import Units
+from seamreach.llm.request import json_tokens
+
+DEFAULT_COMPLETION_TOKENS = 16
+"""The output limit of a completion that names none, as OpenAI's protocol defines it."""
+
+# These are on the high side of what OpenAI's models use.
+_HEARD_TOKENS_PER_S = 17
+_TRANSCRIPT_TOKENS_PER_S = 5
+_SPOKEN_TOKENS_PER_CHARACTER = 1.5
+_TOKENS_PER_IMAGE = 6500
+# Cohere counts one search for a query with up to 100 pieces of text, of up to 500 tokens each.
+_PIECES_PER_SEARCH, _TOKENS_PER_PIECE = 100, 500
+
+_TOKENS = {
+    "input_tokens": (
+        "usage.prompt_tokens", "usage.input_tokens", "usageMetadata.promptTokenCount", "inputTextTokenCount",
+        "meta.billed_units.input_tokens",
+    ),
+    "output_tokens": ("usage.completion_tokens", "usage.output_tokens"),
+    "cache_read_tokens": ("usage.prompt_tokens_details.cached_tokens",),
+    "input_audio_tokens": ("usage.input_token_details.audio_tokens",),
+    "input_image_tokens": ("usage.input_tokens_details.image_tokens",),
+    "output_image_tokens": ("usage.output_tokens_details.image_tokens",),
+}  # fmt: skip
+
+
+def count_at(document: object, *paths: str) -> float | None:
+    """The number at the first of these dotted paths that has one."""
+    for path in paths:
+        node = document
+        for name in path.split("."):
+            node = node.get(name) if isinstance(node, dict) else None
+        if isinstance(node, int | float) and 0 <= node < 1e15:
+            return node
+    return None
+
+
+def tokens_in(value: msgspec.Raw | None) -> int:
+    """An estimate for one input or a list of them, as text or as token ids."""
+    if value is None:
+        return 0
+    text = bytes(value)
+    return text.count(b",") + 1 if text[:50].lstrip(b"[ \t\r\n")[:1].isdigit() else json_tokens(value)
+
+
+def outputs_of(request: EndpointRequest) -> int:
+    """How many completions or images the answer will hold."""
+    return (request.options.n or 1) * (len(items_of(request.fields.get("prompt"))) or 1)
+
+
+def _counts(document: Mapping[str, Any], **more: tuple[str, ...]) -> Units:
+    found = {unit: count_at(document, *paths) for unit, paths in (_TOKENS | more).items()}
+    return {unit: count for unit, count in found.items() if count is not None}
+
+
+def _expect_input(request: EndpointRequest) -> Units:
+    given = (request.fields.get(name) for name in ("input", "requests", "content"))
+    return {"input_tokens": sum(map(tokens_in, given))}
+
+
+def _read_input(document: Mapping[str, Any]) -> Units:
+    """For a model that writes nothing, so that a total is all input."""
+    units = _counts(document, input_tokens=(*_TOKENS["input_tokens"], "usage.total_tokens"))
+    if counts := [count_at(each, "embeddings.statistics.token_count") for each in _listed(document, "predictions")]:
+        units |= {} if None in counts else {"input_tokens": sum(filter(None, counts))}
+    for detail in _listed(document.get("usageMetadata"), "promptTokenDetails"):
+        if (count := count_at(detail, "tokenCount")) and detail.get("modality") in ("IMAGE", "AUDIO", "VIDEO"):
+            units[f"input_{detail['modality'].lower()}_tokens"] = count
+    return units | {"output_tokens": 0}
+
+
+def _expect_rerank(request: EndpointRequest) -> Units:
+    query = tokens_in(request.fields.get("query"))
+    pairs = [query + tokens_in(document) for document in items_of(request.fields.get("documents"))]
+    pieces = sum(math.ceil(tokens / _TOKENS_PER_PIECE) for tokens in pairs)
+    return {"input_tokens": sum(pairs), "searches": math.ceil(pieces / _PIECES_PER_SEARCH)}
+
+
+def _read_rerank(document: Mapping[str, Any]) -> Units:
+    return _counts(document, searches=("meta.billed_units.search_units", "usage.search_units")) | _read_input(document)
+
+
+def _expect_completions(request: EndpointRequest) -> Units:
+    options, fields = request.options, request.fields
+    limit = DEFAULT_COMPLETION_TOKENS if options.max_tokens is None or options.max_tokens < 0 else options.max_tokens
+    tried = max(options.n or 1, options.best_of or 1) * len(items_of(fields.get("prompt")))
+    input_tokens = tokens_in(fields.get("prompt")) + tokens_in(fields.get("suffix"))
+    return {"input_tokens": input_tokens, "output_tokens": limit * tried}
+
+
+def _expect_transcript(request: EndpointRequest) -> Units:
+    seconds = request.upload.audio_seconds if request.upload else 0
+    heard, written = (math.ceil(seconds * rate) for rate in (_HEARD_TOKENS_PER_S, _TRANSCRIPT_TOKENS_PER_S))
+    return {"seconds": seconds, "input_tokens": heard, "input_audio_tokens": heard, "output_tokens": written}
+
+
+def _read_transcript(document: Mapping[str, Any]) -> Units:
+    units = _counts(document, seconds=("usage.seconds", "usage.prompt_audio_seconds", "duration"))
+    return _all_as(units, "input", "audio")
+
+
+def _expect_speech(request: EndpointRequest) -> Units:
+    characters = len(str(request.value("input")))
+    spoken = math.ceil(characters * _SPOKEN_TOKENS_PER_CHARACTER / (request.options.speed or 1))
+    read = tokens_in(request.fields.get("input")) + tokens_in(request.fields.get("instructions"))
+    return {"characters": characters, "input_tokens": read, "output_tokens": spoken, "output_audio_tokens": spoken}
+
+
+def _read_speech(document: Mapping[str, Any]) -> Units:
+    return _all_as(_counts(document), "output", "audio")
+
+
+def _expect_images(request: EndpointRequest) -> Units:
+    images = request.options.n or 1
+    files = [part for part in request.upload.parts if part.filename is not None] if request.upload else []
+    seen = (len(files) + len(items_of(request.fields.get("images")))) * _TOKENS_PER_IMAGE
+    drawn = images * _TOKENS_PER_IMAGE
+    return {
+        "images": images,
+        "input_tokens": tokens_in(request.fields.get("prompt")) + seen,
+        "input_image_tokens": seen,
+        "output_tokens": drawn,
+        "output_image_tokens": drawn,
+    }
+
+
+def _read_images(document: Mapping[str, Any]) -> Units:
+    units = _all_as(_counts(document), "output", "image")
+    if str(document.get("type")).endswith(".completed"):
+        return units | {"images": 1}
+    return units | {"images": len(_listed(document, "data"))} if "data" in document else units
+
+
+def _all_as(units: Units, side: str, medium: str) -> Units:
+    """Where a provider gives no details, all the tokens of one side count as the dearer kind."""
+    return {f"{side}_{medium}_tokens": units[f"{side}_tokens"], **units} if f"{side}_tokens" in units else units
+
+
+def _listed(document: object, name: str) -> list[Any]:
+    found = document.get(name) if isinstance(document, dict) else None
+    return found if isinstance(found, list) else []
+
+
+def _transcript(name: EndpointName) -> Endpoint:
+    return Endpoint(
+        name=name,
+        path=f"/audio/{name}",
+        needs=("file",),
+        expect=_expect_transcript,
+        read_usage=_read_transcript,
+        unit="seconds",
+        takes_uploads=True,
+        answers_in_bytes=True,
+        is_slow=True,
+    )
+
+
+def _images(name: EndpointName, path: str, *, takes_uploads: bool = False) -> Endpoint:
+    return Endpoint(
+        name=name,
+        path=path,
+        needs=("prompt",),
+        expect=_expect_images,
+        read_usage=_read_images,
+        unit="images",
+        result=("data",),
+        takes_uploads=takes_uploads,
+        is_slow=True,
+    )
+
+
+EMBEDDINGS = Endpoint(
+    name="embeddings",
+    path="/embeddings",
+    needs=("input",),
+    expect=_expect_input,
+    read_usage=_read_input,
+    result=("data", "embeddings", "embedding", "predictions"),
+)
+RERANK = Endpoint(
+    name="rerank",
+    path="/rerank",
+    needs=("query", "documents"),
+    expect=_expect_rerank,
+    read_usage=_read_rerank,
+    unit="searches",
+    result=("results", "data"),
+)
+COMPLETIONS = Endpoint(
+    name="completions",
+    path="/completions",
+    needs=("prompt",),
+    expect=_expect_completions,
+    read_usage=_counts,
+    result=("choices",),
+    is_slow=True,
+    defaults=("max_tokens", "temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty", "seed", "stop"),
+)
+MODERATIONS = Endpoint(
+    name="moderations",
+    path="/moderations",
+    needs=("input",),
+    expect=_expect_input,
+    read_usage=_read_input,
+    result=("results",),
+)
+SPEECH = Endpoint(
+    name="speech",
+    path="/audio/speech",
+    needs=("input",),
+    expect=_expect_speech,
+    read_usage=_read_speech,
+    unit="characters",
+    answers_in_bytes=True,
+    is_slow=True,
+)
+ENDPOINTS = (
+    EMBEDDINGS,
+    RERANK,
+    COMPLETIONS,
+    MODERATIONS,
+    _transcript("transcriptions"),
+    _transcript("translations"),
+    SPEECH,
+    _images("image_generations", "/images/generations"),
+    _images("image_edits", "/images/edits", takes_uploads=True),
+)

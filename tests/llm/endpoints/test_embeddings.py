@@ -1,0 +1,223 @@
+"""`embed` and `rerank`: each provider's form, split batches, fallbacks, and every way to reach a model."""
+
+import json
+from contextlib import asynccontextmanager
+
+import pytest
+
+from seamreach import ModelError, Seam, sync
+from seamreach.testing import ScriptedProvider
+from seamreach.testing.retrieval import vector_of
+from tests.server.models.clients import KEY, Chat, served
+from tests.support.wire import Wire, whole
+
+TEXTS = [f"text number {number}" for number in range(7)]
+DOCUMENTS = ["the moon is far", "pandas eat bamboo", "bamboo grows fast"]
+BUSY = whole(b'{"error": "busy"}', 503)
+
+
+def answer(document):
+    return whole(json.dumps(document).encode())
+
+
+def vectors(*numbers):
+    data = [{"index": index, "embedding": [number]} for index, number in enumerate(numbers)]
+    return answer({"data": data[::-1], "usage": {"prompt_tokens": len(numbers)}})
+
+
+def sent(wire, number=-1):
+    head, _, body = wire.requests[number].partition(b"\r\n\r\n")
+    return head.split()[1].decode(), json.loads(body)
+
+
+@pytest.fixture
+async def provider():
+    async with ScriptedProvider() as provider:
+        yield provider
+
+
+@asynccontextmanager
+async def seam_for(kind, providers, data):
+    if kind == "remote":
+        async with served(data, providers) as gateway, Seam(url=gateway.url, key=KEY) as seam:
+            yield seam
+    else:
+        config = {"providers": providers, "agents": {"a": {"models": ["*"]}}}
+        async with Seam(config, **({"agent": "a", "data": data} if kind == "metered" else {})) as seam:
+            yield seam
+
+
+@pytest.mark.parametrize("kind", ["plain", "metered", "remote"])
+async def test_the_library_embeds_and_ranks(kind, provider, tmp_path):
+    providers = {"p": provider.config() | {"dialect": {"price": {"input": 1}}}}
+    async with seam_for(kind, providers, tmp_path) as seam:
+        result = await seam.embed(TEXTS, model="p/e", dimensions=8, deadline_ms=5000)
+        assert result.vectors == [vector_of(text, 8) for text in TEXTS]
+        assert (result.usage.input_tokens, result.usage.cost_usd, result.finish.model) == (21, 21e-6, "p/e")
+        assert provider.retrievals == [{"model": "e", "input": TEXTS, "dimensions": 8}]
+        ranking = await seam.rerank("what do pandas eat", DOCUMENTS, model="p/r", top_n=1)
+        assert [(each.index, each.document) for each in ranking.results] == [(1, DOCUMENTS[1])]
+        assert (await seam.embed([], model="p/e")).vectors == []
+        with pytest.raises(ModelError, match="not_found"):
+            await seam.embed("hi", model="nowhere")
+
+
+def test_the_blocking_library_does_too():
+    with ScriptedProvider() as provider, sync.Seam({"providers": {"p": provider.config()}}) as seam:
+        assert seam.embed("hello", model="p/e").vectors == [vector_of("hello")]
+        assert seam.rerank("moon", DOCUMENTS, model="p/r").results[0].index == 0
+
+
+@pytest.mark.parametrize("encoding", ["float", "base64"])
+@pytest.mark.parametrize(
+    ("protocol", "model", "requests"),
+    [("openai-chat", "e", 3), ("gemini", "e", 3), ("bedrock", "cohere.embed-v4:0", 3), ("bedrock", "titan", 7)],
+)
+async def test_a_split_batch_keeps_its_order_in_each_form(protocol, model, requests, encoding, provider, tmp_path):
+    dialect = {} if model == "titan" else {"max_batch_inputs": 3}
+    providers = {"p": provider.config(protocol) | {"dialect": dialect}}
+    async with served(tmp_path, providers) as gateway, Chat(gateway.url) as client:
+        asked = {} if encoding == "base64" else {"encoding_format": "float"}  # The SDK asks for base64 by itself.
+        result = await client.sdk.embeddings.create(model=f"p/{model}", input=TEXTS, dimensions=16, **asked)
+    assert [each.index for each in result.data] == list(range(7))
+    assert [each.embedding for each in result.data] == [pytest.approx(vector_of(text, 16)) for text in TEXTS]
+    assert len(provider.retrievals) == requests
+    assert result.usage.prompt_tokens == 21 or model.startswith("cohere")
+
+
+async def test_a_batch_is_split_by_tokens_and_a_retry_sends_only_what_failed():
+    async with Wire(vectors(1), BUSY, vectors(1)) as wire:
+        async with Seam(wire.config(attempts=2, dialect={"max_batch_tokens": 100})) as seam:
+            result = await seam.embed(["a" * 150, "b" * 150], model="p/e")
+        assert (result.vectors, result.usage.input_tokens, len(wire.requests)) == ([[1], [1]], 2, 3)
+        assert sent(wire, 1) == sent(wire, 2)
+
+
+async def test_token_ids_are_refused_where_they_cannot_be_carried(provider, tmp_path):
+    async with served(tmp_path, {"p": provider.config("gemini")}) as gateway, Chat(gateway.url) as client:
+        with pytest.raises(Exception, match=r"400.*token ids.*check_embedding_ctx_length"):
+            await client.sdk.embeddings.create(model="p/e", input=[[1, 2]])
+    assert not provider.retrievals
+
+
+VERTEX = "/v1beta1/projects/x/locations/global/publishers/google/models"
+
+
+@pytest.mark.parametrize(
+    ("vendor", "model", "path", "body", "given"),
+    [
+        (
+            "google",
+            "e",
+            "/v1beta/models/e:batchEmbedContents",
+            {
+                "requests": [
+                    {
+                        "model": "models/e",
+                        "content": {"parts": [{"text": "hi"}]},
+                        "outputDimensionality": 1,
+                        "taskType": "RETRIEVAL_QUERY",
+                    }
+                ]
+            },
+            {"embeddings": [{"values": [0.5]}], "usageMetadata": {"promptTokenCount": 9}},
+        ),
+        (
+            "vertex",
+            "e",
+            f"{VERTEX}/e:predict",
+            {
+                "instances": [{"content": "hi", "task_type": "RETRIEVAL_QUERY"}],
+                "parameters": {"outputDimensionality": 1},
+            },
+            {"predictions": [{"embeddings": {"values": [0.5], "statistics": {"token_count": 9}}}]},
+        ),
+        (
+            "vertex",
+            "gemini-e",
+            f"{VERTEX}/gemini-e:embedContent",
+            {
+                "content": {"parts": [{"text": "hi"}]},
+                "embedContentConfig": {"outputDimensionality": 1, "taskType": "RETRIEVAL_QUERY"},
+            },
+            {"embedding": {"values": [0.5]}, "usageMetadata": {"promptTokenCount": 9}},
+        ),
+        (
+            "bedrock",
+            "titan:0",
+            "/model/titan%3A0/invoke",
+            {"inputText": "hi", "dimensions": 1},
+            {"embedding": [0.5], "inputTextTokenCount": 9},
+        ),
+        (
+            "cohere",
+            "e",
+            "/v2/embed",
+            {
+                "model": "e",
+                "texts": ["hi"],
+                "input_type": "search_query",
+                "output_dimension": 1,
+                "embedding_types": ["float"],
+            },
+            {"embeddings": {"float": [[0.5]]}, "meta": {"billed_units": {"input_tokens": 9}}},
+        ),
+        (
+            "voyage",
+            "e",
+            "/embeddings",
+            {"model": "e", "input": ["hi"], "input_type": "query", "output_dimension": 1},
+            {"data": [{"embedding": [0.5], "index": 0}], "usage": {"total_tokens": 9}},
+        ),
+    ],
+)
+async def test_each_vendor_is_asked_in_its_own_form(vendor, model, path, body, given):
+    async with Wire(answer(given)) as wire:
+        config = {"providers": {vendor: {"base_url": wire.url, "api_key": "sk-test", "project": "x"}}}
+        async with Seam(config) as seam:
+            result = await seam.embed("hi", model=f"{vendor}/{model}", dimensions=1, extra={"input_type": "query"})
+    assert sent(wire) == (path, body)
+    assert (result.vectors, result.usage.input_tokens) == ([[0.5]], 9)
+    assert bool(result.finish.notices) == (vendor == "bedrock")
+
+
+async def test_voyage_ranks_under_its_own_names():
+    async with Wire(answer({"data": [{"index": 1, "relevance_score": 0.9}]})) as wire:
+        async with Seam(wire.config(vendor="voyage")) as seam:
+            assert (await seam.rerank("q", DOCUMENTS, model="p/r", top_n=1)).results[0].document == DOCUMENTS[1]
+        assert sent(wire) == ("/rerank", {"model": "r", "query": "q", "documents": DOCUMENTS, "top_k": 1})
+
+
+@pytest.mark.parametrize(
+    ("second", "dialect", "falls_back"),
+    [("e", {}, True), ("maker/E", {}, True), ("prod", {"base_model": "e"}, True), ("other", {}, False)],
+)
+async def test_embeddings_fall_back_only_to_the_same_model(second, dialect, falls_back):
+    async with Wire(BUSY) as down, Wire(vectors(1)) as up:
+        providers = {"a": {"base_url": down.url}, "b": {"base_url": up.url, "dialect": dialect}}
+        config = {"providers": providers, "models": {"m": ["a/e", f"b/{second}"]}, "recovery": {"backoff_ms": 0}}
+        async with Seam(config) as seam:
+            if falls_back:
+                assert (await seam.embed("hi", model="m")).finish.model == f"b/{second}"
+            else:
+                with pytest.raises(ModelError, match="overloaded"):
+                    await seam.embed("hi", model="m")
+        assert len(up.requests) == falls_back
+
+
+async def test_neither_weights_nor_prices_mix_two_models(provider):
+    providers = {
+        name: provider.config() | {"dialect": {"price": {"input": price}}}
+        for name, price in (("a", 3), ("b", 2), ("c", 1))
+    }
+    targets = ["a/e", "b/e", "c/other"]
+    config = {
+        "providers": providers,
+        "models": {"pool": {"targets": targets, "weights": [1, 1, 50]}},
+        "router": {"rules": [{"cheapest": targets}]},
+    }
+    async with Seam(config) as seam:
+        finishes = [(await seam.embed("hi", model="pool", session=str(number))).finish for number in range(20)]
+        assert {finish.model for finish in finishes} == {"a/e", "b/e"}
+        assert finishes[0].notices == ["c/other was left out: it is not the same model as a/e"]
+        assert (await seam.embed("hi")).finish.model == "b/e"
