@@ -57,7 +57,7 @@ class RemoteModels:
 
     async def call(self, request: "EndpointRequest") -> "Answered":
         """The answer is one line with the usage and the finish, and then the provider's body."""
-        routing = {"task": request.task, "session": request.session, "deadline_ms": request.deadline_ms}
+        routing = {name: getattr(request, name) for name in ("task", "session", "deadline_ms", "trace_id")}
         if request.api_key:
             raise ModelError.of("invalid_request", "a gateway calls providers with its own keys. Leave api_key out.")
         body = msgspec.json.encode(
