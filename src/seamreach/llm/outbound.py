@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from functools import partial
 from hashlib import sha256
+from math import isfinite
 from typing import Any
 
 import msgspec
@@ -87,6 +88,14 @@ class Explanation(msgspec.Struct, kw_only=True):
     """Why this target would not be asked at all."""
 
 
+def _shown_number(text: str) -> float | str:
+    """A model may write a number that no float holds, such as 1e999. It is sent as it is, and shown as text."""
+    return number if isfinite(number := float(text)) else text
+
+
+_read_shown = msgspec.json.Decoder(float_hook=_shown_number).decode
+
+
 def explain(request: ChatRequest, target: Target) -> Explanation:
     provider = target.provider
     credential = "the request" if request.api_key else provider.credentials.source
@@ -107,6 +116,6 @@ def explain(request: ChatRequest, target: Target) -> Explanation:
         from seamreach.governance.audit import redact_json  # a plain Seam does not otherwise load the store
 
         redact = partial(target.provider.redactor.redact, also=request.api_key)
-        explanation.body = exact_json.decode(redact_json(prepared.body.decode(), redact))
+        explanation.body = _read_shown(redact_json(prepared.body.decode(), redact))
         explanation.notices = prepared.notices
     return explanation

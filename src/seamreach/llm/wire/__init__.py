@@ -1,7 +1,14 @@
 """Wire protocols, without I/O: a request to bytes, and bytes to chunks.
 
-Each protocol is a package. `request` and `response` are the client's direction; `incoming` and `outgoing` are
-the server's; and `relay` passes a provider's events to a client of the same protocol.
+Each protocol is a package with the same modules:
+
+- `request` writes what we send to a provider, and `response` reads that provider's answer into chunks.
+- `incoming` reads what a gateway's client sends us, and `outgoing` writes chunks as that client's answer.
+- `relay` passes a provider's own events to a client of the same protocol.
+- `protocol` names these for the router, and says what each family of models takes.
+
+A translated call goes through one protocol's `incoming`, another's `request` and `response`, and the first one's
+`outgoing`. The modules beside the packages hold what several protocols share.
 """
 
 from collections.abc import Callable, Mapping, Sequence

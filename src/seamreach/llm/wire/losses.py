@@ -29,7 +29,7 @@ def carries(protocol: str, block: OutputBlock) -> bool:
     if not isinstance(block, Opaque):
         return True
     if block.kind == "compaction":  # Two protocols use this name.
-        return protocol == (MESSAGES if "content" in block.data else RESPONSES)
+        return protocol == (RESPONSES if "id" in block.data else MESSAGES)
     return block.kind.endswith(_OWN_KINDS.get(protocol, ()))
 
 
@@ -47,9 +47,11 @@ def loss_notices(
         client = original.protocol
         unsent = [block for block in blocks if not carries(client, block)]
         lost += [_name(block) for block in unsent if not (isinstance(block, Opaque) and block.is_reasoning)]
-        sources = (source for block in blocks if isinstance(block, Text) for source in block.sources)
+        sources = [source for block in blocks if isinstance(block, Text) for source in block.sources]
         if not all(source.url or source.protocol == client for source in sources):
             notices.append(f"{ABOUT_THE_ANSWER}citations that have no URL were dropped")
+        if client == "gemini" and any(source.quote for source in sources):
+            notices.append(f"{ABOUT_THE_ANSWER}citations lost the words that they quote")
         blocks = [block for block in blocks if carries(client, block)]
         if essential and not carries(client, essential):
             vital, essential = essential.kind, None

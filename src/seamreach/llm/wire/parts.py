@@ -1,4 +1,4 @@
-"""Small pieces that several protocols' encoders need."""
+"""What several protocols need to write a request: optional fields, cache markers, tool results and turns."""
 
 from collections.abc import Iterable
 from mimetypes import guess_extension

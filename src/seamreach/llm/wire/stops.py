@@ -1,4 +1,4 @@
-"""Applies stop sequences here, for a target that does not take them."""
+"""Ends an answer at a stop sequence, for a model whose provider does not do that itself."""
 
 from collections.abc import Iterable
 

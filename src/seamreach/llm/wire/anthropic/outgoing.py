@@ -1,4 +1,4 @@
-"""Chunks to a Messages answer."""
+"""Writes chunks as a Messages answer. Its blocks never overlap, and it has no place for an image."""
 
 from collections.abc import Iterable
 from typing import Any

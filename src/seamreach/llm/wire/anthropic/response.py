@@ -1,4 +1,4 @@
-"""Reads a Messages stream."""
+"""Reads a Messages stream into chunks. Any block but text, thinking or a call of the caller's tools is opaque."""
 
 from typing import Any, ClassVar
 
@@ -24,6 +24,7 @@ class _Delta(msgspec.Struct, gc=False):
     stop_reason: str | None = None
     stop_sequence: str | None = None
     stop_details: Any = None
+    incomplete_content: Any = None
 
 
 class _Start(msgspec.Struct):
@@ -43,6 +44,7 @@ class _Message(msgspec.Struct):
     stop_reason: str | None = None
     stop_sequence: str | None = None
     stop_details: Any = None
+    incomplete_content: Any = None
     usage: dict[str, Any] | None = None
 
 
@@ -158,6 +160,8 @@ class MessagesDecoder(IndexedDecoder):
 
     def _read_ending(self, ending: _Message | _Delta) -> None:
         self.stop_sequence = ending.stop_sequence
+        if ending.incomplete_content:
+            self.report_unread("incomplete_content")
         if isinstance(details := ending.stop_details, dict):
             self.report_explanation(details.get("explanation") or details.get("category"))
 

@@ -1,4 +1,4 @@
-"""A client's Converse request to a `ChatRequest`. The model, and whether to stream, are in the URL."""
+"""Reads a client's Converse request. The model, and whether to stream, are in the URL."""
 
 from mimetypes import guess_type
 from typing import Literal

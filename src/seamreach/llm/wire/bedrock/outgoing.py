@@ -1,4 +1,4 @@
-"""Chunks to a Converse answer, in Amazon's binary event stream."""
+"""Writes chunks as a Converse answer, in Amazon's binary event stream."""
 
 import struct
 from typing import Any

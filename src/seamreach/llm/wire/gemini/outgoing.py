@@ -132,6 +132,8 @@ class GeminiEncoder(Encoder):
                 "totalTokenCount": read + written,
             }
             response["usageMetadata"] = {name: count for name, count in counts.items() if count is not None}
+        if tier := finish.service_tier:
+            response.setdefault("usageMetadata", {})["serviceTier"] = "standard" if tier == "default" else tier
         return response
 
     def _response(self, parts: list[Json], **ending: object) -> Json:

@@ -83,6 +83,7 @@ class _Call(msgspec.Struct, rename="camel"):
     id: str | None = None
     args: Any = None
     will_continue: bool | None = None
+    partial_args: Any = None
 
 
 class _Recitation(_Segment, frozen=True):
@@ -232,7 +233,7 @@ class GeminiDecoder(Decoder):
         blocks.end_run()
         if "functionCall" in part:
             call = msgspec.convert(part["functionCall"], _Call)
-            if call.will_continue:
+            if call.will_continue or call.partial_args:
                 raise ValueError("it streams a call's arguments in parts, which is not supported")
             block = blocks.new("tool_call", call.id or "", call.name)
             text = arguments_text(call.args) or "{}"

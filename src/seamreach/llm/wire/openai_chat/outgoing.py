@@ -1,4 +1,4 @@
-"""Chunks to a Chat Completions answer. Opaque blocks have no place here.
+"""Writes chunks as a Chat Completions answer, which has no place for opaque blocks.
 
 Thinking goes in `reasoning_content`, its signature in `reasoning_details`, and generated images in `images`.
 """

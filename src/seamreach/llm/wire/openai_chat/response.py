@@ -101,6 +101,7 @@ class _LastChoice(msgspec.Struct, gc=False):
     stop_reason: Any = None
     """The stop sequence, as vLLM names it. The next is SGLang's name."""
     matched_stop: Any = None
+    logprobs: Any = None
 
 
 class _Remainder(msgspec.Struct, gc=False):
@@ -109,6 +110,7 @@ class _Remainder(msgspec.Struct, gc=False):
     choices: list[_LastChoice]
     service_tier: Any = None
     search_results: Any = None
+    moderation: Any = None
 
 
 # The fields that this adds to a delta's own hold nothing that the model said.
@@ -256,8 +258,12 @@ class ChatDecoder(Decoder):
         self.report_tier(event.service_tier)
         if isinstance(event.search_results, list):  # This is how Perplexity gives its sources.
             self._search_results = event.search_results
+        if event.moderation:
+            self.report_unread("moderation")
         for choice in event.choices:
             if not choice.index:
+                if isinstance(choice.logprobs, dict) and any(choice.logprobs.values()):
+                    self.report_unread("logprobs")
                 self.report_stop(choice.stop_reason or choice.matched_stop)
                 for name, value in (choice.delta or choice.message or {}).items():
                     if name not in _DELTA_FIELDS and bytes(value) not in _NOTHING:

@@ -1,4 +1,4 @@
-"""Chunks to a Responses answer: one item at a time, each opened and closed, and then a snapshot of them all.
+"""Writes chunks as a Responses answer: one item at a time, and then a snapshot of them all.
 
 An item is closed only when the next starts or the answer ends, so that one cut by a limit is marked `incomplete`.
 After a failure the last item stays open: some clients run a call as soon as it closes.
