@@ -10,8 +10,7 @@ from seamreach.llm.messages import Image, Source
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.bedrock.frames import EventFramer
 from seamreach.llm.wire.blocks import Block, arguments_text, joined_base64
-from seamreach.llm.wire.counts import reported
-from seamreach.llm.wire.decoder import IndexedDecoder, keep_input
+from seamreach.llm.wire.decoder import IndexedDecoder, keep_input, reported
 
 
 class _Reasoning(msgspec.Struct, gc=False, rename="camel"):
