@@ -1,4 +1,6 @@
-"""The real Claude Code and Codex, set up as docs/clients.md shows, on a reasoning model of another protocol."""
+"""The real Claude Code, Codex and Gemini CLI, set up as docs/clients.md shows, on a reasoning model."""
+
+import json
 
 import pytest
 
@@ -23,20 +25,25 @@ analytics.enabled = false
 feedback.enabled = false
 otel = {exporter = "none", trace_exporter = "none", metrics_exporter = "none"}
 """
+QUIET_GEMINI = {
+    "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+    "privacy": {"usageStatisticsEnabled": False},
+    "telemetry": {"enabled": False},
+}
 
 
-def task(*calls):
+def task(*calls, read_contact=READ_CONTACT):
     """A model that makes these calls with the client's own tools, and then reads the contact with the gateway's."""
-    calls = [*calls, Call(READ_CONTACT, {"id": "C-1"})]
+    calls = [*calls, Call(read_contact, {"id": "C-1"})]
     steps = [Say("One moment.", thinking=f"Next, {call.name}.", calls=[call]) for call in calls]
     return [*steps, Say("I found the contact.", thinking="That settles it.")]
 
 
-def assert_done(on, printed):
+def assert_done(on, printed, read_contact=READ_CONTACT):
     first, second, *_, last = requests = [received.request for received in on.provider.requests]
     assert printed.endswith("I found the contact.\n")
     assert TICKET in str(second.messages[len(first.messages) :])
-    assert READ_CONTACT in [tool.name for tool in requests[-2].tools]
+    assert read_contact in [tool.name for tool in requests[-2].tools]
     assert [request.target for request in on.crm.requests] == ["/contacts/C-1"]
     assert COMPANY in str(last.messages[len(second.messages) :])
     # A provider's prompt cache needs each request to begin as the one before it did.
@@ -79,3 +86,18 @@ async def test_codex_calls_its_freeform_tool_under_a_model_name_that_it_knows(tm
     async with stage("anthropic", script, tmp_path, alias="gpt-6.1-sol") as on:
         assert await run_codex(on, "gpt-6.1-sol") == "I found the contact.\n"
     assert COMPANY in str(on.provider.requests[1].request.messages[-1])
+
+
+@pytest.mark.parametrize("protocol", ["gemini", "anthropic", "openai-chat", "openai-responses"])
+@loopback_only
+async def test_gemini_cli_completes_a_task(tmp_path, protocol):
+    program("gemini")
+    read_contact = "mcp_seamreach_crm_contact_read"
+    script = task(Call("read_file", {"file_path": "ticket.txt"}), read_contact=read_contact)
+    async with stage(protocol, script, tmp_path) as on:
+        (on.home / "ticket.txt").write_text(TICKET)
+        (on.home / ".gemini").mkdir()
+        settings = json.loads(on.example("Gemini CLI", "json")) | QUIET_GEMINI
+        (on.home / ".gemini/settings.json").write_text(json.dumps(settings))
+        printed = await on.run("sh", "-ec", on.example("Gemini CLI", "sh"), NO_GCE_CHECK="true")
+    assert_done(on, printed, read_contact)

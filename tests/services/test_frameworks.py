@@ -44,7 +44,7 @@ async def test_a_framework_runs_an_agent_with_model_and_tools_behind_the_gateway
     assert COMPANY in second.request.messages[-1].content[0].text
 
 
-@pytest.mark.parametrize("heading", ["The openai SDK", "The anthropic SDK"])
+@pytest.mark.parametrize("heading", ["The openai SDK", "The anthropic SDK", "The google-genai SDK"])
 @loopback_only
 async def test_a_vendors_sdk_gets_an_answer(tmp_path, heading):
     async with stage("gemini", [Say("Good morning.", thinking="A greeting.")], tmp_path) as on:

@@ -33,6 +33,7 @@ from seamreach.llm.settings import SeamSettings
 from seamreach.llm.stream import ChatModel, Stream
 
 if TYPE_CHECKING:
+    from seamreach.llm.counting import Counter
     from seamreach.llm.endpoints.operation import Endpoints
 
 DEFAULT_POLICIES: tuple[Policy, ...] = (
@@ -68,6 +69,7 @@ class Models:
         self.router = Router(settings.router, names, Recovery(settings.recovery, policies, services.health))
         self.chat = Chat(services.http, secrets.redactor, names.providers)
         self._http = services.http
+        self._is_intercepted = bool(settings.interceptors or services.interceptors)
         self.stream: Next = self.stream_directly
         if interceptors := [*_interceptors(settings), *services.interceptors]:
             from seamreach.llm.watching import watched
@@ -80,6 +82,12 @@ class Models:
         from seamreach.llm.endpoints.operation import Endpoints
 
         return Endpoints(self._http, self.router.names.providers)
+
+    def counter(self) -> "Counter":
+        """Something to count one request's tokens with. Only a gateway loads it."""
+        from seamreach.llm.counting import Counter
+
+        return Counter(self._http, is_intercepted=self._is_intercepted)
 
     def stream_directly(self, request: ChatRequest) -> Stream:
         """A chat call that passes no interceptor."""

@@ -14,7 +14,7 @@ from seamreach.core.store import StoreError
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway
 from seamreach.server import actions, admin, connectors, console, exports, models, monitoring, openapi
-from seamreach.server.asgi import RESERVATION, error_response
+from seamreach.server.asgi import RESERVATION, error_response, route_path
 from seamreach.server.cancellation import cut_off_error
 from seamreach.server.capacity import Capacity, MemoryReservation
 from seamreach.server.mcp import endpoint as mcp
@@ -26,6 +26,7 @@ _OPENAI_PATHS = (
     "/chat/", "/responses", "/models", "/embeddings", "/rerank", "/completions", "/moderations", "/audio/", "/images/",
     "/files", "/conversations", "/containers", "/batches", "/realtime",
 )  # fmt: skip
+_GEMINI_PATHS = ("/v1/models", "/v1beta/", "/v1alpha/", "/upload/", "/ws/")
 
 
 def create_app(gateway: Gateway) -> Starlette:
@@ -49,9 +50,9 @@ class _App(Starlette):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and scope["path"] not in self._hot:
-            if (path := _route_path(scope)).startswith(_OPENAI_PATHS):
+            if (path := route_path(scope)).startswith(_OPENAI_PATHS):
                 scope["path"] = f"{scope.get('root_path', '')}/v1{path}"
-            elif "/v1beta/" in path or path.endswith("Content"):
+            elif path.startswith(_GEMINI_PATHS):
                 move_key_to_header(scope)
         handler = self._hot.get(scope["path"]) if scope.get("method") == "POST" and not self.user_middleware else None
         reservation = scope[RESERVATION] = MemoryReservation(self._capacity)
@@ -67,11 +68,6 @@ class _App(Starlette):
             reservation.release()
 
 
-def _route_path(scope: Scope) -> str:
-    path: str = scope["path"].removeprefix(scope.get("root_path", ""))
-    return path
-
-
 async def _answer_error(request: Request, error: Exception) -> Response:
     if isinstance(error, ReachError):
         return error_response(error)
@@ -80,7 +76,7 @@ async def _answer_error(request: Request, error: Exception) -> Response:
     if not isinstance(error, HTTPException):
         return error_response(ReachError("overloaded", "The store cannot be read. Try again later.", retryable=True))
     code = "not_found" if error.status_code == 404 else "invalid_request"
-    path = _route_path(request.scope)
+    path = route_path(request.scope)
     message = unserved_message(request.method, path)
     if protocol := client_of(request.scope, path):
         response = unserved_response(protocol, error.status_code, message)

@@ -27,6 +27,12 @@ def headers_of(scope: Scope) -> dict[bytes, bytes]:
     return headers
 
 
+def route_path(scope: Scope) -> str:
+    """The request's path, without the prefix that the gateway is mounted under."""
+    path: str = scope["path"].removeprefix(scope.get("root_path", ""))
+    return path
+
+
 def traceparent_in(headers: Mapping[bytes, bytes]) -> str | None:
     value = headers.get(b"traceparent")
     return valid_traceparent(value.decode("latin-1")) if value else None

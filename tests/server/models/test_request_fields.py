@@ -3,6 +3,7 @@
 import json
 import re
 from collections import abc
+from enum import EnumType
 from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Literal, NotRequired, Required, Union, get_args, get_origin
@@ -10,9 +11,10 @@ from typing import Annotated, Literal, NotRequired, Required, Union, get_args, g
 import pytest
 from anthropic.types import message_create_params as messages
 from anthropic.types.beta import message_create_params as beta_messages
+from google.genai import types as gemini
 from openai.types.chat import completion_create_params as chat
 from openai.types.responses import response_create_params as responses
-from typing_extensions import get_type_hints, is_typeddict
+from typing_extensions import TypedDict, get_type_hints, is_typeddict
 
 from seamreach import Seam, SeamreachError
 from seamreach.llm.request import Original
@@ -46,6 +48,15 @@ SURROUNDINGS = {
         {"role": "assistant", "content": [{"type": "tool_use", "id": "QUJD", "name": "QUJD", "input": {}}]},
     ),
 }
+# Google's types mark no field as required, so these are the plainest values that are valid.
+GEMINI_PLAIN = {
+    gemini.ContentDict: {"parts": [{"text": "Well"}]},
+    gemini.PartDict: {"text": "Well"},
+    gemini.BlobDict: {"mime_type": "image/png", "data": "QUJD"},
+    gemini.FunctionResponseDict: {"name": "QUJD", "response": {"output": "Sunny"}},
+    gemini.FunctionCallDict: {"name": "QUJD"},
+    gemini.FunctionDeclarationDict: {"name": "third"},
+}
 # The fields that are right to have no effect, as patterns of their paths.
 WITHOUT_EFFECT = (
     # The gateway itself reads these.
@@ -55,7 +66,23 @@ WITHOUT_EFFECT = (
     r"<assistant>\.content(<text>\.citations|<tool_use>\.caller)",
     # Claude, Gemini and Bedrock enforce every output schema.
     r"json_schema(>|<>)\.strict$",
+    # Gemini reads no role on its instruction, and no signature on a user's part.
+    r"system_instruction<>\.role$|\.thought_signature$",
+    # An object fits a root that may also be null, and the walk's schemas have no properties to order.
+    r"(parameters|response_schema)<>\.(nullable|property_ordering)$",
 )
+
+
+class GeminiBody(TypedDict, total=False):
+    contents: list[gemini.ContentDict]
+    system_instruction: gemini.ContentDict
+    tools: list[gemini.ToolDict]
+    tool_config: gemini.ToolConfigDict
+    generation_config: gemini.GenerationConfigDict
+    safety_settings: list[gemini.SafetySettingDict]
+    service_tier: gemini.ServiceTier
+    cached_content: str
+    labels: dict[str, str]
 
 
 @cache
@@ -86,12 +113,14 @@ def samples(kind):
     if is_typeddict(kind):
         hints = get_type_hints(kind, include_extras=True)
         required = [name for name, hint in hints.items() if get_origin(hint) is Required or name == "schema"]
-        return [{name: samples(alternatives(hints[name])[0])[0] for name in required}]
+        return [GEMINI_PLAIN.get(kind) or {name: samples(alternatives(hints[name])[0])[0] for name in required}]
+    if isinstance(kind, EnumType):
+        return [member.value for member in kind]
     if member := member_of(kind):
         return [[value] for each in alternatives(member) for value in samples(each)]
     if get_origin(kind) is Literal:
         return list(get_args(kind))
-    plain = {str: ["QUJD", "REVG"], int: [2000, 5000], float: [0.5, 0.7], bool: [True, False]}
+    plain = {str: ["QUJD", "REVG"], bytes: ["QUJD", "REVG"], int: [2000, 5000], float: [0.5, 0.7], bool: [True, False]}
     return plain.get(kind, [SCHEMA, SCHEMA | {"required": ["city"]}])
 
 
@@ -114,6 +143,8 @@ class Walk:
 
     async def object(self, kind, plain, place, path):
         """`place` makes a whole request around a value of this kind."""
+        if kind is gemini.SchemaDict and re.search(r"(any_of|items|properties|defs)<", path):
+            return  # A schema holds schemas without end.
         before = await self.outcome(place(plain))
         for name, hint in fields_of(kind).items():
             choices = alternatives(hint)
@@ -147,6 +178,16 @@ class Walk:
             await self.object(kind, plain, place, f"{path}<{plain.get('type') or plain.get('role') or ''}>")
 
 
+async def walked(client, kind, target, place):
+    vendor = TARGETS[target].partition("/")[0]
+    async with Seam(
+        {"providers": {vendor: {"base_url": "http://127.0.0.1:9", "api_key": "dummy", "protocol": target}}}
+    ) as seam:
+        walk = Walk(seam, client, TARGETS[target])
+        await walk.object(kind, {}, place, "<>")
+    return walk
+
+
 @pytest.mark.parametrize(
     ("client", "kind", "target"),
     [
@@ -168,11 +209,22 @@ async def test_every_field_is_carried_refused_or_noticed(client, kind, target):
         turns = fields.get(history, [])
         return rest | fields | {history: [ASK, call, *turns, ASK, ANSWER, ASK] if isinstance(turns, list) else turns}
 
-    vendor = TARGETS[target].partition("/")[0]
-    async with Seam(
-        {"providers": {vendor: {"base_url": "http://127.0.0.1:9", "api_key": "dummy", "protocol": target}}}
-    ) as seam:
-        walk = Walk(seam, client, TARGETS[target])
-        await walk.object(kind, {}, place, "<>")
+    walk = await walked(client, kind, target, place)
+    assert sorted({path for path in walk.silent if not re.search("|".join(WITHOUT_EFFECT), path)}) == []
+    assert walk.count > 60
+
+
+@pytest.mark.parametrize("target", [target for target in TARGETS if target != "gemini"])
+async def test_every_gemini_field_is_carried_refused_or_noticed(target):
+    """Google's SDK has a type for each object of a body, in snake_case, but none for the body as a whole."""
+    ask, answer = ({"role": role, "parts": [{"text": "Hi"}]} for role in ("user", "model"))
+    call = {"role": "model", "parts": [{"functionCall": {"id": name, "name": name}} for name in ("QUJD", "REVG")]}
+    declared = {"functionDeclarations": [{"name": name} for name in ("QUJD", "REVG")]}
+
+    def place(fields):
+        turns = [ask, call, *fields.get("contents", []), ask, answer, ask]
+        return fields | {"contents": turns, "tools": [declared, *fields.get("tools", [])]}
+
+    walk = await walked("gemini", GeminiBody, target, place)
     assert sorted({path for path in walk.silent if not re.search("|".join(WITHOUT_EFFECT), path)}) == []
     assert walk.count > 60

@@ -2,72 +2,96 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from functools import cache
 from itertools import chain
-from typing import Any, ClassVar
+from typing import Any
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from seamreach.core.config import Patterns
+from seamreach.core.store import StoreError
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.audit import new_request_id
-from seamreach.llm.chunks import Failure, ModelError
+from seamreach.llm.chunks import Failure, Finish, ModelError
 from seamreach.llm.presets import NO_PRESET, PRESETS
-from seamreach.llm.request import ChatRequest, estimate_tokens
+from seamreach.llm.request import ChatRequest
 from seamreach.llm.routing import AUTO
 from seamreach.llm.settings import ProviderSettings, SeamSettings
-from seamreach.llm.wire.answering import dump
+from seamreach.llm.wire.answering import HttpAnswer, dump
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway, Snapshot
-from seamreach.server.asgi import CALLER, headers_of, send_json
+from seamreach.runtime.metering.counting import CountCall
+from seamreach.server.asgi import CALLER, route_path, send_json
 from seamreach.server.auth import require_agent
+from seamreach.server.cancellation import DisconnectWatcher
 from seamreach.server.models.admission import RequestRefused, admit
-from seamreach.server.models.answers import call_headers, refused, send_answer
-from seamreach.server.models.protocols import CHAT, GEMINI, MESSAGES, OWN, ClientProtocol
+from seamreach.server.models.answers import answer_cut_off, call_headers, failed, refused, send_answer
+from seamreach.server.models.protocols import CHAT, GEMINI, MESSAGES, ClientProtocol
+from seamreach.server.models.replay import ReplayCodec
+from seamreach.server.models.unserved import client_of
 
 
 class _Question(ABC):
-    """An endpoint that answers a question about a request, without sending the request to a model."""
+    """An endpoint that answers a question about a request, without asking a model to answer the request itself."""
 
-    protocol: ClassVar[ClientProtocol]
-
-    def __init__(self, gateway: Gateway) -> None:
+    def __init__(self, gateway: Gateway, protocol: ClientProtocol) -> None:
         self._gateway = gateway
+        self._protocol = protocol
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request_id = new_request_id()
+        request_id, encoder = new_request_id(), self._protocol.encoder
         try:
-            caller, incoming, _ = await admit(self._gateway, self.protocol, scope, receive, request_id)
+            caller, incoming, trace_id = await admit(self._gateway, self._protocol, scope, receive, request_id)
+            with DisconnectWatcher(receive):
+                answer, finish = await self._answer(caller, incoming.request, request_id, trace_id)
+            await send_answer(send, answer, call_headers(scope, request_id, finish.model, finish.notices))
         except RequestRefused as refusal:
-            headers = call_headers(scope, request_id)
-            await send_answer(send, refused(self.protocol.encoder, refusal), headers)
+            await send_answer(send, refused(encoder, refusal), call_headers(scope, request_id))
+        except asyncio.CancelledError as cancellation:
+            await answer_cut_off(cancellation, send, encoder, call_headers(scope, request_id))
         except ClientDisconnect:
             pass
-        else:
-            await send_json(send, dump(await self._answer(caller, incoming.request)), caller)
 
     @abstractmethod
-    async def _answer(self, caller: Caller, request: ChatRequest) -> dict[str, int | None]: ...
+    async def _answer(
+        self, caller: Caller, request: ChatRequest, request_id: str, trace_id: str | None
+    ) -> tuple[HttpAnswer, Finish]: ...
 
 
 class CountTokens(_Question):
-    """Estimates the input tokens of a Messages request."""
+    """Counts the input tokens of a request, on its provider where that can count."""
 
-    protocol = MESSAGES
-
-    async def _answer(self, caller: Caller, request: ChatRequest) -> dict[str, int | None]:
-        return {"input_tokens": estimate_tokens(request)}
+    async def _answer(
+        self, caller: Caller, request: ChatRequest, request_id: str, trace_id: str | None
+    ) -> tuple[HttpAnswer, Finish]:
+        with suppress(StoreError):  # The count then leaves out the reasoning that the store holds.
+            request = await ReplayCodec(self._gateway.services.reasoning, caller, request).restored()
+        original, snapshot = request.original, self._gateway.snapshot
+        assert original is not None
+        original.request = request.replace(original=None)
+        call = CountCall(snapshot.models, request, via=original.protocol, request_id=request_id, trace_id=trace_id)
+        *_, finish = [batch[-1] async for batch in snapshot.model_pipeline.run(caller, call, remote=True)]
+        assert isinstance(finish, Finish)
+        if finish.failure:
+            return failed(self._protocol.encoder, finish.failure, finish.attempts, original.answer.error), finish
+        return _success(call.document), finish
 
 
 class ContextWindow(_Question):
     """Gives the context window of the model that a request would ask first."""
 
-    protocol = OWN
-
-    async def _answer(self, caller: Caller, request: ChatRequest) -> dict[str, int | None]:
+    async def _answer(
+        self, caller: Caller, request: ChatRequest, request_id: str, trace_id: str | None
+    ) -> tuple[HttpAnswer, Finish]:
         is_granted = request.model is None or request.model == AUTO or request.model in caller.models
-        return {"tokens": await self._gateway.snapshot.models.context_window(request) if is_granted else None}
+        window = await self._gateway.snapshot.models.context_window(request) if is_granted else None
+        return _success({"tokens": window}), Finish("stop")
+
+
+def _success(document: object) -> HttpAnswer:
+    return HttpAnswer(200, {"content-type": "application/json"}, dump(document))
 
 
 class ListModels:
@@ -77,9 +101,7 @@ class ListModels:
         self._gateway = gateway
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        protocol = MESSAGES if b"anthropic-version" in headers_of(scope) else CHAT
-        if "/v1beta/models" in scope["path"]:
-            protocol = GEMINI
+        protocol = client_of(scope, route_path(scope)) or CHAT
         try:
             document = await self._document(scope, protocol)
         except RequestRefused as refusal:

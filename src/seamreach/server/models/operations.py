@@ -29,7 +29,15 @@ from seamreach.server.asgi import RESERVATION, headers_of, traceparent_in
 from seamreach.server.auth import caller_and_body, is_signed, require_agent
 from seamreach.server.cancellation import DisconnectWatcher
 from seamreach.server.models.admission import MAX_BYTES, MAX_MESSAGE_LENGTH, RequestRefused, read_headers
-from seamreach.server.models.answers import Headers, LiveResponse, call_headers, failed, refused, send_answer
+from seamreach.server.models.answers import (
+    Headers,
+    LiveResponse,
+    answer_cut_off,
+    call_headers,
+    failed,
+    refused,
+    send_answer,
+)
 from seamreach.server.models.protocols import ClientProtocol
 
 MAX_UPLOAD_BYTES = 256 << 20
@@ -71,6 +79,8 @@ class OperationEndpoint:
                     await (answer.send_lossless() if self._protocol.is_lossless else answer.send(self._protocol))
         except RequestRefused as refusal:
             await send_answer(send, refused(self._protocol.encoder, refusal), call_headers(scope, request_id))
+        except asyncio.CancelledError as cancellation:
+            await answer_cut_off(cancellation, send, self._protocol.encoder, call_headers(scope, request_id))
         except ClientDisconnect:
             pass
 

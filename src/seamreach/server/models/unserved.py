@@ -1,5 +1,7 @@
 """The answer to a model's client that asks for a route which the gateway does not serve."""
 
+import re
+
 from starlette.responses import Response
 from starlette.types import Scope
 
@@ -9,6 +11,7 @@ from seamreach.server.models.answers import failed
 from seamreach.server.models.protocols import CHAT, GEMINI, MESSAGES, ClientProtocol
 
 _OWN_PATHS = ("/v1/invoke", "/v1/batch", "/v1/actions", "/v1/calls", "/v1/exports", "/admin", "/mcp")
+_GEMINI_PATH = re.compile(r"^/v1(beta|alpha)/|^/upload/|GenerateContent|^/v1/models/.*:\w+(Content|Contents|Tokens)$")
 _UNMETERED = "as the gateway cannot meter their cost"
 # By a part of the path: why it is not served, and what to do instead.
 _REASONS = {
@@ -17,7 +20,11 @@ _REASONS = {
     ),
     ("/realtime", "BidiGenerateContent"): f"Realtime sessions are refused, {_UNMETERED}. Stream an answer instead.",
     ("/v1/responses/",): f"Background responses are refused, {_UNMETERED}. Stream the response instead.",
-    ("/v1beta/files", "/cachedContents"): "Gemini's files and caches are not kept. Send the content in the request.",
+    (
+        "/upload/",
+        "/v1beta/files",
+        "/cachedContents",
+    ): "Gemini's files and caches are not kept. Send the content in the request.",
 }
 _ADVICE = "Check the base URL: for OpenAI clients it ends in /v1, and for others not. /openapi.json lists the routes."
 
@@ -32,7 +39,7 @@ def client_of(scope: Scope, path: str) -> ClientProtocol | None:
     headers = headers_of(scope)
     if path.startswith(_OWN_PATHS) and "/batches" not in path:
         return None
-    if b"x-goog-api-key" in headers or any(part in path for part in ("/v1beta", "/v1alpha", "GenerateContent")):
+    if b"x-goog-api-key" in headers or _GEMINI_PATH.search(path):
         return GEMINI
     if b"anthropic-version" in headers or "/v1/messages" in path:
         return MESSAGES

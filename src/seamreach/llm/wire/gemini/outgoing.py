@@ -14,8 +14,9 @@ from seamreach.llm.chunks import (
     OutputBlock,
     StreamChunk,
 )
-from seamreach.llm.messages import ContentBlock, Image, Opaque, Text, Thinking, ToolCall
+from seamreach.llm.messages import Image, Opaque, Text, Thinking, ToolCall
 from seamreach.llm.wire.answering import Encoder, arguments_object, dump, worded
+from seamreach.llm.wire.losses import carries
 from seamreach.llm.wire.parts import Json, present
 
 _REASONS = {"length": "MAX_TOKENS", "pause": "CONTINUATION", "content_filter": "SAFETY"}
@@ -26,9 +27,6 @@ _DETAILS: dict[FailureKind, Json] = {
     "quota": _DAILY,
     "budget": _DAILY,
 }
-_NATIVE_PARTS = frozenset(
-    {"executableCode", "codeExecutionResult", "inlineData", "fileData", "toolCall", "toolResponse"}
-)
 _OVERFLOW = "The input token count exceeds the maximum number of tokens allowed"
 
 
@@ -96,7 +94,7 @@ class GeminiEncoder(Encoder):
         message = worded(failure, _OVERFLOW)
         return code, {"error": {"code": code, "message": message, "status": status, "details": details}}
 
-    def _settle(self, index: int, block: ContentBlock) -> list[Json]:
+    def _settle(self, index: int, block: OutputBlock) -> list[Json]:
         """Takes up the block's signature and sources. Returns the parts that are written whole."""
         parts: list[Json] = []
         if signature := self._signatures.get(index):
@@ -112,15 +110,14 @@ class GeminiEncoder(Encoder):
             parts.append({"inlineData": {"mimeType": block.media_type, "data": block.data}})
         elif isinstance(block, Image):
             parts.append({"fileData": present(mimeType=block.media_type, fileUri=block.url)})
-        elif isinstance(block, Opaque) and not _NATIVE_PARTS.isdisjoint(block.data):
+        elif isinstance(block, Opaque) and carries("gemini", block):
             parts.append(block.data)
         return parts
 
     def _last(self, parts: list[Json], finish: Finish) -> Json:
         if self._signed or not parts:
             parts.append({"text": "", **self._signed})
-        is_refusal = any(text.is_refusal for text in self._texts)
-        reason = _REASONS.get(finish.reason, "SAFETY" if is_refusal and finish.reason == "stop" else "STOP")
+        reason = _REASONS.get(finish.reason, "STOP")
         response = self._response(parts, finishReason=reason, **present(groundingMetadata=_grounding(self._texts)))
         if usage := self._usage:
             read, written = usage.input_tokens or 0, usage.output_tokens or 0
@@ -130,6 +127,7 @@ class GeminiEncoder(Encoder):
                 "candidatesTokenCount": written - (usage.reasoning_tokens or 0),
                 "thoughtsTokenCount": usage.reasoning_tokens,
                 "totalTokenCount": read + written,
+                "serviceTier": "standard" if finish.service_tier == "default" else finish.service_tier,
             }
             response["usageMetadata"] = {name: count for name, count in counts.items() if count is not None}
         if tier := finish.service_tier:
