@@ -75,7 +75,9 @@ async def test_sigterm_lets_streams_finish_and_cuts_one_that_outlasts_the_drain(
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize(("path", "status"), [("/v1/chat/completions", 503), ("/v1/messages", 529)])
+@pytest.mark.parametrize(
+    ("path", "status"), [("/v1/chat/completions", 503), ("/v1/messages", 529), ("/chat/completions", 503)]
+)
 @on_fake_clock
 async def test_a_model_call_that_the_drain_cuts_before_its_answer_may_be_sent_again(tmp_path, path, status, stream):
     body = {"model": "fake/m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}], "stream": stream}
@@ -89,6 +91,7 @@ async def test_a_model_call_that_the_drain_cuts_before_its_answer_may_be_sent_ag
             await provider.until(lambda: provider.requests)
         async with await asking as response:
             assert (response.status, response.headers.get("x-should-retry")) == (status, None)
+            assert response.headers["x-request-id"]
             assert "shutting down" in (await response.json())["error"]["message"]
 
 

@@ -15,6 +15,8 @@ from tests.server.models.clients import KEY, served
 from tests.support.downstream import Answer, downstream
 from tests.support.tls import TRUSTS_NOBODY
 
+pytestmark = pytest.mark.filterwarnings("ignore:Inheritance class AiohttpClientSession")
+
 ASK = {"contents": [{"role": "user", "parts": [{"text": "How is Paris?"}]}]}
 MODEL = "/v1beta/models/via-gemini/gemini-3-flash"
 PRICED = {"*": {"price": {"input": 0, "output": 1000}}}
@@ -251,3 +253,27 @@ async def test_the_sdk_lists_models(tmp_path, providers):
         assert "generateContent" in (await client.models.get(model="team/smart:1")).supported_actions
         with pytest.raises(errors.ClientError, match="NOT_FOUND"):
             await client.models.get(model="via-gemini/m")
+
+
+async def test_the_sdk_counts_and_embeds(gateway):
+    async with google(gateway.url) as client:
+        assert (await client.models.count_tokens(model="via-openai-chat/m", contents="How is Paris?")).total_tokens == 8
+        for protocol in ("gemini", "openai-chat"):
+            embedded = await client.models.embed_content(model=f"via-{protocol}/e", contents=["One", "Two"])
+            first, second = (each.values for each in embedded.embeddings)
+            assert first
+            assert first != second
+
+
+async def test_a_translated_answer_has_its_sources_and_its_refusal(tmp_path):
+    cited = {"type": "url_citation", "url_citation": {"url": "https://a.example", "start_index": 2, "end_index": 4}}
+    messages = [{"content": "é ok", "annotations": [cited]}, {"refusal": "No."}]
+    async with downstream() as upstream:
+        upstream.script(*(Answer({"choices": [{"message": each, "finish_reason": "stop"}]}) for each in messages))
+        providers = {"p": {"base_url": upstream.url, "api_key": "dummy"}}
+        async with served(tmp_path, providers) as gateway, google(gateway.url) as client:
+            answer, refusal = [await client.models.generate_content(model="p/m", contents="Hi") for _ in messages]
+    grounding = answer.candidates[0].grounding_metadata
+    segment = grounding.grounding_supports[0].segment
+    assert (grounding.grounding_chunks[0].web.uri, segment.start_index, segment.text) == ("https://a.example", 3, "ok")
+    assert (refusal.text, refusal.candidates[0].finish_reason) == ("No.", "SAFETY")
