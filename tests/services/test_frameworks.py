@@ -1,13 +1,16 @@
 """Agent frameworks and the vendors' SDKs, run as docs/clients.md shows them, on a provider of another protocol."""
 
+import re
 import sys
 
 import pytest
 
 from seamreach.testing import Call, Say
 from tests.support.client_examples import COMPANY, stage
-from tests.support.isolation import loopback_only
+from tests.support.gateway import KEY, running_gateway
+from tests.support.isolation import ROOT, bare_environment, loopback_only, run_program
 from tests.support.servers import program
+from tests.support.storing import storing_provider
 
 pytestmark = pytest.mark.services
 
@@ -49,3 +52,23 @@ async def test_a_framework_runs_an_agent_with_model_and_tools_behind_the_gateway
 async def test_a_vendors_sdk_gets_an_answer(tmp_path, heading):
     async with stage("gemini", [Say("Good morning.", thinking="A greeting.")], tmp_path) as on:
         assert await on.run(sys.executable, "-c", on.example(heading, "python")) == "Good morning.\n"
+
+
+@loopback_only
+async def test_the_openai_agents_sdk_continues_by_previous_response_id(tmp_path):
+    example = re.search("```python\n(from agents .*?)```", (ROOT / "docs/stored-state.md").read_text(), re.DOTALL)[1]
+    async with storing_provider() as provider:
+        config = {
+            "providers": {"openai": provider.config("openai")},
+            "models": {"smart": "openai/gpt-m"},
+            "agents": {"support": {"key": KEY, "models": ["smart"]}},
+        }
+        async with running_gateway(config, tmp_path) as served:
+            env = bare_environment(tmp_path, OPENAI_BASE_URL=f"{served.url}/v1", OPENAI_API_KEY=KEY, **NO_TRACING)
+            done = await run_program(program("python-openai-agents"), "-c", example, cwd=tmp_path, env=env)
+
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("My order is 4711.") == 2  # The stand-in repeats all that it has been told and has said.
+    assert "shipped" in done.stdout
+    sent = [("previous_response_id" in body, len(body["input"])) for *_, body in provider.requests]
+    assert sent == [(False, 1), (True, 1), (True, 1)]

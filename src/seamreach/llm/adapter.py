@@ -209,7 +209,9 @@ def _classify(report: object, response: Response, *, prepared: ProviderRequest, 
 
     failure = classify(report, status=response.status, headers=response.headers, vendor=target.provider.vendor)
     original = prepared.request.original
-    if original and original.protocol == target.protocol.name and failure.kind in ABOUT_THE_REQUEST:
+    # An SDK recovers from a thread that is lost or busy, if it gets the provider's own code.
+    is_told = failure.kind in ABOUT_THE_REQUEST or (prepared.request.pin and response.status in (404, 409))
+    if original and original.protocol == target.protocol.name and is_told:
         original.answer.error = error_fields(report, target, prepared.request.api_key)
     return failure
 

@@ -40,7 +40,7 @@ class Chat(Operation[ChatRequest, BlockStart | BlockDelta | BlockEnd]):
         self._providers = providers
 
     def estimate(self, request: ChatRequest) -> Usage:
-        return Usage(estimate_tokens(request), request.max_tokens)
+        return Usage(estimate_tokens(request) + (request.pin.tokens if request.pin else 0), request.max_tokens)
 
     def attempt(self, candidate: Candidate[ChatRequest], deadline: float, progress: Progress) -> Batches:
         if original := candidate.request.original:

@@ -52,6 +52,10 @@ class OutputGuard:
             progress=Progress(inner=stream.progress),
         )
 
+    def permits(self, document: dict[str, Any]) -> bool:
+        """Whether no text in a provider's JSON matches."""
+        return EventGuard(self._patterns).add([document], last=True)
+
     async def _guarded(self, stream: Stream, gate: "_Gate") -> Batches:
         try:
             async with aclosing(stream.batches()) as batches:

@@ -11,6 +11,7 @@ from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
 import msgspec
 
 from seamreach.llm.chunks import Finish, Usage
+from seamreach.llm.pin import Pin
 from seamreach.llm.progress import Progress
 from seamreach.llm.providers import Target
 
@@ -27,6 +28,7 @@ class ModelRequest(Protocol):
     api_key: str | None
     buffered: bool | None
     deadline_ms: int | None
+    pin: Pin | None
 
 
 RequestT = TypeVar("RequestT", bound=ModelRequest)

@@ -35,6 +35,8 @@ class Preset:
     project_variables: tuple[str, ...] = ()
     prices: str | None = None
     """The vendor's id in genai-prices."""
+    stores: bool | None = False
+    """Whether the vendor stores responses, conversations, threads and files. None leaves that to its answers."""
     rules: Mapping[str, Rules] = field(default_factory=dict)
     """The dialect rules, by protocol."""
 
@@ -85,6 +87,7 @@ PRESETS: dict[str, Preset] = {
         key_variables=("OPENAI_API_KEY",),
         url_variables=("OPENAI_BASE_URL",),
         prices="openai",
+        stores=True,
         rules=_OPENAI_RULES,
     ),
     "azure": Preset(
@@ -95,6 +98,7 @@ PRESETS: dict[str, Preset] = {
         url_variables=("AZURE_OPENAI_ENDPOINT",),
         base_path="/openai/v1",
         prices="azure",
+        stores=True,
         rules=_OPENAI_RULES,
     ),
     "anthropic": Preset(
@@ -104,6 +108,7 @@ PRESETS: dict[str, Preset] = {
         bearer_variables=("ANTHROPIC_AUTH_TOKEN",),
         url_variables=("ANTHROPIC_BASE_URL",),
         prices="anthropic",
+        stores=True,
     ),
     "google": Preset(
         base_url="https://generativelanguage.googleapis.com",
@@ -301,6 +306,7 @@ PRESETS: dict[str, Preset] = {
         base_url="https://api.x.ai/v1",
         key_variables=("XAI_API_KEY",),
         prices="x-ai",
+        stores=True,
         rules=_chat(max_tokens_field="max_completion_tokens", max_stop_sequences=0, documents=False),
     ),
     "openrouter": Preset(
@@ -407,4 +413,4 @@ PRESETS: dict[str, Preset] = {
         rules=_chat(max_tokens_field="max_completion_tokens"),
     ),
 }
-NO_PRESET = Preset(key_optional=True)
+NO_PRESET = Preset(key_optional=True, stores=None)

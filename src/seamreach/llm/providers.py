@@ -86,6 +86,7 @@ class Provider:
         self.redactor = secrets.redactor
         self.vendor = settings.vendor or (name if name in PRESETS else None)
         self.preset = preset = self._find_preset()
+        self.stores = preset.stores if settings.stores is None else settings.stores
         self.region = settings.region or _usual_region(preset)
         self._project = settings.project or _from_environment(preset.project_variables)
         self._base_url = self._find_base_url()

@@ -10,6 +10,7 @@ import msgspec
 from seamreach.core import exact_json
 from seamreach.llm.messages import ContentBlock, Document, Image, Lifetime, Message, Opaque, Text, Thinking, ToolCall
 from seamreach.llm.original import OriginalAnswer
+from seamreach.llm.pin import Pin
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 TOOL_MODES = ("auto", "none", "required")
@@ -141,6 +142,8 @@ class ChatRequest(msgspec.Struct, omit_defaults=True, dict=True):
     """Set by the gateway: what its client wrote that has no field here."""
     original = cast("Original | None", None)
     """Set by the gateway: what its client sent. It is no field, so it is never written, read or shown."""
+    pin = cast("Pin | None", None)
+    """Set by the gateway, on a request that names something stored. It is no field either."""
 
     def __post_init__(self) -> None:
         if isinstance(self.stop, str):
@@ -160,6 +163,8 @@ class ChatRequest(msgspec.Struct, omit_defaults=True, dict=True):
         changed = msgspec.structs.replace(self, **changes)
         if original is not None:
             changed.original = original
+        if self.pin is not None:
+            changed.pin = self.pin
         return changed
 
     def __rich_repr__(self) -> list[tuple[str, object]]:

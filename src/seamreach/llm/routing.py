@@ -55,6 +55,11 @@ class Router:
         """The request's own name for its model, or else the names in the rule that it falls under."""
         return [name] if (name := self._own_choice(request)) else self._rule_for(request.task).names
 
+    def targets_asked(self, request: ModelRequest) -> list[Target]:
+        """The providers' models that those names lead to."""
+        answerers = [leaf.answerer for name in self.names_asked(request) for leaf in leaves(self.names.resolve(name))]
+        return [answerer for answerer in answerers if isinstance(answerer, Target)]
+
     def _own_choice(self, request: ModelRequest) -> str | None:
         return None if request.model == AUTO and not self.names.is_alias(AUTO) else request.model
 
@@ -76,6 +81,10 @@ class Router:
         if request.api_key:  # a key belongs to one provider, and must never be shown to another
             owner = next(leaves(self.names.resolve(names[0]))).name.partition("/")[0]
             candidates = [candidate for candidate in candidates if candidate.provider == owner]
+        if pin := request.pin:
+            if not (able := [candidate for candidate in candidates if candidate.provider == pin.provider]):
+                raise ModelError.of("invalid_request", f'only "{pin.provider}" stores what the request names.')
+            candidates = [next((candidate for candidate in able if candidate.name == pin.model), able[0])]
         operation.adapt(candidates, _primary(self.names.resolve(names[0])))
         return candidates
 

@@ -30,6 +30,8 @@ class ProviderSettings(Section, frozen=True):
     project: str | None = None
     prices: str | None = None
     """Whose list prices apply, as a provider id of genai-prices. By default, the vendor's."""
+    stores: bool | None = None
+    """Whether the provider stores responses, conversations, threads and files. By default, as its vendor does."""
     ca_file: str | None = None
     connect_timeout_ms: Positive = 10_000
     first_output_timeout_ms: Positive = 600_000

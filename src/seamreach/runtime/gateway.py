@@ -230,7 +230,7 @@ async def _build_snapshot(
         await catalog.aclose(sparing=previous)
         raise
     model_pipeline = ModelPipeline(
-        models, services.governance, services.secrets.redactor, keep_prompts=config.reach.retention.prompts
+        models, services.governance, services.secrets.redactor, services.store, config.reach.retention
     )
     return Snapshot(config, directory, catalog, Pipeline(catalog, services), models, model_pipeline)
 

@@ -184,17 +184,18 @@ def with_file(part):
     return {"contents": [{"parts": [part]}]}
 
 
-UPLOADED = "https://generativelanguage.googleapis.com/v1beta/files/abc"
+async def test_geminis_caches_and_files_are_the_operators_and_go_only_to_gemini(http, provider):
+    provider.play(["Read."])
+    uploaded = {"fileUri": "https://generativelanguage.googleapis.com/v1beta/files/abc", "mimeType": "image/png"}
+    body = with_file({"fileData": uploaded}) | {"cachedContent": "cachedContents/abc"}
+    assert (await http.post("/v1beta/models/via-gemini/m:generateContent", json=body)).status == 200
+    response = await http.post("/v1beta/models/via-anthropic/m:generateContent", json=body)
+    assert (response.status, "cachedContent" in await response.text(), len(provider.requests)) == (400, True, 1)
 
 
 @pytest.mark.parametrize(
     ("fields", "named"),
     [
-        ({"cachedContent": "cachedContents/abc"}, "cachedContent"),
-        ({"cached_content": "cachedContents/abc"}, "cachedContent"),
-        (with_file({"fileData": {"fileUri": UPLOADED, "mimeType": "image/png"}}), "fileUri"),
-        (with_file({"file_data": {"file_uri": "files/abc"}}), "fileUri"),
-        (with_file({"functionResponse": {"name": "f", "parts": [{"fileData": {"fileUri": UPLOADED}}]}}), "fileUri"),
         ({"generationConfig": {"maxOutputTokens": 1, "max_output_tokens": 9000}}, "two spellings"),
         ({"generationConfig": {"MaxOutputTokens": 9000}}, "MaxOutputTokens"),
         ({"generationConfig": {"candidateCount": 129}}, "candidateCount"),

@@ -331,7 +331,7 @@ def asking(part):
     return [{"role": "user", "content": [part]}]
 
 
-async def test_a_stored_id_is_refused_wherever_it_is(http, provider):
+async def test_an_unknown_stored_id_is_refused_wherever_it_is(http, provider):
     for kind, fields in (
         (Chat, {"messages": asking({"type": "file", "file": {"file_id": "f"}})}),
         (Responses, {"previous_response_id": "r"}),
@@ -345,7 +345,7 @@ async def test_a_stored_id_is_refused_wherever_it_is(http, provider):
         (Messages, {"messages": asking({"type": "document", "source": {"type": "file", "file_id": "f"}})}),
     ):
         response = await http.post(PATH[kind], json={"model": own(kind), HISTORY[kind]: HI} | fields)
-        assert (response.status, "stores" in await response.text()) == (400, True), fields
+        assert (response.status, "has no stored" in await response.text()) == (404, True), fields
     assert provider.requests == []
 
 

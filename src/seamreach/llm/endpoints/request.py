@@ -11,6 +11,7 @@ from seamreach.core import exact_json
 from seamreach.llm.chunks import Usage
 from seamreach.llm.dialect import EndpointName
 from seamreach.llm.endpoints.uploads import Upload
+from seamreach.llm.pin import Pin
 from seamreach.llm.pricing import Pricing, Units
 from seamreach.llm.serialize import bad_field, invalid
 
@@ -153,6 +154,7 @@ class EndpointRequest:
     deadline_ms: int | None = None
     session: str | None = None
     trace_id: str | None = None
+    pin: Pin | None = None
     notices: tuple[str, ...] = ()
     answer: EndpointAnswer = field(default_factory=EndpointAnswer)
 

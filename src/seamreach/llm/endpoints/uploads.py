@@ -50,6 +50,8 @@ class Upload:
         from python_multipart import MultipartParser
 
         self.parts: list[Part] = []
+        self.texts: list[tuple[str, str]] = []
+        """The name of each part, with its text if it is a short field."""
         self.audio_seconds = 0.0
         """How long the recording in the part named `file` is."""
         self._spool = SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115
@@ -78,12 +80,11 @@ class Upload:
         except FormParserError as error:
             raise SeamreachError(f"the body is not valid multipart/form-data: {error}") from None
 
-    def end(self) -> list[tuple[str, str]]:
-        """The name of each part, with its text if it is a short field."""
+    def end(self) -> None:
         if not self._is_complete:
             raise SeamreachError("the form ends before its last boundary. Send all of it.")
         self.audio_seconds = sum(self._seconds(part) for part in self.parts if part.name == "file")
-        return [(part.name, self._text(part)) for part in self.parts]
+        self.texts = [(part.name, self._text(part)) for part in self.parts]
 
     def body(self, fields: Mapping[str, str]) -> "FormBody":
         """The form for a provider, with these fields in place of the client's own."""

@@ -241,6 +241,10 @@ def _patch_defaults(body: Json, request: ChatRequest, original: Original) -> Non
         body["stop_sequences" if protocol == "anthropic" else "stop"] = request.stop
     if not request.system or read.system:
         return
+    if value_of(body, "previous_response_id") or (
+        request.pin and "previous_message_id" in (value_of(body, "thread") or ())
+    ):
+        return  # The stored history already has its system prompt.
     if protocol == "anthropic":
         own = value_of(body, "system") or []
         blocks = [{"type": "text", "text": own}] if isinstance(own, str) else own

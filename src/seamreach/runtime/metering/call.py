@@ -18,6 +18,8 @@ from seamreach.llm.operation import Candidate, Operation, OutputT, RequestT
 from seamreach.llm.progress import Progress
 from seamreach.llm.providers import Target
 from seamreach.llm.routing import AUTO
+from seamreach.runtime.metering.stored import Reference, pin_for
+from seamreach.runtime.stored import OwnedIds
 
 MAX_LABEL_LENGTH = 256
 DEFAULT_OUTPUT_TOKENS = 8192
@@ -41,7 +43,19 @@ class ModelCall(GovernedCall, Generic[RequestT, OutputT]):
     It serves any operation as it is. One that has interceptors, or output that can be cut short, extends it.
     """
 
-    __slots__ = ("_cap", "_input_usd", "_token_usd", "is_started", "models", "operation", "progress", "request", "use")
+    __slots__ = (
+        "_cap",
+        "_input_usd",
+        "_token_usd",
+        "is_started",
+        "models",
+        "operation",
+        "owned",
+        "progress",
+        "references",
+        "request",
+        "use",
+    )
 
     def __init__(
         self,
@@ -59,6 +73,10 @@ class ModelCall(GovernedCall, Generic[RequestT, OutputT]):
         self.request = request
         self.progress = Progress()
         self.is_started = False
+        self.references: Sequence[Reference] = ()
+        """The ids of stored things that the request names."""
+        self.owned: OwnedIds | None = None
+        """The caller's stored things, once the stages know the caller."""
         self.use = ModelUse(task=label(request.task))
         self._cap: int | None = None
         """The output limit that a dollar budget has set, where the caller set none."""
@@ -139,6 +157,10 @@ class ModelCall(GovernedCall, Generic[RequestT, OutputT]):
 
     def check_fields(self) -> None:
         """Raises `ModelError` if a field of the request would choose another model, or lift the output limit."""
+
+    async def pin(self, owned: OwnedIds) -> None:
+        """Ties the request to the deployment that stores its `references`, or raises `ModelError`."""
+        self.request.pin = await pin_for(self.references, owned, self.models.router.targets_asked(self.request))
 
     def other_models(self) -> list[str]:
         """The models that the request's own fields make a provider run, each as `provider/model`."""

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from seamreach.llm.chunks import BlockDelta, BlockEnd, BlockStart, ModelError, Usage
 from seamreach.llm.models import Models
-from seamreach.llm.names import leaves
-from seamreach.llm.providers import Target
 from seamreach.llm.request import ChatRequest, block_tokens, text_tokens
 from seamreach.llm.stream import Batches, Stream
 from seamreach.runtime.metering.call import ModelCall, label
 from seamreach.runtime.metering.fields import GovernedFields
+from seamreach.runtime.metering.stored import UnusableId, noting_tools
+from seamreach.runtime.stored import OwnedIds
 
 
 class ChatCall(ModelCall[ChatRequest, BlockStart | BlockDelta | BlockEnd]):
@@ -31,24 +31,34 @@ class ChatCall(ModelCall[ChatRequest, BlockStart | BlockDelta | BlockEnd]):
             models, models.chat, request, via=via, request_id=request_id, trace_id=trace_id, user=request.user
         )
         self._fields = GovernedFields(request)
+        if not request.api_key:  # A program's own key is another account, which no other caller shares.
+            self.references = self._fields.references
         self.use.session = label(request.session)
         self.stream: Stream | None = None
         """The answer's stream, once the call has been admitted."""
 
     def check_fields(self) -> None:
         if self._fields.refusal:
-            if (original := self.request.original) and self._fields.error:
-                original.answer.error = self._fields.error
             raise ModelError(self._fields.refusal)
+
+    async def pin(self, owned: OwnedIds) -> None:
+        self.request = self.request.replace()  # It may be a program's own object.
+        try:
+            await super().pin(owned)
+        except UnusableId as error:
+            if self.request.original:
+                self.request.original.answer.error = error.fields
+            raise
+
+    def history_tokens(self) -> int:
+        """The length of the conversation with this answer. Until the provider has counted it, it is an estimate."""
+        use = self.use
+        return (use.input_tokens or self.operation.estimate(self.request).input_tokens or 0) + (use.output_tokens or 0)
 
     def other_models(self) -> list[str]:
         if not self._fields.models:
             return []
-        router = self.models.router
-        answerers = [
-            leaf.answerer for name in router.names_asked(self.request) for leaf in leaves(router.names.resolve(name))
-        ]
-        providers = dict.fromkeys(each.provider.name for each in answerers if isinstance(each, Target))
+        providers = dict.fromkeys(target.provider.name for target in self.models.router.targets_asked(self.request))
         return [f"{provider}/{model}" for provider in providers for model in self._fields.models]
 
     def reserved_outputs(self, limit: int) -> int:
@@ -58,6 +68,8 @@ class ChatCall(ModelCall[ChatRequest, BlockStart | BlockDelta | BlockEnd]):
     def send(self) -> Batches:
         self.stream = self.models.stream(self.request)
         self.progress.inner = self.stream.progress
+        if self.owned and not self.request.original:  # Otherwise the endpoint notes the ids in what it writes.
+            return noting_tools(self.stream.batches(), self.owned, self.progress)
         return self.stream.batches()
 
     def reported_usage(self) -> Usage | None:

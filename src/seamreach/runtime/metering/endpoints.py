@@ -11,6 +11,8 @@ from seamreach.llm.operation import Candidate
 from seamreach.llm.request import ChatRequest
 from seamreach.runtime.metering.call import INPUT_MARGIN, ModelCall, label
 from seamreach.runtime.metering.fields import GovernedFields
+from seamreach.runtime.metering.stored import UnusableId
+from seamreach.runtime.stored import OwnedIds
 
 _CONTENT = ("input", "prompt", "suffix", "query", "documents", "content", "requests", "instructions")
 # An image's `background` is its transparency, and not a response that runs in the background.
@@ -48,9 +50,19 @@ class EndpointCall(ModelCall[EndpointRequest, bytes]):
             raise ModelError(fields.refusal)
         if fields.models:
             raise ModelError.of("denied", "the request's fields name other models. Name one, in `model`.")
+        self.references = () if request.api_key else fields.references
         for name in names:
+            if request.upload and "file_id" in name.casefold():  # A form may repeat a name, or nest it in brackets.
+                raise ModelError.of("invalid_request", f"{name[:100]}: send a file's id in JSON, and not in a form.")
             if name.casefold() in _READ_HERE:  # Servers written in Go would read it in place of the one that we read.
                 raise ModelError.of("denied", f'the field "{name}" is not allowed. Write its name in lower case.')
+
+    async def pin(self, owned: OwnedIds) -> None:
+        try:
+            await super().pin(owned)
+        except UnusableId as error:
+            self.request.answer.error = error.fields
+            raise
 
     async def estimate_usd(self) -> float:
         """The cost of the expected units, at the dearest of the models that may answer."""

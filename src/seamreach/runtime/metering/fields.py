@@ -2,18 +2,19 @@
 
 import json
 import re
-from collections.abc import Mapping
-from typing import Any
-from urllib.parse import unquote
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from seamreach.llm.chunks import Failure
-from seamreach.llm.messages import Opaque, Text, ToolResult
+from seamreach.llm.messages import Message, Opaque, Text, ToolResult
 from seamreach.llm.relay.request import LIMIT_FIELDS
 from seamreach.llm.request import ChatRequest, Original
+from seamreach.runtime.metering.stored import Reference, id_in
+from seamreach.runtime.stored import Kind
 
 MAX_OTHER_MODELS = 32
+MAX_IDS = 10_000
 ANY_MODEL = "*"
 """Stands for a model that the provider chooses, which only a grant for all of its models covers."""
 
@@ -24,12 +25,16 @@ _LIMITS = frozenset({
     "numpredict", "ncmpl",
 })  # fmt: skip
 _SETTINGS = frozenset({"generationconfig", "inferenceconfig"})
-_STORED = frozenset({
-    "fileid", "fileids", "container", "containerid", "previousresponseid", "previousmessageid", "comparisonresponseid",
-    "conversation", "conversationid", "videoid", "background", "cachedcontent",
-})  # fmt: skip
+_STORED: dict[str, Kind] = {
+    **dict.fromkeys(("fileid", "fileids"), "file"),
+    **dict.fromkeys(("container", "containerid"), "container"),
+    **dict.fromkeys(("previousresponseid", "comparisonresponseid"), "response"),
+    **dict.fromkeys(("conversation", "conversationid"), "conversation"),
+    "previousmessageid": "thread",
+}
 _READ_FIELDS = frozenset({"stream", "streamoptions", "messages", "input", "tools", "thread"})
-_GOVERNED = _MODELS | _LIMITS | _SETTINGS | _STORED
+_GOVERNED = _MODELS | _LIMITS | _SETTINGS | {*_STORED, "background"}
+_WHOLE_ITEMS = (None, "message", "function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output")
 _HISTORY = ("messages", "input")
 _PLAIN = frozenset({"model", "stream", "stream_options", "system", "instructions", "temperature"})
 # These hold the caller's own data, or what a provider has reported. No name in them means anything to a provider.
@@ -40,16 +45,16 @@ _DATA = frozenset({
 })  # fmt: skip
 _REPORTS = ("code_execution_tool_result", "fallback", "mcp_list_tools")
 # A long field is parsed only if it holds one of these, or an escape that may spell one.
-_HISTORY_HINTS = (b'file_id', b'container"', b'container_id', b'item_reference', b'video_id', b'"tools"')  # fmt: skip
+_HISTORY_HINTS = (b'file_id', b'container"', b'container_id', b'item_reference', b'"audio"', b'"tools"')  # fmt: skip
 _TOOL_HINTS = (*_HISTORY_HINTS, b'model"', b'models"')
 _ESCAPED_LETTER = re.compile(rb"\\u00[4-7]")
-_NOT_STORED = "ids of things that a provider stores cannot be used through this gateway"
+_BACKGROUND = "background: a background response is not served, as its cost cannot be metered. Leave the field out."
 
 
 class GovernedFields:
     """What governance must know of a request's own fields: a client's whole body, or a program's `extra`."""
 
-    __slots__ = ("error", "largest_limit", "models", "refusal")
+    __slots__ = ("largest_limit", "models", "references", "refusal")
 
     def __init__(self, request: ChatRequest) -> None:
         self.models: list[str] = []
@@ -57,21 +62,23 @@ class GovernedFields:
         self.largest_limit = 0
         """The largest output limit that is given to one of those models, or under a second name."""
         self.refusal: Failure | None = None
-        self.error: dict[str, Any] | None = None
-        """The fields by which the vendor's SDK knows the refusal."""
+        self.references: list[Reference] = []
         try:
             if request.original and request.original.protocol == "gemini":
                 self._read_gemini(request.original)
             elif request.original:
                 self._read_body(request.original)
-            elif request.extra:
-                self._read_extra(request.extra)
+            else:
+                self._read_extra(request.extra or {})
+                self._read_blocks([message for message in request.messages if isinstance(message, Message)])
         except RecursionError:
             self._refuse(Failure("invalid_request", "a field of the request is nested too deeply. Flatten it."))
         self.models = list(dict.fromkeys(self.models))
         if len(self.models) > MAX_OTHER_MODELS:
             self.models = []
             self._refuse(Failure("invalid_request", f"the request names over {MAX_OTHER_MODELS} models. Name fewer."))
+        if len(self.references) > MAX_IDS:
+            self._refuse(Failure("invalid_request", f"the request names over {MAX_IDS:,} stored things. Name fewer."))
 
     def _read_body(self, original: Original) -> None:
         own_limits = LIMIT_FIELDS[original.protocol]
@@ -84,8 +91,11 @@ class GovernedFields:
             if name in own_limits:
                 self.largest_limit = max(self.largest_limit, int(text) if text.isdigit() else 0)
             elif name in _HISTORY:
-                if _may_hold(text, _HISTORY_HINTS) or (name == "input" and _has_bare_id(text)):
+                if _may_hold(text, _HISTORY_HINTS):
                     self._read_history(self._parsed(text), name)
+                elif name == "input" and text[:1] == b"[":
+                    for item in _read_items(text):
+                        self._read_item(item)
             elif name != "tools" or _may_hold(text.lower(), _TOOL_HINTS):
                 if not (name.isascii() and name.islower()) and _bare(name) in _GOVERNED | _READ_FIELDS:
                     self._deny(name)
@@ -98,23 +108,19 @@ class GovernedFields:
             self._read_files(self._parsed(original.body))
 
     def _read_files(self, node: object) -> None:
-        """Finds the files that were uploaded to Gemini. Any other URL names something that it only fetches."""
+        """Gemini's own files cannot be made through the gateway, so they are the operator's."""
         for name, value in (
             node.items() if isinstance(node, dict) else enumerate(node if isinstance(node, list) else ())
         ):
             if _bare(name) == "fileuri" and isinstance(value, str):
-                if (
-                    not value.startswith(("http://", "https://", "gs://"))
-                    or "generativelanguage" in unquote(value).lower()
-                ):
-                    self._check_stored("fileUri", value, ("fileData",))
+                self.references.append(Reference("file", value, "fileData.fileUri", is_needed=False))
             elif name not in ("args", "response", "tools"):
                 self._read_files(value)
 
     def _read_extra(self, extra: Mapping[str, object]) -> None:
         """Its first level may hold fields, or the names of those whom the fields are for."""
         for name, value in extra.items():
-            is_scope = _bare(name) not in _GOVERNED and name not in (*_DATA, "reasoning", "thread")
+            is_scope = _bare(name) not in _GOVERNED and name not in (*_DATA, "reasoning", "thread", "diagnostics")
             for key, field in value.items() if is_scope and isinstance(value, dict) else [(name, value)]:
                 if key in _HISTORY:
                     self._read_history(field, key)
@@ -137,9 +143,13 @@ class GovernedFields:
             self.models += [ANY_MODEL] if is_chosen_there else named
         elif bare in ("routingconfig", "modelselectionconfig") and value:
             self.models.append(ANY_MODEL)
-        elif bare in _STORED and (bare != "background" or not path):
-            self._check_stored(name, value, path)
-        if name not in _DATA:
+        elif bare in _STORED:
+            self._read_stored(name, value, path)
+        elif bare == "background" and value and not path:
+            self._refuse(Failure("invalid_request", _BACKGROUND))
+        if name == "variables" and isinstance(value, dict):  # A stored prompt's variable may be a file.
+            self._read_history(list(value.values()), name)
+        elif name not in _DATA:
             self._read_inside(value, (*path, name))
 
     def _read_inside(self, node: object, path: tuple[str, ...]) -> None:
@@ -156,31 +166,52 @@ class GovernedFields:
         if isinstance(node, list):
             for entry in node:
                 self._read_history(entry, parent)
-        if not isinstance(node, dict) or str(kind := node.get("type")).endswith(_REPORTS):
+        if not isinstance(node, dict) or str(node.get("type")).endswith(_REPORTS):
             return
-        if kind == "item_reference" or (parent == "input" and not kind and "id" in node and not node.get("role")):
-            self._check_stored("item_reference", "id", (parent,))
+        if parent == "input" or node.get("type") == "item_reference":
+            self._read_item(_Item(*map(node.get, _Item.__struct_fields__)))
         for name, value in node.items():
             if name == "tools":
                 self._read_inside(value, ("tools",))
-            elif _bare(name) in _STORED and name != "background":
-                self._check_stored(name, value, (parent,))
+            elif _bare(name) in _STORED:
+                self._read_stored(name, value, (parent,))
+            elif name == "audio" and (audio := id_in(value)):
+                self.references.append(Reference("audio", audio, f"{parent}.audio", is_needed=False))
             elif name not in _DATA and name != "input":
                 self._read_history(value, name)
 
-    def _check_stored(self, name: str, value: object, path: tuple[str, ...]) -> None:
-        """Until ids are tied to callers, all are refused, since all callers share the provider's account."""
-        if not (value.get("id") if isinstance(value, dict) else value):
-            return
-        message = (
-            f"{'.'.join((*path, name))[:200]}: {_NOT_STORED}. Send the content itself, and the whole conversation."
-        )
-        if path == ("thread",):  # Anthropic's SDK then sends its whole history again.
-            self._refuse(Failure("not_found", message), {"details": {"error_code": "thread_not_found"}})
-        elif name == "previous_response_id":
-            self._refuse(Failure("invalid_request", message), {"code": "previous_response_not_found", "param": name})
+    def _read_blocks(self, messages: Sequence[Message]) -> None:
+        """A provider's own blocks, and their replay state, are sent on as the program gave them."""
+        for message in messages:
+            for block in message.content:
+                for part in block.content if type(block) is ToolResult else (block,):
+                    if type(part) is Opaque:
+                        self._read_history(part.data, "input")
+            if state := message.replay_state:
+                for fields in filter(None, (*state.blocks, state.turn)):
+                    self._read_history(fields, "input" if "type" in fields else "replay_state")
+
+    def _read_item(self, item: "_Item") -> None:
+        if item.is_reference:
+            self._add_reference("item", item.id, "input.item_reference")
+        elif item.may_be_looked_up and isinstance(item.id, str):
+            self.references.append(Reference("item", item.id, "input.id", is_needed=False))
+
+    def _read_stored(self, name: str, value: object, path: tuple[str, ...]) -> None:
+        field = ".".join((*path, name))
+        for entry in value if isinstance(value, list) else [value]:
+            if (identifier := entry.get("id") if isinstance(entry, dict) else entry) in (None, "", "auto"):
+                continue
+            if path == ("diagnostics",) and isinstance(identifier, str):  # Anthropic takes an id that it does not know.
+                self.references.append(Reference("message", identifier, field, is_needed=False))
+            else:
+                self._add_reference(_STORED[_bare(name)], identifier, field)
+
+    def _add_reference(self, kind: Kind, identifier: object, field: str) -> None:
+        if isinstance(identifier, str):
+            self.references.append(Reference(kind, identifier, field))
         else:
-            self._refuse(Failure("invalid_request", message))
+            self._refuse(Failure("invalid_request", f"{field[:200]}: expected an id, as a string."))
 
     def _parsed(self, text: bytes) -> object:
         return json.loads(text, object_pairs_hook=self._unique, parse_float=str)
@@ -194,9 +225,8 @@ class GovernedFields:
     def _deny(self, name: str) -> None:
         self._refuse(Failure("denied", f'the extra field "{name[:100]}" is not allowed. Use `model` and `max_tokens`.'))
 
-    def _refuse(self, failure: Failure, error: dict[str, Any] | None = None) -> None:
-        if self.refusal is None:
-            self.refusal, self.error = failure, error
+    def _refuse(self, failure: Failure) -> None:
+        self.refusal = self.refusal or failure
 
 
 def _bare(name: object) -> str:
@@ -208,11 +238,23 @@ class _Item(msgspec.Struct, gc=False):
 
     type: object = None
     role: object = None
+    id: object = None
+    encrypted_content: object = None
+
+    @property
+    def is_reference(self) -> bool:
+        return self.type == "item_reference" or (self.id is not None and not (self.type or self.role))
+
+    @property
+    def may_be_looked_up(self) -> bool:
+        """OpenAI fills in reasoning, and the calls of its own tools, from what it has stored under their ids."""
+        return self.id is not None and self.type not in _WHOLE_ITEMS and not self.encrypted_content
 
 
-def _has_bare_id(items: bytes) -> bool:
-    """An item with neither a type nor a role is a reference to a stored one."""
-    return items[:1] == b"[" and not all(item.type or item.role for item in _read_items(items))
+def item_references(items: bytes) -> dict[int, str]:
+    """The id in each `item_reference` of a Responses request's `input`, by its position."""
+    listed = enumerate(_read_items(items) if items[:1] == b"[" else ())
+    return {at: item.id for at, item in listed if item.is_reference and isinstance(item.id, str)}
 
 
 _read_items = msgspec.json.Decoder(list[_Item]).decode

@@ -5,13 +5,14 @@ When it ends, in any way, the call is settled and recorded.
 """
 
 import logging
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from seamreach.core.secrets import Redactor
+from seamreach.core.store import Store
 from seamreach.governance import stages as shared
 from seamreach.governance.access.callers import Caller
 from seamreach.governance.calls import Governance, GovernedOperation, GovernedRoute, redaction
@@ -19,7 +20,9 @@ from seamreach.llm.chunks import Failure, Finish, ModelError, Usage, culprit
 from seamreach.llm.models import Models
 from seamreach.llm.operation import OutputT, RequestT
 from seamreach.llm.routing import AUTO
+from seamreach.reach.settings import RetentionSettings
 from seamreach.runtime.metering.call import ModelCall
+from seamreach.runtime.stored import OwnedIds
 
 MAX_CHAINS = 4096
 MAX_KEPT_NAMES_LENGTH = 2048
@@ -31,6 +34,8 @@ _logger = logging.getLogger("seamreach.models")
 @dataclass(frozen=True, slots=True)
 class ModelRoute(GovernedRoute):
     """One agent and the models that it asks for, under one version of the config."""
+
+    owned: OwnedIds
 
     def granted(self) -> str:
         return f"It may use: {', '.join(self.caller.models.texts[:MAX_LISTED]) or 'no model'}."
@@ -50,10 +55,25 @@ def own_fields(route: ModelRoute, rest: Handler) -> Handler:
     return check
 
 
+def stored_ids(route: ModelRoute, rest: Handler) -> Handler:
+    """Lets a request name only what its caller has stored, and ties it to the deployment that holds that."""
+
+    def check(call: ModelCall[Any, Any]) -> Awaitable[None]:
+        call.owned = route.owned
+        return pin(call) if call.references else rest(call)
+
+    async def pin(call: ModelCall[Any, Any]) -> None:
+        await call.pin(route.owned)
+        await rest(call)
+
+    return check
+
+
 STAGES: tuple[Callable[[ModelRoute, Handler], Handler], ...] = (
     shared.suspension,
     shared.grant,
     own_fields,
+    stored_ids,
     shared.budget,
     shared.rate,  # No provider has a rate or a cap on its calls yet, so these two leave themselves out.
     shared.fair_share,
@@ -63,11 +83,14 @@ STAGES: tuple[Callable[[ModelRoute, Handler], Handler], ...] = (
 class ModelPipeline:
     """Runs calls to the models of one snapshot of the config. It composes each route's chain once, and keeps it."""
 
-    def __init__(self, models: Models, governance: Governance, redactor: Redactor, *, keep_prompts: bool) -> None:
+    def __init__(
+        self, models: Models, governance: Governance, redactor: Redactor, store: Store, retention: RetentionSettings
+    ) -> None:
         self.models = models
         self._governance = governance
         self._redactor = redactor
-        self._keep_prompts = keep_prompts
+        self._store = store
+        self._retention = retention
         self._chain = lru_cache(MAX_CHAINS)(self._compose)
 
     async def run(
@@ -85,7 +108,7 @@ class ModelPipeline:
             if not is_closed:
                 is_closed = True
                 try:
-                    call.end(finish or progress.finish("abort"), keep_prompt=self._keep_prompts)
+                    call.end(finish or progress.finish("abort"), keep_prompt=self._retention.prompts)
                 finally:
                     provider = ("providers", (use.answered_by or "").partition("/")[0])
                     governance.close(call, redaction(caller, self._redactor, provider))
@@ -138,6 +161,28 @@ class ModelPipeline:
         finally:
             self._governance.close(call, redaction(caller, self._redactor))
 
+    @asynccontextmanager
+    async def unmetered(self, caller: Caller, call: ModelCall[Any, Any]) -> AsyncIterator[None]:
+        """Records a request that runs no model, such as an upload. Raises `ModelError` for a suspended agent."""
+        governance, record = self._governance, call.record
+        record.agent, record.tenant, record.outcome = caller.name, caller.tenant, "cancelled"
+        operation = GovernedOperation(kind="model", names=(), budget_names=())
+        try:
+            if governance.audit.behind:
+                await governance.catch_up(call)
+            await shared.suspension(ModelRoute(caller, operation, governance, self.owned_by(caller)), _admitted)(call)
+            yield
+            record.outcome = "ok"
+        except ModelError as error:
+            failure = error.failure
+            record.outcome, record.message, record.upstream_status = failure.kind, failure.message, failure.status
+            raise
+        finally:
+            governance.close(call, redaction(caller, self._redactor, ("providers", call.use.answered_by or "")))
+
+    def owned_by(self, caller: Caller) -> OwnedIds:
+        return OwnedIds(self._store, caller, self._retention.stored_days)
+
     def _compose(self, caller: Caller, names: tuple[str, ...], by_rule: bool, *others: str) -> Handler:
         operation = GovernedOperation(
             kind="model",
@@ -145,7 +190,7 @@ class ModelPipeline:
             names=(*((AUTO,) if by_rule and AUTO in caller.models else names), *others),
             budget_names=(*names, *others, AUTO) if by_rule else (*names, *others),
         )
-        route = ModelRoute(caller, operation, self._governance)
+        route = ModelRoute(caller, operation, self._governance, self.owned_by(caller))
         chain: Handler = _admitted
         for stage in reversed(STAGES):
             chain = stage(route, chain)

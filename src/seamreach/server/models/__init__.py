@@ -8,6 +8,7 @@ from starlette.types import ASGIApp
 from seamreach.llm.endpoints.table import EMBEDDINGS, ENDPOINTS, RERANK
 from seamreach.llm.wire.gemini.incoming import counted_request
 from seamreach.runtime.gateway import Gateway
+from seamreach.server.models import stored
 from seamreach.server.models.endpoint import ModelEndpoint
 from seamreach.server.models.gemini import STREAM, GeminiMethods
 from seamreach.server.models.listing import ContextWindow, CountTokens, ListModels
@@ -41,6 +42,7 @@ def routes(gateway: Gateway) -> list[Route]:
     versions = ("v1", "v1beta")  # Google's SDKs differ in which they use.
     listings = [f"/{version}/models{name}" for version in versions for name in ("", "/{name:path}")]
     return [
+        *stored.routes(gateway),
         *(Route(path, ListModels(gateway), methods=["GET"]) for path in listings),
         *(Route(f"/{each}/models/{{name:path}}", GeminiMethods(methods), methods=["POST"]) for each in versions),
     ]

@@ -90,11 +90,16 @@ async def record_refusal(
     await snapshot.model_pipeline.refuse(caller, call, outcome, message)
 
 
-def _original(scope: Scope, protocol: ClientProtocol, body: bytes, incoming: Incoming) -> Original:
+def passed_headers(scope: Scope) -> dict[str, str]:
+    """The client's headers that a provider of its protocol gets too."""
     passed: dict[str, str] = {}
     for name, value in scope["headers"]:
         if (header := _PASSED_HEADERS.get(name)) and value.isascii() and is_header_value(text := value.decode()):
             passed[header] = f"{passed[header]},{text}" if header in passed else text  # A list may take several lines.
+    return passed
+
+
+def _original(scope: Scope, protocol: ClientProtocol, body: bytes, incoming: Incoming) -> Original:
     fields = _top_level(body)
     choices = msgspec.json.decode(fields["n"]) if "n" in fields else None
     if choices is not None and (type(choices) is not int or not 1 <= choices <= MAX_CHOICES):
@@ -104,7 +109,7 @@ def _original(scope: Scope, protocol: ClientProtocol, body: bytes, incoming: Inc
         body,
         fields,
         incoming.request.replace(),
-        passed,
+        passed_headers(scope),
         incoming.stream,
         incoming.stream_usage,
         choices or incoming.choices,

@@ -14,7 +14,9 @@ from seamreach.llm.wire.answering import Encoder, HttpAnswer, Incoming, dump, es
 from seamreach.llm.wire.relay import documents_in
 from seamreach.runtime.gateway import Gateway
 from seamreach.runtime.metering.chat import ChatCall
+from seamreach.runtime.metering.stored import NO_STORE
 from seamreach.runtime.remote_models import USAGE_HEADER
+from seamreach.server.asgi import RESERVATION
 from seamreach.server.cancellation import DisconnectWatcher
 from seamreach.server.models.admission import RequestRefused, admit, record_refusal
 from seamreach.server.models.answers import (
@@ -26,11 +28,11 @@ from seamreach.server.models.answers import (
     refused,
     send_answer,
 )
+from seamreach.server.models.issued import IssuedIds, with_items
 from seamreach.server.models.protocols import RESPONSES, ClientProtocol
 from seamreach.server.models.replay import ReplayCodec
 
 _UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
-_NO_STORE = Failure("overloaded", "the gateway cannot read its store, so it sent nothing. Try again shortly.")
 
 
 class ModelEndpoint:
@@ -62,17 +64,25 @@ class ModelEndpoint:
         gateway, protocol = self._gateway, self._protocol
         caller, incoming, trace_id = await admit(gateway, protocol, scope, receive, request_id)
         snapshot, via = gateway.snapshot, protocol.name
-        replay = ReplayCodec(gateway.services.reasoning, caller, incoming.request)
+        keys = gateway.services.reasoning
         try:
+            if protocol is RESPONSES and (rest := incoming.request.untranslated) and rest.refused:
+                owned = snapshot.model_pipeline.owned_by(
+                    caller
+                )  # An item reference is among what cannot be translated.
+                incoming = await with_items(incoming, owned, snapshot.models, keys, scope[RESERVATION])
+            replay = ReplayCodec(keys, caller, incoming.request)
             request = incoming.request if protocol.is_lossless else await replay.restored()
-        except StoreError:
-            await record_refusal(gateway, caller, _NO_STORE.kind, _NO_STORE.message, via, request_id, trace_id)
-            raise RequestRefused(_NO_STORE) from None
+        except (StoreError, RequestRefused) as error:
+            refusal = error if isinstance(error, RequestRefused) else RequestRefused(NO_STORE)
+            failure = refusal.failure
+            await record_refusal(gateway, caller, failure.kind, failure.message, via, request_id, trace_id)
+            raise refusal from None
         if request.original and request is not incoming.request:
             request.original.request = request.replace(original=None)
         metered = ChatCall(snapshot.models, request, via=via, request_id=request_id, trace_id=trace_id)
         batches = snapshot.model_pipeline.run(caller, metered, remote=True)
-        return _Call(scope, request_id, protocol, incoming, metered, batches, replay)
+        return _Call(scope, request_id, protocol, incoming, metered, batches, replay, IssuedIds.of(metered, keys))
 
 
 class _Call:
@@ -81,6 +91,7 @@ class _Call:
     __slots__ = (
         "_batches",
         "_finish",
+        "_issued",
         "_metered",
         "_protocol",
         "_replay",
@@ -99,6 +110,7 @@ class _Call:
         metered: ChatCall,
         batches: Batches,
         replay: ReplayCodec,
+        issued: IssuedIds | None,
     ) -> None:
         self.incoming = incoming
         self._scope = scope
@@ -107,6 +119,7 @@ class _Call:
         self._metered = metered
         self._batches = batches
         self._replay = replay
+        self._issued = issued
         self._finish: Finish | None = None
         original = incoming.request.original
         self.answer = original.answer if original else OriginalAnswer()
@@ -133,12 +146,14 @@ class _Call:
             if self._protocol.has_signatures:
                 await self._replay.sign(chunks, self._metered)
             answer = self._encoder().whole(chunks)
+        if self._issued:
+            await self._issued.note(answer.body, finish)
         await send_answer(send, answer, self._headers())
 
     async def stream(self, send: Send) -> None:
         protocol, metered, answer = self._protocol, self._metered, self.answer
         response = LiveResponse(send, self._stream_headers, protocol.encoder.heartbeat)
-        batches, encoder = self._batches, None
+        batches, encoder, issued = self._batches, None, self._issued
         first_and_last: list[bytes] = []
         try:
             async for batch in batches:
@@ -165,6 +180,8 @@ class _Call:
                     if protocol.has_signatures:
                         await self._replay.sign(batch, metered)
                     data += encoder.feed(batch)
+                if issued and (self._finish or issued.may_hold(data)):
+                    await issued.note(data, self._finish)
                 if data or self._finish:
                     await response.write(data, self._finish is not None)
         finally:

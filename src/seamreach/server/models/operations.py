@@ -1,6 +1,7 @@
 """The routes of the operations other than chat, such as embeddings, audio and images."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, aclosing
 
 import msgspec
@@ -89,9 +90,6 @@ class OperationEndpoint:
     ) -> tuple[Caller, EndpointRequest]:
         """Raises `RequestRefused`, once that has left its record."""
         gateway, headers = self._gateway, headers_of(scope)
-        content_type = headers.get(b"content-type", b"")
-        is_form = self._endpoint.takes_uploads and content_type.lower().startswith(b"multipart/form-data")
-        is_spooled = is_form and not is_signed(scope)  # A signature is checked against the whole body, in memory.
         request = EndpointRequest(endpoint=self._endpoint, fields={}, form=self._form, trace_id=traceparent_in(headers))
 
         async def refuse(who: Caller | None, outcome: str, message: str) -> None:
@@ -99,35 +97,14 @@ class OperationEndpoint:
             call = EndpointCall(gateway.snapshot.models, empty, via=self._via, request_id=request_id)
             await gateway.snapshot.model_pipeline.refuse(who, call, outcome, message)
 
+        takes_form = self._endpoint.takes_uploads
+        caller, body = await caller_and_form(gateway, scope, receive, refuse, spools if takes_form else None)
         try:
-            caller, body = await caller_and_body(
-                gateway,
-                scope,
-                _no_body if is_spooled else receive,
-                limit=MAX_BYTES,
-                refuse=lambda who, _, error: refuse(who, error.code, error.message),
-            )
-        except ReachError as error:
-            raise RequestRefused.of(error) from None
-        try:
-            if len(body) > MAX_BYTES:
-                raise ReachError("too_large", f"the request is over {MAX_BYTES >> 20} MiB. Send less in one request.")
-            if headers.get(b"content-encoding", b"identity") != b"identity":
-                raise SeamreachError("the request body is compressed. Turn request compression off in the client.")
-            if is_form:
-                request.upload = upload = Upload(content_type)
-                spools.callback(upload.close)
-                snapshot = gateway.snapshot
-                await (_spool(scope, receive, upload) if is_spooled else asyncio.to_thread(upload.write, body))
-                request.fields = _form_fields(await asyncio.to_thread(upload.end))
-                if is_spooled and gateway.snapshot is not snapshot:
-                    caller = await require_agent(scope, gateway.snapshot)
+            if isinstance(body, Upload):
+                request.upload, request.fields = body, _form_fields(body.texts)
             else:
                 self._read_json(body, request)
             request.check()
-        except ReachError as error:
-            await refuse(caller, error.code, error.message)
-            raise RequestRefused.of(error) from None
         except SeamreachError as error:
             failure = Failure("invalid_request", str(error)[:MAX_MESSAGE_LENGTH])
             await refuse(caller, failure.kind, failure.message)
@@ -224,6 +201,54 @@ class _Answer:
 def _parts(batch: list[bytes | Usage | Finish]) -> tuple[bytes, Finish | None]:
     finish = batch[-1] if isinstance(batch[-1], Finish) else None
     return b"".join([piece for piece in batch if isinstance(piece, bytes)]), finish
+
+
+async def caller_and_form(
+    gateway: Gateway,
+    scope: Scope,
+    receive: Receive,
+    refuse: Callable[[Caller | None, str, str], Awaitable[None]],
+    spools: ExitStack | None,
+) -> tuple[Caller, bytes | Upload]:
+    """The caller and its body. With `spools`, a form is spooled until they close.
+
+    Raises `RequestRefused`, once `refuse` has recorded the outcome and the message.
+    """
+    headers = headers_of(scope)
+    content_type = headers.get(b"content-type", b"")
+    is_form = spools is not None and content_type.lower().startswith(b"multipart/form-data")
+    is_spooled = is_form and not is_signed(scope)  # A signature is checked against the whole body, in memory.
+    try:
+        caller, body = await caller_and_body(
+            gateway,
+            scope,
+            _no_body if is_spooled else receive,
+            limit=MAX_BYTES,
+            refuse=lambda who, _, error: refuse(who, error.code, error.message),
+        )
+    except ReachError as error:
+        raise RequestRefused.of(error) from None
+    try:
+        if len(body) > MAX_BYTES:
+            raise ReachError("too_large", f"the request is over {MAX_BYTES >> 20} MiB. Send less in one request.")
+        if headers.get(b"content-encoding", b"identity") != b"identity":
+            raise SeamreachError("the request body is compressed. Turn request compression off in the client.")
+        if spools is None or not is_form:
+            return caller, body
+        upload, snapshot = Upload(content_type), gateway.snapshot
+        spools.callback(upload.close)
+        await (_spool(scope, receive, upload) if is_spooled else asyncio.to_thread(upload.write, body))
+        await asyncio.to_thread(upload.end)
+        if is_spooled and gateway.snapshot is not snapshot:
+            caller = await require_agent(scope, gateway.snapshot)
+    except ReachError as error:
+        await refuse(caller, error.code, error.message)
+        raise RequestRefused.of(error) from None
+    except SeamreachError as error:
+        failure = Failure("invalid_request", str(error)[:MAX_MESSAGE_LENGTH])
+        await refuse(caller, failure.kind, failure.message)
+        raise RequestRefused(failure) from None
+    return caller, upload
 
 
 async def _no_body() -> Message:

@@ -26,6 +26,7 @@ from seamreach.llm.request import ChatRequest
 from seamreach.llm.wire.parts import UNSIGNED
 from seamreach.runtime.metering.chat import ChatCall
 from seamreach.runtime.reasoning import ReplayStore
+from seamreach.runtime.stored import owner_of
 
 PREFIX = "SRv2"
 """Starts each token. It is four base64 characters, as clients expect a signature to be base64."""
@@ -148,18 +149,21 @@ class TokenCipher:
         self._cipher = AESSIV(hmac.digest(secret, b"aes-siv " + holder, "sha512"))
 
     def encrypt(self, record: ReplayRecord) -> str:
-        return PREFIX + b64encode(self._cipher.encrypt(msgspec.json.encode(record), None)).decode()
+        return self.seal(msgspec.json.encode(record))
+
+    def seal(self, data: bytes) -> str:
+        return PREFIX + b64encode(self._cipher.encrypt(data, None)).decode()
 
     def decrypt(self, tokens: Iterable[str]) -> ReplayRecord | None:
         """Joins the records of one answer's tokens, as far as they follow on from its first block."""
         whole: ReplayRecord | None = None
-        for record in map(_decode, filter(None, map(self._plaintext, tokens))):
+        for record in map(_decode, filter(None, map(self.unseal, tokens))):
             slots = whole.slots if whole else []
             if record.start == len(slots) and (whole is None or record.issuer == whole.issuer):
                 whole = ReplayRecord(record.issuer, record.turn, 0, slots + record.slots)
         return whole
 
-    def _plaintext(self, token: str) -> bytes | None:
+    def unseal(self, token: str) -> bytes | None:
         """None for a token that was changed, made up, or made for another holder."""
         from cryptography.exceptions import InvalidTag
 
@@ -209,7 +213,7 @@ class ReplayCodec:
 
     def __init__(self, store: ReplayStore, caller: Caller, request: ChatRequest) -> None:
         self._store = store
-        self._owner = f"{len(caller.tenant)}:{caller.tenant}/{caller.name}"
+        self._owner = owner_of(caller)
         self._request = request
         self._blocks: dict[int, ContentBlock] = {}
         self._signed = 0

@@ -224,6 +224,8 @@ def read_request(data: bytes) -> Incoming:
         _read_thinking(body.thinking, request, untranslated)
     elif request.reasoning:
         untranslated.thinking = "unsaid"
+    if isinstance(thread := others.get("thread"), dict) and thread.get("previous_message_id"):
+        untranslated.refused.append("thread: a request that is translated needs its whole history. Leave `thread` out.")
     keep_the_rest(request, others, untranslated, _DECISIVE)
     return Incoming(request, bool(body.stream))
 

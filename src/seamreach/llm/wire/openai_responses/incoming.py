@@ -41,7 +41,7 @@ from seamreach.llm.wire.openai_fields import (
 )
 
 PROTOCOL = "openai-responses"
-STATELESS = "nothing is stored here. Send the whole conversation in `input`, with store: false."
+STATELESS = "nothing is stored for a request that is translated. Send the whole conversation in `input`."
 WRITTEN_BY_PROVIDER = ("_call", "compaction", "mcp_list_tools", "mcp_approval_request")
 _DECISIVE = ("prompt", "moderation", "image")
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
@@ -237,8 +237,6 @@ def _part(fields: Json, untranslated: Untranslated) -> ResultPart:
     elif kind == "input_file" and isinstance(source := fields.get("file_data") or fields.get("file_url"), str):
         block, known = read_file(source, fields.get("filename")), _FILE_FIELDS
     else:
-        if fields.get("file_id"):
-            untranslated.refused.append("file_id: no files are stored here. Send the content or its URL instead.")
         return Opaque(fields, PROTOCOL)
     if len(fields) > 2:
         block.cache = read_marker(fields, untranslated)

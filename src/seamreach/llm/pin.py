@@ -1,0 +1,13 @@
+"""What ties a request to the one deployment that stores the things that it names."""
+
+from typing import NamedTuple
+
+
+class Pin(NamedTuple):
+    """The gateway sets this on a request, and the router then lists one candidate and no fallback."""
+
+    provider: str
+    model: str | None
+    """The `provider/model` that wrote the stored history, which is asked if the route has it."""
+    tokens: int
+    """How long the stored history is, by the provider's last count."""
