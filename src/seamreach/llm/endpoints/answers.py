@@ -54,8 +54,7 @@ class Reader:
         else:
             self.response.close()
         is_refusal = isinstance(error, ModelError) and error.failure.kind not in ("network", "timeout")
-        if is_refusal and not (self.has_output or self.meter.reported):  # An error in place of an answer is free.
-            self.meter.request.answer.meters.remove(self.meter)
+        self.meter.is_free = is_refusal and not (self.has_output or self.meter.reported)
 
     async def next(self) -> bytes:
         """Empty at the end. Raises `ModelError` if the body broke off, unless `hurry` was called."""

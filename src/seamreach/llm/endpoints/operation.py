@@ -12,12 +12,12 @@ import msgspec
 
 from seamreach.core import exact_json
 from seamreach.core.errors import SeamreachError
-from seamreach.core.net import NetworkError, Response, Transport
+from seamreach.core.net import Response, Transport
 from seamreach.llm.adapter import ABOUT_THE_REQUEST, HttpAdapter, post, secret_headers
 from seamreach.llm.chunks import Failure, Finish, ModelError, Usage
 from seamreach.llm.endpoints import embeddings
 from seamreach.llm.endpoints.answers import EVENT_STREAM, EventRelay, Reader, too_long
-from seamreach.llm.endpoints.request import EndpointRequest, Fields, Meter, read_fields
+from seamreach.llm.endpoints.request import EndpointAnswer, EndpointRequest, Fields, Meter, read_fields
 from seamreach.llm.endpoints.table import COMPLETIONS, EMBEDDINGS, RERANK
 from seamreach.llm.endpoints.uploads import FormBody
 from seamreach.llm.operation import Affinity, Candidate, Operation
@@ -111,7 +111,9 @@ class _Attempt:
         self.last: list[bytes] = []
         """The end of the answer. It goes with the finish, since a client may leave as soon as it has all."""
         self._adapter = adapter
-        self._request = request
+        self._answer = request.answer
+        # Meters refer to the request, and the answer to them. In a cycle, large bodies would wait for the collector.
+        self._request = replace(request, answer=EndpointAnswer())
         self._target = target
         self._settings = target.provider.settings
         self._now = asyncio.get_running_loop().time
@@ -119,7 +121,7 @@ class _Attempt:
 
     async def run(self) -> AsyncGenerator[bytes, None]:
         """Yields the answer as it arrives, except for what it leaves in `last`. Raises `ModelError`."""
-        request, answer = self._request, self._request.answer
+        request, answer = self._request, self._answer
         if request.endpoint is EMBEDDINGS:
             self.last = [await self._embed()]
             return
@@ -227,7 +229,7 @@ class _Attempt:
             raise ModelError.of("protocol", f"the answer's vectors cannot be read: {error}.") from None
 
     async def _embed_part(self, plan: embeddings.Plan, batch: embeddings.Batch, share: float) -> tuple[bytes, float]:
-        meter, parts = Meter(self._request, self._target.pricing, share), self._request.answer.parts
+        meter, parts = Meter(self._request, self._target.pricing, share), self._answer.parts
         body = self._encoded(batch.body)
         if (key := (self._target.name, body)) not in parts:
             with await self._post(plan.path, body, meter) as reader:
@@ -248,12 +250,13 @@ class _Attempt:
         transport = self._adapter.transport_for(target)
         headers = {"content-type": "application/json" if isinstance(body, bytes) else body.content_type}
         headers |= await secret_headers(target, request.api_key, url, body if isinstance(body, bytes) else b"")
-        request.answer.meters.append(meter)
+        self._answer.meters.append(meter)
         try:
             response = await post(transport, target, url, headers, body, first_by, self._limit, self._classify)
         except ModelError as error:
-            if error.failure.status or error.failure.kind != "timeout" or isinstance(error.__cause__, NetworkError):
-                request.answer.meters.remove(meter)  # A provider may still do, and bill, what we stopped waiting for.
+            # A provider may still do, and bill, what we have stopped waiting for.
+            is_abandoned = error.failure.kind == "timeout" and not (error.failure.status or error.__cause__)
+            meter.is_free = not is_abandoned
             raise
         return Reader(response, meter, target, partial(self._classify, response=response), first_by, self._limit)
 
@@ -264,5 +267,5 @@ class _Attempt:
         failure = classify(report, status=response.status, headers=response.headers, vendor=target.provider.vendor)
         speaks_as_client = target.protocol.name.startswith(request.form.partition("-")[0])
         if speaks_as_client and failure.kind in ABOUT_THE_REQUEST:
-            request.answer.error = error_fields(report, target, request.api_key)
+            self._answer.error = error_fields(report, target, request.api_key)
         return failure

@@ -71,7 +71,7 @@ class Options(msgspec.Struct):
     speed: Annotated[float, msgspec.Meta(ge=0.01)] | None = None
 
 
-@dataclass(eq=False)
+@dataclass
 class Meter:
     """Counts what one HTTP request to a provider has used. What the provider does not report is estimated."""
 
@@ -80,6 +80,8 @@ class Meter:
     share: float = 1
     """The part of the request that was sent, where a batch was split."""
     reported: Units = field(default_factory=dict)
+    is_free: bool = False
+    """Whether the provider never got the request, or gave an error in place of an answer."""
     written_tokens: int | None = None
     """An estimate of the text that has arrived, which is better than one made beforehand."""
 
@@ -112,7 +114,7 @@ class EndpointAnswer:
     error: dict[str, Any] | None = None
     """The provider's own fields for the last failure, if that was about the request."""
     meters: list[Meter] = field(default_factory=list)
-    """One for each HTTP request that a provider may charge for."""
+    """One for each HTTP request to a provider."""
     parts: dict[tuple[str, bytes], tuple[bytes, float]] = field(default_factory=dict)
     """The answers and tokens of a split batch, by target and body, so that a retry does not pay for them again."""
 
@@ -121,6 +123,8 @@ class EndpointAnswer:
         total: Units = {}
         costs, is_estimate = [], False
         for meter in self.meters:
+            if meter.is_free:
+                continue
             units, is_guessed = meter.units()
             is_estimate = is_estimate or is_guessed
             costs.append(meter.pricing.cost_of(units))
