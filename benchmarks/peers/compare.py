@@ -32,7 +32,7 @@ TARGETS = {
         "burst delta": 5,
         "paced delta": 2,
     },
-    "gateway": {"call": 0.33, "call with 201 messages": 2, "burst delta": 3, "paced delta": 0.8},
+    "gateway": {"call": 0.33, "call with 201 messages": 2, "burst delta": 3, "paced delta": 0.8, "64 embeddings": 4},
     "reach": {"envelope call": 1, "MCP call": 1},
 }
 TENSORZERO = """import sys, time, pathlib
@@ -119,9 +119,10 @@ def gateway(folder: Path, upstream: int) -> tuple[Figures, Figures]:
     config.write_text(
         "[gateway]\nobservability.enabled = false\ndisable_pseudonymous_usage_analytics = true\n"
         + "".join(
-            f'[models.{m}]\nrouting = ["u"]\n[models.{m}.providers.u]\ntype = "openai"\nmodel_name = "{m}"\n'
+            f'[{table}.{m}]\nrouting = ["u"]\n[{table}.{m}.providers.u]\ntype = "openai"\nmodel_name = "{m}"\n'
             f'api_base = "http://127.0.0.1:{upstream}/v1/"\napi_key_location = "none"\n'
-            for m in ("burst-20", "burst-500", "paced-200")
+            for table, models in {"models": ("burst-20", "burst-500", "paced-200"), "embedding_models": ("e",)}.items()
+            for m in models
         )
     )
     with running(sys.executable, "-c", TENSORZERO, config, address) as pid:
@@ -130,11 +131,19 @@ def gateway(folder: Path, upstream: int) -> tuple[Figures, Figures]:
             if address.exists() and address.read_text():
                 break
         peer = measure(
-            "load.py", pid, f"{address.read_text()}/chat/completions", "--model-prefix", "tensorzero::model_name::"
+            "load.py",
+            pid,
+            f"{address.read_text()}/chat/completions",
+            "--model-prefix",
+            "tensorzero::model_name::",
+            "--embeddings",
+            "tensorzero::embedding_model_name::e",
         )
     print("TensorZero", peer)
     with seamreach(folder, upstream) as (pid, url):
-        return peer, measure("load.py", pid, f"{url}/v1/chat/completions", "--model-prefix", "p/", *AUTH)
+        return peer, measure(
+            "load.py", pid, f"{url}/v1/chat/completions", "--model-prefix", "p/", "--embeddings", "p/e", *AUTH
+        )
 
 
 def reach(folder: Path, upstream: int) -> tuple[Figures, Figures]:

@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Loads a gateway on loopback and prints the CPU µs that its process tree spent per unit of work, as JSON.
 
-    python load.py PID URL [--header 'name: value']... [--model-prefix P] [--json BODY]
+    python load.py PID URL [--header 'name: value']... [--model-prefix P] [--embeddings MODEL] [--json BODY]
 
-Without --json, URL is a chat-completions endpoint in front of upstream.py and four workloads run.
+Without --json, URL is a chat-completions endpoint in front of upstream.py and the workloads below run.
 With it, that body is posted as one workload (a tool call). CPU time holds steady on a small, shared
 machine where requests per second do not. Needs aiohttp and psutil.
 """
@@ -66,6 +66,7 @@ async def main() -> None:
     parser.add_argument("url")
     parser.add_argument("--header", action="append", default=[])
     parser.add_argument("--model-prefix", default="")
+    parser.add_argument("--embeddings")
     parser.add_argument("--json")
     args = parser.parse_args()
     headers = {"content-type": "application/json", **dict(h.split(": ", 1) for h in args.header)}
@@ -79,6 +80,10 @@ async def main() -> None:
                 figures[name] = (
                     await cpu_per_request(http, args.pid, args.url, body.encode(), connections, b"dogs") / units
                 )
+        if args.embeddings:
+            url = args.url.replace("chat/completions", "embeddings")
+            body = json.dumps({"model": args.embeddings, "input": [LONG[0]["content"]] * 64})
+            figures["64 embeddings"] = await cpu_per_request(http, args.pid, url, body.encode(), 4, b'"embedding"')
     report = {name: round(seconds * 1e6, 1) for name, seconds in figures.items()}
     report["RSS, MB"] = sum(process.memory_info().rss for process in tree(args.pid)) >> 20
     print(json.dumps(report, ensure_ascii=False))

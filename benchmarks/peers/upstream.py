@@ -5,11 +5,13 @@
 
 POST .../chat/completions and .../messages answer in the OpenAI and Anthropic formats. The model
 name sets the shape: `burst-500` is 500 deltas in one write, `paced-200` is 200 deltas 10 ms apart,
-as a real model sends them, and `slow-100` is 100 deltas 20 s apart. Any other request gets a small JSON contact record.
+as a real model sends them, and `slow-100` is 100 deltas 20 s apart.
+POST .../embeddings gives 64 vectors of 1,536 numbers. Any other request gets a small JSON contact record.
 """
 
 import asyncio
 import json
+import random
 import re
 import sys
 from functools import cache
@@ -115,6 +117,20 @@ def frames(anthropic: bool, count: int, stream: bool, burst: bool) -> list[bytes
     return [b"".join(writes)] if burst else writes
 
 
+@cache
+def vectors() -> list[bytes]:
+    number = random.Random(1).gauss
+    data = [
+        {"object": "embedding", "index": index, "embedding": [round(number(0, 0.03), 9) for _ in range(1536)]}
+        for index in range(64)
+    ]
+    return [
+        whole(
+            {"object": "list", "model": "bench", "data": data, "usage": {"prompt_tokens": 9600, "total_tokens": 9600}}
+        )
+    ]
+
+
 class Upstream(asyncio.Protocol):
     contact: ClassVar = [whole(CONTACT)]
 
@@ -137,7 +153,7 @@ class Upstream(asyncio.Protocol):
 
     def answer(self, path: bytes, body: bytes) -> list[bytes]:
         if not (model := MODEL.search(body)):
-            return self.contact
+            return vectors() if path.endswith(b"/embeddings") else self.contact
         return frames(b"/messages" in path, int(model[2]), bool(STREAM.search(body)), model[1] == b"burst")
 
     def send(self, writes: list[bytes], position: int) -> None:

@@ -40,7 +40,7 @@ async def test_models_fallbacks_and_keys_convert_and_the_rest_is_listed(tmp_path
     (tmp_path / "litellm.yaml").write_text(LITELLM)
     done = await seamreach("import", "litellm", "litellm.yaml", "-o", "seamreach.yaml", cwd=tmp_path)
     assert done.code == 0, done
-    for skipped in ("api_version", "(embed)", "sagemaker", "routing_strategy", "success_callback", "fallback to odd"):
+    for skipped in ("api_version", "sagemaker", "routing_strategy", "success_callback", "fallback to odd"):
         assert skipped in done.err
     text = (tmp_path / "seamreach.yaml").read_text()
     assert all(f"env://{name}" in text for name in ("EAST_KEY", "AZURE_API_KEY", "MASTER_KEY"))
@@ -56,6 +56,32 @@ async def test_models_fallbacks_and_keys_convert_and_the_rest_is_listed(tmp_path
     assert len(await seam.explain("hi", model="claude")) == 3
     assert [target.model for target in await seam.explain("hi", model="gemini/x")] == ["google/x"]
     assert await seam.context_window("hi", model="local") == 32000
+
+
+async def test_models_other_than_chat_convert_with_their_own_prices(tmp_path):
+    (tmp_path / "litellm.yaml").write_text("""
+model_list:
+  - {model_name: embed, litellm_params: {model: text-embedding-3-small, dimensions: 256}}
+  - model_name: embed
+    litellm_params: {model: azure/prod, api_base: "https://a.example", dimensions: 256, input_cost_per_token: 2.0e-8}
+    model_info: {mode: embedding, base_model: azure/text-embedding-3-small}
+  - {model_name: rank, litellm_params: {model: jina_ai/jina-reranker-v3, input_cost_per_query: 0.002}}
+  - {model_name: hear, litellm_params: {model: groq/whisper-large-v3, input_cost_per_second: 0.0001}}
+  - {model_name: draw, litellm_params: {model: dall-e-3}, model_info: {output_cost_per_image: 0.04}}
+  - {model_name: live, litellm_params: {model: openai/gpt-realtime}, model_info: {mode: realtime}}
+""")
+    imported = LiteLlmImport(tmp_path / "litellm.yaml")
+    providers, models = imported.config["providers"], imported.config["models"]
+    assert imported.skipped == ["model_list[5] (live): the mode realtime is not served."]
+    assert models["embed"]["targets"] == ["openai/text-embedding-3-small", "azure/prod"]
+    assert models["embed"]["defaults"] == {"extra": {"dimensions": 256}}
+    assert {name: provider["models"] for name, provider in providers.items()} == {
+        "openai": {"dall-e-3": {"price": {"images": 0.04}}},
+        "azure": {"prod": {"price": {"input": 0.02}, "base_model": "text-embedding-3-small"}},
+        "jina": {"jina-reranker-v3": {"price": {"searches": 2}}},
+        "groq": {"whisper-large-v3": {"price": {"audio_hours": 0.36}}},
+    }
+    await Seam(imported.config).aclose()
 
 
 async def test_another_kind_of_file_and_an_existing_output_are_refused(tmp_path):
@@ -84,10 +110,11 @@ model_list:
     config = yaml.safe_load(done.out)
     assert config["providers"]["openai"]["models"] == {"a": {"price": {"input": 0.3, "output": 1.0}}}
     assert config["models"] == {
-        "pair": {"targets": ["openai/a", "openai/b"], "weights": [1, 1], "defaults": {"stop": ["END"]}}
+        "pair": {"targets": ["openai/a", "openai/b"], "weights": [1, 1], "defaults": {"stop": ["END"]}},
+        "speech": "openai/whisper-1",
     }
     assert config["agents"]["litellm-clients"]["key"] == "env://LITELLM_MASTER_KEY"
-    for skipped in ("input_cost_per_token, rpm", "pair: temperature", "(speech)", "alias old", "fallbacks of absent"):
+    for skipped in ("input_cost_per_token, rpm", "pair: temperature", "alias old", "fallbacks of absent"):
         assert skipped in done.err
     assert "litellm_settings" not in done.err
 

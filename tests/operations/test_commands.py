@@ -9,6 +9,7 @@ import yaml
 from seamreach.cli.terminal import print_table
 from seamreach.core.errors import ConfigError
 from seamreach.runtime.gateway import check_config
+from seamreach.testing import ScriptedProvider
 from tests.support.cli import imports_of, seamreach, start
 from tests.support.downstream import downstream
 from tests.support.gateway import ADMIN_KEY, KEY, crm_config, running_gateway
@@ -158,6 +159,17 @@ async def test_a_live_check_says_what_to_fix_and_calls_no_action(tmp_path):
     assert findings["provider q"]["detail"].startswith("network: q: cannot connect")
     assert "connectors.erp.base_url" in findings["connector erp"]["detail"]
     assert (outcome.code, [request.method for request in system.requests]) == (1, ["HEAD"])
+
+
+async def test_a_live_check_asks_each_model_what_its_name_suggests(tmp_path):
+    async with ScriptedProvider() as provider:
+        models = {"embed": "p/text-embedding-3-small", "rank": "p/bge-reranker", "hear": "p/whisper-1"}
+        (tmp_path / "seamreach.yaml").write_text(json.dumps({"providers": {"p": provider.config()}, "models": models}))
+        outcome = await seamreach("check", "--live", "--json", cwd=tmp_path)
+
+    verdicts = {finding["name"]: finding["ok"] for finding in json.loads(outcome.out)["live"]}
+    assert [verdicts[f"model {name}"] for name in models.values()] == [True, True, None]
+    assert (len(provider.retrievals), provider.requests) == (2, [])
 
 
 async def test_a_live_check_goes_on_past_a_missing_secret(tmp_path):

@@ -69,6 +69,25 @@ async def test_one_trace_runs_from_the_agent_to_the_system(collector, tmp_path):
     assert "C-private" not in str(spans)
 
 
+async def test_another_operation_has_its_own_name_and_units(collector, tmp_path):
+    spans, tracing = collector
+    async with ScriptedProvider() as model:
+        provider = model.config() | {"dialect": {"price": {"searches": 2}}}
+        more = {"providers": {"p": provider}, "agents": {"support": {"models": ["p/*"]}}}
+        async with (
+            running_gateway(crm_config(model.url, more, tracing), tmp_path) as served,
+            Seam(url=served.url, key=KEY) as seam,
+        ):
+            await seam.rerank("moon", ["the moon"], model="p/r")
+            await served.gateway.records("none")  # This waits for the records to be written.
+            families = text_string_to_metric_families(await scrape(served))
+
+    values = {(each.name, each.labels.get("unit")): each.value for family in families for each in family.samples}
+    assert (values["seamreach_units_total", "searches"], values["seamreach_cost_dollars_total", None]) == (1, 0.002)
+    assert [span.name for span in spans] == ["rerank p/r"]
+    assert "seamreach.usage.searches" in {attribute.key for attribute in spans[0].attributes}
+
+
 async def test_a_call_over_mcp_follows_the_mcp_conventions(collector, tmp_path):
     spans, tracing = collector
     own, http = (f"00-{digit * 32}-{digit * 16}-01" for digit in "12")

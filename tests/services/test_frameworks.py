@@ -9,8 +9,9 @@ from seamreach.testing import Call, Say
 from tests.support.client_examples import COMPANY, stage
 from tests.support.gateway import KEY, running_gateway
 from tests.support.isolation import ROOT, bare_environment, loopback_only, run_program
-from tests.support.servers import program
 from tests.support.storing import storing_provider
+from tests.support.ports import free_port
+from tests.support.servers import answers, program, running
 
 pytestmark = pytest.mark.services
 
@@ -45,6 +46,25 @@ async def test_a_framework_runs_an_agent_with_model_and_tools_behind_the_gateway
     assert [tool.name for tool in first.request.tools] == ["crm_contact_read", "crm_ticket_create"]
     assert [request.target for request in on.crm.requests] == ["/contacts/C-1"]
     assert COMPANY in second.request.messages[-1].content[0].text
+
+
+@loopback_only
+async def test_langchain_retrieves_with_a_real_servers_embeddings(tmp_path, gguf):
+    port = free_port()
+    with running(
+        "llama-server",
+        *("--host", "127.0.0.1", "--port", port, "--offline", "--no-ui", "--threads", 1),
+        *("--model", gguf, "--embeddings", "--pooling", "mean"),
+        folder=tmp_path,
+        ready=answers(port, "/health"),
+    ):
+        embedder = {"vendor": "llamacpp", "base_url": f"http://127.0.0.1:{port}/v1", "dialect": {"max_batch_inputs": 2}}
+        async with stage("anthropic", [Say("Biscuit.")], tmp_path, embedder=embedder) as on:
+            example = on.example("With LangChain", "python", "embeddings-and-media.md")
+            printed = await on.run(program("python-langchain"), "-c", example, **NO_TRACING)
+
+    assert printed == "The office dog is called Biscuit.\nBiscuit.\n"
+    assert "Biscuit" in on.provider.requests[0].request.messages[0].text
 
 
 @pytest.mark.parametrize("heading", ["The openai SDK", "The anthropic SDK", "The google-genai SDK"])

@@ -19,8 +19,8 @@ class Stage:
     crm: Downstream
     home: object
 
-    def example(self, heading, language):
-        section = (ROOT / "docs/clients.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    def example(self, heading, language, page="clients.md"):
+        section = (ROOT / "docs" / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
         return re.search(f"```{language}\n(.*?)```", section, re.DOTALL)[1].replace("http://127.0.0.1:8080", self.url)
 
     async def run(self, *command, **variables):
@@ -33,8 +33,11 @@ class Stage:
 
 
 @asynccontextmanager
-async def stage(protocol, script, folder, *, alias="smart"):
-    """The model `alias` plays `script` in `protocol`, and every contact is `COMPANY`."""
+async def stage(protocol, script, folder, *, alias="smart", embedder=None):
+    """The model `alias` plays `script` in `protocol`, and every contact is `COMPANY`.
+
+    `embedder` is a provider for the alias `embed`.
+    """
     async with ScriptedProvider(script) as provider, downstream() as crm:
         crm.default = Answer({"company": COMPANY})
         models = {
@@ -42,6 +45,9 @@ async def stage(protocol, script, folder, *, alias="smart"):
             "models": {alias: "scripted/thinker"},
             "agents": {"support": {"models": [alias]}},
         }
+        if embedder:
+            models["providers"]["embedder"], models["models"]["embed"] = embedder, "embedder/smol"
+            models["agents"]["support"]["models"].append("embed")
         (home := folder / "home").mkdir()
         async with running_gateway(crm_config(crm.url, models), folder) as served:
             yield Stage(served.url, provider, crm, home)

@@ -9,6 +9,7 @@ from seamreach.core.config.yaml_file import read_yaml, unquoted
 from seamreach.core.errors import SeamreachError
 from seamreach.core.secrets.redaction import MIN_LENGTH
 from seamreach.importers import ImportedConfig, Json, as_map
+from seamreach.llm.endpoints.table import likely_operation
 from seamreach.llm.presets import PRESETS
 
 _VENDORS = {
@@ -22,8 +23,21 @@ _VENDORS = {
     "ollama_chat": "ollama",
     "hosted_vllm": "vllm",
     "lm_studio": "lmstudio",
+    "cohere_chat": "cohere",
+    "jina_ai": "jina",
+    "text-completion-openai": "openai",
+    "veniceai": "venice",
+    "vercel_ai_gateway": "vercel",
+    "xiaomi_mimo": "xiaomi",
 }
-_BARE_MODELS = {"gpt-": "openai", "o1": "openai", "o3": "openai", "o4": "openai", "claude-": "anthropic"}
+_BARE_MODELS = {
+    ("gpt-", "o1", "o3", "o4", "text-embedding-3", "text-embedding-ada", "whisper-", "tts-", "dall-e"): "openai",
+    ("omni-moderation", "text-moderation"): "openai",
+    ("claude-",): "anthropic",
+    ("embed-", "rerank-"): "cohere",
+}
+_COMPATIBLE = ("openai", "custom_openai", "openai_like", "text-completion-openai", "infinity")
+"""With an `api_base`, these are LiteLLM's words for any server of OpenAI's protocol."""
 _PROVIDER_FIELDS = {"aws_region_name": "region", "vertex_location": "region", "vertex_project": "project"}
 _DEFAULTS = {
     "max_tokens": "max_tokens",
@@ -32,15 +46,34 @@ _DEFAULTS = {
     "reasoning_effort": "reasoning",
     "stop": "stop",
 }
-_NOT_CHAT = re.compile(r"embed|rerank|moderation|whisper|transcribe|\btts\b|dall-e|gpt-image")
+_EXTRA = ("dimensions", "input_type", "voice")
+# Our operation for each of LiteLLM's modes.
+_MODES = {
+    **dict.fromkeys(("chat", "responses", "completion"), "chat"),
+    "embedding": "embeddings",
+    "rerank": "rerank",
+    "moderation": "moderations",
+    "audio_transcription": "transcriptions",
+    "audio_speech": "speech",
+    **dict.fromkeys(("image_generation", "image_edit"), "image_generations"),
+}
 _LIMITS = {"max_input_tokens": "context_window", "max_output_tokens": "max_output_tokens"}
+# Our name for each rate, and the number of units that ours is for.
 _RATES = {
-    "input_cost_per_token": "input",
-    "output_cost_per_token": "output",
-    "cache_read_input_token_cost": "cache_read",
-    "cache_creation_input_token_cost": "cache_write",
+    "input_cost_per_token": ("input", 1e6),
+    "output_cost_per_token": ("output", 1e6),
+    "cache_read_input_token_cost": ("cache_read", 1e6),
+    "cache_creation_input_token_cost": ("cache_write", 1e6),
+}
+# In a chat model's settings, the same names mean other things.
+_RATES_BY_OPERATION: dict[str, dict[str, tuple[str, float]]] = {
+    "transcriptions": {"input_cost_per_second": ("audio_hours", 3600)},
+    "speech": {"input_cost_per_character": ("characters", 1e6)},
+    "rerank": {"input_cost_per_query": ("searches", 1000)},
+    "image_generations": {"input_cost_per_image": ("images", 1), "output_cost_per_image": ("images", 1)},
 }
 _FROM_ENVIRONMENT = "os.environ/"
+_SAME_MODEL = "embeddings fall back only to the same model. Give a deployment with another name its `base_model`."
 
 
 class _Deployment(NamedTuple):
@@ -86,8 +119,10 @@ class LiteLlmImport(ImportedConfig):
         params = self._credentials.get(params.pop("litellm_credential_name", None), {}) | params
         prefix, model = _split(str(params.pop("model", "")), params.pop("custom_llm_provider", None))
         place = f"{place} ({name})"
-        if not name or not model or info.pop("mode", "chat") not in ("chat", "responses") or _NOT_CHAT.search(model):
-            self.skipped.append(f"{place}: it is not a chat model, or has no name.")
+        mode = info.pop("mode", None)
+        operation = _MODES.get(str(mode)) if mode else likely_operation(f"{model} {name}")
+        if not name or not model or operation is None:
+            self.skipped.append(f"{place}: {f'the mode {mode} is not served' if name and model else 'it has no name'}.")
             return
         provider = self._provider(prefix, params, place)
         if provider is None or str(name).count("*") > 1:
@@ -95,16 +130,25 @@ class LiteLlmImport(ImportedConfig):
             return
         facts = info | params
         limits = {ours: unquoted(facts[theirs]) for theirs, ours in _LIMITS.items() if theirs in facts}
-        rates = _numbers(facts, *_RATES)
-        if {"input_cost_per_token", "output_cost_per_token"} <= rates.keys():
-            limits["price"] = {_RATES[theirs]: round(rate * 1e6, 9) for theirs, rate in rates.items()}
-        used = {"weight", "id", *_LIMITS, *(rates if "price" in limits else ())}
+        known = _RATES | _RATES_BY_OPERATION.get(operation, {})
+        rates = _numbers(facts, *known)
+        price = {known[theirs][0]: round(rate * known[theirs][1], 9) for theirs, rate in rates.items()}
+        is_whole = "input" in price and ("output" in price or operation != "chat")
+        if is_whole or rates.keys() - _RATES.keys():
+            limits["price"] = price
+        if base_model := facts.get("base_model"):
+            limits["base_model"] = str(base_model).removeprefix(f"{prefix}/")
+        used = {"weight", "id", "base_model", *_LIMITS, *(rates if "price" in limits else ())}
         if limits:
             self._providers[provider].setdefault("models", {})[model] = limits
         defaults = {ours: params.pop(theirs) for theirs, ours in _DEFAULTS.items() if theirs in params}
         defaults |= {key: unquoted(defaults[key]) for key in ("max_tokens", "temperature") if key in defaults}
         if isinstance(defaults.get("stop"), str):
             defaults["stop"] = [defaults["stop"]]
+        if extra := {key: unquoted(params.pop(key)) for key in _EXTRA if key in params}:
+            defaults["extra"] = extra
+        if operation == "embeddings" and _SAME_MODEL not in self.notes:
+            self.notes.append(_SAME_MODEL)
         deployment = _Deployment(f"{provider}/{model}", _numbers(params, "weight", "rpm", "tpm"), defaults)
         self._groups.setdefault(str(name), []).append(deployment)
         if left := (params.keys() | info.keys()) - used:
@@ -113,9 +157,9 @@ class LiteLlmImport(ImportedConfig):
     def _provider(self, prefix: str, params: Json, place: str) -> str | None:
         vendor = _VENDORS.get(prefix)
         url = self._plain(params.pop("api_base", None) or params.pop("base_url", None), place)
-        if url and prefix in ("openai", "custom_openai", "openai_like") and "api.openai.com" not in url:
-            vendor = None  # LiteLLM's word for any compatible server
-        elif vendor is None:
+        if url and prefix in _COMPATIBLE and "api.openai.com" not in url:
+            vendor = None
+        elif vendor is None or not (url or PRESETS[vendor].base_url or vendor == "azure"):
             return None
         if url and vendor == "ollama" and not url.rstrip("/").endswith("/v1"):
             url = f"{url.rstrip('/')}/v1"

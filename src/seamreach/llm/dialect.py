@@ -173,7 +173,7 @@ class Dialect(Section, frozen=True):
     """A larger batch of embeddings is split, as is one of more than `max_batch_tokens`."""
     max_batch_tokens: Positive | None = None
     base_model: str | None = None
-    """The model that a deployment runs, where its name does not say. Embeddings fall back only to the same one."""
+    """The model that a deployment runs, where its name does not say. Prices and fallbacks go by it."""
 
     # Chat Completions only
     max_tokens_field: str = "max_tokens"

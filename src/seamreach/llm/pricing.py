@@ -53,7 +53,7 @@ class Pricing:
     """One target's price and context window. Call `load` before the rest."""
 
     def __init__(self, model: str, dialect: Dialect, catalogue: str | None) -> None:
-        self._model = model
+        self._model = dialect.base_model or model
         self._dialect = dialect
         self._catalogue = catalogue
         own = dialect.price

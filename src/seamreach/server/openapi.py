@@ -11,6 +11,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from seamreach.governance.audit import Record
+from seamreach.llm.endpoints.table import ENDPOINTS
 from seamreach.reach.batch import Batch
 from seamreach.reach.envelope import ActionList, BatchAnswer, Envelope, FailureAnswer, SuccessAnswer
 from seamreach.runtime.gateway import Gateway
@@ -41,6 +42,28 @@ class ResponsesRequest(msgspec.Struct):
     stream: bool = False
 
 
+class ModelInput(msgspec.Struct):
+    """OpenAI's own request. Only what every one needs is listed here."""
+
+    model: str
+    input: str | list[Any]
+
+
+class ModelPrompt(msgspec.Struct):
+    """OpenAI's own request. Only what every one needs is listed here."""
+
+    model: str
+    prompt: str | list[Any]
+
+
+class RerankRequest(msgspec.Struct):
+    """The request that Cohere, Jina and vLLM share. Only what every one needs is listed here."""
+
+    model: str
+    query: str
+    documents: list[Any]
+
+
 _OBJECT = dict[str, Any]
 # The request and the answer of each route that has a type for them.
 _TYPES: dict[str, tuple[Any, Any]] = {
@@ -53,7 +76,12 @@ _TYPES: dict[str, tuple[Any, Any]] = {
     "/v1/messages": (Conversation, Any),
     "/v1/messages/count_tokens": (Conversation, Any),
     "/v1/responses": (ResponsesRequest, Any),
+    "/v1/rerank": (RerankRequest, Any),
+    **dict.fromkeys(("/v1/embeddings", "/v1/moderations", "/v1/audio/speech"), (ModelInput, Any)),
+    **dict.fromkeys(("/v1/completions", "/v1/images/generations", "/v1/images/edits"), (ModelPrompt, Any)),
 }
+_UPLOADS = {f"/v1{each.path}" for each in ENDPOINTS if each.takes_uploads}
+_FORM = {"content": {"multipart/form-data": {"schema": {"type": "object"}}}}
 _KEYED = ("/v1/", "/v1beta/", "/admin/", "/mcp", "/metrics")
 
 
@@ -77,6 +105,7 @@ def _document(routes: Sequence[Route]) -> dict[str, Any]:
     components = _in_ecmascript(components)
     paths: dict[str, dict[str, Any]] = {}
     for route, request, answer in zip(routes, schemas[::2], schemas[1::2], strict=True):
+        body = _FORM if route.path in _UPLOADS else _json(request)
         for method in (route.methods or set()) - {"HEAD"}:
             paths.setdefault(route.path_format, {})[method.lower()] = {
                 "summary": (getdoc(route.endpoint) or route.name.replace("_", " ")).partition("\n")[0],
@@ -84,7 +113,7 @@ def _document(routes: Sequence[Route]) -> dict[str, Any]:
                     {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
                     for name in route.param_convertors
                 ],
-                **({"requestBody": {"required": True, **_json(request)}} if method == "POST" else {}),
+                **({"requestBody": {"required": True, **body}} if method == "POST" else {}),
                 "security": [{"key": []}] if route.path.startswith(_KEYED) else [],
                 "responses": {
                     "200": {"description": "It succeeded.", **_json(answer)},

@@ -3,7 +3,9 @@
 import json
 from contextlib import asynccontextmanager
 
+import aiohttp
 import pytest
+from google import genai
 
 from seamreach import ModelError, Seam, sync
 from seamreach.testing import ScriptedProvider
@@ -221,3 +223,25 @@ async def test_neither_weights_nor_prices_mix_two_models(provider):
         assert {finish.model for finish in finishes} == {"a/e", "b/e"}
         assert finishes[0].notices == ["c/other was left out: it is not the same model as a/e"]
         assert (await seam.embed("hi")).finish.model == "b/e"
+
+
+async def test_an_alias_gives_its_dimensions_to_every_deployment(provider):
+    async with Wire(BUSY) as down:
+        providers = {"a": {"base_url": down.url}, "b": provider.config("gemini")}
+        alias = {"targets": ["a/e", "b/e"], "defaults": {"extra": {"dimensions": 4}}}
+        async with Seam({"providers": providers, "models": {"m": alias}, "recovery": {"attempts": 2}}) as seam:
+            assert (await seam.embed("hi", model="m")).vectors == [vector_of("hi", 4)]
+
+
+@pytest.mark.filterwarnings("ignore:Inheritance class")  # It is in google-genai.
+@pytest.mark.parametrize("protocol", ["openai-chat", "gemini", "bedrock"])
+async def test_a_gemini_client_embeds_on_any_provider(protocol, provider, tmp_path):
+    providers = {"p": provider.config(protocol) | {"dialect": {} if protocol == "bedrock" else {"max_batch_inputs": 3}}}
+    async with served(tmp_path, providers, models={"m": "p/e"}) as gateway:
+        async with genai.Client(api_key=KEY, vertexai=False, http_options={"base_url": gateway.url}).aio as client:
+            result = await client.models.embed_content(model="m", contents=TEXTS, config={"output_dimensionality": 8})
+        assert [each.values for each in result.embeddings] == [vector_of(text, 8) for text in TEXTS]
+        one = {"content": {"parts": [{"text": "hi"}]}, "outputDimensionality": 4}
+        async with aiohttp.request("POST", f"{gateway.url}/v1beta/models/m:embedContent?key={KEY}", json=one) as got:
+            assert (await got.json())["embedding"] == {"values": vector_of("hi", 4)}
+    assert (provider.retrievals[-1] == one | {"model": "models/e"}) == (protocol == "gemini")

@@ -54,7 +54,7 @@ class Reader:
         else:
             self.response.close()
         is_refusal = isinstance(error, ModelError) and error.failure.kind not in ("network", "timeout")
-        self.meter.is_free = is_refusal and not (self.has_output or self.meter.reported)
+        self.meter.is_free = is_refusal and not (self.has_output or self.meter.reported or self._bytes_left < 0)
 
     async def next(self) -> bytes:
         """Empty at the end. Raises `ModelError` if the body broke off, unless `hurry` was called."""

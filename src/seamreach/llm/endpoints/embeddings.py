@@ -114,7 +114,8 @@ def plan(form: str, fields: Fields, target: Target, notices: list[str]) -> Plan:
     items = items_of(fields.get(client.inputs))
     if len(items) > MAX_INPUTS:
         raise bad_field(client.inputs, f"one request takes up to {MAX_INPUTS:,} inputs. Send several requests.")
-    if form not in provider.relays:
+    # An alias's default may have OpenAI's name, which Gemini would refuse.
+    if form not in provider.relays or (form != "openai" and "dimensions" in fields):
         inputs = client.read(fields)
         batches = [
             Batch(_written(provider, target.model, inputs[start:end], notices), end - start)

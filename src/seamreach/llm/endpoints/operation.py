@@ -99,8 +99,10 @@ class Endpoints(Operation[EndpointRequest, bytes]):
             for each in route if others else ():
                 each.request = replace(each.request, notices=notices)
         for each in route:
-            if each.request.extra:
-                each.request = replace(each.request, extra=scoped(each.request.extra, primary, self._providers))
+            if each.request.extra and each.target:
+                # A default such as `dimensions` must reach every deployment, or their vectors would differ.
+                owner = each.target if each.request.endpoint is EMBEDDINGS else primary
+                each.request = replace(each.request, extra=scoped(each.request.extra, owner, self._providers))
 
 
 class _Attempt:

@@ -1,6 +1,7 @@
 """The endpoints, each with an estimate of its units and a reader of those that a provider reports."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -33,6 +34,20 @@ _TOKENS = {
     "input_image_tokens": ("usage.input_tokens_details.image_tokens",),
     "output_image_tokens": ("usage.output_tokens_details.image_tokens",),
 }  # fmt: skip
+
+_IN_NAMES = {
+    "rerank": "rerank",
+    "embeddings": r"embed|voyage-|\b(bge|e5|gte)-|minilm",
+    "moderations": "moderation",
+    "transcriptions": "whisper|transcribe",
+    "speech": r"\btts\b",
+    "image_generations": "dall-e|gpt-image|chatgpt-image",
+}
+
+
+def likely_operation(name: str) -> str:
+    """What a model is for, going by its name. Calls never depend on this guess."""
+    return next((operation for operation, words in _IN_NAMES.items() if re.search(words, name.lower())), "chat")
 
 
 def count_at(document: object, *paths: str) -> float | None:

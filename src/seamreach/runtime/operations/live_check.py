@@ -9,8 +9,11 @@ from msgspec import Struct
 
 from seamreach.core.errors import ConfigError, KeyPath
 from seamreach.llm.chunks import ModelError
+from seamreach.llm.endpoints.results import collected, request_for
+from seamreach.llm.endpoints.table import EMBEDDINGS, MODERATIONS, RERANK, likely_operation
 from seamreach.llm.messages import Message
 from seamreach.llm.names import leaves
+from seamreach.llm.progress import Progress
 from seamreach.llm.request import ChatRequest
 from seamreach.reach.health import System
 from seamreach.runtime.gateway import Gateway
@@ -66,9 +69,19 @@ async def _read(gateway: Gateway, reference: str, path: KeyPath) -> Result:
 
 
 async def _ask(gateway: Gateway, model: str) -> Result:
-    request = ChatRequest([Message.user("Say OK.")], model, max_tokens=16, deadline_ms=TIMEOUT_MS)
+    models, operation = gateway.snapshot.models, likely_operation(model)
+    endpoint = next((each for each in (EMBEDDINGS, RERANK, MODERATIONS) if each.name == operation), None)
+    if operation != "chat" and endpoint is None:
+        return None, "it is not tried, as its name suggests audio or images."
     try:
-        await gateway.snapshot.models.stream_directly(request).result()
+        if endpoint:
+            fields = {"query": "OK", "documents": ["OK"]} if endpoint is RERANK else {"input": "OK"}
+            asked = request_for(endpoint, fields, model=model, deadline_ms=TIMEOUT_MS)
+            if failure := (await collected(models.router.run(models.endpoints, asked, Progress())))[2].failure:
+                raise ModelError(failure)
+        else:
+            request = ChatRequest([Message.user("Say OK.")], model, max_tokens=16, deadline_ms=TIMEOUT_MS)
+            await models.stream_directly(request).result()
     except ModelError as error:
         failure = error.failure
         if model.endswith(NO_SUCH_MODEL) and failure.status and failure.kind in ("not_found", "invalid_request"):

@@ -266,7 +266,11 @@ async def _spool(scope: Scope, receive: Receive, upload: Upload) -> None:
             raise ClientDisconnect
         size, has_more = size + len(piece := message.get("body", b"")), message.get("more_body", False)
         scope[RESERVATION].take(min(size, IN_MEMORY_BYTES))
-        await asyncio.to_thread(upload.write, piece)
+        try:
+            await asyncio.to_thread(upload.write, piece)
+        except OSError as error:
+            message = f"The gateway cannot store the upload ({error.strerror}). An operator can make room in TMPDIR."
+            raise ReachError("overloaded", message, retryable=True) from None
 
 
 def _form_fields(texts: list[tuple[str, str]]) -> Fields:
