@@ -9,9 +9,9 @@ from seamreach.testing import Call, Say
 from tests.support.client_examples import COMPANY, stage
 from tests.support.gateway import KEY, running_gateway
 from tests.support.isolation import ROOT, bare_environment, loopback_only, run_program
-from tests.support.storing import storing_provider
 from tests.support.ports import free_port
 from tests.support.servers import answers, program, running
+from tests.support.storing import storing_provider
 
 pytestmark = pytest.mark.services
 

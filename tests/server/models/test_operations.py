@@ -162,7 +162,7 @@ async def test_openais_moderation_is_free_under_a_budget(rig):
 
 
 async def test_a_completion_gets_the_alias_defaults_and_a_budgets_limit(rig):
-    done = answer(text("blue", "stop") | {"usage": {"prompt_tokens": 3, "completion_tokens": 1}})
+    done = answer(text("blue", "length") | {"usage": {"prompt_tokens": 3, "completion_tokens": 1}})
     async with rig(done, agent=DOLLAR, alias={"defaults": {"temperature": 0.5, "extra": {"min_p": 0.1}}}) as it:
         response = await it.sdk.completions.with_raw_response.create(model="m", prompt="The sky is")
         assert response.parse().choices[0].text == "blue"
@@ -173,7 +173,8 @@ async def test_a_completion_gets_the_alias_defaults_and_a_budgets_limit(rig):
             "temperature": 0.5,
             "min_p": 0.1,
         }
-        assert (await it.record(response.headers)).model.cost_usd == 5e-6
+        use = (await it.record(response.headers)).model
+        assert (use.cost_usd, use.finish, use.notices) == (5e-6, "length", ["a dollar budget set max_tokens to 16"])
         with pytest.raises(openai.APIStatusError, match="budget"):
             await it.sdk.completions.create(model="m", prompt=["a", "b"], n=3, max_tokens=100_000)
 

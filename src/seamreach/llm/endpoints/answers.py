@@ -102,9 +102,7 @@ class Reader:
 def too_long(target: Target) -> ModelError:
     setting = f"providers.{target.provider.name}.max_response_bytes"
     size = target.provider.settings.max_response_bytes
-    return ModelError.of(
-        "invalid_request", f"the answer is over {size:,} bytes. Ask for less at once, or raise {setting}."
-    )
+    return ModelError.of("protocol", f"the answer is over {size:,} bytes. Ask for less at once, or raise {setting}.")
 
 
 class EventRelay:
@@ -187,6 +185,7 @@ def _count_text(document: Json, meter: Meter) -> list[Json]:
     """Adds a completion's text to the meter, and returns its choices."""
     listed = document.get("choices")
     choices = [choice for choice in listed if isinstance(choice, dict)] if isinstance(listed, list) else []
+    meter.met_limit |= any(choice.get("finish_reason") == "length" for choice in choices)
     if meter.written_tokens is not None:
         meter.written_tokens += sum(text_tokens(str(choice.get("text") or "")) for choice in choices)
     return choices

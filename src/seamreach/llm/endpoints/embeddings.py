@@ -112,6 +112,8 @@ def plan(form: str, fields: Fields, target: Target, notices: list[str]) -> Plan:
         tokens=dialect.max_batch_tokens or provider.max_tokens,
     )
     items = items_of(fields.get(client.inputs))
+    if not items:
+        raise bad_field(client.inputs, "give at least one input.")
     if len(items) > MAX_INPUTS:
         raise bad_field(client.inputs, f"one request takes up to {MAX_INPUTS:,} inputs. Send several requests.")
     # An alias's default may have OpenAI's name, which Gemini would refuse.
@@ -121,8 +123,6 @@ def plan(form: str, fields: Fields, target: Target, notices: list[str]) -> Plan:
             Batch(_written(provider, target.model, inputs[start:end], notices), end - start)
             for start, end in split(items, groups=[each.options for each in inputs])
         ]
-        if not batches:
-            raise bad_field(client.inputs, "give at least one text.")
 
         def translate(answers: Sequence[bytes], tokens: int) -> bytes:
             vectors = [vector for answer in answers for vector in _vectors(Raw(answer), provider.vectors.split("."))]
@@ -177,8 +177,7 @@ def _split(
             yield start, position
             start, used = position, 0
         used += size
-    if items:
-        yield start, len(items)
+    yield start, len(items)
 
 
 def _written(form: ProviderForm, model: str, inputs: list[Input], notices: list[str]) -> Json:

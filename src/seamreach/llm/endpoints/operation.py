@@ -14,7 +14,7 @@ from seamreach.core import exact_json
 from seamreach.core.errors import SeamreachError
 from seamreach.core.net import Response, Transport
 from seamreach.llm.adapter import ABOUT_THE_REQUEST, HttpAdapter, post, secret_headers
-from seamreach.llm.chunks import Failure, Finish, ModelError, Usage
+from seamreach.llm.chunks import Failure, Finish, FinishReason, ModelError, Usage
 from seamreach.llm.endpoints import embeddings
 from seamreach.llm.endpoints.answers import EVENT_STREAM, EventRelay, Reader, too_long
 from seamreach.llm.endpoints.request import EndpointAnswer, EndpointRequest, Fields, Meter, read_fields
@@ -72,7 +72,8 @@ class Endpoints(Operation[EndpointRequest, bytes]):
             yield [*attempt.last, Finish("error", model=target.name, notices=attempt.notices, failure=failure)]
         else:
             usage = request.answer.total()[0] or Usage()
-            yield [*attempt.last, usage, Finish("stop", model=target.name, notices=attempt.notices)]
+            reason: FinishReason = "length" if request.answer.meters[-1].met_limit else "stop"
+            yield [*attempt.last, usage, Finish(reason, model=target.name, notices=attempt.notices)]
 
     def with_defaults(self, request: EndpointRequest, defaults: Mapping[str, Any]) -> EndpointRequest:
         names = request.endpoint.defaults
@@ -208,7 +209,7 @@ class _Attempt:
             nonlocal tokens, bytes_left
             for number, batch in waiting:
                 try:
-                    answers[number], used = await self._embed_part(plan, batch, batch.inputs / (inputs or 1))
+                    answers[number], used = await self._embed_part(plan, batch, batch.inputs / inputs)
                     tokens, bytes_left = tokens + used, bytes_left - len(answers[number])
                     if bytes_left < 0:
                         raise too_long(target)

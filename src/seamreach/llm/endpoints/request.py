@@ -82,6 +82,8 @@ class Meter:
     reported: Units = field(default_factory=dict)
     is_free: bool = False
     """Whether the provider never got the request, or gave an error in place of an answer."""
+    met_limit: bool = False
+    """Whether a completion ended at its output limit."""
     written_tokens: int | None = None
     """An estimate of the text that has arrived, which is better than one made beforehand."""
 

@@ -81,8 +81,6 @@ class EndpointCall(ModelCall[EndpointRequest, bytes]):
     def _add_usage(self, finish: Finish) -> None:
         use, unit = self.use, self.request.endpoint.unit
         usage, units, use.estimated = self.request.answer.total()
-        if self._cap is not None and finish.reason == "stop":
-            use.notices = finish.notices = [*finish.notices, f"a dollar budget set max_tokens to {self._cap}"]
         if usage:
             use.input_tokens, use.output_tokens, use.cost_usd = usage.input_tokens, usage.output_tokens, usage.cost_usd
             use.cache_read_tokens = usage.cache_read_tokens

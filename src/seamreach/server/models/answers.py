@@ -73,6 +73,7 @@ class LiveResponse:
 
 MAX_NOTICE_BYTES = 2000
 """Proxies refuse a response whose headers pass a few kilobytes."""
+UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 SHORT_WAIT_MS = 60_000
 
 

@@ -20,6 +20,7 @@ from seamreach.server.asgi import RESERVATION
 from seamreach.server.cancellation import DisconnectWatcher
 from seamreach.server.models.admission import RequestRefused, admit, record_refusal
 from seamreach.server.models.answers import (
+    UNBUFFERED,
     Headers,
     LiveResponse,
     answer_cut_off,
@@ -31,8 +32,6 @@ from seamreach.server.models.answers import (
 from seamreach.server.models.issued import IssuedIds, with_items
 from seamreach.server.models.protocols import RESPONSES, ClientProtocol
 from seamreach.server.models.replay import ReplayCodec
-
-_UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 
 class ModelEndpoint:
@@ -227,7 +226,7 @@ class _Call:
         return call_headers(self._scope, self._request_id, self._model(), notices)
 
     def _stream_headers(self) -> Headers:
-        headers = [(b"content-type", self._protocol.encoder.content_type.encode()), *_UNBUFFERED, *self._headers()]
+        headers = [(b"content-type", self._protocol.encoder.content_type.encode()), *UNBUFFERED, *self._headers()]
         if self._protocol.is_lossless and self._finish is None and (usage := self._metered.progress.usage):
             headers.append((USAGE_HEADER.encode(), dump(usage)))
         return headers

@@ -31,6 +31,7 @@ from seamreach.server.auth import caller_and_body, is_signed, require_agent
 from seamreach.server.cancellation import DisconnectWatcher
 from seamreach.server.models.admission import MAX_BYTES, MAX_MESSAGE_LENGTH, RequestRefused, read_headers
 from seamreach.server.models.answers import (
+    UNBUFFERED,
     Headers,
     LiveResponse,
     answer_cut_off,
@@ -42,8 +43,6 @@ from seamreach.server.models.answers import (
 from seamreach.server.models.protocols import ClientProtocol
 
 MAX_UPLOAD_BYTES = 256 << 20
-
-_UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 
 class _Routing(msgspec.Struct, forbid_unknown_fields=True):
@@ -153,7 +152,7 @@ class _Answer:
 
     async def send_lossless(self) -> None:
         """For `Seam(url=…)`: blank lines while it waits, one line with the usage and the finish, and then the body."""
-        headers = [(b"content-type", b"application/octet-stream"), *_UNBUFFERED]
+        headers = [(b"content-type", b"application/octet-stream"), *UNBUFFERED]
         response = LiveResponse(self._send, lambda: headers + self._headers(None), b"\n")
         try:
             body, usage, finish = await collected(self._batches)
@@ -162,7 +161,7 @@ class _Answer:
             response.stop()
 
     async def _send_events(self, data: bytes, finish: Finish | None, heartbeat: bytes) -> None:
-        headers = [self._type(), *_UNBUFFERED, *self._headers(finish)]
+        headers = [self._type(), *UNBUFFERED, *self._headers(finish)]
         response = LiveResponse(self._send, lambda: headers, heartbeat)
         try:
             while not finish:
@@ -176,7 +175,7 @@ class _Answer:
 
     async def _send_pieces(self, data: bytes) -> None:
         """Audio has no way to hold an error, so after a failure the connection closes with the body unfinished."""
-        headers, finish = [self._type(), *_UNBUFFERED, *self._headers(None)], None
+        headers, finish = [self._type(), *UNBUFFERED, *self._headers(None)], None
         if self._answer.length:
             headers.append((b"content-length", self._answer.length.encode()))
         await self._send({"type": "http.response.start", "status": 200, "headers": headers})
@@ -269,8 +268,8 @@ async def _spool(scope: Scope, receive: Receive, upload: Upload) -> None:
         try:
             await asyncio.to_thread(upload.write, piece)
         except OSError as error:
-            message = f"The gateway cannot store the upload ({error.strerror}). An operator can make room in TMPDIR."
-            raise ReachError("overloaded", message, retryable=True) from None
+            problem = f"The gateway cannot store the upload ({error.strerror}). An operator can make room in TMPDIR."
+            raise ReachError("overloaded", problem, retryable=True) from None
 
 
 def _form_fields(texts: list[tuple[str, str]]) -> Fields:
