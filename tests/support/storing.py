@@ -1,5 +1,6 @@
 """A stand-in for one account at OpenAI and Anthropic, which really stores what its ids name, for anyone who asks."""
 
+import asyncio
 import json
 from contextlib import asynccontextmanager
 from secrets import token_hex
@@ -24,6 +25,9 @@ class StoringProvider:
         """The method, path and JSON body of each."""
         self.is_down = False
         self.input_tokens = 10
+        self.may_go_on = asyncio.Event()
+        """Clear this to hold a Responses stream back after its first item."""
+        self.may_go_on.set()
 
     def config(self, vendor):
         return {"vendor": vendor, "base_url": self.url + ("/v1" if vendor == "openai" else ""), "api_key": "dummy-key"}
@@ -62,6 +66,15 @@ class StoringProvider:
                 del self.things[name]
                 return web.json_response({"id": name, "deleted": True})
         raise Missing
+
+    def _stream(self, events):
+        async def written():
+            for event in events:
+                if event.get("output_index"):
+                    await self.may_go_on.wait()
+                yield f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()
+
+        return web.Response(body=written(), content_type="text/event-stream")
 
     def _keep(self, prefix, held, **fields):
         document = {"id": f"{prefix}_{token_hex(12)}", **fields}
@@ -113,7 +126,7 @@ class StoringProvider:
             events += [
                 {"type": f"response.output_item.{at}", "output_index": index, "item": item} for at in ("added", "done")
             ]
-        return _stream([*events, {"type": "response.completed", "response": response}])
+        return self._stream([*events, {"type": "response.completed", "response": response}])
 
     def _message(self, body):
         earlier = (body.get("thread") or {}).get("previous_message_id")
@@ -145,12 +158,9 @@ class StoringProvider:
         for index, block in enumerate(content):
             events += [{"type": "content_block_start", "index": index, "content_block": block}]
             events += [{"type": "content_block_stop", "index": index}]
-        return _stream([*events, {"type": "message_delta", "delta": ending, "usage": usage}, {"type": "message_stop"}])
-
-
-def _stream(events):
-    text = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
-    return web.Response(text=text, content_type="text/event-stream")
+        return self._stream(
+            [*events, {"type": "message_delta", "delta": ending, "usage": usage}, {"type": "message_stop"}]
+        )
 
 
 @asynccontextmanager

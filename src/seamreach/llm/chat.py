@@ -13,6 +13,7 @@ from seamreach.llm.messages import Message
 from seamreach.llm.operation import Affinity, Candidate, Operation, OwnModel, RequestT
 from seamreach.llm.outbound import prepare, scoped
 from seamreach.llm.own_models import attempt_own
+from seamreach.llm.pin import LOST_THREAD
 from seamreach.llm.policies import Decision, Retry, Situation
 from seamreach.llm.progress import Progress
 from seamreach.llm.providers import Provider, Target
@@ -45,6 +46,9 @@ class Chat(Operation[ChatRequest, BlockStart | BlockDelta | BlockEnd]):
     def attempt(self, candidate: Candidate[ChatRequest], deadline: float, progress: Progress) -> Batches:
         if original := candidate.request.original:
             original.answer.relay = original.answer.error = None
+            request, target = candidate.request, candidate.target
+            if request.pin and target and "thread" in original.fields and not can_relay(request, original, target):
+                original.answer.error = LOST_THREAD  # A continued thread cannot be translated.
         if isinstance(candidate.answerer, OwnModel):
             return attempt_own(candidate.answerer, candidate.request, deadline, progress, self._redactor)
         return self._adapter.attempt(candidate.request, candidate.answerer, deadline - monotonic(), progress)

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+LOST_THREAD = {"details": {"error_code": "thread_not_found"}}
+"""The fields of the error on which Anthropic's SDK sends its whole history again."""
+
 
 class Pin(NamedTuple):
     """The gateway sets this on a request, and the router then lists one candidate and no fallback."""

@@ -105,7 +105,7 @@ class RetentionSettings(Section, frozen=True, kw_only=True):
 
     records_days: Annotated[float, Meta(gt=0)] = 90
     writes_days: float = MIN_WRITES_DAYS
-    stored_days: Annotated[float, Meta(gt=0)] = 30
+    stored_days: Annotated[float, Meta(ge=0)] = 30
     """How long an answer's items, and the ids of stored responses, threads and containers, can be named."""
     prompts: bool = False
     """Whether a model call's record holds its conversation and answer."""

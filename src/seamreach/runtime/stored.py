@@ -38,7 +38,7 @@ class Stored(msgspec.Struct, frozen=True):
     owner: str
     kind: Kind
     deployment: str | None
-    """The `provider/model` that holds it. None for an item that only the gateway holds."""
+    """The `provider/model` that holds it. None if only the gateway holds it, or has changed it."""
     parent: str | None
     """The digest of an item's response, or the name of the listing that shows a file."""
     tokens: int
@@ -80,7 +80,9 @@ class OwnedIds:
 
     async def note(self, rows: Sequence[Stored]) -> None:
         """Adds or updates rows, and returns once every worker would find them."""
-        if distinct := {(row.digest, row.kind): msgspec.structs.astuple(row) for row in rows}:
+        if distinct := {
+            (row.digest, row.kind): msgspec.structs.astuple(row) for row in rows if row.expires_at > row.made_at
+        }:
             in_order = [distinct[key] for key in sorted(distinct)]  # Two writers must lock rows in the same order.
             await self._store.transact(insert("stored_ids", _COLUMNS, in_order, then=_OR_UPDATE))
 

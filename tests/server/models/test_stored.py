@@ -10,7 +10,7 @@ import openai
 import pytest
 
 from seamreach import Message, Seam
-from seamreach.llm.messages import Opaque, ReplayState, Thinking, ToolCall, ToolResult
+from seamreach.llm.messages import Opaque, ReplayState, Text, Thinking, ToolCall, ToolResult
 from seamreach.runtime import stored
 from seamreach.testing import Call, Say
 from tests.server.models.clients import KEY, OTHER_KEY, Messages, Responses, served
@@ -336,10 +336,19 @@ async def test_anothers_id_is_refused_by_every_way_in(gateway, east, http):
     file = (await theirs.files.create(file=("a.txt", b"plum"), purpose="user_data")).id
     item = (await respond(gateway.theirs, "plum")).output[0].id
     part, gpt = {"type": "input_file", "file_id": file}, {"model": "gpt", "input": "Hi"}
+    picture = {"type": "image", "source": {"type": "file", "file_id": file}}
+    both, pages = (
+        {"file_data": "data:text/plain;base64,YQ==", "file_id": file},
+        {"type": "content", "content": [picture]},
+    )
     east.requests.clear()
     for path, body in (
         ("/v1/chat/completions", {"model": "gpt", "messages": [user({"type": "file", "file": {"file_id": file}})]}),
         ("/v1/chat/completions", {"model": "gpt", "messages": [{"role": "assistant", "audio": {"id": item}}]}),
+        ("/v1/chat/completions", {"model": "gpt", "messages": [user({"type": "file", "file": both})]}),
+        ("/v1/messages", {"model": "claude", "messages": [user({"type": "document", "source": pages})]}),
+        ("/v1/messages/count_tokens", {"model": "claude", "messages": [user(picture)]}),
+        ("/v1/responses/input_tokens", gpt | {"input": [user(part)]}),
         ("/v1/responses", gpt | {"input": [{"id": item}]}),
         ("/v1/responses", gpt | {"input": [{"type": "reasoning", "id": item, "summary": []}]}),
         ("/v1/responses", gpt | {"input": [{"type": "image_generation_call", "id": item}]}),
@@ -428,3 +437,40 @@ async def test_the_output_guard_searches_what_is_read_back(start):
         assert (await respond(gateway.mine, "plum", conversation=name)).status == "incomplete"
         with pytest.raises(openai.BadRequestError, match="output guard"):
             await gateway.mine.openai.conversations.items.list(name)
+
+
+async def test_an_answer_that_was_cut_after_its_id_went_out_cannot_be_read_back(start, east):
+    async with start(output_guard=["plum"]) as gateway:
+        east.may_go_on.clear()
+        events = await gateway.mine.openai.responses.create(model="gpt", input="plum", tools=[PYTHON], stream=True)
+        await anext(events)
+        east.may_go_on.set()
+        cut = [event async for event in events][-1].response
+        assert (cut.status, cut.id in east.things) == ("incomplete", True)
+        await missing(gateway.mine.openai.responses.retrieve(cut.id))
+
+
+def redact(request, next):
+    last = request.messages[-1]
+    if last.role != "tool":
+        return next(request)
+    hidden = Message("tool", [ToolResult(last.content[0].call_id, [Text("hidden")])])
+    return next(request.replace(messages=[*request.messages[:-1], hidden]))
+
+
+async def test_a_thread_whose_next_turn_an_interceptor_changes_is_sent_again_whole(start):
+    @anthropic.beta_async_tool
+    async def weather() -> str:
+        """Gives the weather."""
+        return "sunny"
+
+    async with start(interceptors=[f"{__name__}:redact"]) as gateway:
+        asking = {"model": "claude", "max_tokens": 99, "messages": [user("plum")], "tools": [weather]}
+        last = await gateway.mine.anthropic.beta.messages.tool_runner(**asking).until_done()
+    assert last.content[0].text == "plum hidden"
+
+
+async def test_an_operator_can_keep_no_items(start):
+    async with start(retention={"stored_days": 0}) as gateway:
+        await respond(gateway.mine, "plum")
+        assert await gateway.services.store.fetch("SELECT * FROM stored_ids") == []

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from seamreach.core.store import StoreError
 from seamreach.llm.chunks import BlockEnd, Failure, ModelError
 from seamreach.llm.messages import Opaque
-from seamreach.llm.pin import Pin
+from seamreach.llm.pin import LOST_THREAD, Pin
 from seamreach.llm.progress import Progress
 from seamreach.llm.providers import Target
 from seamreach.llm.stream import Batches
@@ -21,7 +21,7 @@ NO_STORE = Failure("overloaded", "the gateway cannot read its store, so it sent 
 
 # The error fields on which each vendor's clients send their whole history again.
 _ERROR_FIELDS: dict[Kind, dict[str, Any]] = {
-    "thread": {"details": {"error_code": "thread_not_found"}},
+    "thread": LOST_THREAD,
     "response": {"code": "previous_response_not_found", "param": "previous_response_id"},
 }
 _logger = logging.getLogger("seamreach.server")

@@ -33,6 +33,7 @@ _HAS_TOOL_IDS = re.compile(_TOOL_IDS).search
 _HAS_ITEMS = re.compile(rb'"(?:response|item|output)":|' + _TOOL_IDS).search
 _HAS_MESSAGE = re.compile(rb'"role":|' + _TOOL_IDS).search
 _HAS_AUDIO = re.compile(rb'"audio":\s*\{').search
+_WRITTEN = ("response", "item", "thread")
 
 
 class IssuedIds:
@@ -70,6 +71,14 @@ class IssuedIds:
         call, rows = self._call, list[Stored]()
         if (owned := call.owned) is None or (deployment := call.progress.model) is None:
             return
+        if self._original.answer.handover:  # The provider's copy still has what an interceptor changed or cut.
+            self._holder = None
+            rows += [
+                self._noted.pop(key)
+                for key, row in list(self._noted.items())
+                if row.kind in _WRITTEN and row.deployment
+            ]
+            rows = [msgspec.structs.replace(row, deployment=None) for row in rows]
         for document in self._documents(data):
             rows += self._made_by_tools(document, owned, deployment)
             if self._original.protocol == MESSAGES.name:
@@ -79,7 +88,7 @@ class IssuedIds:
             elif self._keeps_items:
                 rows += await self._of_response(document, owned, deployment)
         rows = [row for row in rows if row.content or (row.kind, row.digest) not in self._noted]
-        self._noted |= {(row.kind, row.digest): row for row in rows if row.kind != "item" or not row.content}
+        self._noted |= {(row.kind, row.digest): msgspec.structs.replace(row, content=None) for row in rows}
         if finish:
             histories = [row for row in self._noted.values() if row.kind in ("response", "thread")]
             named = [each.identifier for each in call.references if each.kind == "conversation" and call.request.pin]
@@ -90,8 +99,8 @@ class IssuedIds:
     def _documents(self, data: bytes) -> Iterator[Json]:
         lines = [line[6:] for line in data.split(b"\n") if line[:6] == b"data: "] if self._original.stream else [data]
         for line in filter(self.may_hold, lines):
-            if isinstance(document := exact_json.decode(line), dict):
-                yield document
+            with suppress(msgspec.DecodeError, UnicodeError, RecursionError):  # Its ids stay unknown, and so unusable.
+                yield _object(exact_json.decode(line))
 
     def _made_by_tools(self, document: Json, owned: OwnedIds, deployment: str) -> Iterator[Stored]:
         whole = _object(document.get("message") or document.get("response") or document)
@@ -122,7 +131,7 @@ class IssuedIds:
             if stores is not False:
                 rows.append(owned.row("response", identifier, deployment, tokens=self._call.history_tokens()))
         parent, holder = self._parent, self._holder
-        is_whole = document.get("type") != "response.output_item.added"
+        is_whole = document.get("type") not in ("response.output_item.added", "response.output_item.updated")
         for item in objects_in([document["item"]] if "item" in document else response.get("output")):
             if not (identifier := id_in(item)) or identifier in self._sealed:
                 continue

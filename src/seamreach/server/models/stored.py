@@ -258,7 +258,7 @@ class _StoredCall:
         """The caller's row for the id in the path."""
         kind, given = self._endpoint.kind, self._scope["path_params"]
         row = await self._owned.find(kind, given["id"]) if all(map(_is_path_segment, given.values())) else None
-        if row is None or (kind == "file" and (row.parent or OPENAI_FILES) != self._listing):
+        if row is None or row.deployment is None or (kind == "file" and (row.parent or OPENAI_FILES) != self._listing):
             error = UnusableId(Reference(kind, given["id"], "id"), not_found(kind, given["id"]))
             error.fields = None if self._is_anthropic else {"code": f"{kind}_not_found"}
             raise error

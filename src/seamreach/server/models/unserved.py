@@ -19,7 +19,9 @@ _REASONS = {
         f"Batches are refused, {_UNMETERED}. Send each request on its own."
     ),
     ("/realtime", "BidiGenerateContent"): f"Realtime sessions are refused, {_UNMETERED}. Stream an answer instead.",
-    ("/v1/responses/",): f"Background responses are refused, {_UNMETERED}. Stream the response instead.",
+    ("/cancel",): f"Background responses are refused, {_UNMETERED}. Stream the response instead.",
+    ("/v1/responses/compact",): "Ask for compaction in a request's `context_management` instead.",
+    ("/v1/containers",): "A container is made by a tool, with `container: {type: auto}` and the `file_ids` for it.",
     (
         "/upload/",
         "/v1beta/files",
