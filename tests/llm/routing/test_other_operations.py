@@ -30,6 +30,7 @@ class EmbeddingRequest:
     api_key: str | None = None
     buffered: bool | None = None
     deadline_ms: int | None = None
+    pin: None = None
 
 
 class Embedding(Operation):
