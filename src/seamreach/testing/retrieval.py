@@ -7,7 +7,7 @@ from hashlib import blake2b
 import msgspec
 from msgspec import Raw
 
-from seamreach.llm.endpoints.embeddings import CLIENT_FORMS
+from seamreach.llm.endpoints.embedding_forms import CLIENT_FORMS
 from seamreach.llm.endpoints.request import read_fields
 from seamreach.llm.request import Json
 

@@ -25,6 +25,10 @@ async def test_cost_agrees_with_genai_prices(catalogue):
                 )
                 assert cost == pytest.approx(float(calc_price(counts, model.id, provider_id=catalogue).total_price))
                 compared += 1
+        if cost := pricing.cost_of({"input_tokens": 1000}):  # A model that only embeds has no other price.
+            listed = calc_price(Counts(input_tokens=1000), model.id, provider_id=catalogue)
+            assert cost == pytest.approx(float(listed.total_price))
+            compared += 1
     assert compared
 
 
