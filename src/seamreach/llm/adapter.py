@@ -171,7 +171,17 @@ async def wire_headers(prepared: ProviderRequest, target: Target) -> dict[str, s
         # The client's API version fits only a body that is the client's own.
         is_own = prepared.is_relayed and prepared.request.temperature == original.request.temperature
         headers |= {name: value for name, value in original.headers.items() if is_own or name not in headers}
-    return headers | await secret_headers(target, prepared.request.api_key, target.url, prepared.body)
+    return joined_headers(headers, await secret_headers(target, prepared.request.api_key, target.url, prepared.body))
+
+
+def joined_headers(asked: dict[str, str], configured: dict[str, str]) -> dict[str, str]:
+    """The config's headers win, except that two lists of beta features are joined."""
+    headers = asked | configured
+    for name, value in configured.items():
+        if (lower := name.lower()).endswith("-beta") and lower in asked:
+            del headers[lower]
+            headers[name] = ",".join(dict.fromkeys(map(str.strip, f"{value},{asked[lower]}".split(","))))
+    return headers
 
 
 async def secret_headers(target: Target, own_key: str | None, url: URL, body: bytes) -> dict[str, str]:
@@ -223,6 +233,7 @@ def _decoder(prepared: ProviderRequest, target: Target, response: Response) -> D
     if not (original and prepared.is_relayed):
         return target.protocol.decoder(prepared, classify, **limits)
     original.answer.relay = relay = relay_for(original.protocol)(prepared, classify, **limits)
+    relay.redact = partial(target.provider.redactor.redact, also=prepared.request.api_key)
     return relay
 
 

@@ -177,6 +177,8 @@ class Dialect(Section, frozen=True):
 
     # Chat Completions only
     max_tokens_field: str = "max_tokens"
+    developer_role: bool = True
+    """Whether a relayed message may have the role `developer`. If not, it is sent as `system`."""
     usage_in_stream: bool = True
     """Whether to ask for usage, with `stream_options`."""
     reasoning_field: str | None = None

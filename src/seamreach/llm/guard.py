@@ -216,7 +216,7 @@ class _Gate:
             self._scanners[chunk.index] = self._shared.get(chunk.kind) or _for_json(self._patterns)
         elif isinstance(chunk, BlockEnd):
             if isinstance(chunk.block, Opaque):
-                _for_json(self._patterns).add(exact_json.encode(chunk.block.data).decode(), last=True)
+                _for_json(self._patterns).add(exact_json.encode(_without_media(chunk.block.data)).decode(), last=True)
             elif isinstance(chunk.block, Image) and chunk.block.url:
                 _Scanner(self._patterns).add(chunk.block.url, last=True)
             for source in chunk.block.sources if isinstance(chunk.block, Text) else ():
@@ -251,13 +251,20 @@ class _Gate:
         return passed
 
 
-# In a relayed event, these hold names, encoded data or the client's own request, and nothing that a model wrote.
+# In a relayed event, these hold names or encoded data, and nothing that a model wrote.
 _NOT_WRITTEN = frozenset({
     "id", "call_id", "item_id", "tool_use_id", "type", "object", "model", "role", "status", "signature", "data",
     "encrypted_content", "encrypted_index", "extra_content", "obfuscation", "system_fingerprint", "partial_image_b64",
-    "instructions", "tools", "metadata", "user", "safety_identifier", "prompt_cache_key", "thoughtSignature",
-    "responseId", "modelVersion",
+    "thoughtSignature", "responseId", "modelVersion",
 })  # fmt: skip
+# A Responses answer repeats these fields of the client's own request.
+_ECHOED = frozenset({
+    "instructions", "tools", "tool_choice", "text", "reasoning", "metadata", "user", "safety_identifier", "prompt",
+    "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "previous_response_id", "conversation",
+    "context_management", "include", "input", "service_tier", "truncation",
+})  # fmt: skip
+_MEDIA_FIELDS = frozenset({"url", "image_url", "result", "data", "b64_json"})
+_MEDIA_URL = re.compile(r"data:(image|audio|video)/[\w.+-]+;base64,[\w+/=-]*", re.ASCII)
 _GROWING = ("delta", "logprobs", "chosenCandidates")
 _GEMINI_TEXT = ("parts", None, "text")
 _FINISHES = ("finish_reason", "finishReason")
@@ -287,7 +294,7 @@ class EventGuard:
         try:
             for event in events:
                 place = event.get("output_index", event.get("index"))
-                for path, text in _texts(event, (place,)):
+                for path, text in _texts(_without_echo(event), (place,)):
                     run, length = self._runs.get(path) or (_for_json(self._patterns, _Scanner(self._patterns)), 0)
                     grows = any(name in path for name in _GROWING) and path[-1] != "name" and "top_logprobs" not in path
                     grows = grows or path[-3:] == _GEMINI_TEXT
@@ -319,8 +326,37 @@ def _texts(node: object, path: _Path) -> Iterator[tuple[_Path, str]]:
     elif isinstance(node, dict):
         # A choice's reason goes last, as it ends the choice's runs.
         for name in sorted(node, key=lambda name: name in _FINISHES):
-            if name not in _NOT_WRITTEN or "input" in path or "args" in path:
+            is_skipped = name in _NOT_WRITTEN or (name in _MEDIA_FIELDS and _is_media(node, name))
+            if not is_skipped or "input" in path or "args" in path:
                 yield from _texts(node[name], (*path, name))
+
+
+def _without_echo(event: dict[str, Any]) -> dict[str, Any]:
+    """A Responses event, or a whole response, without what it repeats of the request."""
+    if "response" in event and isinstance(response := event["response"], dict):
+        return event | {"response": _without_echo(response)}
+    if "output" in event and not event.get("type"):
+        return {name: value for name, value in event.items() if name not in _ECHOED}
+    return event
+
+
+def _is_media(node: dict[str, Any], name: str) -> bool:
+    """Whether this field of an object holds the encoded data of an image, audio or a file."""
+    if name == "result":
+        return node.get("type") == "image_generation_call"
+    if name == "data":
+        return node.get("type") in ("base64", "audio") or "mimeType" in node
+    return name == "b64_json" or (isinstance(value := node[name], str) and _MEDIA_URL.fullmatch(value) is not None)
+
+
+def _without_media(node: object) -> object:
+    """A tool's input stays whole, as the model has written all of it."""
+    if isinstance(node, list):
+        return [_without_media(entry) for entry in node]
+    if not isinstance(node, dict):
+        return node
+    kept = [name for name in node if not (name in _MEDIA_FIELDS and _is_media(node, name))]
+    return {name: node[name] if name in ("input", "args") else _without_media(node[name]) for name in kept}
 
 
 def _compiled(pattern: str | re.Pattern[str]) -> regex.Pattern[str]:

@@ -39,6 +39,8 @@ class Preset:
     """Whether the vendor stores responses, conversations, threads and files. None leaves that to its answers."""
     rules: Mapping[str, Rules] = field(default_factory=dict)
     """The dialect rules, by protocol."""
+    known_flags: tuple[str, ...] = ()
+    """The flags of its rule for all models that are no guess, so that a relayed request is patched for them too."""
 
 
 def _chat(*rules: tuple[str, Mapping[str, Any]], **for_all: Any) -> dict[str, Rules]:
@@ -100,6 +102,7 @@ PRESETS: dict[str, Preset] = {
         prices="azure",
         stores=True,
         rules=_OPENAI_RULES,
+        known_flags=("max_tokens_field",),  # A deployment's name need not show that its model reasons.
     ),
     "anthropic": Preset(
         base_url="https://api.anthropic.com",
@@ -188,6 +191,7 @@ PRESETS: dict[str, Preset] = {
             ("deepseek-v4-pro*", {"images": False}),
             **_THINKING_SWITCH,
             reasoning_field="reasoning_content",
+            developer_role=False,
             audio=False,
             forced_tools="without_reasoning",
             structured_output="json",
@@ -203,6 +207,7 @@ PRESETS: dict[str, Preset] = {
             ("qwen3*", {"thinks_by_default": True}),
             reasoning_on={"enable_thinking": True, "thinking_budget": "{budget}"},
             reasoning_off={"enable_thinking": False},
+            developer_role=False,
             max_batch_inputs=10,
             options=_WITH_TOP_K,
             forced_tools="without_reasoning",
@@ -222,6 +227,7 @@ PRESETS: dict[str, Preset] = {
             ("kimi-k3* kimi-k2.5* kimi-k2.6*", {"temperature": "never"}),
             **_THINKING_SWITCH,
             reasoning_field="reasoning_content",
+            developer_role=False,
             tool_choices=["none", "named"],
             max_temperature=1.0,
             documents=False,
@@ -239,6 +245,7 @@ PRESETS: dict[str, Preset] = {
             reasoning_off={"thinking": {"type": "disabled"}},
             efforts=[],
             thinks_by_default=True,
+            developer_role=False,
             body={"tool_stream": True},
             structured_output="json",
             max_temperature=1.0,
@@ -295,6 +302,7 @@ PRESETS: dict[str, Preset] = {
             strict_schemas=True,
             call_id_length=9,
             call_id_alphanumeric=True,
+            developer_role=False,
             usage_in_stream=False,
             user_after_tool=False,
             document_part="document_url",

@@ -129,7 +129,7 @@ class Provider:
         by_model = (protocol for pattern, protocol in preset.protocols.items() if model in Patterns([pattern]))
         protocol = find_protocol(protocol_name or settings.protocol or next(by_model, preset.protocol))
         fields: dict[str, Any] = {}
-        known: set[str] = set()
+        known = set(preset.known_flags)
         for patterns, rule in self._rules(model, protocol):
             fields |= {**rule, "body": overlay(fields.get("body", {}), rule.get("body") or {})}
             known.update(rule if patterns != "*" else ())

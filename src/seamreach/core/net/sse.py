@@ -13,6 +13,12 @@ class ErrorEvent(bytes):
     """The data of an event named `error`."""
 
 
+class NamedEvent(bytes):
+    """The data of an event that has a name, for a reader that asked for names."""
+
+    name: str
+
+
 class Stray(bytes):
     """Lines that are not SSE: a whole JSON answer, a bare error or a web page."""
 
@@ -20,7 +26,8 @@ class Stray(bytes):
 class SseFramer:
     """Splits one stream of bytes into the data of its events. `buffered` counts the bytes of an unfinished one."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_names: bool = False) -> None:
+        self._keeps_names = keeps_names
         self._tail = bytearray()
         self._at_start = True
         self._after_cr = False
@@ -53,13 +60,13 @@ class SseFramer:
                     break
             else:
                 return payloads  # each event is one line of data, as most providers write them
-        payloads = []
+        payloads, keeps_names = [], self._keeps_names
         for event in whole.split(b"\n\n"):
             head, _, payload = event.partition(b"data: ")
-            if payload and 10 not in payload and (not head or _is_plain_name(head)):
+            if payload and 10 not in payload and (not head or (not keeps_names and _is_plain_name(head))):
                 payloads.append(payload)
             else:
-                payloads += _parse(event)
+                payloads += _parse(event, keeps_names)
         return payloads
 
     def end(self) -> list[bytes]:
@@ -69,7 +76,7 @@ class SseFramer:
             rest = b"" if _BOM.startswith(rest) else rest.removeprefix(_BOM)
         whole_lines, _, last_line = rest.rpartition(b"\n")
         cut_in_a_name = any(name.startswith(last_line) for name in (b"data", *_OTHER_FIELDS))
-        return _parse(whole_lines if cut_in_a_name else rest)
+        return _parse(whole_lines if cut_in_a_name else rest, self._keeps_names)
 
     def _with_line_feeds(self, data: bytes) -> bytes:
         if not data:
@@ -83,7 +90,7 @@ def _is_plain_name(head: bytes) -> bool:
     return head.find(10) == len(head) - 1 and head[:7] == b"event: " and head not in _SPECIAL_HEADS
 
 
-def _parse(event: bytes) -> list[bytes]:
+def _parse(event: bytes, keeps_names: bool) -> list[bytes]:
     data, stray, event_name = [], [], b""
     for line in event.split(b"\n"):
         name, _, value = line.partition(b":")
@@ -99,5 +106,10 @@ def _parse(event: bytes) -> list[bytes]:
     payload = b"\n".join(data)
     # OpenAI's keep-alive is an event of its protocol, which a relay passes on.
     if payload.strip() and (event_name not in _HEARTBEATS or payload.startswith(b'{"type":"keepalive"')):
-        payloads.append(ErrorEvent(payload) if event_name == b"error" else payload)
+        if event_name == b"error":
+            payload = ErrorEvent(payload)
+        elif keeps_names and event_name not in (b"", b"message"):  # An event with no name is a `message`.
+            payload = NamedEvent(payload)
+            payload.name = event_name.decode(errors="replace")
+        payloads.append(payload)
     return payloads

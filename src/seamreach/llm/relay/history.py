@@ -1,12 +1,14 @@
 """Patches the earlier answers in a relayed request, so that each has the reasoning that this target can take.
 
 Our own tokens never go to a provider. Reasoning that the client dropped is put back, and another model's is taken out.
-Nothing else in a turn is replaced, added or removed.
+Nothing else in a turn is replaced, added or removed, apart from a role that the provider knows by another name.
 """
 
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any
+
+import msgspec
 
 from seamreach.core import exact_json
 from seamreach.llm.messages import CLIENT_ISSUER, Message, Opaque, Text, Thinking, ToolCall
@@ -18,6 +20,8 @@ Json = dict[str, Any]
 
 TOKEN_PREFIXES = ("SRv1", "SRv2")
 _REASONING_TYPES = ("thinking", "redacted_thinking", "reasoning")
+# A reference is nothing but an id, and an approval names its request by one.
+_KNOWN_BY_ID = (None, "item_reference", "mcp_approval_request")
 _CHAT_REASONING = ("reasoning_content", "reasoning", "reasoning_text", "reasoning_details")
 
 
@@ -25,6 +29,8 @@ def patch_history(body: Json, prepared: ProviderRequest, original: Original) -> 
     """Returns whether the last answer has lost its reasoning."""
     dialect, name = prepared.dialect, "input" if original.protocol == "openai-responses" else "messages"
     messages = original.request.messages
+    if original.protocol == "openai-chat" and not dialect.developer_role and b'"developer"' in original.body:
+        _rename_developer(body)
     is_required = name == "messages" and (dialect.reasoning_field or dialect.signed_calls)
     is_concerned = any(map(_is_concerned, [message for message in messages if message.replay_state]))
     if original.keeps_reasoning and not (is_required or is_concerned):
@@ -40,10 +46,16 @@ def patch_history(body: Json, prepared: ProviderRequest, original: Original) -> 
     patch = {"openai-chat": patcher.chat, "anthropic": patcher.messages}.get(original.protocol, patcher.responses)
     # State is restored only if it is certain which turn it belongs to.
     known = iter(answers if len(answers) == sum(is_answer for is_answer, _ in turns) else ())
-    body[name] = [
-        item for is_answer, items in turns for item in (patch(items, next(known, None)) if is_answer else items)
-    ]
+    body[name] = []
+    for is_answer, items in turns:
+        body[name] += patch(items, next(known, None)) if is_answer else patcher.untied(items)
     return patcher.has_dropped
+
+
+def _rename_developer(body: Json) -> None:
+    history: list[Json] = exact_json.decode(body["messages"])
+    renamed = [message | {"role": "system"} if message.get("role") == "developer" else message for message in history]
+    body["messages"] = msgspec.Raw(exact_json.encode(renamed))
 
 
 def _is_concerned(message: Message) -> bool:
@@ -72,6 +84,7 @@ class _Patcher:
         self._prepared = prepared
         self._keeps_reasoning = keeps_reasoning
         self.has_dropped = False
+        self._is_untying = False
 
     def chat(self, turn: list[Json], restored: Message | None) -> list[Json]:
         [message], dialect = turn, self._prepared.dialect
@@ -105,10 +118,16 @@ class _Patcher:
 
     def responses(self, turn: list[Json], restored: Message | None) -> list[Json]:
         items = self._with_reasoning(turn, restored, _reasoning_item)
-        if self.has_dropped:  # An item's id ties it to the reasoning before it.
-            for item in items:
-                if item.get("type") in ("message", "function_call", "custom_tool_call"):
-                    item.pop("id", None)
+        self._is_untying |= self.has_dropped
+        return self.untied(items)
+
+    def untied(self, items: list[Json]) -> list[Json]:
+        """A Responses item's id ties it to the reasoning before it, so it goes when that reasoning has gone."""
+        for item in items:
+            if item.get("type") == "reasoning" or item.get("role") not in (None, "assistant"):
+                self._is_untying = False
+            elif self._is_untying and (item.get("role") or item.get("type") not in _KNOWN_BY_ID):
+                item.pop("id", None)
         return items
 
     def _with_reasoning(

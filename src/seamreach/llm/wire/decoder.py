@@ -55,6 +55,7 @@ Classify = Callable[[Any], Failure]
 """Makes a failure of an error that arrived inside a 200: parsed JSON, or bytes."""
 
 _MALFORMED = (ValueError, OverflowError, RecursionError)
+_ERROR_TYPE = re.compile(r"(response\.)?\w*error", re.IGNORECASE)
 MAX_EVENTS = 2_000_000
 """Each delta is kept, at several times its size if it is tiny. The longest real answers have a fifth as many."""
 _TIERS = {"standard": "default", "on_demand": "default", "performance": "priority", "unspecified": None}
@@ -311,7 +312,19 @@ def is_error(document: Any) -> bool:
         return False
     if document.get("error") or "error" in (document.get("object"), document.get("type")):
         return True
+    if document.get("detail") or document.get("errors") or is_failed_status(document.get("base_resp")):
+        return True
     return bool(document.get("code")) and isinstance(document.get("message") or document.get("msg"), str)
+
+
+def is_failed_status(status: object) -> bool:
+    """Whether MiniMax's `base_resp`, which also comes with a sound answer, reports a failure."""
+    return isinstance(status, dict) and bool(status.get("status_code"))
+
+
+def is_error_event(kind: str, payload: bytes) -> bool:
+    """For a protocol whose events have types. Only an event with none is judged by its fields."""
+    return bool(_ERROR_TYPE.fullmatch(kind)) if kind else is_error(msgspec.json.decode(payload))
 
 
 def parse_mended(text: bytes) -> Any:

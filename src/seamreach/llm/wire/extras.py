@@ -63,10 +63,14 @@ def keep_the_rest(request: ChatRequest, others: Json, untranslated: Untranslated
     """
     if others := {name: value for name, value in others.items() if value not in (None, [], {})}:
         request.extra = {untranslated.protocol: others}
-        untranslated.needs_protocol += [name for name in others if name in decisive and others[name]]
+        untranslated.needs_protocol += [name for name in others if name in decisive and _restricts(name, others[name])]
         untranslated.tokens += json_tokens(others)
     if untranslated != Untranslated(untranslated.protocol):
         request.untranslated = untranslated
+
+
+def _restricts(name: str, value: object) -> bool:
+    return bool(value) and (name, value) != ("inference_geo", "global")
 
 
 class Reader(Generic[T]):

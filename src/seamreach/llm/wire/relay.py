@@ -5,12 +5,14 @@ held until the decoder has accepted it, so a cut or failed answer never gets its
 """
 
 from collections import deque
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any, ClassVar
 
 import msgspec
 
 from seamreach.core import exact_json
+from seamreach.governance.audit import redact_json
 from seamreach.llm.chunks import Batch, BlockDelta, Failure, Finish, ModelError, Usage
 from seamreach.llm.original import NO_CHUNK, Segment
 from seamreach.llm.request import Original
@@ -28,6 +30,8 @@ class Relay(Decoder):
     # A relay also handles fields that the decoder has not checked.
     FAILURES: ClassVar[tuple[type[Exception], ...]] = (*Decoder.FAILURES, TypeError, LookupError, AttributeError)
     original: Original
+    redact: Callable[[str], str]
+    """Removes the provider's secrets from a text. The adapter sets it."""
 
     def begin(self) -> None:
         super().begin()
@@ -68,6 +72,10 @@ class Relay(Decoder):
                 self._kept.clear()
             elif self.original.stream:
                 self._end_segment()
+
+    def without_secrets(self, payload: bytes) -> bytes:
+        """For an event that the decoder does not understand, which may be an error that quotes our key."""
+        return redact_json(payload.decode(errors="replace"), self.redact).encode()
 
     def keep_new(self, event: Json) -> None:
         """Keeps an event that was mended or made here. It joins the segment of the provider's next event."""

@@ -6,7 +6,7 @@ import msgspec
 
 from seamreach.core import exact_json
 from seamreach.llm.chunks import FinishReason
-from seamreach.llm.wire.anthropic.response import MessagesDecoder, MessagesEvent
+from seamreach.llm.wire.anthropic.response import MessagesDecoder, MessagesEvent, is_known
 from seamreach.llm.wire.blocks import Block
 from seamreach.llm.wire.relay import Json, Relay
 
@@ -21,6 +21,7 @@ _DELTA_TYPES = {
     "partial_json": "input_json_delta",
     "citation": "citations_delta",
 }
+_USUAL_DELTAS = frozenset(_DELTA_TYPES.values())
 _ENDING = ("stop_reason", "stop_sequence", "stop_details")
 
 
@@ -38,10 +39,10 @@ class MessagesRelay(Relay, MessagesDecoder):
         self.current = None
         event = super().read_event(payload)
         kind, block = event.type, self.current
-        if event.delta and event.delta.type and block is not None and self._positions.get(block) == event.index:
+        if event.delta and event.delta.type in _USUAL_DELTAS and block and self._positions.get(block) == event.index:
             self.keep(payload, kind)
         elif kind != "ping" and kind:
-            self._relay(event, payload, block)
+            self._relay(event, payload if is_known(event) else self.without_secrets(payload), block)
         return event
 
     def reason(self) -> FinishReason | None:

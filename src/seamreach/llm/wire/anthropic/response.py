@@ -8,7 +8,7 @@ from seamreach.core import exact_json
 from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.blocks import Block, arguments_text
-from seamreach.llm.wire.decoder import Counts, IndexedDecoder, keep_input, reported
+from seamreach.llm.wire.decoder import Counts, IndexedDecoder, is_error_event, keep_input, reported
 from seamreach.llm.wire.sources import from_citation
 
 
@@ -56,10 +56,15 @@ class MessagesEvent(msgspec.Struct, gc=False):
     content_block: dict[str, Any] | None = None
     message: _Message | str | None = None
     usage: dict[str, Any] | None = None
-    error: Any = None
 
 
-_DELTA_TYPES = (None, "text_delta", "thinking_delta", "input_json_delta", "signature_delta", "compaction_delta")
+_EVENT_TYPES = (
+    "message_start", "message_delta", "message_stop", "content_block_start", "content_block_delta",
+    "content_block_stop",
+)  # fmt: skip
+_DELTA_TYPES = (
+    None, "text_delta", "thinking_delta", "input_json_delta", "signature_delta", "compaction_delta", "citations_delta",
+)  # fmt: skip
 _read_event = exact_json.decoder(MessagesEvent)
 _read_whole = exact_json.decoder(_Message)
 
@@ -85,7 +90,12 @@ class MessagesDecoder(IndexedDecoder):
         self._steps: list[dict[str, Any]] = []
 
     def read_event(self, payload: bytes) -> MessagesEvent:
-        event = _read_event(payload)
+        try:
+            event = _read_event(payload)
+        except msgspec.ValidationError:
+            if (unknown := _unknown_event(payload)) is None:
+                raise
+            event = unknown
         kind = event.type
         if kind == "content_block_delta" and event.delta:
             self._read_delta(event.index, event.delta)
@@ -104,7 +114,7 @@ class MessagesDecoder(IndexedDecoder):
                 self._read_ending(event.delta)
         elif kind == "message_stop":
             self.finish()
-        elif kind == "error" or event.error:
+        elif is_error_event(kind, payload):
             raise self.error(payload)
         else:
             self.events -= 1
@@ -188,6 +198,9 @@ class MessagesDecoder(IndexedDecoder):
         kind: BlockKind = "text" if delta.text or delta.citation else "tool_call" if delta.partial_json else "thinking"
         block = self.open.get(index)
         if block is None or (text and block.kind != kind and block.kind != "opaque"):
+            if block and delta.type not in _DELTA_TYPES:
+                self._read_delta(index, _Delta(delta.type))
+                return
             if kind == "tool_call":
                 raise ValueError("it sent arguments for a call that had not started")
             # Prose must not get into a call's arguments, nor end them.
@@ -210,6 +223,24 @@ class MessagesDecoder(IndexedDecoder):
         block.state.setdefault("citations", []).append(citation)
         if block.index is None:
             self.blocks.start(block, cited=True)
+
+
+def is_known(event: MessagesEvent) -> bool:
+    if event.type == "content_block_delta" and event.delta:
+        return event.delta.type in _DELTA_TYPES
+    return event.type in _EVENT_TYPES
+
+
+def _unknown_event(payload: bytes) -> MessagesEvent | None:
+    """Only the types of an event or a delta that we do not know, since its fields may hold anything."""
+    match msgspec.json.decode(payload):
+        case {"type": "content_block_delta", "index": int(index), "delta": {"type": str(kind)}}:
+            event = MessagesEvent("content_block_delta", index, _Delta(kind))
+        case {"type": str(kind)}:
+            event = MessagesEvent(kind)
+        case _:
+            return None
+    return None if is_known(event) else event
 
 
 def _usage(counts: Counts) -> Usage:

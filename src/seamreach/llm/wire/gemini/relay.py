@@ -6,7 +6,7 @@ from typing import ClassVar
 from seamreach.core import exact_json
 from seamreach.llm.chunks import FailureKind, FinishReason, ModelError
 from seamreach.llm.wire.decoder import CUT
-from seamreach.llm.wire.gemini.response import GeminiDecoder
+from seamreach.llm.wire.gemini.response import GeminiDecoder, GeminiEvent
 from seamreach.llm.wire.relay import Json, Relay
 
 _LISTED = ("groundingChunks", "groundingSupports", "chosenCandidates", "topCandidates", "citationSources")
@@ -23,16 +23,19 @@ class GeminiRelay(Relay, GeminiDecoder):
     def begin(self) -> None:
         super().begin()
         self._is_finished: dict[int, bool] = {}
+        self._is_whole = False
 
-    def read_event(self, payload: bytes) -> None:
-        super().read_event(payload)
+    def read_event(self, payload: bytes) -> GeminiEvent:
+        event = super().read_event(payload)
         if self.original.choices > 1:
             for candidate in exact_json.decode(payload).get("candidates") or ():
                 index, self.has_output = candidate.get("index") or 0, True
                 self._is_finished[index] = self._is_finished.get(index) or bool(candidate.get("finishReason"))
-        self.keep(payload)
+        self.keep(payload if event.candidates else self.without_secrets(payload))
+        return event
 
     def read_whole(self, body: bytes) -> None:
+        self._is_whole = True
         if body[:1] != b"[":
             super().read_whole(body)
             return
@@ -44,7 +47,9 @@ class GeminiRelay(Relay, GeminiDecoder):
         return super().reason() or ("pause" if self.raw_reason not in (None, *self.FAILED_REASONS) else None)
 
     def before_finish(self) -> None:
-        if not all(self._is_finished.values()):
+        # A stream has no closing event, so a candidate that never began may have been cut off.
+        is_short = not self._is_whole and 0 < len(self._is_finished) < self.original.choices
+        if is_short or not all(self._is_finished.values()):
             raise ModelError(CUT)
         super().before_finish()
 

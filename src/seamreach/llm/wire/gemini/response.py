@@ -14,7 +14,7 @@ from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
 from seamreach.llm.messages import Image, Source
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.blocks import arguments_text
-from seamreach.llm.wire.decoder import Counts, Decoder
+from seamreach.llm.wire.decoder import Counts, Decoder, is_error
 
 
 class _Page(msgspec.Struct):
@@ -114,7 +114,9 @@ class _Feedback(msgspec.Struct, rename="camel"):
     block_reason: str | None = None
 
 
-class _Event(msgspec.Struct, gc=False, rename="camel"):
+class GeminiEvent(msgspec.Struct, gc=False, rename="camel"):
+    """The fields that we read of an event, or of a whole answer."""
+
     candidates: list[_Candidate] | None = None
     usage_metadata: dict[str, Any] | None = None
     prompt_feedback: _Feedback | None = None
@@ -122,8 +124,8 @@ class _Event(msgspec.Struct, gc=False, rename="camel"):
     error: Any = None
 
 
-_read_event = exact_json.decoder(_Event)
-_read_whole = msgspec.json.Decoder(_Event | list[_Event], float_hook=exact_json.read_number).decode
+_read_event = exact_json.decoder(GeminiEvent)
+_read_whole = msgspec.json.Decoder(GeminiEvent | list[GeminiEvent], float_hook=exact_json.read_number).decode
 
 
 class GeminiDecoder(Decoder):
@@ -147,8 +149,12 @@ class GeminiDecoder(Decoder):
         self._grounding: list[Grounding] = []
         self._recitations: list[_Recitation] = []
 
-    def read_event(self, payload: bytes) -> None:
-        self._read_response(_read_event(payload))
+    def read_event(self, payload: bytes) -> GeminiEvent:
+        event = _read_event(payload)
+        if not event.candidates and is_error(msgspec.json.decode(payload)):
+            raise self.error(payload)
+        self._read_response(event)
+        return event
 
     def read_whole(self, body: bytes) -> None:
         whole = _read_whole(body)
@@ -183,7 +189,7 @@ class GeminiDecoder(Decoder):
             if cited := [*sources(self._grounding, text), *_recited(self._recitations, text)]:
                 self.blocks.end_cited(self.blocks.run("text"), cited)
 
-    def _read_response(self, event: _Event) -> None:
+    def _read_response(self, event: GeminiEvent) -> None:
         if event.error:
             raise self.error({"error": event.error})
         if event.usage_metadata:

@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
 
 from seamreach.core import exact_json
+from seamreach.core.net.sse import NamedEvent, SseFramer
 from seamreach.llm.chunks import Batch, BlockDelta, Failure, FinishReason
 from seamreach.llm.wire.blocks import Block, arguments_text
-from seamreach.llm.wire.decoder import CUT
+from seamreach.llm.wire.decoder import CUT, is_error
 from seamreach.llm.wire.openai_chat import completion
 from seamreach.llm.wire.openai_chat.outgoing import chat_usage
 from seamreach.llm.wire.openai_chat.response import INFERRED, CallFragment, ChatDecoder, ChatEvent, Choice
@@ -47,12 +49,17 @@ _read_text = msgspec.json.Decoder(_TextEvent).decode
 class ChatRelay(Relay, ChatDecoder):
     """The first choice is read into blocks. Each other choice is one opaque block, whose deltas are its text."""
 
+    FRAMER = partial(SseFramer, keeps_names=True)
+    _may_have_failed = False
+    """Whether a named event looked like an error, so that only a finish reason can end the answer."""
     _is_in_text = False
     """Whether the latest event was plain text, which went straight to the client."""
 
     def begin(self) -> None:
         super().begin()
         self._finished: dict[int, str] = {}
+        self._expected = set(range(self.original.choices))
+        """The choices that must finish: those that were asked for, and any other that has begun."""
         self._others: dict[int, Block] = {}
         self._begun: set[int] = set()
         self._call_numbers: dict[Block, int] = {}
@@ -119,8 +126,14 @@ class ChatRelay(Relay, ChatDecoder):
 
     def read_event(self, payload: bytes) -> ChatEvent:
         self._is_in_text = False
+        name, counted = payload.name if type(payload) is NamedEvent else "", self.events
+        if name and (unknown := _unknown_event(payload)) is not None:
+            self.events -= 1
+            self._may_have_failed |= is_error(unknown)
+            self.keep(self.without_secrets(exact_json.encode({"choices": []} | unknown)), name)
+            return ChatEvent()
         event = super().read_event(payload)
-        self._relay(event, payload)
+        self._relay(event, self.without_secrets(payload) if self.events < counted else payload, name)
         return event
 
     def read_call(self, call: CallFragment) -> Block:
@@ -147,6 +160,7 @@ class ChatRelay(Relay, ChatDecoder):
         index, delta = choice.index or 0, choice.delta or choice.message
         if index not in self._others:
             self._others[index] = self._start_opaque(type="choice", index=index)
+            self._expected.add(index)
         block = self._others[index]
         if delta:
             calls = [arguments_text(call.function.arguments) for call in delta.tool_calls or () if call.function]
@@ -161,6 +175,7 @@ class ChatRelay(Relay, ChatDecoder):
     def report_reason(self, raw_reason: str) -> None:
         if raw_reason.lower() in self.FAILED_REASONS:
             self._others.clear()
+            self._expected.clear()
             super().report_reason(raw_reason)
         else:
             self._finish_choice(0, raw_reason)
@@ -168,15 +183,19 @@ class ChatRelay(Relay, ChatDecoder):
     def _finish_choice(self, index: int, raw_reason: str) -> None:
         """The answer is complete only when all its choices are."""
         self._finished[index] = raw_reason
-        if 0 in self._finished and self._others.keys() <= self._finished.keys():
+        if 0 in self._finished and self._expected <= self._finished.keys():
             super().report_reason(self._finished[0])
 
     def infer_reason(self) -> None:
-        if self._others.keys() <= self._finished.keys():
+        """The provider has ended the answer properly. Some ignore `n`, so no further choice is expected."""
+        self._expected = set(self._others)
+        if self.raw_reason is None and 0 in self._finished and self.original.choices > 1:
+            self._finish_choice(0, self._finished[0])
+        if self._expected <= self._finished.keys() and not self._may_have_failed:
             super().infer_reason()
 
     def finish(self, cause: Failure = CUT) -> None:
-        if not self._others.keys() <= self._finished.keys() and self.reason():
+        if not self._expected <= self._finished.keys() and self.reason():
             self.raw_reason = None
         super().finish(cause)
 
@@ -199,7 +218,7 @@ class ChatRelay(Relay, ChatDecoder):
         is_new = self.raw_reason and self.raw_reason.lower() not in self.FAILED_REASONS
         return super().reason() or ("pause" if is_new else None)
 
-    def _relay(self, event: ChatEvent, payload: bytes) -> None:
+    def _relay(self, event: ChatEvent, payload: bytes, event_name: str) -> None:
         document, is_changed = None, False
         if self._identity == b"{}" and event.choices:
             self._identity = payload
@@ -220,7 +239,7 @@ class ChatRelay(Relay, ChatDecoder):
                 written[name] = value
         if event.choices is None and not is_changed:
             document, is_changed = exact_json.decode(payload) | {"choices": []}, True
-        self.keep(exact_json.encode(document) if is_changed else payload)
+        self.keep(exact_json.encode(document) if is_changed else payload, event_name)
 
     def _mendings(self, choice: Choice, payload: bytes, position: int) -> Iterator[tuple[str, Any]]:
         index, delta = choice.index or 0, choice.delta
@@ -354,6 +373,14 @@ class ChatRelay(Relay, ChatDecoder):
 
     def document_of(self, events: list[Json]) -> Json:
         return completion.document_of(events)
+
+
+def _unknown_event(payload: bytes) -> Json | None:
+    """The fields of a named event, unless it is a chunk of the answer or its error."""
+    match event := exact_json.decode(payload):
+        case {"choices": [{"delta": _} | {"message": _} | {"finish_reason": _}, *_]} | {"usage": {"prompt_tokens": _}}:
+            return None
+    return event if isinstance(event, dict) and not event.get("error") else None
 
 
 def _plain_content(parts: list[Json]) -> Json:

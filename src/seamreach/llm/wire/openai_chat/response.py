@@ -9,7 +9,7 @@ from seamreach.core import exact_json
 from seamreach.llm.chunks import FailureKind, FinishReason, Usage
 from seamreach.llm.messages import Image
 from seamreach.llm.wire.blocks import Block, arguments_text, joined_base64
-from seamreach.llm.wire.decoder import Counts, Decoder, is_error
+from seamreach.llm.wire.decoder import Counts, Decoder, is_error, is_failed_status
 from seamreach.llm.wire.openai_chat.fragments import Calls, Piece, ReasoningDetails, ThinkTags
 from seamreach.llm.wire.sources import from_annotation
 
@@ -86,6 +86,7 @@ class ChatEvent(msgspec.Struct, gc=False):
     usage: dict[str, Any] | None = None
     error: Any = None
     x_groq: _Groq | None = None
+    base_resp: Any = None
 
 
 class _Identified(msgspec.Struct):
@@ -151,7 +152,7 @@ class ChatDecoder(Decoder):
     def read_event(self, payload: bytes) -> ChatEvent:
         event = _read_event(payload)
         self._payload = payload
-        if event.usage or event.error or event.x_groq or not event.choices:
+        if event.usage or event.error or event.x_groq or event.base_resp or not event.choices:
             self._read_sidelines(event)
         for choice in event.choices or ():
             if choice.error:
@@ -246,7 +247,7 @@ class ChatDecoder(Decoder):
             self._counts.update(usage)
         if error := event.error or groq.error:
             raise self.error({"error": error})
-        if event.choices is None and is_error(msgspec.json.decode(self._payload)):
+        if is_failed_status(event.base_resp) or (not event.choices and is_error(msgspec.json.decode(self._payload))):
             raise self.error(self._payload)
         if not event.choices:
             self.events -= 1

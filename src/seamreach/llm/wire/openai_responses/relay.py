@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from seamreach.core import exact_json
 from seamreach.llm.chunks import FinishReason
 from seamreach.llm.wire.blocks import Block
-from seamreach.llm.wire.openai_responses.response import TERMINALS, ResponsesDecoder, ResponsesEvent
+from seamreach.llm.wire.openai_responses.response import KNOWN_PREFIXES, TERMINALS, ResponsesDecoder, ResponsesEvent
 from seamreach.llm.wire.relay import Json, Relay
 
 _ITEM_TYPES = {"text": "message", "thinking": "reasoning", "tool_call": "function_call"}
@@ -45,7 +45,8 @@ class ResponsesRelay(Relay, ResponsesDecoder):
             self.keep(payload, event.type)
         elif event.type in ("keepalive", "ping"):
             if self._response is not None:
-                self.keep_new(exact_json.decode(payload))  # It waits for the next event, as it is no sign of progress.
+                # It waits for the next event, as it is no sign of progress.
+                self.keep_new(exact_json.decode(self.without_secrets(payload)))
         elif event.type:
             self._relay(event, payload)
         return event
@@ -56,8 +57,10 @@ class ResponsesRelay(Relay, ResponsesDecoder):
 
     def _relay(self, event: ResponsesEvent, payload: bytes) -> None:
         kind, changes = event.type, Json()
+        if not (is_known := kind.startswith(KNOWN_PREFIXES)):
+            payload = self.without_secrets(payload)
         if event.response is not None or self._response is None or kind in TERMINALS:
-            changes = self._lifecycle_changes(kind, exact_json.decode(payload).get("response") or {})
+            changes = self._lifecycle_changes(kind, exact_json.decode(payload)["response"] if event.response else {})
         if self.current is not None and kind not in TERMINALS:
             changes = self._item_changes(event, self.current)
         elif known := self._by_id.get(event.item_id or ""):
@@ -69,7 +72,7 @@ class ResponsesRelay(Relay, ResponsesDecoder):
         is_delta = kind.endswith(".delta")
         self.has_output |= is_delta or kind.endswith(".partial_image")
         place = (kind, event.item_id, event.output_index, event.content_index, self.current)
-        self._sound = place if is_delta and not changes else ()
+        self._sound = place if is_delta and is_known and not changes else ()
         payload = exact_json.encode(exact_json.decode(payload) | changes) if changes else payload
         self.keep(payload, changes.get("type", kind))
 

@@ -10,7 +10,7 @@ from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
 from seamreach.llm.messages import Image, Source
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.blocks import Block, arguments_text
-from seamreach.llm.wire.decoder import Counts, Decoder, reported
+from seamreach.llm.wire.decoder import Counts, Decoder, is_error_event, reported
 from seamreach.llm.wire.openai_responses.items import ItemNames, Items, OutputItem
 from seamreach.llm.wire.sources import RESPONSES, from_annotation
 
@@ -26,6 +26,14 @@ _WHOLE_TEXTS = {name.replace(".delta", ".done"): kind for name, kind in _DELTAS.
 _TEXT_PARTS = (None, "output_text", "refusal", "summary_text", "reasoning_text")
 _HEARTBEATS = ("", "keepalive", "ping", "response.in_progress", "response.queued")
 TERMINALS = ("response.completed", "response.incomplete", "response.failed", "response.done")
+KNOWN_PREFIXES = (
+    *TERMINALS, "response.created", "response.in_progress", "response.queued",
+    "response.output_item.", "response.content_part.", "response.output_text.", "response.refusal.",
+    "response.reasoning.", "response.reasoning_text.", "response.reasoning_summary_", "response.audio.",
+    "response.function_call_arguments.", "response.custom_tool_call_input.", "response.mcp_call_arguments.",
+    "response.code_interpreter_call_code.", "response.image_generation_call.partial_image",
+)  # fmt: skip
+"""How the types of the events that we know begin. The fields of any other event may hold anything."""
 
 
 class _Part(msgspec.Struct):
@@ -75,6 +83,10 @@ class ResponsesEvent(msgspec.Struct, gc=False):
     error: Any = None
 
 
+class _Typed(msgspec.Struct):
+    type: str = ""
+
+
 _read_event = msgspec.json.Decoder(ResponsesEvent).decode
 
 
@@ -97,13 +109,21 @@ class ResponsesDecoder(Decoder):
         """The block of each item in the final response."""
 
     def read_event(self, payload: bytes) -> ResponsesEvent:
-        event = _read_event(payload)
+        try:
+            event = _read_event(payload)
+        except msgspec.ValidationError:
+            event = ResponsesEvent(msgspec.json.decode(payload, type=_Typed).type)
+            if not event.type or event.type.startswith(KNOWN_PREFIXES):
+                raise
         if (kind := _DELTAS.get(event.type)) and type(event.delta) is str:
             self.current = block = self._items.growing(kind, event.item_id, event.output_index)
             self.blocks.add(block, event.delta)
             return event
-        if event.type == "error" or event.error:
+        is_known = event.type.startswith(KNOWN_PREFIXES)
+        if event.error if is_known else is_error_event(event.type, payload):
             raise self.error(payload)
+        if not is_known:
+            event.item = event.response = None
         if event.response and event.response.id:
             self.blocks.response_id = event.response.id
         if event.type in TERMINALS:
