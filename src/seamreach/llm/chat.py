@@ -1,10 +1,11 @@
 """Chat as a model operation: all that routing and recovery need to know about a `ChatRequest`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from time import monotonic
 
+from seamreach.core import exact_json
 from seamreach.core.net import Transport
 from seamreach.core.secrets import Redactor
 from seamreach.llm.adapter import HttpAdapter
@@ -127,10 +128,11 @@ def drop_refused_fields(situation: Situation[RequestT]) -> Decision[ChatRequest]
     if not isinstance(request, ChatRequest) or failure.kind != "invalid_request" or situation.candidate.target is None:
         return None
     message, original = failure.message.lower(), request.original
-    named = _DISPENSABLE & set(re.findall(r"\w+", message)) if _NOT_TAKEN.search(message) else frozenset()
+    words = set(re.findall(r"\w+", message) if _NOT_TAKEN.search(message) else ())
+    named = _DISPENSABLE & words
     if original and _was_relayed(situation):
         if not (refused := named & original.fields.keys()):
-            return _fit_instead(request, original, situation.candidate.target)
+            return _fit_instead(request, original, situation.candidate.target, words)
         fields = {name: value for name, value in original.fields.items() if name not in refused}
         mended = request.replace(original=replace(original, fields=fields))
     else:
@@ -154,15 +156,37 @@ def _was_relayed(situation: Situation[RequestT]) -> bool:
     )
 
 
-def _fit_instead(request: ChatRequest, original: Original, target: Target) -> Retry[ChatRequest] | None:
-    """Translates a relayed request that was refused, if fitting would mend something in it and lose nothing."""
-    if request.untranslated and request.untranslated.dropped:
-        return None
+def _fit_instead(request: ChatRequest, original: Original, target: Target, said: set[str]) -> Retry[ChatRequest] | None:
+    """Translates a relayed request that was refused, if that would send something else and lose no meaning.
+
+    `said` holds the words of an error which says that something is not taken.
+    """
     fitted = request.replace(original=replace(original, must_translate=True))
     try:
-        changes = set(prepare(fitted, target).notices) - set(prepare(request, target).notices)
+        relayed, translated = prepare(request, target), prepare(fitted, target)
     except ModelError:
         return None
-    if all("dropped" in notice for notice in changes):  # Leaving out what was asked for mends nothing.
-        return None
+    gone = set(_shape(exact_json.decode(relayed.body))) - set(_shape(exact_json.decode(translated.body)))
+    changes = set(translated.notices) - set(relayed.notices)
+    # A field that came with another vendor's answer is nothing that the client asked for.
+    if not any(_is_in_answer(path) and path[-1] in said for path in gone):
+        is_mended = not all("dropped" in notice for notice in changes) if changes else bool(gone)
+        if not is_mended or (request.untranslated and request.untranslated.dropped):
+            return None
     return Retry(request=fitted, notice="the provider refused the request as it was written, so it was fitted")
+
+
+def _shape(node: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """The path of each field in a body. A message's role, and a null, count as steps of a path."""
+    yield path if node is not None else (*path, "null")
+    if isinstance(node, list):
+        for entry in node:
+            yield from _shape(entry, path)
+    elif isinstance(node, dict):
+        role = [str(node["role"])] if len(path) == 1 and "role" in node else []
+        for name, value in node.items():
+            yield from _shape(value, (*path, *role, name))
+
+
+def _is_in_answer(path: tuple[str, ...]) -> bool:
+    return len(path) > 2 and path[0] in ("messages", "input", "contents") and path[1] in ("assistant", "model")

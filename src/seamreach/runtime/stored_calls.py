@@ -7,7 +7,7 @@ from typing import Any
 
 from seamreach.core.net import NetworkError, Response, StreamedBody, Transport, read_at_most
 from seamreach.governance.access.callers import Caller
-from seamreach.llm.adapter import ERROR_BODY_BYTES, secret_headers
+from seamreach.llm.adapter import ERROR_BODY_BYTES, joined_headers, secret_headers
 from seamreach.llm.chunks import Failure, ModelError
 from seamreach.llm.failures import classify, error_fields, explained
 from seamreach.llm.names import leaves
@@ -60,7 +60,7 @@ async def ask(
             response = await http.send(
                 method,
                 url,
-                headers={**target.protocol.headers, **headers, **secrets},
+                headers=joined_headers({**target.protocol.headers, **headers}, secrets),
                 body=body,
                 connect_timeout_s=settings.connect_timeout_ms / 1000,
                 tls=provider.tls,

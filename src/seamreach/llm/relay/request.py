@@ -14,7 +14,7 @@ from seamreach.llm.messages import Document, Image, ToolResult
 from seamreach.llm.provider_request import ProviderRequest
 from seamreach.llm.providers import Target
 from seamreach.llm.relay.history import patch_history
-from seamreach.llm.request import ChatRequest, Original
+from seamreach.llm.request import ChatRequest, Effort, Original
 
 Json = dict[str, Any]
 
@@ -224,7 +224,7 @@ def _patch_thinking(body: Json, prepared: ProviderRequest, original: Original, *
         if is_refused:
             prepared.note(f'thinking of type "{kind}" was changed to what this model takes')
         return reasons
-    if effort and dialect.adaptive_thinking and effort not in dialect.efforts:
+    if effort in get_args(Effort) and dialect.adaptive_thinking and effort not in dialect.efforts:
         fit_reasoning(fitted := replace(prepared, request=request.replace(reasoning=effort)))
         nearest = (fitted.reasoning_fields or {}).get("output_config", {}).get("effort")
         _set_nested(body, "output_config", "effort", nearest)

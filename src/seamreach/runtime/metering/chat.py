@@ -7,7 +7,7 @@ from seamreach.llm.models import Models
 from seamreach.llm.request import ChatRequest, block_tokens, text_tokens
 from seamreach.llm.stream import Batches, Stream
 from seamreach.runtime.metering.call import ModelCall, label
-from seamreach.runtime.metering.fields import GovernedFields
+from seamreach.runtime.metering.fields import ANY_MODEL, GovernedFields
 from seamreach.runtime.metering.stored import UnusableId, noting_tools
 from seamreach.runtime.stored import OwnedIds
 
@@ -56,10 +56,18 @@ class ChatCall(ModelCall[ChatRequest, BlockStart | BlockDelta | BlockEnd]):
         return (use.input_tokens or self.operation.estimate(self.request).input_tokens or 0) + (use.output_tokens or 0)
 
     def other_models(self) -> list[str]:
-        if not self._fields.models:
+        fields, original = self._fields, self.request.original
+        if not (fields.models or fields.has_default_model):
             return []
-        providers = dict.fromkeys(target.provider.name for target in self.models.router.targets_asked(self.request))
-        return [f"{provider}/{model}" for provider in providers for model in self._fields.models]
+        names: list[str] = []
+        for target in self.models.router.targets_asked(self.request):
+            provider = target.provider
+            names += [f"{provider.name}/{model}" for model in fields.models]
+            # A provider of another protocol is not sent the tool.
+            is_sent = not original or provider.following(target, original.protocol).protocol.name == original.protocol
+            if fields.has_default_model and is_sent:
+                names.append(f"{provider.name}/{ANY_MODEL}")
+        return list(dict.fromkeys(names))
 
     def reserved_outputs(self, limit: int) -> int:
         choices = self.request.original.choices if self.request.original else 1

@@ -41,12 +41,15 @@ _PLAIN = frozenset({"model", "stream", "stream_options", "system", "instructions
 _DATA = frozenset({
     "metadata", "client_metadata", "function", "input_schema", "output_schema", "input_examples", "schema",
     "json_schema", "guided_json", "annotations", "citations", "results", "arguments", "headers", "moderation",
-    "functions", "variables", "labels",
+    "functions", "variables", "labels", "structured_outputs", "properties", "$defs", "definitions",
 })  # fmt: skip
 _REPORTS = ("code_execution_tool_result", "fallback", "mcp_list_tools")
 # A long field is parsed only if it holds one of these, or an escape that may spell one.
-_HISTORY_HINTS = (b'file_id', b'container"', b'container_id', b'item_reference', b'"audio"', b'"tools"')  # fmt: skip
-_TOOL_HINTS = (*_HISTORY_HINTS, b'model"', b'models"')
+_HINTS = (b"file_id", b'container"', b"container_id", b'"audio"', b'"tools"')
+_HISTORY_HINTS = {"messages": (*_HINTS, b'"definition"'), "input": (*_HINTS, b"item_reference")}
+_TOOL_HINTS = (*_HINTS, b'model"', b'models"')
+# The types of the tools that run another model, also when they name none.
+_RUNS_A_MODEL = re.compile(r"(openrouter:)?(advisor|image_generation|fusion|subagent)(_[\d_-]+)?")
 _ESCAPED_LETTER = re.compile(rb"\\u00[4-7]")
 _BACKGROUND = "background: a background response is not served, as its cost cannot be metered. Leave the field out."
 
@@ -54,11 +57,13 @@ _BACKGROUND = "background: a background response is not served, as its cost cann
 class GovernedFields:
     """What governance must know of a request's own fields: a client's whole body, or a program's `extra`."""
 
-    __slots__ = ("largest_limit", "models", "references", "refusal")
+    __slots__ = ("has_default_model", "largest_limit", "models", "references", "refusal")
 
     def __init__(self, request: ChatRequest) -> None:
         self.models: list[str] = []
         """The other models that the provider would run, by its own names for them."""
+        self.has_default_model = False
+        """Whether a tool would run a model that it leaves to the provider."""
         self.largest_limit = 0
         """The largest output limit that is given to one of those models, or under a second name."""
         self.refusal: Failure | None = None
@@ -91,12 +96,12 @@ class GovernedFields:
             if name in own_limits:
                 self.largest_limit = max(self.largest_limit, int(text) if text.isdigit() else 0)
             elif name in _HISTORY:
-                if _may_hold(text, _HISTORY_HINTS):
+                if _may_hold(text, _HISTORY_HINTS[name]):
                     self._read_history(self._parsed(text), name)
                 elif name == "input" and text[:1] == b"[":
                     for item in _read_items(text):
                         self._read_item(item)
-            elif name != "tools" or _may_hold(text.lower(), _TOOL_HINTS):
+            elif name != "tools" or _has_model_tool(original) or _may_hold(text.lower(), _TOOL_HINTS):
                 if not (name.isascii() and name.islower()) and _bare(name) in _GOVERNED | _READ_FIELDS:
                     self._deny(name)
                 self._read_field(name, self._parsed(text), ())
@@ -158,6 +163,10 @@ class GovernedFields:
                 self._read_inside(entry, path)
         elif isinstance(node, dict):
             is_function = node.get("type") == "function" and path[-1] == "tools"
+            if path[-1] == "tools" and _runs_a_model(node):
+                settings = node.get("parameters")  # OpenRouter's tools have their settings there.
+                model = node.get("model") or (isinstance(settings, dict) and settings.get("model"))
+                self.has_default_model |= not (model and isinstance(model, str))
             for name, value in node.items():
                 if not (is_function and name == "parameters"):
                     self._read_field(name, value, path)
@@ -171,7 +180,7 @@ class GovernedFields:
         if parent == "input" or node.get("type") == "item_reference":
             self._read_item(_Item(*map(node.get, _Item.__struct_fields__)))
         for name, value in node.items():
-            if name == "tools":
+            if name in ("tools", "definition"):  # A turn may define further tools.
                 self._read_inside(value, ("tools",))
             elif _bare(name) in _STORED:
                 self._read_stored(name, value, (parent,))
@@ -227,6 +236,15 @@ class GovernedFields:
 
     def _refuse(self, failure: Failure) -> None:
         self.refusal = self.refusal or failure
+
+
+def _runs_a_model(tool: object) -> bool:
+    return isinstance(tool, dict) and _RUNS_A_MODEL.fullmatch(str(tool.get("type"))) is not None
+
+
+def _has_model_tool(original: Original) -> bool:
+    """The reader has put the provider's own tools in `extra`, so the client's many others need no search."""
+    return any(map(_runs_a_model, (original.request.extra or {}).get(original.protocol, {}).get("tools") or ()))
 
 
 def _bare(name: object) -> str:
