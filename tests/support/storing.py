@@ -24,6 +24,7 @@ class StoringProvider:
         self.requests = []
         """The method, path and JSON body of each."""
         self.is_down = False
+        self.reasons = False
         self.input_tokens = 10
         self.may_go_on = asyncio.Event()
         """Clear this to hold a Responses stream back after its first item."""
@@ -42,6 +43,10 @@ class StoringProvider:
                 return self._respond(body)
             case "POST", ["messages"]:
                 return self._message(body)
+            case "POST", ["chat", "completions"]:
+                message = {"role": "assistant", "content": " ".join(self._words(body["messages"]))}
+                message |= {"audio": self._keep("audio", None, data="YQ==", transcript="a")} if "audio" in body else {}
+                return web.json_response({"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]})
             case "POST", ["images", "edits"]:
                 return web.json_response({"data": [{"b64_json": self._words(body["images"])[0]}]})
             case "POST", ["files"]:
@@ -110,6 +115,10 @@ class StoringProvider:
         output = [self._keep("msg", None, type="message", role="assistant", status="completed", content=[text])]
         if name := self._call(body, history):
             output = [self._keep("fc", None, type="function_call", call_id=token_hex(12), name=name, arguments="{}")]
+        if self.reasons:
+            output.insert(
+                0, self._keep("rs", None, type="reasoning", summary=[{"type": "summary_text", "text": "Hm."}])
+            )
         if any(tool["type"] == "code_interpreter" for tool in body.get("tools") or ()):
             container, file = self._keep("cntr", None)["id"], self._keep("cfile", b"chart")["id"]
             text["annotations"] = [{"type": "container_file_citation", "container_id": container, "file_id": file}]

@@ -46,10 +46,15 @@ class Router:
     async def route(self, operation: Operation[RequestT, OutputT], request: RequestT) -> list[Candidate[RequestT]]:
         """The candidates in the order that they would be tried. Raises `ModelError` where there is none."""
         if name := self._own_choice(request):
-            return self._candidates(operation, request, [name])
-        rule = self._rule_for(request.task)
-        candidates = self._candidates(operation, request, rule.names)
-        return await _cheapest_first(operation, candidates, rule.max_cost_usd) if rule.cheapest else candidates
+            candidates = self._candidates(operation, request, [name])
+        else:
+            rule = self._rule_for(request.task)
+            candidates = self._candidates(operation, request, rule.names)
+            if rule.cheapest:
+                candidates = await _cheapest_first(operation, candidates, rule.max_cost_usd)
+        if pin := request.pin:
+            candidates.sort(key=lambda candidate: candidate.name != pin.model)
+        return candidates
 
     def names_asked(self, request: ModelRequest) -> list[str]:
         """The request's own name for its model, or else the names in the rule that it falls under."""
@@ -81,7 +86,7 @@ class Router:
         if request.api_key:  # a key belongs to one provider, and must never be shown to another
             owner = next(leaves(self.names.resolve(names[0]))).name.partition("/")[0]
             candidates = [candidate for candidate in candidates if candidate.provider == owner]
-        if pin := request.pin:
+        if (pin := request.pin) and pin.is_binding:
             if not (able := [candidate for candidate in candidates if candidate.provider == pin.provider]):
                 raise ModelError.of("invalid_request", f'only "{pin.provider}" stores what the request names.')
             candidates = [next((candidate for candidate in able if candidate.name == pin.model), able[0])]

@@ -14,6 +14,8 @@ from seamreach.llm.names import leaves
 from seamreach.llm.providers import Target
 from seamreach.llm.routing import AUTO
 from seamreach.runtime.gateway import Snapshot
+from seamreach.runtime.metering.stored import may_store_responses
+from seamreach.runtime.stored import Kind, Stored
 
 _ANY = "any"
 """Stands for the `*` in a pattern, where only the provider matters."""
@@ -39,6 +41,25 @@ def granted_targets(snapshot: Snapshot, caller: Caller, names: Sequence[str] | N
                 with suppress(ModelError):
                     answerers = [leaf.answerer for leaf in leaves(snapshot.models.router.names.resolve(member))]
                     yield from (answerer for answerer in answerers if isinstance(answerer, Target))
+
+
+def holder_of(snapshot: Snapshot, caller: Caller, row: Stored) -> Target:
+    """A model of the provider that holds this. A caller that may no longer use any cannot reach it."""
+    for names in ([row.deployment or ""], None):
+        for target in granted_targets(snapshot, caller, names):
+            if target.provider.name == row.provider:
+                return target
+    raise ModelError.of("denied", f'Agent "{caller.name}" has no grant for a model of "{row.provider}" any more.')
+
+
+def can_store(target: Target, kind: Kind, *, is_anthropic: bool) -> bool:
+    """Whether this model's provider could store a new file or conversation, in Anthropic's form or in OpenAI's."""
+    provider = target.provider
+    if provider.stores is False or not (provider.credentials.source or provider.preset.key_optional):
+        return False
+    if kind == "conversation":
+        return may_store_responses(target)
+    return target.protocol.name.startswith("anthropic" if is_anthropic else "openai")
 
 
 async def ask(

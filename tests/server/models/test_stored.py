@@ -177,11 +177,75 @@ async def test_items_can_be_named_on_a_provider_that_stores_nothing(gateway, pro
     assert not any(secret in rows for secret in ("marmalade", first.id, *(item.id for item in first.output)))
 
 
-async def test_items_go_by_id_to_their_own_provider_and_whole_to_another(gateway, provider, east):
+async def test_an_item_goes_whole_to_its_own_provider_and_to_a_fallback(gateway, east):
     history = [reference((await respond(gateway.mine, "plum")).output[0]), user("fig")]
     assert (await respond(gateway.mine, history)).output_text == "plum fig"
-    assert east.requests[-1][2]["input"] == history
-    assert (await respond(gateway.mine, history, model="west/gpt-m")).output_text == "plum fig"
+    assert east.requests[-1][2]["input"][0]["content"][0]["text"] == "plum"
+    east.is_down = True
+    assert (await respond(gateway.mine, history)).output_text == "plum fig"
+
+
+def shout(request, next):
+    louder = [Message(message.role, [Text(message.text.upper())]) for message in request.messages]
+    return next(request.replace(messages=louder) if len(louder) > 1 else request)
+
+
+async def test_an_interceptor_sees_and_changes_an_item_that_its_provider_stores(start):
+    async with start(interceptors=[f"{__name__}:shout"]) as gateway:
+        history = [user("pear"), reference((await respond(gateway.mine, "plum")).output[0]), user("fig")]
+        assert (await respond(gateway.mine, history)).output_text == "PEAR PLUM FIG"
+
+
+async def test_a_sealed_item_can_be_counted_and_added_to_a_conversation(gateway, provider, east):
+    provider.play([Say("plum " * 99, thinking="A word.")])
+    sdk, model = gateway.mine.openai, "via-openai-chat/m"
+    items = (await respond(gateway.mine, "Hi", model=model)).output
+    history = [user("Hi"), *map(reference, items)]
+    named = await sdk.responses.input_tokens.count(model=model, input=history)
+    whole = await sdk.responses.input_tokens.count(model=model, input=[user("Hi"), *items])
+    assert named.input_tokens == whole.input_tokens > 99
+    await missing(gateway.theirs.openai.responses.input_tokens.count(model=model, input=history))
+
+    stored_there = reference((await respond(gateway.mine, "fig")).output[0])
+    made = await sdk.conversations.with_raw_response.create(items=[*history, stored_there])
+    assert "reasoning" in made.headers["x-seamreach-notices"]
+    _, answer, last = east.requests[-1][2]["items"]
+    assert (answer["content"][0]["text"], "id" in answer, last) == ("plum " * 99, False, stored_there)
+    await missing(gateway.theirs.openai.conversations.create(items=history))
+
+
+@streamed
+async def test_deleting_a_translated_response_deletes_its_items(gateway, provider, stream):
+    provider.play(["Hello."])
+    first = await respond(gateway.mine, "plum", model="via-anthropic/m", stream=stream)
+    await missing(gateway.theirs.openai.responses.delete(first.id))
+    await gateway.mine.openai.responses.delete(first.id)
+    assert await gateway.services.store.fetch("SELECT * FROM stored_ids") == []
+    await missing(gateway.mine.openai.responses.delete(first.id))
+
+
+async def test_reasoning_goes_first_to_where_it_is_stored_and_survives_an_outage(gateway, east, west):
+    west.reasons = True
+    first = await respond(gateway.mine, [user("plum")], model="west/gpt-m")
+    for earlier in (first.output, map(reference, first.output)):
+        await respond(gateway.mine, history := [user("plum"), *earlier, user("fig")])
+        assert (west.requests[-1][2]["input"][1]["id"], east.requests) == (first.output[0].id, [])
+    assert (await respond(gateway.mine, history, model="east/gpt-m")).output_text == "plum plum fig"
+    west.is_down = True
+    assert (await respond(gateway.mine, history)).output_text == "plum plum fig"
+    assert first.output[0].id not in str(east.requests)
+
+
+async def test_an_audio_id_goes_only_to_where_it_is_stored(gateway, east, west):
+    create = gateway.mine.openai.chat.completions.create
+    first = await create(model="west/gpt-m", messages=[user("plum")], audio={"voice": "ash", "format": "wav"})
+    history = [user("plum"), {"role": "assistant", "audio": {"id": first.choices[0].message.audio.id}}, user("fig")]
+    await create(model="gpt", messages=history)
+    west.is_down = True
+    with pytest.raises(openai.InternalServerError):
+        await create(model="gpt", messages=history)
+    assert east.requests == []
+    assert (await create(model="east/gpt-m", messages=history)).choices[0].message.content == "plum fig"
 
 
 @streamed
@@ -351,6 +415,8 @@ async def test_anothers_id_is_refused_by_every_way_in(gateway, east, http):
         ("/v1/responses/input_tokens", gpt | {"input": [user(part)]}),
         ("/v1/responses", gpt | {"input": [{"id": item}]}),
         ("/v1/responses", gpt | {"input": [{"type": "reasoning", "id": item, "summary": []}]}),
+        ("/v1/responses", gpt | {"input": [{"type": "reasoning", "id": item, "encrypted_content": "x"}]}),
+        ("/v1/messages", {"model": "claude", "messages": [user("Hi")], "system": [picture]}),
         ("/v1/responses", gpt | {"input": [{"type": "image_generation_call", "id": item}]}),
         ("/v1/responses", gpt | {"input": [{"type": "function_call_output", "call_id": "c", "output": [part]}]}),
         ("/v1/responses", gpt | {"prompt": {"id": "pmpt_1", "variables": {"metadata": part}}}),
@@ -367,6 +433,7 @@ async def test_anothers_id_is_refused_by_every_way_in(gateway, east, http):
 
     block = Opaque(part, "openai-responses")
     state = ReplayState("east/gpt-m", [{"type": "item_reference", "id": item, "content": "x"}])
+    signed = ReplayState("east/gpt-m", [{"id": item, "encrypted_content": "x"}])
     async with Seam(url=gateway.url, key=KEY) as seam:
         for fields in (
             {"messages": [Message("user", [block])]},
@@ -377,6 +444,8 @@ async def test_anothers_id_is_refused_by_every_way_in(gateway, east, http):
                 ]
             },
             {"messages": [Message("assistant", [Thinking("")], state), Message.user("Hi")]},
+            {"messages": [Message("assistant", [Thinking("")], signed), Message.user("Hi")]},
+            {"messages": "Hi", "extra": {"anthropic": {"system": [picture]}}},
             {"messages": "Hi", "extra": {"openai": {"input": [user(part)]}}},
         ):
             chunks = [chunk async for chunk in seam.stream(fields.pop("messages"), model="gpt", **fields)]

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from seamreach.llm.chunks import Failure
-from seamreach.llm.messages import Message, Opaque, Text, ToolResult
+from seamreach.llm.messages import Message, Opaque, Text, Thinking, ToolResult
 from seamreach.llm.relay.request import LIMIT_FIELDS
 from seamreach.llm.request import ChatRequest, Original
 from seamreach.runtime.metering.stored import Reference, id_in
@@ -35,8 +35,8 @@ _STORED: dict[str, Kind] = {
 _READ_FIELDS = frozenset({"stream", "streamoptions", "messages", "input", "tools", "thread"})
 _GOVERNED = _MODELS | _LIMITS | _SETTINGS | {*_STORED, "background"}
 _WHOLE_ITEMS = (None, "message", "function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output")
-_HISTORY = ("messages", "input")
-_PLAIN = frozenset({"model", "stream", "stream_options", "system", "instructions", "temperature"})
+_HISTORY = ("messages", "input", "system")
+_PLAIN = frozenset({"model", "stream", "stream_options", "instructions", "temperature"})
 # These hold the caller's own data, or what a provider has reported. No name in them means anything to a provider.
 _DATA = frozenset({
     "metadata", "client_metadata", "function", "input_schema", "output_schema", "input_examples", "schema",
@@ -46,7 +46,7 @@ _DATA = frozenset({
 _REPORTS = ("code_execution_tool_result", "fallback", "mcp_list_tools")
 # A long field is parsed only if it holds one of these, or an escape that may spell one.
 _HINTS = (b"file_id", b'container"', b"container_id", b'"audio"', b'"tools"')
-_HISTORY_HINTS = {"messages": (*_HINTS, b'"definition"'), "input": (*_HINTS, b"item_reference")}
+_HISTORY_HINTS = {"messages": (*_HINTS, b'"definition"'), "input": (*_HINTS, b"item_reference"), "system": _HINTS}
 _TOOL_HINTS = (*_HINTS, b'model"', b'models"')
 # The types of the tools that run another model, also when they name none.
 _RUNS_A_MODEL = re.compile(r"(openrouter:)?(advisor|image_generation|fusion|subagent)(_[\d_-]+)?")
@@ -87,10 +87,11 @@ class GovernedFields:
 
     def _read_body(self, original: Original) -> None:
         own_limits = LIMIT_FIELDS[original.protocol]
+        is_fully_read = "messages" in original.fields and _is_fully_read(original.request)
         for name, raw in original.fields.items():
             if name in _PLAIN or (name == "n" and original.protocol == "openai-chat"):
                 continue
-            if name == "messages" and _is_fully_read(original.request):
+            if name in ("messages", "system") and is_fully_read:
                 continue
             text = bytes(raw)
             if name in own_limits:
@@ -199,6 +200,9 @@ class GovernedFields:
             if state := message.replay_state:
                 for fields in filter(None, (*state.blocks, state.turn)):
                     self._read_history(fields, "input" if "type" in fields else "replay_state")
+                for block, fields in message.with_states():
+                    if type(block) is Thinking:
+                        self._read_item(_Item("reasoning", id=fields.get("id")))
 
     def _read_item(self, item: "_Item") -> None:
         if item.is_reference:
@@ -257,7 +261,6 @@ class _Item(msgspec.Struct, gc=False):
     type: object = None
     role: object = None
     id: object = None
-    encrypted_content: object = None
 
     @property
     def is_reference(self) -> bool:
@@ -265,8 +268,8 @@ class _Item(msgspec.Struct, gc=False):
 
     @property
     def may_be_looked_up(self) -> bool:
-        """OpenAI fills in reasoning, and the calls of its own tools, from what it has stored under their ids."""
-        return self.id is not None and self.type not in _WHOLE_ITEMS and not self.encrypted_content
+        """OpenAI may fill in reasoning, and the calls of its own tools, from what it has stored under their ids."""
+        return self.id is not None and self.type not in _WHOLE_ITEMS
 
 
 def item_references(items: bytes) -> dict[int, str]:

@@ -34,7 +34,7 @@ class Reference(NamedTuple):
     identifier: str
     field: str
     is_needed: bool = True
-    """False where the request may make sense without the thing. The id then only must not be another caller's."""
+    """False where the request may make sense without the thing. The id may be unknown, but not another caller's."""
 
 
 class UnusableId(ModelError):
@@ -61,10 +61,12 @@ async def pin_for(references: Sequence[Reference], owned: OwnedIds, targets: Seq
     except StoreError:
         raise ModelError(NO_STORE) from None
     rows: dict[Stored, Reference] = {}
+    optional: list[Stored] = []
     for reference in references:
         kind, found = reference.kind, known.get(reference.identifier, [])
         row = owned.own(found, kind)
         if not reference.is_needed and (not found or any(each.owner == owned.owner for each in found)):
+            optional += [row] if row and kind in ("item", "audio") else []
             continue
         if row is not None and row.deployment is not None:
             rows[row] = reference
@@ -80,11 +82,21 @@ async def pin_for(references: Sequence[Reference], owned: OwnedIds, targets: Seq
                 "request, belongs to a different one. Ask a model of that provider, or send the content itself."
             )
             raise UnusableId(reference, problem, is_missing=False)
-    if not rows:
-        return None
-    makers = {row.deployment for row in rows if row.kind not in ("file", "conversation")}
-    target = next((target for target in targets if target.name in makers), targets[0])
-    return Pin(target.provider.name, target.name if target.name in makers else None, sum(row.tokens for row in rows))
+    return _pin_among(targets, list(rows), optional)
+
+
+def _pin_among(targets: Sequence[Target], needed: list[Stored], optional: list[Stored]) -> Pin | None:
+    """`targets` hold all that is `needed`. Of the `optional` things, the latest that one of them holds decides."""
+    is_binding = bool(needed)
+    for row in reversed(optional):  # No other provider can read an audio answer, whereas reasoning can be dropped.
+        if row.kind == "audio" and (holders := [target for target in targets if target.provider.name == row.provider]):
+            targets, is_binding = holders, True
+    by_name = {target.name: target for target in targets}
+    makers = [row.deployment for row in (*needed, *reversed(optional)) if row.kind not in ("file", "conversation")]
+    tokens = sum(row.tokens for row in needed)
+    if maker := next((by_name[name] for name in makers if name in by_name), None):
+        return Pin(maker.provider.name, maker.name, tokens, is_binding)
+    return Pin(targets[0].provider.name, None, tokens) if is_binding else None
 
 
 def may_store_responses(target: Target) -> bool:

@@ -14,11 +14,10 @@ from seamreach.llm.wire.answering import Encoder, HttpAnswer, Incoming, dump, es
 from seamreach.llm.wire.relay import documents_in
 from seamreach.runtime.gateway import Gateway
 from seamreach.runtime.metering.chat import ChatCall
-from seamreach.runtime.metering.stored import NO_STORE
 from seamreach.runtime.remote_models import USAGE_HEADER
 from seamreach.server.asgi import RESERVATION
 from seamreach.server.cancellation import DisconnectWatcher
-from seamreach.server.models.admission import RequestRefused, admit, record_refusal
+from seamreach.server.models.admission import RequestRefused, admit
 from seamreach.server.models.answers import (
     UNBUFFERED,
     Headers,
@@ -29,7 +28,7 @@ from seamreach.server.models.answers import (
     refused,
     send_answer,
 )
-from seamreach.server.models.issued import IssuedIds, with_items
+from seamreach.server.models.issued import IssuedIds, may_name_items, recorded_refusal, with_items
 from seamreach.server.models.protocols import RESPONSES, ClientProtocol
 from seamreach.server.models.replay import ReplayCodec
 
@@ -65,18 +64,13 @@ class ModelEndpoint:
         snapshot, via = gateway.snapshot, protocol.name
         keys = gateway.services.reasoning
         try:
-            if protocol is RESPONSES and (rest := incoming.request.untranslated) and rest.refused:
-                owned = snapshot.model_pipeline.owned_by(
-                    caller
-                )  # An item reference is among what cannot be translated.
-                incoming = await with_items(incoming, owned, snapshot.models, keys, scope[RESERVATION])
+            if may_name_items(incoming.request):
+                owned = snapshot.model_pipeline.owned_by(caller)
+                incoming = await with_items(incoming, owned, keys, scope[RESERVATION])
             replay = ReplayCodec(keys, caller, incoming.request)
             request = incoming.request if protocol.is_lossless else await replay.restored()
         except (StoreError, RequestRefused) as error:
-            refusal = error if isinstance(error, RequestRefused) else RequestRefused(NO_STORE)
-            failure = refusal.failure
-            await record_refusal(gateway, caller, failure.kind, failure.message, via, request_id, trace_id)
-            raise refusal from None
+            raise await recorded_refusal(gateway, caller, error, via, request_id, trace_id) from None
         if request.original and request is not incoming.request:
             request.original.request = request.replace(original=None)
         metered = ChatCall(snapshot.models, request, via=via, request_id=request_id, trace_id=trace_id)

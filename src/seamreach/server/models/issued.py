@@ -11,17 +11,19 @@ import msgspec
 from seamreach.core import exact_json
 from seamreach.core.errors import SeamreachError
 from seamreach.core.store import StoreError
+from seamreach.governance.access.callers import Caller
 from seamreach.llm.chunks import Failure, Finish, ModelError
-from seamreach.llm.models import Models
-from seamreach.llm.request import Original, json_tokens
+from seamreach.llm.providers import Target
+from seamreach.llm.request import ChatRequest, Original, json_tokens
 from seamreach.llm.wire.answering import Incoming
+from seamreach.runtime.gateway import Gateway
 from seamreach.runtime.metering.chat import ChatCall
 from seamreach.runtime.metering.fields import MAX_IDS, item_references
-from seamreach.runtime.metering.stored import id_in, made_by_tools, note_or_log, objects_in
+from seamreach.runtime.metering.stored import NO_STORE, id_in, made_by_tools, note_or_log, objects_in
 from seamreach.runtime.reasoning import ReplayStore
 from seamreach.runtime.stored import OwnedIds, Stored, digest_of
 from seamreach.server.capacity import MemoryReservation, NoRoomError
-from seamreach.server.models.admission import MAX_BYTES, RequestRefused
+from seamreach.server.models.admission import MAX_BYTES, RequestRefused, record_refusal
 from seamreach.server.models.protocols import CHAT, MESSAGES, RESPONSES
 from seamreach.server.models.replay import TokenCipher
 
@@ -174,38 +176,95 @@ async def _cipher(keys: ReplayStore, owned: OwnedIds, identifier: str) -> TokenC
     return TokenCipher(await keys.secret(), f"item {digest_of(owned.owner)} {identifier}".encode(errors="replace"))
 
 
-async def with_items(
-    incoming: Incoming, owned: OwnedIds, models: Models, keys: ReplayStore, memory: MemoryReservation
-) -> Incoming:
-    """The request with a sealed item in place of each reference, unless the model's provider holds them all itself.
+async def _unsealed_items(
+    items: bytes, owned: OwnedIds, keys: ReplayStore, memory: MemoryReservation, size: int
+) -> dict[int, tuple[Stored, bytes]]:
+    """The row and the item of each reference in a list of items, by its position. `size` is that of the whole request.
 
-    A reference that the caller cannot use is left for the pipeline to refuse. Raises `RequestRefused` or `StoreError`.
+    A reference that the caller cannot use is left for `pin_for` to refuse. Raises `RequestRefused` or `StoreError`.
     """
-    request, original = incoming.request, incoming.request.original
-    assert original is not None
-    if not 0 < len(references := item_references(bytes(original.fields.get("input", b"")))) <= MAX_IDS:
-        return incoming
-    known = await owned.look_up(set(references.values()))
-    rows = {at: row for at, name in references.items() if (row := owned.own(known.get(name), "item"))}
-    holders = {row.provider for row in rows.values()}
-    with suppress(ModelError):  # The pipeline refuses an unknown model.
-        if len(holders) == 1 and holders <= {target.provider.name for target in models.router.targets_asked(request)}:
-            return incoming
-    items, size = msgspec.json.decode(original.fields["input"], type=list[msgspec.Raw]), len(original.body)
-    for at, row in rows.items():
-        if row.content and (item := (await _cipher(keys, owned, references[at])).unseal(row.content)):
-            items[at], size = msgspec.Raw(item), size + len(item)
+    if not 0 < len(references := item_references(items)) <= MAX_IDS:
+        return {}
+    known, found = await owned.look_up(set(references.values())), dict[int, tuple[Stored, bytes]]()
+    for at, name in references.items():
+        row = owned.own(known.get(name), "item")
+        if row and row.content and (item := (await _cipher(keys, owned, name)).unseal(row.content)):
+            found[at], size = (row, item), size + len(item)
         if size > MAX_BYTES:
             problem = f"with the items that it names, the request is over {MAX_BYTES >> 20} MiB. Name fewer."
             raise RequestRefused(Failure("invalid_request", problem), too_large=True)
-    fields = original.fields | {"input": msgspec.Raw(msgspec.json.encode(items))}
     try:
-        memory.take(size)
-        whole = RESPONSES.read(body := msgspec.json.encode(fields))
+        memory.take(size if found else 0)
     except NoRoomError as error:
         raise RequestRefused.of(error) from None
+    return found
+
+
+async def recorded_refusal(
+    gateway: Gateway,
+    caller: Caller,
+    error: StoreError | RequestRefused,
+    via: str,
+    request_id: str,
+    trace_id: str | None,
+) -> RequestRefused:
+    """Records that what a request names could not be put in its place, and returns the error for its client."""
+    refusal = error if isinstance(error, RequestRefused) else RequestRefused(NO_STORE)
+    await record_refusal(gateway, caller, refusal.failure.kind, refusal.failure.message, via, request_id, trace_id)
+    return refusal
+
+
+def may_name_items(request: ChatRequest) -> bool:
+    """An item reference is among what a Responses request cannot have translated."""
+    rest = request.untranslated
+    return bool(rest and rest.refused and request.original and request.original.protocol == RESPONSES.name)
+
+
+async def with_items(incoming: Incoming, owned: OwnedIds, keys: ReplayStore, memory: MemoryReservation) -> Incoming:
+    """The request as if its client had sent each sealed item itself, so that any model and interceptor can read it.
+
+    Raises `RequestRefused` or `StoreError`.
+    """
+    request, original = incoming.request, incoming.request.original
+    assert original is not None
+    given = bytes(original.fields.get("input", b""))
+    if not (found := await _unsealed_items(given, owned, keys, memory, len(original.body))):
+        return incoming
+    items = msgspec.json.decode(given, type=list[msgspec.Raw])
+    for at, (_, item) in found.items():
+        items[at] = msgspec.Raw(item)
+    fields = original.fields | {"input": msgspec.Raw(msgspec.json.encode(items))}
+    try:
+        whole = RESPONSES.read(body := msgspec.json.encode(fields))
     except SeamreachError as error:
         raise RequestRefused(Failure("invalid_request", str(error))) from None
     whole.request.task, whole.request.session = request.task, request.session
     whole.request.original = replace(original, body=body, fields=fields, request=whole.request.replace())
     return whole
+
+
+async def conversation_items(
+    items: list[Json],
+    targets: list[Target],
+    owned: OwnedIds,
+    keys: ReplayStore,
+    memory: MemoryReservation,
+    notices: list[str],
+) -> list[Json]:
+    """The items for a conversation at one of `targets`, with a sealed item for each reference that it cannot look up.
+
+    Adds to `notices` what was left out. Raises `ModelError` or `StoreError`.
+    """
+    given = exact_json.encode(items)
+    try:
+        found = await _unsealed_items(given, owned, keys, memory, len(given))
+    except RequestRefused as refusal:
+        raise ModelError(refusal.failure) from None
+    holders = {row.provider for row, _ in found.values()}
+    home = next((target.provider.name for target in targets if target.provider.name in holders), None)
+    whole = {at: _object(exact_json.decode(item)) for at, (row, item) in found.items() if row.provider != home}
+    for item in whole.values():
+        del item["id"]  # The provider gives it an id of its own.
+    if reasoning := {at for at, item in whole.items() if item.get("type") == "reasoning"}:
+        notices.append("reasoning that this provider does not store was dropped")
+    return [whole.get(at, item) for at, item in enumerate(items) if at not in reasoning]

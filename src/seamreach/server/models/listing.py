@@ -23,11 +23,12 @@ from seamreach.llm.wire.answering import HttpAnswer, dump
 from seamreach.reach.errors import ReachError
 from seamreach.runtime.gateway import Gateway, Snapshot
 from seamreach.runtime.metering.counting import CountCall
-from seamreach.server.asgi import CALLER, route_path, send_json
+from seamreach.server.asgi import CALLER, RESERVATION, route_path, send_json
 from seamreach.server.auth import require_agent
 from seamreach.server.cancellation import DisconnectWatcher
 from seamreach.server.models.admission import RequestRefused, admit
 from seamreach.server.models.answers import answer_cut_off, call_headers, failed, refused, send_answer
+from seamreach.server.models.issued import may_name_items, recorded_refusal, with_items
 from seamreach.server.models.protocols import CHAT, GEMINI, MESSAGES, ClientProtocol
 from seamreach.server.models.replay import ReplayCodec
 from seamreach.server.models.unserved import client_of
@@ -41,9 +42,16 @@ class _Question(ABC):
         self._protocol = protocol
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request_id, encoder = new_request_id(), self._protocol.encoder
+        gateway, request_id, encoder = self._gateway, new_request_id(), self._protocol.encoder
         try:
-            caller, incoming, trace_id = await admit(self._gateway, self._protocol, scope, receive, request_id)
+            caller, incoming, trace_id = await admit(gateway, self._protocol, scope, receive, request_id)
+            if may_name_items(incoming.request):
+                owned = gateway.snapshot.model_pipeline.owned_by(caller)
+                try:
+                    incoming = await with_items(incoming, owned, gateway.services.reasoning, scope[RESERVATION])
+                except (StoreError, RequestRefused) as error:
+                    via = self._protocol.name
+                    raise await recorded_refusal(gateway, caller, error, via, request_id, trace_id) from None
             with DisconnectWatcher(receive):
                 answer, finish = await self._answer(caller, incoming.request, request_id, trace_id)
             await send_answer(send, answer, call_headers(scope, request_id, finish.model, finish.notices))

@@ -32,16 +32,16 @@ from seamreach.runtime.metering.stored import (
     Reference,
     UnusableId,
     id_in,
-    may_store_responses,
     not_found,
     pin_for,
 )
-from seamreach.runtime.stored import Kind, Stored
-from seamreach.runtime.stored_calls import ProviderRefused, ask, granted_targets, pieces_of
-from seamreach.server.asgi import headers_of, traceparent_in
+from seamreach.runtime.stored import Kind, Stored, digest_of
+from seamreach.runtime.stored_calls import ProviderRefused, ask, can_store, granted_targets, holder_of, pieces_of
+from seamreach.server.asgi import RESERVATION, headers_of, traceparent_in
 from seamreach.server.cancellation import DisconnectWatcher
 from seamreach.server.models.admission import RequestRefused, passed_headers, record_refusal
 from seamreach.server.models.answers import call_headers, failed, refused, send_answer
+from seamreach.server.models.issued import conversation_items
 from seamreach.server.models.operations import caller_and_form
 from seamreach.server.models.protocols import MESSAGES, RESPONSES
 
@@ -70,7 +70,7 @@ def routes(gateway: Gateway) -> list[Route]:
         ("DELETE", "/files/{id}", "files.delete", call.delete),
         ("GET", "/responses/{id}", "responses.read", call.read),
         ("GET", "/responses/{id}/input_items", "responses.input_items", call.read),
-        ("DELETE", "/responses/{id}", "responses.delete", call.delete),
+        ("DELETE", "/responses/{id}", "responses.delete", call.delete_response),
         ("POST", "/conversations", "conversations.create", call.create_conversation),
         ("GET", "/conversations/{id}", "conversations.read", call.read),
         ("POST", "/conversations/{id}", "conversations.update", call.change_conversation),
@@ -159,6 +159,7 @@ class _StoredCall:
         self._owned = self._snapshot.model_pipeline.owned_by(caller)
         self._listing = ANTHROPIC_FILES if is_anthropic else OPENAI_FILES
         self._query = QueryParams(scope["query_string"])
+        self._notices: list[str] = []
         self.has_answered = False
 
     async def upload(self) -> None:
@@ -186,6 +187,16 @@ class _StoredCall:
         if self._query.get("stream") == "true":
             raise ModelError.of("invalid_request", "stream: only a background response can be streamed again.")
         await self._answer(await self._document(self._holder(await self._row())))
+
+    async def delete_response(self) -> None:
+        """Of a response that was translated or changed, there are only the items that the gateway keeps."""
+        owned, identifier = self._owned, self._scope["path_params"]["id"]
+        row = await owned.find("response", identifier)
+        if (row and row.deployment) or not await owned.children(digest_of(identifier), after=None, newest_first=True):
+            await self.delete()
+        else:
+            await owned.forget(owned.row("response", identifier, None))
+            await self._answer({"id": identifier, "object": "response", "deleted": True})
 
     async def delete(self) -> None:
         row = await self._row()
@@ -265,20 +276,15 @@ class _StoredCall:
         return row
 
     def _holder(self, row: Stored) -> Target:
-        """A model of the provider that holds this. A caller that may no longer use any cannot reach it."""
-        snapshot, caller = self._snapshot, self._caller
-        for names in ([row.deployment or ""], None):
-            for target in granted_targets(snapshot, caller, names):
-                if target.provider.name == row.provider:
-                    return target
-        raise ModelError.of("denied", f'Agent "{caller.name}" has no grant for a model of "{row.provider}" any more.')
+        return holder_of(self._snapshot, self._caller, row)
 
     def _homes(self) -> list[Target]:
         """The models whose providers could store a new thing for this caller, the best first."""
         snapshot, caller, kind = self._snapshot, self._caller, self._endpoint.kind
 
         def among(names: Sequence[str] | None) -> list[Target]:
-            able = filter(self._can_store, granted_targets(snapshot, caller, names))
+            granted = granted_targets(snapshot, caller, names)
+            able = [target for target in granted if can_store(target, kind, is_anthropic=self._is_anthropic)]
             return sorted(able, key=lambda target: not target.provider.stores)
 
         if name := headers_of(self._scope).get(MODEL_HEADER, b"").decode(errors="replace"):
@@ -295,14 +301,6 @@ class _StoredCall:
             )
         return homes
 
-    def _can_store(self, target: Target) -> bool:
-        provider = target.provider
-        if provider.stores is False or not (provider.credentials.source or provider.preset.key_optional):
-            return False
-        if self._endpoint.kind == "conversation":
-            return may_store_responses(target)
-        return target.protocol.name.startswith("anthropic" if self._is_anthropic else "openai")
-
     async def _conversation_fields(self, targets: list[Target]) -> tuple[Json, Target, int]:
         """The body, the target that holds what its items name, and their tokens. A model will read the items later."""
         assert isinstance(self._body, bytes)
@@ -310,7 +308,9 @@ class _StoredCall:
             fields = _read_object(self._body or b"{}")
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise ModelError.of("invalid_request", f"the request must be a JSON object: {error}") from None
-        items = fields.get("items")
+        if isinstance(items := fields.get("items"), list) and all(isinstance(item, dict) for item in items):
+            keys, memory = self._endpoint.gateway.services.reasoning, self._scope[RESERVATION]
+            items = fields["items"] = await conversation_items(items, targets, self._owned, keys, memory, self._notices)
         extra = {"items": {"input": items}, "others": {name: fields[name] for name in fields if name != "items"}}
         governed = GovernedFields(ChatRequest([], extra=extra))
         if governed.refusal:
@@ -380,7 +380,7 @@ class _StoredCall:
         )
 
     def _headers(self) -> list[tuple[bytes, bytes]]:
-        return call_headers(self._scope, self._recorded.record.request_id)
+        return call_headers(self._scope, self._recorded.record.request_id, None, self._notices)
 
 
 def _new_id(document: Json) -> str:
