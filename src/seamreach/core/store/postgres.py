@@ -100,10 +100,12 @@ class PostgresStore:
             async with asyncio.timeout(limit_s), self._pool.acquire() as connection:
                 try:
                     yield connection
-                except (asyncio.CancelledError, OSError, self._asyncpg.ReadOnlySQLTransactionError):
+                except (asyncio.CancelledError, OSError, self._asyncpg.ReadOnlySQLTransactionError) as error:
                     # Its server may have stopped answering in mid-statement, or no longer be the primary.
                     with suppress(self._asyncpg.InterfaceError):
                         connection.terminate()
+                    if isinstance(error, self._asyncpg.ReadOnlySQLTransactionError):
+                        await self._pool.expire_connections()  # Those that have only read lead to the same server.
                     raise
         except self._errors as error:
             reason = str(error) or f"no answer came within {WORK_S:.0f} s"
