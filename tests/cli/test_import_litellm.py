@@ -133,3 +133,18 @@ def test_no_way_of_writing_a_fallback_loses_it(tmp_path, settings):
     (file := tmp_path / "litellm.yaml").write_text(f"model_list: {models}\nrouter_settings: {{{settings}}}")
     conversion = LiteLlmImport(file)
     assert (conversion.config["models"]["first"], conversion.skipped) == (["openai/first", "openai/spare"], [])
+
+
+@pytest.mark.parametrize(
+    ("model", "costs", "price"),
+    [
+        ("whisper-1", {"input_cost_per_second": 0, "output_cost_per_second": 0.0001}, {"audio_hours": 0.36}),
+        ("dall-e-3", {"input_cost_per_pixel": 0.0001, "input_cost_per_token": 0, "output_cost_per_token": 0}, None),
+        ("gpt-image-1", {"input_cost_per_image": 0, "input_cost_per_token": 0.0001}, {"input": 100}),
+        ("gpt-own", {"input_cost_per_token": 0, "output_cost_per_token": 0}, {"input": 0, "output": 0}),
+    ],
+)
+def test_only_a_model_with_no_cost_becomes_free(tmp_path, model, costs, price):
+    entry = {"model_name": "m", "litellm_params": {"model": model}, "model_info": costs}
+    (file := tmp_path / "litellm.yaml").write_text(yaml.safe_dump({"model_list": [entry]}))
+    assert LiteLlmImport(file).config["providers"]["openai"].get("models") == (price and {model: {"price": price}})

@@ -67,7 +67,7 @@ _RATES = {
 }
 # In a chat model's settings, the same names mean other things.
 _RATES_BY_OPERATION: dict[str, dict[str, tuple[str, float]]] = {
-    "transcriptions": {"input_cost_per_second": ("audio_hours", 3600)},
+    "transcriptions": dict.fromkeys(("input_cost_per_second", "output_cost_per_second"), ("audio_hours", 3600)),
     "speech": {"input_cost_per_character": ("characters", 1e6)},
     "rerank": {"input_cost_per_query": ("searches", 1000)},
     "image_generations": {"input_cost_per_image": ("images", 1), "output_cost_per_image": ("images", 1)},
@@ -132,9 +132,7 @@ class LiteLlmImport(ImportedConfig):
         limits = {ours: unquoted(facts[theirs]) for theirs, ours in _LIMITS.items() if theirs in facts}
         known = _RATES | _RATES_BY_OPERATION.get(operation, {})
         rates = _numbers(facts, *known)
-        price = {known[theirs][0]: round(rate * known[theirs][1], 9) for theirs, rate in rates.items()}
-        is_whole = "input" in price and ("output" in price or operation != "chat")
-        if is_whole or rates.keys() - _RATES.keys():
+        if price := _price(facts, known, operation):
             limits["price"] = price
         if base_model := facts.get("base_model"):
             limits["base_model"] = str(base_model).removeprefix(f"{prefix}/")
@@ -254,6 +252,19 @@ def _split(model: str, provider: object) -> tuple[str, str]:
     if slash:
         return prefix, rest.removeprefix("converse/").removeprefix("responses/")
     return next((vendor for start, vendor in _BARE_MODELS.items() if model.startswith(start)), ""), model
+
+
+def _price(facts: Json, known: dict[str, tuple[str, float]], operation: str) -> dict[str, float] | None:
+    """None unless the rates that convert make a whole price. LiteLLM writes a zero for a unit that is not charged."""
+    is_paid = any(_numbers(facts, *(key for key in facts if "cost" in str(key))).values())
+    price: dict[str, float] = {}
+    for theirs, rate in _numbers(facts, *known).items():
+        ours, units = known[theirs]
+        if rate or not is_paid or theirs in _RATES:
+            price[ours] = max(price.get(ours, 0.0), round(rate * units, 9))
+    has_unit = bool(price.keys() - {ours for ours, _ in _RATES.values()})
+    is_whole = has_unit or ("input" in price and ("output" in price or operation != "chat"))
+    return price if is_whole and (any(price.values()) or not is_paid) else None
 
 
 def _weights(shares: list[dict[str, float]]) -> list[float]:

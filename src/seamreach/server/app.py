@@ -19,14 +19,14 @@ from seamreach.server.cancellation import cut_off_error
 from seamreach.server.capacity import Capacity, MemoryReservation
 from seamreach.server.mcp import endpoint as mcp
 from seamreach.server.models.gemini import move_key_to_header
-from seamreach.server.models.unserved import client_of, unserved_message, unserved_response
+from seamreach.server.models.unserved import client_of, gemini_files_refusal, unserved_message, unserved_response
 
 # OpenAI's routes, which clients also ask for without /v1.
 _OPENAI_PATHS = (
     "/chat/", "/responses", "/models", "/embeddings", "/rerank", "/completions", "/moderations", "/audio/", "/images/",
     "/files", "/conversations", "/containers", "/batches", "/realtime",
 )  # fmt: skip
-_GEMINI_PATHS = ("/v1/models", "/v1beta/", "/v1alpha/", "/upload/", "/ws/")
+_GEMINI_PATHS = ("/v1/models", "/v1/files", "/v1beta/", "/v1alpha/", "/upload/", "/ws/")
 
 
 def create_app(gateway: Gateway) -> Starlette:
@@ -54,6 +54,9 @@ class _App(Starlette):
                 scope["path"] = f"{scope.get('root_path', '')}/v1{path}"
             elif path.startswith(_GEMINI_PATHS):
                 move_key_to_header(scope)
+                if refusal := gemini_files_refusal(scope, path):
+                    await refusal(scope, receive, send)
+                    return
         handler = self._hot.get(scope["path"]) if scope.get("method") == "POST" and not self.user_middleware else None
         reservation = scope[RESERVATION] = MemoryReservation(self._capacity)
         try:

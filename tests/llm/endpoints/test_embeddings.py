@@ -8,7 +8,7 @@ import pytest
 from google import genai
 
 from seamreach import ModelError, Seam, sync
-from seamreach.testing import ScriptedProvider
+from seamreach.testing import ScriptedModel, ScriptedProvider
 from seamreach.testing.retrieval import vector_of
 from tests.server.models.clients import KEY, Chat, served
 from tests.support.wire import Wire, whole
@@ -245,3 +245,71 @@ async def test_a_gemini_client_embeds_on_any_provider(protocol, provider, tmp_pa
         async with aiohttp.request("POST", f"{gateway.url}/v1beta/models/m:embedContent?key={KEY}", json=one) as got:
             assert (await got.json())["embedding"] == {"values": vector_of("hi", 4)}
     assert (provider.retrievals[-1] == one | {"model": "models/e"}) == (protocol == "gemini")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "length"),
+    [({"dimensions": 4}, {}, 4), ({"dimensions": 4}, {"dimensions": 2}, 4), ({}, {"dimensions": 2}, None)],
+)
+async def test_a_fallback_has_the_first_deployments_dimensions(provider, first, second, length):
+    async with Wire(BUSY) as down:
+        providers = {"a": {"base_url": down.url}, "b": provider.config()}
+        models = {
+            "first": {"targets": ["a/e"], "defaults": {"extra": first}},
+            "second": {"targets": ["b/e"], "defaults": {"extra": second}},
+            "m": ["first", "second"],
+        }
+        async with Seam({"providers": providers, "models": models, "recovery": {"attempts": 2}}) as seam:
+            await seam.embed("hi", model="m")
+    assert provider.retrievals[0].get("dimensions") == length
+
+
+async def test_an_alias_whose_first_model_cannot_answer_gives_no_others_vectors(provider):
+    config = {
+        "providers": dict.fromkeys("ab", provider.config()),
+        "models": {"own": ["mine", "a/x", "b/y"], "pool": {"targets": ["a/old", "b/new"], "weights": [0, 1]}},
+    }
+    async with Seam(config, models={"mine": ScriptedModel([])}) as seam:
+        with pytest.raises(ModelError, match="serves only chat"):
+            await seam.embed("hi", model="own")
+        with pytest.raises(ModelError, match="come from b/new"):
+            await seam.embed("hi", model="pool", api_key="dummy-key")
+    assert not provider.retrievals
+
+
+@pytest.mark.parametrize(
+    ("second", "limit"),
+    [
+        ({"index": 0, "embedding": [1, 2]}, 2),
+        ({"index": 2, "embedding": [1, 2]}, 2),
+        *(({"index": 1, "embedding": vector}, 2) for vector in (None, [], "", [1], [1, None], [None, None])),
+        ({"index": 0, "embedding": [1]}, 1),
+    ],
+)
+async def test_each_input_needs_one_whole_vector(second, limit):
+    first = {"index": 0, "embedding": [1, 2]}
+    parts = [[first, second]] if limit == 2 else [[first], [second]]
+    scripts = [answer({"data": part}) for part in parts]
+    async with Wire(*scripts) as wire, Seam(wire.config(attempts=1, dialect={"max_batch_inputs": limit})) as seam:
+        with pytest.raises(ModelError, match="vectors cannot be used"):
+            await seam.embed(["a", "b"], model="p/e")
+
+
+async def test_an_escape_in_base64_and_a_missing_first_index_are_no_faults():
+    body = rb'{"data": [{"embedding": "AACAPw=="}, {"index": 1, "embedding": "AACAPw\u003d\u003d"}]}'
+    async with Wire(whole(body)) as wire, Seam(wire.config()) as seam:
+        assert (await seam.embed(["a", "b"], model="p/e", extra={"encoding_format": "base64"})).vectors == [[1], [1]]
+
+
+async def test_an_alias_fills_each_request_of_a_gemini_client(tmp_path):
+    image = {"content": {"parts": [{"inlineData": {"mimeType": "image/png", "data": "AAAA"}}]}}
+    alias = {"targets": ["g/e"], "defaults": {"extra": {"dimensions": 2, "input_type": "query"}}}
+    async with Wire(answer({"embeddings": [{"values": [1, 2]}, {"values": [1]}]})) as wire:
+        providers = {"g": {"protocol": "gemini", "base_url": wire.url}}
+        async with served(tmp_path, providers, models={"m": alias}) as gateway:
+            url = f"{gateway.url}/v1beta/models/m:batchEmbedContents?key={KEY}"
+            body = {"requests": [image, image | {"output_dimensionality": 1}]}
+            async with aiohttp.request("POST", url, json=body) as response:
+                assert response.status == 200
+    each = image | {"model": "models/e", "taskType": "RETRIEVAL_QUERY"}
+    assert sent(wire)[1] == {"requests": [each | {"outputDimensionality": 2}, each | {"output_dimensionality": 1}]}

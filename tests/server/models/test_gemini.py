@@ -278,3 +278,37 @@ async def test_a_translated_answer_has_its_sources_and_its_refusal(tmp_path):
     segment = grounding.grounding_supports[0].segment
     assert (grounding.grounding_chunks[0].web.uri, segment.start_index, segment.text) == ("https://a.example", 3, "ok")
     assert (refusal.text, refusal.candidates[0].finish_reason) == ("No.", "SAFETY")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("arguments", "reason", "told"),
+    [
+        ('{"city": "Pa', "length", "MAX_TOKENS"),
+        ("", "length", "MAX_TOKENS"),
+        ("Paris", None, "MALFORMED_FUNCTION_CALL"),
+    ],
+)
+async def test_a_broken_call_never_reaches_the_sdk(gateway, provider, stream, arguments, reason, told):
+    provider.play([Say(calls=[Call("weather", arguments)], reason=reason)])
+    ask = {"model": "via-openai-chat/m", "contents": "How is Paris?", "config": {"tools": [weather]}}
+    async with google(gateway.url) as client:
+        if stream:
+            chunks = [chunk async for chunk in await client.models.generate_content_stream(**ask)]
+        else:
+            chunks = [await client.models.generate_content(**ask)]
+    assert not any(chunk.function_calls for chunk in chunks)
+    assert (chunks[-1].candidates[0].finish_reason, len(provider.requests)) == (told, 1)
+
+
+async def test_whole_calls_without_arguments_keep_their_order(http, provider):
+    provider.play([Say(calls=[Call("first"), Call("second")])])
+    response = await http.post("/v1beta/models/via-openai-chat/m:streamGenerateContent", json=ASK)
+    parts = [part for event in await response.json() for part in event["candidates"][0]["content"]["parts"]]
+    assert [part["functionCall"]["name"] for part in parts] == ["first", "second"]
+
+
+async def test_the_sdk_is_told_that_files_are_not_served(gateway):
+    async with google(gateway.url) as client:
+        with pytest.raises(errors.ClientError, match=r"NOT_FOUND.*does not serve"):
+            await client.files.list()

@@ -305,3 +305,88 @@ async def test_a_streamed_edit_keeps_its_files_and_event_names(rig):
         assert [content for name, content in it.form() if name == "image[]"] == [content for _, content in files]
         use = (await it.record(response.headers)).model
         assert (use.units, use.cost_usd) == ({"images": 1}, (10 * 5 + 20 * 8 + 1000 * 32) / 1e6)
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        (b'{"error": {"message": "busy"}}', "application/json"),
+        (b'{"error": {"message": "busy"}}', "application/octet-stream"),
+        (b'{"detail": "the model is loading"}', "application/json"),
+        (b'{"data": []}', "application/json"),
+        (b"<!DOCTYPE html><p>Log in", "text/html"),
+        (b"data: [DONE]\n\n", "text/event-stream"),
+    ],
+)
+async def test_an_answer_without_its_result_is_an_error(rig, body, kind):
+    async with rig(whole(body, 200, {"content-type": kind})) as it:
+        for ask in (
+            lambda: it.sdk.audio.transcriptions.create(model="m", file=recording(1), response_format="text"),
+            lambda: it.sdk.audio.transcriptions.create(model="m", file=recording(1)),
+            lambda: it.sdk.audio.speech.create(model="m", input="hello", voice="ash"),
+            lambda: it.sdk.images.generate(model="m", prompt="a cat"),
+        ):
+            with pytest.raises(openai.InternalServerError):
+                await ask()
+
+
+async def test_a_transcript_may_be_empty_and_speech_may_not(rig):
+    async with rig(whole(b"", 200, MP3)) as it:
+        assert await it.sdk.audio.transcriptions.create(model="m", file=recording(1), response_format="text") == ""
+        with pytest.raises(openai.InternalServerError):
+            await it.sdk.audio.speech.create(model="m", input="hello", voice="ash")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_an_answer_in_the_wrong_manner_fails_once_and_is_charged(rig, stream):
+    done = text("blue", "stop")
+    async with rig(answer(done) if stream else whole(events(done, b"[DONE]"), 200, SSE), attempts=3) as it:
+        with pytest.raises(openai.BadRequestError, match="stream") as raised:
+            await it.sdk.completions.create(model="m", prompt="The sky is", stream=stream)
+        assert (await it.record(raised.value.response.headers)).model.cost_usd > 0
+        assert len(it.wire.requests) == 1
+
+
+async def test_a_budget_reserves_what_an_alias_adds(rig):
+    async with rig(BUSY, price={"images": 0.4}, agent=DOLLAR, alias={"defaults": {"extra": {"n": 3}}}) as it:
+        with pytest.raises(openai.APIStatusError, match="budget"):
+            await it.sdk.images.generate(model="m", prompt="a cat")
+        assert not it.wire.requests
+
+
+async def test_an_alias_adds_its_fields_to_a_form(rig):
+    async with rig(answer({"text": ""}), alias={"defaults": {"extra": {"language": "de", "prompt": "a"}}}) as it:
+        await it.sdk.audio.transcriptions.create(model="m", file=("a.wav", b"x"), prompt="b")
+        assert it.form() == [("language", b"de"), ("model", b"real"), ("prompt", b"b"), ("file", b"x")]
+
+
+@pytest.mark.parametrize(("total", "tokens"), [(50, 50), (0, 3)])
+async def test_a_reported_zero_is_no_count(rig, total, tokens):
+    usage = {"prompt_tokens": 0, "total_tokens": total}
+    async with rig(answer({"data": [{"embedding": [1]}], "usage": usage})) as it:
+        response = await it.http.post("/v1/embeddings", json={"model": "m", "input": [7, 8, 9]})
+        use = (await it.record(response.headers)).model
+        assert (use.input_tokens, use.cost_usd, use.estimated) == (tokens, tokens / 1e6, not total)
+
+
+@pytest.mark.parametrize(("junk", "seconds"), [(100, 2.606), (200_000, 120.85)])
+async def test_the_search_for_a_recordings_first_frame_is_bounded(rig, junk, seconds):
+    frames = b"\xff\xfb\x90\x00".ljust(417, b"\0") * 100
+    async with rig(answer({"text": "hi"}), price={"audio_hours": 1}) as it:
+        file = "a.mp3", b"x" * junk + frames
+        response = await it.sdk.audio.transcriptions.with_raw_response.create(model="m", file=file)
+        assert (await it.record(response.headers)).model.units == {"seconds": pytest.approx(seconds, 0.01)}
+
+
+async def test_an_abandoned_upload_leaves_a_record(rig):
+    async with rig(BUSY) as it:
+        _, writer = await asyncio.open_connection("127.0.0.1", int(it.gateway.url.rpartition(":")[2]))
+        writer.write(
+            f"POST /v1/audio/transcriptions HTTP/1.1\r\nhost: 127.0.0.1\r\nauthorization: Bearer {KEY}\r\n"
+            f"traceparent: 00-{'a' * 32}-{'b' * 16}-01\r\n"
+            "content-type: multipart/form-data; boundary=b\r\ncontent-length: 9000\r\n\r\n--b\r\n".encode()
+        )
+        writer.close()
+        await writer.wait_closed()
+        record = await it.record({"x-request-id": "a" * 32})  # A trace's id finds a record too.
+        assert (record.outcome, record.model.operation) == ("cancelled", "transcriptions")

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ from seamreach.core.net.sse import ErrorEvent, SseFramer
 from seamreach.llm.adapter import AFTER_ANSWER_S, Watchdog, timed_out
 from seamreach.llm.chunks import Failure, ModelError
 from seamreach.llm.endpoints.embeddings import outline
-from seamreach.llm.endpoints.request import Meter
+from seamreach.llm.endpoints.request import EndpointRequest, Meter
 from seamreach.llm.endpoints.table import COMPLETIONS, EMBEDDINGS, outputs_of
 from seamreach.llm.providers import Target
 from seamreach.llm.request import Json, text_tokens
@@ -20,6 +21,7 @@ from seamreach.llm.wire.answering import escape_line_breaks
 from seamreach.llm.wire.decoder import CUT
 
 EVENT_STREAM = "text/event-stream"
+_PAGE = re.compile(rb"\s*<(!doctype|html|head|body|title|h1|\?xml)\b", re.IGNORECASE)
 _BEDROCK_TOKENS = "x-amzn-bedrock-input-token-count"
 
 Classify = Callable[[object], Failure]
@@ -73,30 +75,50 @@ class Reader:
             )
         return data
 
-    async def document(self) -> tuple[bytes, Json]:
-        """A whole JSON answer, and its values without any vectors. Raises `ModelError` if it is cut, or no answer."""
-        pieces, endpoint = [], self.meter.request.endpoint
+    async def rest(self) -> bytes:
+        pieces = []
         while piece := await self.next():
             pieces.append(piece)
-        body = b"".join(pieces)
+        return b"".join(pieces)
+
+    def document(self, body: bytes) -> Json:
+        """The values of a whole JSON answer, with a length for each vector. Raises `ModelError` if it is no answer."""
+        endpoint = self.meter.request.endpoint
         document = _parsed(outline(body) if endpoint is EMBEDDINGS else body)
         if document is None and body.lstrip()[:1] in (b"", b"{"):
             raise ModelError(CUT)
-        if isinstance(document, dict) and document.get("error"):
+        if isinstance(document, dict) and _is_error(document):
             raise ModelError(self.classify(document))
-        if not isinstance(document, dict) or (endpoint.result and document.keys().isdisjoint(endpoint.result)):
+        if not (isinstance(document, dict) and _has_result(document, self.meter.request)):
             raise ModelError.of("protocol", f"the answer does not have the form of {endpoint.name}.")
-        if (tokens := self.response.headers.get(_BEDROCK_TOKENS, "")).isdecimal():
+        if (tokens := self.response.headers.get(_BEDROCK_TOKENS, "").lstrip("0")).isdecimal():
             self.meter.reported["input_tokens"] = int(tokens[:15])
         self.meter.reported |= endpoint.read_usage(document)
         _count_text(document, self.meter)
-        return body, document
+        return document
 
     def hurry(self) -> None:
         """Takes the answer as whole, and waits only a moment for what may follow it."""
         if not self._is_hurried:
             self._is_hurried = True
             self._watchdog.hurry(self._now() + min(self._idle_s, AFTER_ANSWER_S))
+
+
+def is_plain(body: bytes) -> bool:
+    """Whether this can be audio or a plain transcript. A JSON object or a web page cannot, whatever its header says."""
+    return not (_PAGE.match(body) or isinstance(_parsed(body), dict))
+
+
+def _is_error(document: Json) -> bool:
+    return bool(document.get("error")) or document.get("type") == "error"
+
+
+def _has_result(document: Json, request: EndpointRequest) -> bool:
+    """An empty list is a result only for an empty list of inputs."""
+    results = [document[name] for name in request.endpoint.result if document.get(name) is not None]
+    if all(result == [] for result in results):
+        return bool(results) and any(request.value(name) == [] for name in request.endpoint.needs)
+    return True
 
 
 def too_long(target: Target) -> ModelError:
@@ -159,6 +181,8 @@ class EventRelay:
     def _read_event(self, event: bytes) -> None:
         for payload in () if self._is_done else self._framer.feed(event):
             self._is_done = payload.strip() == b"[DONE]"
+            if self._is_done and not self._reader.has_output:
+                raise ModelError.of("protocol", "the stream ended without any output.")
             if self._is_done or self._read_payload(payload):
                 self._ready.append(event)
                 self._reader.has_output = True
@@ -166,8 +190,7 @@ class EventRelay:
     def _read_payload(self, payload: bytes) -> bool:
         """Returns whether the client gets the event."""
         document, meter = _parsed(payload), self._reader.meter
-        is_error = isinstance(document, dict) and (document.get("error") or document.get("type") == "error")
-        if is_error or isinstance(payload, ErrorEvent):
+        if isinstance(payload, ErrorEvent) or (isinstance(document, dict) and _is_error(document)):
             raise ModelError(self._reader.classify(bytes(payload)))
         if not isinstance(document, dict):
             raise ModelError.of("protocol", "an event of the answer is not a JSON object.")

@@ -76,7 +76,7 @@ def provider_body(form: ProviderForm, model: str, inputs: list[Input], notices: 
     options = dict(form.defaults)
     for name, value in inputs[0].options.items():
         if name == "task":
-            task = _TASKS.get(str(value), str(value).upper())
+            task = _task(value)
             value = task if form.tasks is None else form.tasks.get(task)
         if name not in ("dimensions", "task", "title", "user"):
             options[name] = value
@@ -85,6 +85,39 @@ def provider_body(form: ProviderForm, model: str, inputs: list[Input], notices: 
         elif name != "user" and (notice := f"the {name} was dropped: this model has no such option") not in notices:
             notices.append(notice)
     return form.write(model, [each.text for each in inputs], options)
+
+
+def shapes_vectors(name: str) -> bool:
+    """Whether this field of a request changes the vectors that a model gives."""
+    return name in _OPTIONS
+
+
+def with_defaults(form: str, fields: Fields, defaults: Json) -> Fields:
+    """The client's fields over an alias's defaults, which are put in the client's names and places."""
+    if form == "openai":
+        return read_fields(exact_json.encode(defaults)) | fields
+    options = _options(defaults, besides=("model", "user", "encoding_format"))
+    if "task" in options:
+        options["task"] = _task(options["task"])
+
+    def filled(request: Fields) -> Json:
+        given = _gemini_options(fields | request)
+        return request | {_GEMINI_NAMES.get(name, name): options[name] for name in options if name not in given}
+
+    if form == "gemini-one":
+        return read_fields(exact_json.encode(filled(fields)))
+    requests = [filled(read_fields(item)) for item in items_of(fields["requests"])]
+    return fields | {"requests": Raw(exact_json.encode(requests))}
+
+
+def lengths_asked(form: str, fields: Fields) -> int:
+    """How many different lengths the vectors may have. In Gemini's form, each input has its own."""
+    requests = items_of(fields["requests"]) if form == "gemini" else ()
+    return len({str(_gemini_options(fields | read_fields(item)).get("dimensions")) for item in requests}) or 1
+
+
+def _task(name: object) -> str:
+    return _TASKS.get(str(name), str(name).upper())
 
 
 def _options(fields: Mapping[str, Any], *, besides: tuple[str, ...]) -> Json:
@@ -119,15 +152,19 @@ def _packed(vector: Raw) -> str:
     return base64.b64encode(struct.pack(f"<{len(numbers)}f", *numbers)).decode()
 
 
+def _gemini_options(fields: Fields) -> Json:
+    given = {name: exact_json.decode(value) for name, value in fields.items() if name not in ("content", "requests")}
+    config = given.pop("embedContentConfig", None) or given.pop("embed_content_config", None)
+    return _options(given | (config if isinstance(config, dict) else {}), besides=("model",))
+
+
 def _read_gemini_one(fields: Fields) -> list[Input]:
-    given = {name: exact_json.decode(value) for name, value in fields.items()}
-    parts = content.get("parts") if isinstance(content := given.get("content"), dict) else None
+    content = exact_json.decode(fields.get("content", b"null"))
+    parts = content.get("parts") if isinstance(content, dict) else None
     texts = [part.get("text") if isinstance(part, dict) else None for part in parts] if isinstance(parts, list) else []
     if not texts or not all(isinstance(text, str) for text in texts):
         raise bad_field("content.parts", "this model takes only text. Give each part a `text`.")
-    config = given.pop("embedContentConfig", None) or given.pop("embed_content_config", None)
-    options = _options(given | (config if isinstance(config, dict) else {}), besides=("model", "content"))
-    return [Input("\n".join(map(str, texts)), options)]
+    return [Input("\n".join(map(str, texts)), _gemini_options(fields))]
 
 
 def _read_gemini(fields: Fields) -> list[Input]:

@@ -23,7 +23,7 @@ MAX_INPUTS = 16_384
 TOKEN_MARGIN = 2
 """Code and numbers can take twice the tokens that we estimate, and a batch must stay under the provider's limit."""
 
-_VECTOR = re.compile(rb'"(?:embedding|values)"\s*:\s*(?:(\[)\s*[-\d]|")')
+_VECTOR = re.compile(rb'"(?:embedding|values)"\s*:\s*(\[(?=\s*[-\d])|")')
 _raw_list = msgspec.json.Decoder(list[Raw]).decode
 
 
@@ -41,8 +41,15 @@ class Plan(NamedTuple):
     batches: list[Batch]
     join: Callable[[Sequence[bytes], int], bytes]
     """Makes the client's answer from the provider's, in order, and from their tokens."""
-    count: Callable[[Json], int]
-    """How many vectors one of the provider's answers holds."""
+    vectors: str
+    """The dotted path to the vectors in one of the provider's answers."""
+
+    def lengths(self, outlined: Json, inputs: int) -> set[int]:
+        """The lengths of an answer's vectors. Raises `ValueError` unless each input has one vector."""
+        lengths = _lengths(outlined, self.vectors.split("."))
+        if (vectors := sum(map(bool, lengths))) != inputs or len(lengths) != inputs:
+            raise ValueError(f"there are {vectors} vectors of numbers for {inputs} inputs")
+        return set(lengths)
 
 
 def plan(form: str, fields: Fields, target: Target, notices: list[str]) -> Plan:
@@ -59,8 +66,7 @@ def plan(form: str, fields: Fields, target: Target, notices: list[str]) -> Plan:
         raise bad_field(client.inputs, "give at least one input.")
     if len(items) > MAX_INPUTS:
         raise bad_field(client.inputs, f"one request takes up to {MAX_INPUTS:,} inputs. Send several requests.")
-    # An alias's default may have OpenAI's name, which Gemini would refuse.
-    if form not in provider.relays or (form != "openai" and "dimensions" in fields):
+    if form not in provider.relays:
         inputs = client.read(fields)
         batches = [
             Batch(provider_body(provider, target.model, inputs[start:end], notices), end - start)
@@ -71,27 +77,31 @@ def plan(form: str, fields: Fields, target: Target, notices: list[str]) -> Plan:
             vectors = [vector for answer in answers for vector in _vectors(Raw(answer), provider.vectors.split("."))]
             return exact_json.encode(client.write(vectors, fields, target.model, tokens))
 
-        return Plan(path, batches, translate, partial(_count, provider.vectors.split(".")))
+        return Plan(path, batches, translate, provider.vectors)
     if len(spans := list(split(items))) > 1:
         batches = [Batch({**fields, client.inputs: items[start:end]}, end - start) for start, end in spans]
     else:
         batches = [Batch(dict(fields), len(items))]
     batches = [Batch(client.addressed(body, target.model), inputs) for body, inputs in batches]
     if form == "gemini-one":
-        return Plan(
-            path.replace(":batchEmbedContents", ":embedContent"), batches, _only, partial(_count, ["embedding"])
-        )
+        return Plan(path.replace(":batchEmbedContents", ":embedContent"), batches, _only, "embedding.values")
     join = partial(_joined, client.results) if len(batches) > 1 else _only
-    return Plan(path, batches, join, partial(_count, [client.results, "*"]))
+    return Plan(path, batches, join, provider.vectors)
 
 
 def outline(answer: bytes) -> bytes:
-    """The answer with its vectors emptied. Finding their ends is many times quicker than parsing them."""
+    """The answer with each vector's length in its place. Measuring them is many times quicker than parsing them."""
     kept, position = [], 0
     while found := _VECTOR.search(answer, position):
-        kept.append(answer[position : found.end(1) if found[1] else found.end()])
-        if (position := answer.find(b"]" if found[1] else b'"', found.end())) < 0:
+        is_list, start = found[1] == b"[", found.end()
+        if (end := answer.find(b"]" if is_list else b'"', start)) < 0:
             return b""
+        if answer.find(b"n" if is_list else b"\\", start, end) >= 0:  # A null, or an escape, has to be parsed.
+            kept.append(answer[position : end + 1])
+        else:
+            length = answer.count(b",", start, end) + 1 if is_list else end - start
+            kept += (answer[position : start - 1], b"%d" % length)
+        position = end + 1
     return b"".join([*kept, answer[position:]])
 
 
@@ -132,16 +142,29 @@ def _vectors(node: Raw, path: list[str]) -> list[Raw]:
         return _vectors(read_fields(node)[path[0]], path[1:])
     items = _raw_list(node)
     if path[1:] == ["embedding"]:  # OpenAI's form may list its vectors in any order.
-        items.sort(key=lambda item: int(bytes(read_fields(item).get("index", b"0"))))
+        items.sort(key=lambda item: _index(read_fields(item)))
     return [vector for item in items for vector in _vectors(item, path[1:])]
 
 
-def _count(path: list[str], node: Any) -> int:
+def _lengths(node: Any, path: list[str]) -> list[int]:
+    """The length of each vector in an outline. It is 0 for anything that is no vector."""
     if not path:
-        return node is not None
-    if path[0] == "*":
-        return sum(_count(path[1:], item) for item in node) if isinstance(node, list) else 0
-    return _count(path[1:], node.get(path[0])) if isinstance(node, dict) else 0
+        if isinstance(node, str) or (isinstance(node, list) and all(isinstance(each, int | float) for each in node)):
+            return [len(node)]
+        return [node if isinstance(node, int) else 0]
+    if path[0] != "*":
+        return _lengths(node.get(path[0]) if isinstance(node, dict) else None, path[1:])
+    items = node if isinstance(node, list) else []
+    indexes = [item.get("index") for item in items if isinstance(item, dict)]
+    # Some providers give no indexes, and some leave out only a zero.
+    is_numbered = any(index is not None for index in indexes)
+    if is_numbered and {str(index or 0) for index in indexes} != set(map(str, range(len(items)))):
+        raise ValueError("their indexes are not those of the inputs")
+    return [length for item in items for length in _lengths(item, path[1:])]
+
+
+def _index(item: Fields) -> int:
+    return int(exact_json.decode(item.get("index", b"0")) or 0)
 
 
 def _only(answers: Sequence[bytes], tokens: int) -> bytes:
@@ -154,8 +177,8 @@ def _joined(results: str, answers: Sequence[bytes], tokens: int) -> bytes:
     items: list[Json] = []
     for document in documents:
         part: list[Json] = [dict(read_fields(item)) for item in _raw_list(document[results])]
-        if all("index" in item for item in part):
-            part.sort(key=lambda item: int(bytes(item["index"])))
+        if any("index" in item for item in part):
+            part.sort(key=_index)
             part = [item | {"index": position} for position, item in enumerate(part, len(items))]
         items += part
     sums = {

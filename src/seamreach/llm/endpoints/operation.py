@@ -16,9 +16,10 @@ from seamreach.core.net import Response, Transport
 from seamreach.llm.adapter import ABOUT_THE_REQUEST, HttpAdapter, post, secret_headers
 from seamreach.llm.chunks import Failure, Finish, FinishReason, ModelError, Usage
 from seamreach.llm.endpoints import embeddings
-from seamreach.llm.endpoints.answers import EVENT_STREAM, EventRelay, Reader, too_long
-from seamreach.llm.endpoints.request import EndpointAnswer, EndpointRequest, Fields, Meter, read_fields
-from seamreach.llm.endpoints.table import COMPLETIONS, EMBEDDINGS, RERANK
+from seamreach.llm.endpoints.answers import EVENT_STREAM, EventRelay, Reader, is_plain, too_long
+from seamreach.llm.endpoints.embedding_forms import lengths_asked, shapes_vectors, with_defaults
+from seamreach.llm.endpoints.request import EndpointAnswer, EndpointRequest, Meter, read_fields
+from seamreach.llm.endpoints.table import COMPLETIONS, EMBEDDINGS, RERANK, SPEECH
 from seamreach.llm.endpoints.uploads import FormBody
 from seamreach.llm.operation import Affinity, Candidate, Operation
 from seamreach.llm.outbound import extra_for, scoped
@@ -33,6 +34,7 @@ PARTS_AT_ONCE = 8
 Output = AsyncGenerator[list[bytes | Usage | Finish], None]
 
 _OPENAI_PROTOCOLS = ("openai-chat", "openai-responses")
+_UNREADABLE = (SeamreachError, msgspec.DecodeError, UnicodeError, RecursionError)
 
 
 class Endpoints(Operation[EndpointRequest, bytes]):
@@ -88,22 +90,56 @@ class Endpoints(Operation[EndpointRequest, bytes]):
         return Affinity(request.session)
 
     def adapt(self, route: list[Candidate[EndpointRequest]], primary: Target | None) -> None:
-        """Vectors of two models in one index are wrong without any sign of it, so embeddings keep to one model."""
-        if primary is None:
-            return
-        if len(route) > 1 and route[0].request.endpoint is EMBEDDINGS:
-            others = [
-                each.name for each in route if not (each.target and embeddings.is_same_model(primary, each.target))
-            ]
-            route[:] = [each for each in route if each.name not in others]
-            notices = tuple(f"{name} was left out: it is not the same model as {primary.name}" for name in others)
-            for each in route if others else ():
-                each.request = replace(each.request, notices=notices)
+        """Puts an alias's `extra` into each request's fields, so that estimates see what will be sent."""
+        is_embeddings = bool(route) and route[0].request.endpoint is EMBEDDINGS
+        notices: list[str] = []
+        shared: Json = {}
+        if is_embeddings:
+            first = _keep_to_one_model(route, primary, notices)
+            shared = {name: value for name, value in self._extra(first, primary, []).items() if shapes_vectors(name)}
         for each in route:
-            if each.request.extra and each.target:
-                # A default such as `dimensions` must reach every deployment, or their vectors would differ.
-                owner = each.target if each.request.endpoint is EMBEDDINGS else primary
-                each.request = replace(each.request, extra=scoped(each.request.extra, owner, self._providers))
+            own = list(notices)
+            extra = self._extra(each, None if is_embeddings else primary, own)
+            if is_embeddings:  # With other `dimensions` than the first deployment's, the vectors would differ.
+                extra = {name: value for name, value in extra.items() if not shapes_vectors(name)} | shared
+            if extra or own:
+                each.request = _with_extra(each.request, extra, own)
+
+    def _extra(self, candidate: Candidate[EndpointRequest], owner: Target | None, notices: list[str]) -> Json:
+        """The alias's fields for this candidate. Those that name no provider are for `owner`, or else for any."""
+        extra, target = candidate.request.extra, candidate.target
+        if not (extra and target):
+            return {}
+        return extra_for(scoped(extra, owner or target, self._providers), target, notices.append)
+
+
+def _keep_to_one_model(
+    route: list[Candidate[EndpointRequest]], primary: Target | None, notices: list[str]
+) -> Candidate[EndpointRequest]:
+    """Leaves only the deployments of the primary's model, and returns the primary's own candidate.
+
+    Vectors of two models in one index are wrong without any sign of it. Raises `ModelError` without a primary.
+    """
+    if primary is None:
+        raise ModelError.of("invalid_request", "the first model is a program's own model, which serves only chat.")
+    first = next((each for each in route if each.target and each.target.name == primary.name), None)
+    if first is None:
+        problem = f"these embeddings come from {primary.name}, but the request's key or ids are another provider's."
+        raise ModelError.of("invalid_request", f"{problem} Name the model as provider/model.")
+    others = [each.name for each in route if not (each.target and embeddings.is_same_model(primary, each.target))]
+    route[:] = [each for each in route if each.name not in others]
+    notices += [f"{name} was left out: it is not the same model as {primary.name}" for name in others]
+    return first
+
+
+def _with_extra(request: EndpointRequest, extra: Json, notices: list[str]) -> EndpointRequest:
+    try:
+        fields = with_defaults(request.form, request.fields, extra) if extra else request.fields
+        request = replace(request, fields=fields, extra=None, notices=tuple(notices))
+        request.check()
+    except _UNREADABLE as error:
+        raise ModelError.of("invalid_request", f"the request and its alias's defaults: {error}") from None
+    return request
 
 
 class _Attempt:
@@ -134,45 +170,57 @@ class _Attempt:
             headers, kind = reader.response.headers, reader.response.content_type
             answer.content_type = headers.get("Content-Type", kind)
             answer.length = None if "Content-Encoding" in headers else headers.get("Content-Length")
-            if kind == EVENT_STREAM:
+            if kind == EVENT_STREAM and request.is_streamed:
                 answer.content_type, relay = kind, EventRelay(reader)
                 try:
                     while await relay.read():
                         yield relay.take()
                 finally:
                     self.last = [relay.take()] if reader.has_output else []
-            elif self._is_plain(kind):
-                while piece := await reader.next():
-                    reader.has_output = True
+                return
+            if kind == EVENT_STREAM:
+                await EventRelay(reader).read()  # The provider's own error, if it sent one, says more than ours.
+                raise ModelError.of("invalid_request", "the provider streamed its answer unasked. Ask for a stream.")
+            piece = await reader.next()
+            if self._is_audio(kind) and piece and is_plain(piece):
+                reader.has_output = True
+                while piece:
                     yield piece
-                if reader.response.ended_by_close:
-                    raise ModelError.of("network", "the answer has no length and no end mark, so it may be cut short.")
-            else:
-                body, document = await reader.document()
-                if request.endpoint is RERANK and "results" not in document:  # Voyage calls them `data`.
-                    body = exact_json.encode({"results": (fields := read_fields(body))["data"], **fields})
-                answer.content_type, self.last = "application/json", [body]
+                    piece = await reader.next()
+                _check_end(reader)
+                return
+            body = self._whole(reader, piece + await reader.rest())
+        if request.is_streamed:  # The reader has closed, so the work that the provider did is charged.
+            raise ModelError.of("invalid_request", "the provider did not stream its answer. Ask without a stream.")
+        self.last = [body]
 
-    def _is_plain(self, content_type: str) -> bool:
-        """Whether the answer is audio or text that has nothing in it for us to read."""
-        request = self._request
-        is_text = request.upload is not None and request.value("response_format") in ("text", "srt", "vtt")
-        return request.endpoint.answers_in_bytes and (is_text or content_type not in ("application/json", "text/html"))
+    def _is_audio(self, content_type: str) -> bool:
+        is_asked = self._request.endpoint is SPEECH and self._request.options.stream_format != "sse"
+        return is_asked and content_type not in ("application/json", "text/html", "text/plain")
 
-    def _fields(self) -> Fields:
-        """The client's fields, over those of its alias."""
+    def _whole(self, reader: Reader, body: bytes) -> bytes:
+        """What the client gets for a whole body. Raises `ModelError` if that is no answer."""
         request = self._request
-        extra = extra_for(request.extra, self._target, self.notices.append) if request.extra else None
-        return read_fields(exact_json.encode(extra)) | request.fields if extra else request.fields
+        wanted = str(request.value("response_format") or "json") if "file" in request.endpoint.needs else "json"
+        if "json" not in wanted and is_plain(body):
+            reader.has_output = True
+            _check_end(reader)
+            return body
+        document = reader.document(body)
+        self._answer.content_type = "application/json"
+        if request.endpoint is RERANK and "results" not in document:  # Voyage calls them `data`.
+            return exact_json.encode({"results": (fields := read_fields(body))["data"], **fields})
+        return body
 
     def _body(self) -> bytes | FormBody:
         request, target, endpoint = self._request, self._target, self._request.endpoint
         if target.protocol.name not in _OPENAI_PROTOCOLS and endpoint.name not in target.dialect.paths:
             problem = f"{endpoint.name} is served only by providers of OpenAI's protocols, and this one speaks"
             raise ModelError.of("invalid_request", f"{problem} {target.protocol.name}. Name another model.")
-        fields = self._fields()
+        fields = request.fields
         if request.upload:
-            added = {name: exact_json.decode(value) for name, value in fields.items() if name not in request.fields}
+            given = {part.name for part in request.upload.parts}
+            added = {name: exact_json.decode(value) for name, value in fields.items() if name not in given}
             texts = {
                 name: each if isinstance(each, str) else exact_json.encode(each).decode()
                 for name, each in added.items()
@@ -198,18 +246,20 @@ class _Attempt:
         if target.protocol.name == "anthropic":
             raise ModelError.of("invalid_request", "Anthropic's protocol has no embeddings. Name another model.")
         try:
-            plan = embeddings.plan(request.form, self._fields(), target, self.notices)
-        except (SeamreachError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            plan = embeddings.plan(request.form, request.fields, target, self.notices)
+        except _UNREADABLE as error:
             raise ModelError.of("invalid_request", str(error)) from None
         inputs = sum(batch.inputs for batch in plan.batches)
         waiting, failures = enumerate(plan.batches), list[ModelError]()
+        lengths: set[int] = set()
         answers, tokens, bytes_left = [b""] * len(plan.batches), 0.0, self._settings.max_response_bytes
 
         async def work() -> None:
             nonlocal tokens, bytes_left
             for number, batch in waiting:
                 try:
-                    answers[number], used = await self._embed_part(plan, batch, batch.inputs / inputs)
+                    answers[number], used, found = await self._embed_part(plan, batch, batch.inputs / inputs)
+                    lengths.update(found)
                     tokens, bytes_left = tokens + used, bytes_left - len(answers[number])
                     if bytes_left < 0:
                         raise too_long(target)
@@ -227,19 +277,25 @@ class _Attempt:
         if failures:
             raise failures[0]
         try:
+            if len(lengths) > 1 and len(lengths) > lengths_asked(request.form, request.fields):
+                raise ValueError("they differ in length")
             return plan.join(answers, int(tokens))
         except (ValueError, LookupError, OverflowError) as error:
-            raise ModelError.of("protocol", f"the answer's vectors cannot be read: {error}.") from None
+            self._answer.parts.clear()  # Any of them may be the wrong one, so a retry asks for all again.
+            raise _bad_vectors(error) from None
 
-    async def _embed_part(self, plan: embeddings.Plan, batch: embeddings.Batch, share: float) -> tuple[bytes, float]:
+    async def _embed_part(
+        self, plan: embeddings.Plan, batch: embeddings.Batch, share: float
+    ) -> tuple[bytes, float, set[int]]:
         meter, parts = Meter(self._request, self._target.pricing, share), self._answer.parts
         body = self._encoded(batch.body)
         if (key := (self._target.name, body)) not in parts:
             with await self._post(plan.path, body, meter) as reader:
-                answer, document = await reader.document()
-            if (vectors := plan.count(document)) != batch.inputs:
-                raise ModelError.of("protocol", f"the answer has {vectors} vectors for {batch.inputs} inputs.")
-            parts[key] = answer, meter.units()[0].get("input_tokens", 0)
+                document = reader.document(answer := await reader.rest())
+            try:
+                parts[key] = answer, meter.units()[0].get("input_tokens", 0), plan.lengths(document, batch.inputs)
+            except ValueError as error:
+                raise _bad_vectors(error) from None
         return parts[key]
 
     async def _post(self, path: str, body: bytes | FormBody, meter: Meter) -> Reader:
@@ -272,3 +328,12 @@ class _Attempt:
         if speaks_as_client and failure.kind in ABOUT_THE_REQUEST:
             self._answer.error = error_fields(report, target, request.api_key)
         return failure
+
+
+def _check_end(reader: Reader) -> None:
+    if reader.response.ended_by_close:
+        raise ModelError.of("network", "the answer has no length and no end mark, so it may be cut short.")
+
+
+def _bad_vectors(error: Exception) -> ModelError:
+    return ModelError.of("protocol", f"the answer's vectors cannot be used: {error}.")

@@ -42,11 +42,9 @@ class Endpoint:
     """Reads the units that an answer, or one event of it, reports."""
     unit: str | None = None
     """What it is counted in, besides tokens."""
-    result: tuple[str, ...] = ()
-    """A JSON answer must have one of these fields."""
+    result: tuple[str, ...]
+    """A JSON answer must have content in one of these fields."""
     takes_uploads: bool = False
-    answers_in_bytes: bool = False
-    """Whether an answer may be audio or plain text, which is passed on as it arrives."""
     is_slow: bool = False
     """Whether a whole answer may take so long that only the request's deadline limits the wait."""
     defaults: tuple[str, ...] = ()
@@ -117,8 +115,8 @@ class EndpointAnswer:
     """The provider's own fields for the last failure, if that was about the request."""
     meters: list[Meter] = field(default_factory=list)
     """One for each HTTP request to a provider."""
-    parts: dict[tuple[str, bytes], tuple[bytes, float]] = field(default_factory=dict)
-    """The answers and tokens of a split batch, by target and body, so that a retry does not pay for them again."""
+    parts: dict[tuple[str, bytes], tuple[bytes, float, set[int]]] = field(default_factory=dict)
+    """The answers, tokens and vector lengths of a split batch, by target and body, so that no retry pays twice."""
 
     def total(self) -> tuple[Usage | None, Units, bool]:
         """The tokens and the cost, all the units, and whether they are an estimate."""
@@ -152,7 +150,7 @@ class EndpointRequest:
     form: str = "openai"
     """The protocol that the client wrote the body in, and wants the answer in."""
     extra: dict[str, Any] | None = None
-    """An alias's default fields."""
+    """An alias's default fields, until routing has put them into `fields`."""
     model: str | None = None
     task: str | None = None
     api_key: str | None = field(default=None, repr=False)

@@ -51,12 +51,12 @@ def likely_operation(name: str) -> str:
 
 
 def count_at(document: object, *paths: str) -> float | None:
-    """The number at the first of these dotted paths that has one."""
+    """The first count at these dotted paths. A zero is none, as servers that do not count report that."""
     for path in paths:
         node = document
         for name in path.split("."):
             node = node.get(name) if isinstance(node, dict) else None
-        if isinstance(node, int | float) and 0 <= node < 1e15:
+        if isinstance(node, int | float) and 0 < node < 1e15:
             return node
     return None
 
@@ -175,8 +175,8 @@ def _transcript(name: EndpointName) -> Endpoint:
         expect=_expect_transcript,
         read_usage=_read_transcript,
         unit="seconds",
+        result=("text", "segments"),
         takes_uploads=True,
-        answers_in_bytes=True,
         is_slow=True,
     )
 
@@ -237,7 +237,7 @@ SPEECH = Endpoint(
     expect=_expect_speech,
     read_usage=_read_speech,
     unit="characters",
-    answers_in_bytes=True,
+    result=("audio", "audio_data"),
     is_slow=True,
 )
 ENDPOINTS = (

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from io import RawIOBase
+from itertools import count
 from secrets import token_hex
 from tempfile import SpooledTemporaryFile
 from typing import IO, BinaryIO, cast
@@ -19,6 +20,8 @@ MAX_TEXT_BYTES = 4096
 PIECE_BYTES = 256 * 1024
 LEAST_AUDIO_BYTES_PER_S = 2000
 """16 kbit/s. Audio whose length cannot be read counts as compressed this far."""
+LEAST_READS, BYTES_PER_READ = 10_000, 1000
+"""The reads allowed for finding a recording's length: this many, and one more for each so many bytes."""
 
 _ESCAPES = str.maketrans({'"': "%22", "\\": "%5C", "\r": "%0D", "\n": "%0A"})
 
@@ -83,7 +86,8 @@ class Upload:
     def end(self) -> None:
         if not self._is_complete:
             raise SeamreachError("the form ends before its last boundary. Send all of it.")
-        self.audio_seconds = sum(self._seconds(part) for part in self.parts if part.name == "file")
+        reads = iter(range(LEAST_READS + sum(part.size for part in self.parts) // BYTES_PER_READ))
+        self.audio_seconds = sum(self._seconds(part, reads) for part in self.parts if part.name == "file")
         self.texts = [(part.name, self._text(part)) for part in self.parts]
 
     def body(self, fields: Mapping[str, str]) -> "FormBody":
@@ -118,11 +122,11 @@ class Upload:
             return "…"
         return b"".join(_content(self._spool, part)).decode(errors="replace")
 
-    def _seconds(self, part: Part) -> float:
+    def _seconds(self, part: Part, reads: Iterator[int]) -> float:
         from tinytag import TinyTag, TinyTagException
 
-        with suppress(TinyTagException):
-            file = cast(BinaryIO, _Section(self._spool, part))
+        with suppress(TinyTagException, EOFError):
+            file = cast(BinaryIO, _Section(self._spool, part, reads))
             if seconds := TinyTag.get(part.filename, file_obj=file, tags=False).duration:
                 return min(round(abs(seconds), 3), part.size)
         return part.size / LEAST_AUDIO_BYTES_PER_S
@@ -152,16 +156,18 @@ class FormBody:
 
 
 class _Section(RawIOBase):
-    """One part of the spool, as a file of its own."""
+    """One part of the spool, as a file of its own. Each read takes one of `reads`, and fails once they are spent."""
 
-    def __init__(self, spool: IO[bytes], part: Part) -> None:
-        self._spool, self._part, self._position = spool, part, 0
+    def __init__(self, spool: IO[bytes], part: Part, reads: Iterator[int]) -> None:
+        self._spool, self._part, self._reads, self._position = spool, part, reads, 0
 
     def seek(self, offset: int, whence: int = 0) -> int:
         self._position = max(0, (0, self._position, self._part.size)[whence] + offset)
         return self._position
 
     def read(self, size: int = -1) -> bytes:
+        if next(self._reads, None) is None:  # A parser may search a file that is no audio, a few bytes at a time.
+            raise EOFError
         left = max(0, self._part.size - self._position)
         self._spool.seek(self._part.start + self._position)
         data = self._spool.read(left if size < 0 else min(size, left))
@@ -170,7 +176,7 @@ class _Section(RawIOBase):
 
 
 def _content(spool: IO[bytes], part: Part) -> Iterator[bytes]:
-    return iter(partial(_Section(spool, part).read, PIECE_BYTES), b"")
+    return iter(partial(_Section(spool, part, count()).read, PIECE_BYTES), b"")
 
 
 def _parameters(header: bytes) -> dict[bytes, bytes]:

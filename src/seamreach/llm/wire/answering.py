@@ -92,12 +92,18 @@ def turn_of(role: Any, parts: Iterable[tuple[ContentBlock, dict[str, Any] | None
     return messages
 
 
-def arguments_object(call: ToolCall) -> dict[str, Any]:
-    """For protocols whose arguments must be an object. For broken ones, {} could pass for a real call."""
+def whole_arguments(call: ToolCall) -> dict[str, Any] | None:
+    """None for arguments that were cut, or that are no JSON object."""
     try:
         return _top_level.decode(call.arguments)
     except (msgspec.DecodeError, RecursionError):
-        return {"INVALID_JSON": call.arguments}
+        return None
+
+
+def arguments_object(call: ToolCall) -> dict[str, Any]:
+    """For protocols whose arguments must be an object. For broken ones, {} could pass for a real call."""
+    arguments = whole_arguments(call)
+    return {"INVALID_JSON": call.arguments} if arguments is None else arguments
 
 
 class _OneString(msgspec.Struct):

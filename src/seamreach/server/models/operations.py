@@ -247,6 +247,9 @@ async def caller_and_form(
         failure = Failure("invalid_request", str(error)[:MAX_MESSAGE_LENGTH])
         await refuse(caller, failure.kind, failure.message)
         raise RequestRefused(failure) from None
+    except ClientDisconnect:
+        await refuse(caller, "cancelled", "the client left before its upload was complete.")
+        raise
     return caller, upload
 
 

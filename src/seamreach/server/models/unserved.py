@@ -13,6 +13,7 @@ from seamreach.server.models.protocols import CHAT, GEMINI, MESSAGES, ClientProt
 _OWN_PATHS = ("/v1/invoke", "/v1/batch", "/v1/actions", "/v1/calls", "/v1/exports", "/admin", "/mcp")
 _GEMINI_PATH = re.compile(r"^/v1(beta|alpha)/|^/upload/|GenerateContent|^/v1/models/.*:\w+(Content|Contents|Tokens)$")
 _UNMETERED = "as the gateway cannot meter their cost"
+_NO_FILES = "Gemini's files and caches are not kept. Send the content in the request."
 # By a part of the path: why it is not served, and what to do instead.
 _REASONS = {
     ("/batches", ":batchGenerateContent", ":asyncBatchEmbedContent"): (
@@ -22,11 +23,7 @@ _REASONS = {
     ("/cancel",): f"Background responses are refused, {_UNMETERED}. Stream the response instead.",
     ("/v1/responses/compact",): "Ask for compaction in a request's `context_management` instead.",
     ("/v1/containers",): "A container is made by a tool, with `container: {type: auto}` and the `file_ids` for it.",
-    (
-        "/upload/",
-        "/v1beta/files",
-        "/cachedContents",
-    ): "Gemini's files and caches are not kept. Send the content in the request.",
+    ("/upload/", "/v1beta/files", "/cachedContents"): _NO_FILES,
 }
 _ADVICE = "Check the base URL: for OpenAI clients it ends in /v1, and for others not. /openapi.json lists the routes."
 
@@ -46,6 +43,13 @@ def client_of(scope: Scope, path: str) -> ClientProtocol | None:
     if b"anthropic-version" in headers or "/v1/messages" in path:
         return MESSAGES
     return CHAT if path.startswith("/v1/") or b"x-stainless-lang" in headers else None
+
+
+def gemini_files_refusal(scope: Scope, path: str) -> Response | None:
+    """Google's SDKs may ask for their files at OpenAI's path, where they would misread the answer."""
+    if path.startswith("/v1/files") and b"x-goog-api-key" in headers_of(scope):
+        return unserved_response(GEMINI, 404, f"This gateway does not serve Gemini's /v1/files. {_NO_FILES}")
+    return None
 
 
 def unserved_response(protocol: ClientProtocol, status: int, message: str) -> Response:

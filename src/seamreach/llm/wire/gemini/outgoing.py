@@ -15,7 +15,7 @@ from seamreach.llm.chunks import (
     StreamChunk,
 )
 from seamreach.llm.messages import Image, Opaque, Text, Thinking, ToolCall
-from seamreach.llm.wire.answering import Encoder, arguments_object, dump, worded
+from seamreach.llm.wire.answering import Encoder, dump, whole_arguments, worded
 from seamreach.llm.wire.losses import carries
 from seamreach.llm.wire.parts import Json, present
 
@@ -31,7 +31,10 @@ _OVERFLOW = "The input token count exceeds the maximum number of tokens allowed"
 
 
 class GeminiEncoder(Encoder):
-    """Writes an answer as generateContent events, or as one document."""
+    """Writes an answer as generateContent events, or as one document.
+
+    Google's SDKs run every call that they get, with defaults for what it lacks, so a broken call is left out.
+    """
 
     id_prefix = ""
     heartbeat = b"\n"  # Google's SDKs read a comment as the start of an error.
@@ -53,12 +56,18 @@ class GeminiEncoder(Encoder):
         self._kind = ""
         self._signed: Json = {}
         self._texts: list[Text] = []
+        self._has_broken_call = False
+        self._held: list[Json] = []
+        """A call without arguments. Only what follows it shows whether the output limit cut them off."""
 
     def resume(self, sent: Iterable[StreamChunk], events: list[Json]) -> None:
         self._id = events[0].get("responseId") or self._id
         super().resume(sent, events)
+        self._held = []
 
     def _start(self, chunk: BlockStart) -> None:
+        if parts := self._release():
+            self._event(self._response(parts))
         self._kind = chunk.kind
 
     def _delta(self, chunk: BlockDelta) -> None:
@@ -80,6 +89,7 @@ class GeminiEncoder(Encoder):
         self._open()
         parts = []
         for index, block in blocks.items():
+            parts += self._release()
             if isinstance(block, Text | Thinking) and block.text:
                 parts.append(_words(block.text, block.type))
             parts += self._settle(index, block)
@@ -100,9 +110,11 @@ class GeminiEncoder(Encoder):
         if signature := self._signatures.get(index):
             parts += [_words("", "thinking") | self._signed] if self._signed else []
             self._signed = {"thoughtSignature": signature}
-        if isinstance(block, ToolCall):
-            call = {"id": block.id, "name": block.name, "args": arguments_object(block)}
-            parts.append({"functionCall": call, **self._signed})
+        if isinstance(block, ToolCall) and (arguments := whole_arguments(block)) is None:
+            self._has_broken_call = True
+        elif isinstance(block, ToolCall):
+            call = {"id": block.id, "name": block.name, "args": arguments}
+            (parts if arguments else self._held).append({"functionCall": call, **self._signed})
             self._signed = {}
         elif isinstance(block, Text):
             self._texts.append(block)
@@ -114,10 +126,16 @@ class GeminiEncoder(Encoder):
             parts.append(block.data)
         return parts
 
+    def _release(self) -> list[Json]:
+        parts, self._held = self._held, []
+        return parts
+
     def _last(self, parts: list[Json], finish: Finish) -> Json:
+        if finish.reason != "length":
+            parts += self._release()
         if self._signed or not parts:
             parts.append({"text": "", **self._signed})
-        reason = _REASONS.get(finish.reason, "STOP")
+        reason = _REASONS.get(finish.reason, "MALFORMED_FUNCTION_CALL" if self._has_broken_call else "STOP")
         response = self._response(parts, finishReason=reason, **present(groundingMetadata=_grounding(self._texts)))
         if usage := self._usage:
             read, written = usage.input_tokens or 0, usage.output_tokens or 0
