@@ -89,7 +89,10 @@ def values(kind):
         fields = {name: (field, alternatives(field.annotation)) for name, field in fields_of(kind).items()}
         wanted = [name for name, (field, _) in fields.items() if field.is_required()]
         wanted = wanted or [name for name, (_, kinds) in fields.items() if kinds[0] in (str, bytes)]
-        return [{name: values(fields[name][1][0])[0] for name in wanted}]
+        plain = {name: values(fields[name][1][0])[0] for name in wanted}
+        if isinstance(plain.get("arguments"), str):  # A Gemini client never gets a call whose arguments are no JSON.
+            plain["arguments"] = '{"a": 1}'
+        return [plain]
     if member := member_of(kind):
         return [[value] for each in alternatives(member) for value in values(each)]
     if isinstance(kind, type) and hasattr(kind, "__members__"):

@@ -3,6 +3,7 @@
 import aiohttp
 import pytest
 
+from seamreach.testing import Call, Say
 from tests.server.models.clients import HI, KEY, served
 
 
@@ -48,3 +49,11 @@ async def test_an_unserved_route_answers_in_its_clients_shape(http, path, shape,
     assert response.status == 404
     assert shape in error.items()
     assert words in error["message"]
+
+
+@pytest.mark.parametrize(("arguments", "reason"), [('{"city": "Pa', "max_tokens"), ('{"city": "Paris"}', "tool_use")])
+async def test_an_anthropic_client_is_never_told_to_run_half_a_call(http, provider, arguments, reason):
+    provider.play([Say(calls=[Call("weather", arguments)])])
+    ask = {"model": "via-openai-chat/m", "max_tokens": 99, "messages": [{"role": "user", "content": "Hi"}]}
+    response = await http.post("/v1/messages", json=ask | {"stream": True})
+    assert f'"stop_reason":"{reason}"' in await response.text()

@@ -10,7 +10,7 @@ from seamreach.llm.request import ChatRequest
 from seamreach.llm.serialize import bad_field
 from seamreach.llm.wire.answering import Encoder, HttpAnswer, Incoming, dump, read_body
 from seamreach.llm.wire.anthropic import incoming as anthropic
-from seamreach.llm.wire.anthropic.outgoing import MessagesEncoder
+from seamreach.llm.wire.anthropic.outgoing import ClientMessagesEncoder
 from seamreach.llm.wire.gemini import incoming as gemini
 from seamreach.llm.wire.gemini.outgoing import GeminiEncoder
 from seamreach.llm.wire.openai_chat import incoming as openai_chat
@@ -77,6 +77,6 @@ GEMINI = ClientProtocol(name="gemini", read=gemini.read_request, encoder=_Gemini
 MESSAGES = ClientProtocol(
     name="anthropic",
     read=anthropic.read_request,
-    encoder=MessagesEncoder,
+    encoder=ClientMessagesEncoder,
     has_signatures=True,
 )

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec.structs import replace
+
 from seamreach.llm.chunks import (
     BlockDelta,
     BlockEnd,
@@ -15,7 +17,7 @@ from seamreach.llm.chunks import (
     Usage,
 )
 from seamreach.llm.messages import Opaque, Text, Thinking, ToolCall
-from seamreach.llm.wire.answering import Encoder, arguments_object, dump, worded
+from seamreach.llm.wire.answering import Encoder, arguments_object, dump, whole_arguments, worded
 from seamreach.llm.wire.losses import carries
 from seamreach.llm.wire.parts import present
 from seamreach.llm.wire.sources import MESSAGES, as_citation
@@ -158,6 +160,23 @@ class MessagesEncoder(Encoder):
     def _delta_frame(self, kind: str) -> bytes:
         frame = b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,"delta":{"type":%b'
         return frame % (self._position, _DELTAS[kind])
+
+
+class ClientMessagesEncoder(MessagesEncoder):
+    """Writes a translated answer for the gateway's clients, where a stream with a broken call ends as cut.
+
+    Anthropic's SDKs complete half-written arguments, and would run the call after a `tool_use`.
+    """
+
+    _has_broken_call = False
+
+    def _end(self, chunk: BlockEnd) -> None:
+        self._has_broken_call |= isinstance(chunk.block, ToolCall) and whole_arguments(chunk.block) is None
+        super()._end(chunk)
+
+    def _finish(self, finish: Finish) -> None:
+        is_cut = self._has_broken_call and finish.reason == "tool_calls"
+        super()._finish(replace(finish, reason="length") if is_cut else finish)
 
 
 def _ending(finish: Finish) -> dict[str, Any]:
