@@ -65,6 +65,8 @@ def _work(
             # What exists now lives as long as the process, and calls make little garbage that needs the collector.
             gc.freeze()
             gc.set_threshold(20_000)
+            # Once glibc has freed a block this large, it reuses the memory of smaller ones and does not map it anew.
+            bytes(4 << 20)
             # Once this block ends, a second signal stops the process without waiting for running calls.
             with stop_signal() as stop, reloading_on_sighup(gateway):
                 snapshot = gateway.snapshot
