@@ -174,10 +174,13 @@ def encode(value: Any) -> bytes:
 
 
 def replace_surrogates(value: T) -> T:
-    """A copy of text, or of structs, lists and dicts, that UTF-8 can encode: each lone surrogate becomes U+FFFD.
+    """Text, or structs, lists and dicts, in a form that UTF-8 can encode: each lone surrogate becomes U+FFFD.
 
     In a dict's key it becomes its escape instead, so that distinct keys stay distinct.
     """
+    with suppress(TypeError, ValueError):  # Encoding is many times quicker than the walk below.
+        exact_json.encode(value)
+        return value
     copy: Any = value
     if isinstance(value, str) and not value.isascii() and _SURROGATE.search(value):
         copy = value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
