@@ -8,7 +8,8 @@ from seamreach.core import exact_json
 from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.blocks import Block, arguments_text
-from seamreach.llm.wire.decoder import Counts, IndexedDecoder, is_error_event, keep_input, reported
+from seamreach.llm.wire.counts import Counts, reported
+from seamreach.llm.wire.decoder import IndexedDecoder, is_error_event, keep_input
 from seamreach.llm.wire.sources import from_citation
 
 

@@ -10,7 +10,8 @@ from seamreach.llm.messages import Image, Source
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.bedrock.frames import EventFramer
 from seamreach.llm.wire.blocks import Block, arguments_text, joined_base64
-from seamreach.llm.wire.decoder import IndexedDecoder, keep_input, reported
+from seamreach.llm.wire.counts import reported
+from seamreach.llm.wire.decoder import IndexedDecoder, keep_input
 
 
 class _Reasoning(msgspec.Struct, gc=False, rename="camel"):

@@ -14,7 +14,8 @@ from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
 from seamreach.llm.messages import Image, Source
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.blocks import arguments_text
-from seamreach.llm.wire.decoder import Counts, Decoder, is_error
+from seamreach.llm.wire.counts import Counts
+from seamreach.llm.wire.decoder import Decoder, is_error
 
 
 class _Page(msgspec.Struct):

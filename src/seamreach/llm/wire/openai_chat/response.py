@@ -9,7 +9,8 @@ from seamreach.core import exact_json
 from seamreach.llm.chunks import FailureKind, FinishReason, Usage
 from seamreach.llm.messages import Image
 from seamreach.llm.wire.blocks import Block, arguments_text, joined_base64
-from seamreach.llm.wire.decoder import Counts, Decoder, is_error, is_failed_status
+from seamreach.llm.wire.counts import Counts
+from seamreach.llm.wire.decoder import Decoder, is_error, is_failed_status
 from seamreach.llm.wire.openai_chat.fragments import Calls, Piece, ReasoningDetails, ThinkTags
 from seamreach.llm.wire.sources import from_annotation
 

@@ -10,7 +10,8 @@ from seamreach.llm.chunks import BlockKind, FailureKind, FinishReason, Usage
 from seamreach.llm.messages import Image, Source
 from seamreach.llm.pricing import Charges
 from seamreach.llm.wire.blocks import Block, arguments_text
-from seamreach.llm.wire.decoder import Counts, Decoder, is_error_event, reported
+from seamreach.llm.wire.counts import Counts, reported
+from seamreach.llm.wire.decoder import Decoder, is_error_event
 from seamreach.llm.wire.openai_responses.items import ItemNames, Items, OutputItem
 from seamreach.llm.wire.sources import RESPONSES, from_annotation
 
